@@ -1,0 +1,3 @@
+from labelfactory.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""Printing. Results go to standard output and progress to standard error, and users' text stays text."""
+
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.cells import cell_len
+from rich.console import Console
+
+from labelfactory.core.progress import Advance, Progress
+
+_SECONDS_BETWEEN_LINES = 15
+# Control codes in a file name could drive the terminal, and stray bytes cannot be printed.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def show(text: str = "") -> None:
+    print(_UNPRINTABLE.sub("?", text))
+
+
+def say(text: str) -> None:
+    print(_UNPRINTABLE.sub("?", text), file=sys.stderr, flush=True)
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Text is set left and numbers right. Nothing is cut or wrapped, whatever the terminal's width."""
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    is_text = [all(isinstance(row[column], str) for row in rows) for column in range(len(header))]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = [cell + gap if left else gap + cell for cell, gap, left in zip(row, gaps, is_text, strict=True)]
+        show("  ".join(padded).rstrip())
+
+
+def _cell(value: object) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+class TerminalProgress(Progress):
+    """A bar on a terminal, and a plain line now and then in a log."""
+
+    def say(self, message: str) -> None:
+        say(message)
+
+    @contextmanager
+    def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:
+        pace = _Pace(total, unit)
+        if not sys.stderr.isatty():
+            yield lambda count: pace.log(name, count)
+            return
+        columns = (bars.TextColumn(name), bars.BarColumn(), bars.TextColumn("{task.description}"))
+        with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(pace.advance(0), total=total)
+            yield lambda count: bar.update(task, advance=count, description=pace.advance(count))
+
+
+class _Pace:
+    def __init__(self, total: int, unit: str) -> None:
+        self._total, self._unit, self._done = total, unit, 0
+        self._started = self._logged = time.monotonic()
+
+    def advance(self, count: int) -> str:
+        self._done += count
+        text = f"{self._done:,}/{self._total:,} {self._unit}"
+        if not self._done:
+            return text
+        rate = self._done / max(time.monotonic() - self._started, 1e-6)
+        return f"{text}, {rate:.1f}/s, {timedelta(seconds=round((self._total - self._done) / rate))} left"
+
+    def log(self, name: str, count: int) -> None:
+        text, now = self.advance(count), time.monotonic()
+        ends_a_slow_stage = self._done == self._total and now - self._started > 1
+        if now - self._logged >= _SECONDS_BETWEEN_LINES or ends_a_slow_stage:
+            self._logged = now
+            say(f"{name}: {text}")

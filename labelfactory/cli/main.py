@@ -1,0 +1,44 @@
+"""The program's entry point, and how errors become exit codes."""
+
+import errno
+import sys
+
+import typer
+
+from labelfactory.cli import expand, results, templates
+from labelfactory.core.errors import InputError
+
+app = typer.Typer(
+    help="Turn ten crops of a part and hours of video into a YOLO dataset. Start with: labelfactory demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(expand.demo)
+app.command()(expand.expand)
+app.command()(results.status)
+app.command()(results.export)
+app.command("eval")(results.evaluate)
+app.add_typer(templates.app, name="templates")
+
+
+def main() -> None:
+    try:
+        app(prog_name="labelfactory")
+    except InputError as error:
+        _fail(str(error), 2)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail("The disk is full. Finished work is kept: free some space, and run the same command again.", 1)
+        if error.filename is None:
+            raise
+        _fail(f"{error.filename}: {error.strerror}.", 2)
+
+
+def _fail(message: str, code: int) -> None:
+    from labelfactory.cli.console import say
+
+    say(f"Error: {message}")
+    sys.exit(code)

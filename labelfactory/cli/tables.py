@@ -1,0 +1,61 @@
+"""Summaries and scores as text."""
+
+from collections.abc import Mapping
+
+from labelfactory.cli.console import show, show_table
+from labelfactory.export.dataset import DatasetCounts
+from labelfactory.pipeline.summary import Summary
+from labelfactory.quality.evaluation import Evaluation, Score
+
+
+def show_summary(summary: Summary) -> None:
+    result = summary.result
+    if result is None:
+        show(f"Unfinished: {summary.frames_looked_at:,} of {summary.frames_sampled:,} frames looked at.")
+        show("Unless it is still running, run the same `labelfactory expand` again to resume.")
+    else:
+        show(f"{result.total.accepted:,} boxes accepted, on {result.total.frames_with_boxes:,} of {result.total.frames:,} frames.\n")
+        prompts = {name: ", ".join(f"'{p.text}' {p.score:.2f}" for p in kept) for name, kept in summary.prompts.items()}
+        rows = [(name, t.accepted, t.doubtful, t.rejected, prompts.get(name, "")) for name, t in result.by_class.items()]
+        show_table(("class", "accepted", "doubtful", "rejected", "prompt and score"), rows)
+        if result.by_camera:
+            show()
+            by_camera = [(name, t.frames, t.accepted, t.doubtful, t.rejected) for name, t in result.by_camera.items()]
+            show_table(("camera", "frames", "accepted", "doubtful", "rejected"), by_camera)
+        show()
+        if result.dataset:
+            show_dataset(str(summary.run / "dataset" / "data.yaml"), result.dataset)
+        show(f"Report:  {summary.run / 'report.html'}")
+        if result.unreadable_frames:
+            show(f"Unreadable frames: {result.unreadable_frames:,}")
+    for name, problem in summary.problems.items():
+        show(f"Not read in full: {name}: {problem}.")
+    for note in summary.notes:
+        show(f"Note: {note}")
+
+
+def show_dataset(place: str, counts: DatasetCounts) -> None:
+    show(f"Dataset: {place}")
+    show(f"         {counts.train:,} train and {counts.val:,} val images, {counts.boxes:,} boxes, {counts.masked_boxes:,} doubtful boxes painted out")
+    for reason, count in counts.left_out.items():
+        show(f"         {count:,} left out: {reason}")
+
+
+def show_evaluation(evaluation: Evaluation) -> None:
+    _show_scores("class", {**evaluation.by_class, "(all)": evaluation.overall})
+    if len(evaluation.by_camera) > 1:
+        show()
+        _show_scores("camera", evaluation.by_camera)
+    overall = evaluation.overall
+    show(f"\nPrecision {overall.precision:.3f} and recall {overall.recall:.3f}, at IoU 0.5 on {evaluation.frames:,} frames.")
+    if evaluation.frames_not_sampled:
+        show(f"Not scored: {evaluation.frames_not_sampled:,} frames of the truth that the run did not sample.")
+    if evaluation.template_frames:
+        show(f"Not scored: {evaluation.template_frames:,} frames that templates were cut from.")
+    if evaluation.other_classes:
+        show(f"Not scored: classes that the run lacks ({', '.join(evaluation.other_classes)}).")
+
+
+def _show_scores(heading: str, scores: Mapping[str, Score]) -> None:
+    rows = [(name, s.precision, s.recall, s.f1, s.ap50, s.found, s.true) for name, s in scores.items()]
+    show_table((heading, "precision", "recall", "F1", "AP50", "found", "true"), rows)

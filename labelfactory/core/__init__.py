@@ -1,0 +1,1 @@
+"""The types, errors and file handling that every other package uses."""

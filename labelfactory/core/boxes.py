@@ -1,0 +1,66 @@
+"""The one box type that passes between packages."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labelfactory.core.arrays import Array
+
+
+class Boxes:
+    """Float pixel xyxy boxes on an upright picture, with named columns of one row a box.
+
+    >>> boxes = Boxes([[0, 0, 4, 4], [2, 2, 9, 9]], score=[0.2, 0.9])
+    >>> boxes.take(boxes["score"] > 0.5).xyxy.tolist()
+    [[2.0, 2.0, 9.0, 9.0]]
+    """
+
+    def __init__(self, xyxy: ArrayLike, **columns: ArrayLike) -> None:
+        corners = np.asarray(xyxy, np.float32)
+        self.xyxy: Array = corners.reshape(0, 4) if corners.size == 0 else corners
+        if self.xyxy.ndim != 2 or self.xyxy.shape[1] != 4:
+            raise ValueError(f"xyxy must have shape (n, 4), not {self.xyxy.shape}")
+        self.columns: dict[str, Array] = {name: np.asarray(column) for name, column in columns.items()}
+        for name, column in self.columns.items():
+            if column.shape[:1] != (len(self),):
+                raise ValueError(f"column {name} must have {len(self)} rows, not shape {column.shape}")
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Stack one or more parts that have the same columns."""
+        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].columns}
+        return cls(np.concatenate([part.xyxy for part in parts]), **columns)
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, name: str) -> Array:
+        return self.columns[name]
+
+    def take(self, rows: Array | slice) -> Self:
+        """Select rows of every column by mask, positions or slice."""
+        return type(self)(self.xyxy[rows], **{name: column[rows] for name, column in self.columns.items()})
+
+    def with_columns(self, **columns: ArrayLike) -> Self:
+        return type(self)(self.xyxy, **{**self.columns, **columns})
+
+    def only(self, *names: str) -> Self:
+        return type(self)(self.xyxy, **{name: self[name] for name in names})
+
+    def moved(self, scale: tuple[float, float] = (1, 1), shift: tuple[float, float] = (0, 0)) -> Self:
+        """Scale about the origin, then shift."""
+        return type(self)(self.xyxy * np.tile(scale, 2) + np.tile(shift, 2), **self.columns)
+
+    def clipped(self, width: float, height: float) -> Self:
+        """Clip to the picture, and drop boxes that are not finite or are left under a pixel wide or high."""
+        finite = self.take(np.isfinite(self.xyxy).all(axis=1))
+        inside = type(self)(finite.xyxy.clip(0, [width, height, width, height]), **finite.columns)
+        return inside.take((inside.sizes >= 1).all(axis=1))
+
+    @property
+    def sizes(self) -> Array:
+        """Width and height of each box."""
+        result: Array = self.xyxy[:, 2:] - self.xyxy[:, :2]
+        return result

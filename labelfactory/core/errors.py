@@ -1,0 +1,19 @@
+"""Errors that reach the user as a plain message."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """A mistake that the user can mend. The message says what is wrong, where, and what to do."""
+
+
+class UnreadableError(InputError):
+    """A photo or video that cannot be decoded. A job names it and goes on with the rest."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that names the choice nearest to `word`."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0)
+    return f"Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""

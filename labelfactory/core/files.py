@@ -1,0 +1,92 @@
+"""Atomic writes, fingerprints and the marker that tells output from input."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from labelfactory.core.errors import InputError
+
+# A folder holding this file was written by labelfactory, and is never searched for media.
+OUTPUT_MARKER = ".labelfactory-output"
+PARTIAL_SUFFIX = ".partial"
+
+_PIECES = 64
+_PIECE_BYTES = 1 << 20
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, and rename it to `path` once the block has filled it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with atomic_path(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Refuse a second writer. The system frees the lock when its holder dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".labelfactory-lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another labelfactory command is writing to {folder}. Wait for it to end, or choose another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def fingerprint(value: object) -> str:
+    """Return a short, stable hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path, *, sampled: bool = False) -> str:
+    """Hash a file's content. With `sampled`, read at most 64 MB, spread from its first byte to its last."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if not sampled or size <= _PIECES * _PIECE_BYTES:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+        digest = hashlib.sha256(str(size).encode())
+        for piece in range(_PIECES):
+            file.seek(piece * (size - _PIECE_BYTES) // (_PIECES - 1))
+            digest.update(file.read(_PIECE_BYTES))
+        return digest.hexdigest()[:20]
+
+
+def read_text(path: Path, limit_mb: int) -> str:
+    """Read a user's UTF-8 text file, refusing one over the limit before opening it."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Check the path.")
+    if path.stat().st_size > limit_mb * 1_000_000:
+        raise InputError(f"{path} is over the limit of {limit_mb} MB for this kind of file.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
+
+
+def shipped(folder: str) -> Path:
+    """Return `recipes` or `templates`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / folder if (package / folder).is_dir() else package.parent / folder

@@ -1,0 +1,93 @@
+"""The settings of a run. Their defaults are in recipes/default.yaml."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+AnyCase = BeforeValidator(_lower)
+Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_listed)]
+Region = tuple[float, float, float, float]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ProposerSettings(Settings):
+    kind: Annotated[Literal["owlvit", "owlv2", "grounding-dino", "mm-grounding-dino", "glip"], AnyCase]
+    model: str
+    tiling: Annotated[Literal["auto", "off"], AnyCase]
+    python: str | None = None
+    weights: str | None = None
+
+
+class EmbedderSettings(Settings):
+    model: str
+    crop_size: int | None = Field(None, ge=28, le=1024)
+
+
+class CaptionerSettings(Settings):
+    model: str | None = None
+    questions: Texts
+
+
+class MiningSettings(Settings):
+    vocabulary: bool
+    words: Texts
+
+
+class Camera(Settings):
+    paths: Texts = Field(min_length=1)
+    roi: Region | None = None
+
+    @model_validator(mode="after")
+    def _roi_has_area(self) -> Self:
+        if self.roi and not (0 <= self.roi[0] < self.roi[2] and 0 <= self.roi[1] < self.roi[3]):
+            raise ValueError("roi is [left, top, right, bottom], from 0, with left before right and top before bottom")
+        return self
+
+
+class DecidingSettings(Settings):
+    method: Annotated[Literal["fused", "cosine"], AnyCase]
+    strictness: float = Field(ge=-1, le=1)
+    tracks: bool
+    min_cosine: float | None = Field(None, ge=-1, le=1)
+
+
+class DatasetSettings(Settings):
+    val_share: float = Field(ge=0, le=0.5)
+    near_duplicates: Annotated[Literal["drop", "keep"], AnyCase]
+    doubtful: Annotated[Literal["mask", "hold"], AnyCase]
+    max_images: int | None = Field(None, ge=1)
+    max_size: int | None = Field(None, ge=32)
+
+    def bounded(self, max_images: int | None, max_size: int | None) -> Self:
+        """Return these settings with any bound that is given here in place of their own."""
+        bounds = {"max_images": max_images or self.max_images, "max_size": max_size or self.max_size}
+        return self.model_validate(self.model_dump() | bounds)
+
+
+class Recipe(Settings):
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"), AnyCase]
+    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase]
+    proposer: ProposerSettings
+    embedder: EmbedderSettings
+    captioner: CaptionerSettings
+    mining: MiningSettings
+    prompts: dict[str, Annotated[Texts, Field(min_length=1)]]
+    cameras: dict[str, Camera]
+    deciding: DecidingSettings
+    dataset: DatasetSettings
+
+    @property
+    def models(self) -> list[str]:
+        return [name for name in (self.proposer.model, self.embedder.model, self.captioner.model) if name]

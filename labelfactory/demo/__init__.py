@@ -1,0 +1,1 @@
+"""A rendered conveyor, for trying labelfactory with no data."""

@@ -1,0 +1,111 @@
+"""Writing a dataset folder in any of the formats."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import fingerprint, sole_writer
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.recipe import DatasetSettings
+from labelfactory.export import coco, voc, yolo
+from labelfactory.export.boxes_file import frame_entry
+from labelfactory.export.choosing import choose_frames
+from labelfactory.export.items import Item
+from labelfactory.export.ledger import EDITED_FOLDER, Ledger
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.footage import Footage
+
+LAYOUTS = {"yolo": yolo, "coco": coco, "voc": voc}
+CONTENTS_NAME = "contents.json"
+_UNREADABLE = "could not be decoded for export"
+
+
+class DatasetCounts(BaseModel):
+    train: int
+    val: int
+    boxes: int
+    masked_boxes: int
+    left_out: dict[str, int]
+
+
+def write_dataset(
+    decisions: Decisions, footage: Footage, layout_name: str, out: Path, settings: DatasetSettings, progress: Progress = SILENT
+) -> DatasetCounts:
+    """Write or update the dataset in `out`. Images that would come out the same are left in place."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Choose a folder for --out.")
+    layout, class_names = LAYOUTS[layout_name], decisions.job.class_names
+    with sole_writer(out):
+        ledger = Ledger(out)
+        ledger.claim([*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME])
+        choice = choose_frames(decisions.frames(), settings)
+        try:
+            items = []
+            with progress.stage("Writing images", len(choice.items), "images") as advance:
+                for item in choice.items:
+                    try:
+                        ledger.put(layout.image_name(item), _image_key(item), partial(_jpeg, item, footage))
+                        items.append(item)
+                    except UnreadableError:
+                        choice.left_out[_UNREADABLE] += 1
+                    advance(1)
+            counts = _count(items, choice.left_out)
+            images = {layout.image_name(item): _origin(item) for item in items}
+            contents = {"format": 1, "labels": "model-labelled", "classes": class_names, "counts": counts.model_dump()}
+            _put_text(ledger, CONTENTS_NAME, json.dumps(contents | {"images": images}, indent=1))
+            for name, text in layout.label_files(items, class_names):
+                _put_text(ledger, name, text)
+            edited = ledger.commit()
+        finally:
+            ledger.discard_staged()
+        for folder in layout.FOLDERS:
+            (out / folder).mkdir(parents=True, exist_ok=True)
+        # Ultralytics' cache notices only changes in file size, and would serve the old labels.
+        for split in ("train", "val") if layout is yolo else ():
+            (out / "labels" / f"{split}.cache").unlink(missing_ok=True)
+    if edited:
+        progress.say(f"Files changed since the last export ({len(edited)}) were moved to {out / EDITED_FOLDER}.")
+    return counts
+
+
+def read_counts(dataset: Path) -> DatasetCounts | None:
+    path = dataset / CONTENTS_NAME
+    return DatasetCounts.model_validate(json.loads(path.read_bytes())["counts"]) if path.is_file() else None
+
+
+def _put_text(ledger: Ledger, name: str, text: str) -> None:
+    ledger.put(name, fingerprint(text), text.encode)
+
+
+def _image_key(item: Item) -> str:
+    painted = [item.masks.xyxy.tolist(), item.labels.xyxy.tolist()] if len(item.masks) else None
+    return fingerprint([item.source.look_key, item.frame.index, item.size, painted])
+
+
+def _jpeg(item: Item, footage: Footage) -> bytes:
+    buffer = io.BytesIO()
+    item.painted(footage.picture(item.source, item.frame.index)).save(buffer, "JPEG", quality=95)
+    return buffer.getvalue()
+
+
+def _origin(item: Item) -> dict[str, Any]:
+    masked = item.in_exported_pixels(item.masks).xyxy.astype(float).round(1).tolist()
+    return frame_entry(item.source, item.frame) | {"camera": item.source.camera, "split": item.split, "masked": masked}
+
+
+def _count(items: Sequence[Item], left_out: Counter[str]) -> DatasetCounts:
+    splits = Counter(item.split for item in items)
+    return DatasetCounts(
+        train=splits["train"],
+        val=splits["val"],
+        boxes=sum(len(item.labels) for item in items),
+        masked_boxes=sum(len(item.masks) for item in items),
+        left_out=dict(left_out),
+    )

@@ -1,0 +1,62 @@
+"""One image of a dataset, and what is painted out of it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import pixel_bounds
+from labelfactory.media.cameras import region_in_pixels
+from labelfactory.run.frames import Frame
+from labelfactory.run.job import Source
+
+# The grey that YOLO trainers pad with, so a detector already learns that it means nothing.
+MASK_COLOUR = (114, 114, 114)
+
+
+@dataclass
+class Item:
+    source: Source
+    frame: Frame
+    labels: Boxes
+    masks: Boxes
+    max_size: int | None = None
+    # Shared by a recording and any copies of it.
+    recording: str = ""
+    split: str = "train"
+
+    @property
+    def stem(self) -> str:
+        """Unique within a run. It has no spaces, since VOC's lists are split at them."""
+        path = PurePosixPath(self.source.name)
+        readable = re.sub(r"[^\w-]+", "_", str(path.with_suffix(""))).encode()[-120:].decode(errors="ignore")
+        copy = f"c{self.source.copy_number}" if self.source.copy_number else ""
+        return f"{readable}-{self.source.digest[:10]}{copy}" + (f"-{self.frame.index:07d}" if self.source.is_video else "")
+
+    @property
+    def size(self) -> tuple[int, int]:
+        width, height = self.frame.size
+        shrink = min(1, (self.max_size or max(width, height)) / max(width, height))
+        return max(1, round(width * shrink)), max(1, round(height * shrink))
+
+    def in_exported_pixels(self, boxes: Boxes) -> Boxes:
+        return boxes.moved(scale=(self.size[0] / self.frame.size[0], self.size[1] / self.frame.size[1]))
+
+    def rows(self) -> list[tuple[int, list[float]]]:
+        """The class id and corners of each label, in the exported image's pixels."""
+        corners = np.minimum(self.in_exported_pixels(self.labels).xyxy, self.size * 2)
+        return list(zip(self.labels["class_id"].tolist(), corners.tolist(), strict=True))
+
+    def painted(self, picture: Image.Image) -> Image.Image:
+        """Hide doubtful boxes and all outside the region of interest: either may hold parts that have no label."""
+        region = region_in_pixels(self.source.roi, picture.size)
+        result = Image.new("RGB", picture.size, MASK_COLOUR)
+        result.paste(picture.crop(region), region)
+        for mask in self.masks.xyxy:
+            result.paste(MASK_COLOUR, pixel_bounds(mask))
+        for bounds in map(pixel_bounds, self.labels.xyxy):
+            result.paste(picture.crop(bounds), bounds)
+        return result.resize(self.size, Image.Resampling.LANCZOS)

@@ -1,0 +1,93 @@
+"""Updating a folder of generated files without touching anything that a person put or changed there."""
+
+import json
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import OUTPUT_MARKER, file_digest, write_atomically
+
+LEDGER_NAME = ".labelfactory-files.json"
+EDITED_FOLDER = "edited"
+
+
+class Ledger:
+    """Changed files are staged first and then renamed into place, so a full disk leaves the old set whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._file, self._staging = folder, folder / LEDGER_NAME, folder / ".labelfactory-staging"
+        # For each file, the versions that may be in place, as [what it was made from, digest].
+        self._known: dict[str, list[list[str]]] = {}
+        if self._file.is_file():
+            stored = json.loads(self._file.read_bytes())["files"]
+            self._known = {name: versions for name, versions in stored.items() if _stays_inside(name)}
+        self._wanted: dict[str, list[str]] = {}
+        self._staged: list[str] = []
+
+    def claim(self, names: list[str]) -> None:
+        """Refuse, before any work, to take a name that something else holds."""
+        owned = {Path(name).parts[0] for name in self._known}
+        for top in sorted({Path(name).parts[0] for name in names} - owned):
+            path = self._folder / top
+            if path.is_file() or (path.is_dir() and any(path.iterdir())):
+                raise InputError(f"{path} exists and is not from an earlier export. Choose another --out.")
+
+    def put(self, name: str, made_from: str, make: Callable[[], bytes]) -> None:
+        """Keep the file in place if it is intact and was made from the same things. Otherwise stage a new one."""
+        version = self._version_in_place(name)
+        if version is None or version[0] != made_from:
+            staged = self._staging / name
+            staged.parent.mkdir(parents=True, exist_ok=True)
+            staged.write_bytes(make())
+            version = [made_from, file_digest(staged)]
+            self._staged.append(name)
+        self._wanted[name] = version
+
+    def commit(self) -> list[str]:
+        """Put staged files in place and remove stale ones. Return the edited files, which are set aside instead."""
+        stale = [name for name in self._known if name not in self._wanted]
+        edited = [n for n in [*self._staged, *stale] if (self._folder / n).exists() and not self._version_in_place(n)]
+        # Both versions count as ours until the last rename, in case of a kill.
+        self._save(self._known | {name: [*self._known.get(name, []), new] for name, new in self._wanted.items()})
+        for name in edited:
+            self._set_aside(name)
+        for name in stale:
+            (self._folder / name).unlink(missing_ok=True)
+        for top in {Path(name).parts[0] for name in self._wanted if name.endswith(".jpg")}:
+            self._mark(self._folder / top)
+        for name in self._staged:
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._staging / name).replace(self._folder / name)
+        self._save({name: [version] for name, version in self._wanted.items()})
+        return edited
+
+    def discard_staged(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _version_in_place(self, name: str) -> list[str] | None:
+        with suppress(FileNotFoundError):
+            digest = file_digest(self._folder / name)
+            return next((version for version in reversed(self._known.get(name, [])) if version[1] == digest), None)
+        return None
+
+    def _set_aside(self, name: str) -> None:
+        aside = self._folder / EDITED_FOLDER
+        self._mark(aside)
+        free = next(path for number in count(1) if not (path := aside / str(number) / name).exists())
+        free.parent.mkdir(parents=True, exist_ok=True)
+        (self._folder / name).replace(free)
+
+    def _save(self, files: dict[str, list[list[str]]]) -> None:
+        write_atomically(self._file, json.dumps({"format": 1, "files": files}))
+
+    @staticmethod
+    def _mark(folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / OUTPUT_MARKER).touch()
+
+
+def _stays_inside(name: str) -> bool:
+    return not Path(name).is_absolute() and ".." not in Path(name).parts

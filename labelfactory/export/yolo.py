@@ -1,0 +1,33 @@
+"""The YOLO layout, as Ultralytics reads it."""
+
+from collections.abc import Iterator, Sequence
+
+import yaml
+
+from labelfactory.export.items import Item
+
+FOLDERS = ("images/train", "images/val", "labels/train", "labels/val")
+ENTRY = "data.yaml"
+
+
+def image_name(item: Item) -> str:
+    return f"images/{item.split}/{item.stem}.jpg"
+
+
+def label_files(items: Sequence[Item], class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for item in items:
+        width, height = item.size
+        lines = [
+            f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
+            f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
+            for class_id, (left, top, right, bottom) in item.rows()
+        ]
+        yield f"labels/{item.split}/{item.stem}.txt", "".join(lines)
+    # With no `path`, readers start from this file's folder, so the dataset can move.
+    # Names are quoted, since YAML would read a class called no or 1 as something else.
+    names = "".join(f"  {number}: {_quoted(name)}\n" for number, name in enumerate(class_names))
+    yield ENTRY, f"train: images/train\nval: images/val\nnc: {len(class_names)}\nnames:\n{names}"
+
+
+def _quoted(name: str) -> str:
+    return yaml.safe_dump(name, default_style='"', allow_unicode=True, width=10_000).strip()

@@ -1,0 +1,1 @@
+"""From templates and frames to decided boxes."""

@@ -1,0 +1,115 @@
+"""The steps of making a plan."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.progress import Progress
+from labelfactory.labeling.likeness import Likeness
+from labelfactory.labeling.planning import prompts as mining
+from labelfactory.labeling.planning import words
+from labelfactory.labeling.planning.judge import Judge
+from labelfactory.labeling.planning.scenes import Backdrop, count_pastes, paste_scenes
+from labelfactory.labeling.planning.trial import Trial
+from labelfactory.labeling.planning.weighing import weigh_cues
+from labelfactory.labeling.templates.examples import crop_side_for, distinct_crops, embed_examples
+from labelfactory.labeling.templates.folder import Crop, Templates
+from labelfactory.labeling.tiling import views_of
+from labelfactory.labeling.toolkit import Toolkit
+from labelfactory.media.cameras import region_in_pixels
+from labelfactory.run.footage import Footage, Selection, thinned
+from labelfactory.run.job import Job
+from labelfactory.run.plan import LOOK_ALIKE, Plan
+
+# Halfway from the usual proposal to the usual template.
+_FLOOR = 0.5
+_BACKDROPS = 8
+_MAX_CAPTIONED_CROPS = 10
+
+
+def make_plan(job: Job, templates: Templates, footage: Footage, selection: Selection, toolkit: Toolkit, progress: Progress) -> Plan:
+    recipe = job.recipe
+    by_class = {class_id: templates.classes[part.name] for class_id, part in enumerate(job.classes) if part.crops}
+    listed = distinct_crops(by_class | {LOOK_ALIKE: templates.look_alikes})
+    side = recipe.embedder.crop_size or crop_side_for(listed)
+    examples = embed_examples(listed, toolkit.embedder, side, progress)
+
+    positive = np.flatnonzero(examples.usable & (examples.class_ids != LOOK_ALIKE))
+    crops, class_ids = [listed[row][1] for row in positive], examples.class_ids[positive]
+    members = {class_id: np.flatnonzero(class_ids == class_id) for class_id in by_class}
+    part_sides = part_sides_of([[crops[row] for row in rows] for rows in members.values()])
+    backdrops = _backdrops(footage, selection, toolkit, part_sides)
+    candidates = _candidates(job, crops, members, toolkit)
+
+    def judge_of(asked: Sequence[str]) -> Judge:
+        with progress.stage("Trying prompts", count_pastes(crops), "crops") as advance:
+            trial = Trial.run(paste_scenes(crops, backdrops), toolkit.proposer, asked, advance)
+        if not len(trial.fitting_rows()):
+            raise InputError("The proposer finds none of the templates when they are pasted on the footage. Use crops that each show one whole part.")
+        return Judge(trial, Likeness(examples.embeddings[positive], class_ids), lambda images: toolkit.embedder.embed(images, side))
+
+    asked = list(dict.fromkeys(text for texts in candidates.values() for text in texts))
+    judge, prompts = judge_of(asked), []
+    with progress.stage("Choosing prompts", len(members), "classes") as advance:
+        for class_id, own in members.items():
+            prompts += mining.choose_prompts(class_id, candidates[class_id], asked, own, judge)
+            advance(1)
+
+    kept = list(dict.fromkeys(prompt.text for prompt in prompts if prompt.kept))
+    if toolkit.proposer.prompts_interact and kept != asked:
+        judge, asked = judge_of(kept), kept
+    proposals = judge.trial.proposals
+    proposals = proposals.with_columns(logits=proposals["logits"][:, [asked.index(text) for text in kept]])
+    cues = weigh_cues(judge, proposals, class_ids, prompts_only=recipe.deciding.method == "cosine")
+    return Plan(prompts, examples, cues, judge.background, side, part_sides, _FLOOR)
+
+
+def part_sides_of(classes: Collection[Sequence[Crop]]) -> tuple[float, float]:
+    smaller = min(float(np.quantile([math.sqrt(math.prod(crop.size)) for crop in crops], 0.25)) for crops in classes)
+    return smaller, float(np.quantile([max(crop.size) for crops in classes for crop in crops], 0.9))
+
+
+def _backdrops(footage: Footage, selection: Selection, toolkit: Toolkit, part_sides: tuple[float, float]) -> list[Backdrop]:
+    """Views of frames spread over the footage, as the proposer will see them."""
+    random, tile = np.random.default_rng(0), toolkit.recipe.proposer.tiling == "auto"
+    for tried in (_BACKDROPS, 64 * _BACKDROPS):
+        backdrops: list[Backdrop] = []
+        for source, indices in thinned(selection, tried):
+            for index in indices[: _BACKDROPS - len(backdrops)].tolist():
+                with suppress(UnreadableError):
+                    picture = footage.picture(source, index)
+                    views = views_of(region_in_pixels(source.roi, picture.size), toolkit.proposer.input_sides, part_sides, tile)
+                    view = views[random.integers(max(1, len(views) - 1))]
+                    backdrops.append(Backdrop(view.cut_from(picture), view.scale))
+        if backdrops:
+            return backdrops
+    raise InputError(f"No frame of the media can be decoded; the first is {selection[0][0].name}. Check the files.")
+
+
+def _candidates(job: Job, crops: Sequence[Crop], members: Mapping[int, Array], toolkit: Toolkit) -> dict[int, dict[str, str]]:
+    """For each class, its candidate prompts and where each came from."""
+    recipe, names = job.recipe, job.class_names
+    mined = [class_id for class_id in members if names[class_id] not in recipe.prompts]
+    general = [*recipe.mining.words, *(words.vocabulary() if recipe.mining.vocabulary else [])]
+    captions: dict[int, list[str]] = {class_id: [] for class_id in mined}
+    if recipe.captioner.model and mined:
+        from labelfactory.models.captioner import Captioner  # Slow to import, and the default recipe has none.
+
+        captioner = Captioner(recipe.captioner.model, toolkit.device)
+        for class_id in mined:
+            rows = members[class_id][~mining.is_held_out(np.arange(len(members[class_id])))]
+            images = [crops[row].image for row in rows[:_MAX_CAPTIONED_CROPS]]
+            for question in (None, *recipe.captioner.questions):
+                captions[class_id] += captioner.describe(images, question)
+    return {
+        class_id: dict.fromkeys(general, mining.FROM_VOCABULARY)
+        | dict.fromkeys(words.from_captions(captions[class_id]), mining.FROM_CAPTION)
+        | {words.from_class_name(names[class_id]): mining.FROM_NAME}
+        if class_id in captions
+        else dict.fromkeys(recipe.prompts[names[class_id]], mining.FROM_RECIPE)
+        for class_id in members
+    }

@@ -1,0 +1,38 @@
+"""Template queries, and the scale and weight of each of the proposer's cues."""
+
+import numpy as np
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
+from labelfactory.labeling.cues import raw_cues
+from labelfactory.labeling.planning.judge import Judge
+from labelfactory.run.plan import Cues
+
+# Raising each cue's score to this power lets a good cue outweigh a fair one several times.
+_WEIGHT_POWER = 4
+_MIN_SPAN = 1e-3
+
+
+def weigh_cues(judge: Judge, proposals: Boxes, class_ids: Array, prompts_only: bool) -> Cues:
+    """`proposals` are the trial's, with the kept prompts' logits alone. `class_ids` are those of its examples."""
+    trial = judge.trial
+    rows = trial.fitting_rows()
+    fitting = proposals.take(rows)
+    examples = trial.examples[fitting["paste"]]
+    feature, classes = fitting["feature"].astype(np.float32), class_ids[examples]
+    centre = proposals["feature"].mean(axis=0, dtype=np.float32)
+    queries = np.stack([feature[classes == class_id].mean(axis=0) for class_id in np.unique(classes)])
+
+    held_out = np.empty((len(rows), 3), np.float32)
+    for row, (example, class_id) in enumerate(zip(examples, classes, strict=True)):
+        others = (classes == class_id) & (examples != example)
+        query = feature[others if others.any() else examples == example].mean(axis=0, keepdims=True)
+        held_out[row] = raw_cues(fitting.take(slice(row, row + 1)), query, centre)[0]
+
+    everywhere = raw_cues(proposals, queries, centre)
+    zero, one = np.median(everywhere, axis=0), np.median(held_out, axis=0)
+    weights = np.array([1, 0, 0], np.float32)
+    if feature.shape[1] and not prompts_only:
+        scores = [judge.score(everywhere[:, cue], fitting["paste"], held_out[:, cue]) for cue in range(3)]
+        weights = np.array(scores, np.float32) ** _WEIGHT_POWER * (one - zero > _MIN_SPAN) + 1e-9
+    return Cues(queries, centre, zero, np.maximum(one, zero + _MIN_SPAN), weights / weights.sum())

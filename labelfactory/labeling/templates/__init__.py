@@ -1,0 +1,1 @@
+"""The example crops that say what to find."""

@@ -1,0 +1,145 @@
+"""Cutting templates from boxes that the user already has."""
+
+import hashlib
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import spread
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.coco import read_coco
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import OUTPUT_MARKER, write_atomically
+from labelfactory.core.geometry import pixel_bounds, share_inside
+from labelfactory.labeling.templates.folder import check_class_name
+from labelfactory.labeling.templates.yolo_labels import label_key, read_yolo
+from labelfactory.media.names import NameFinder
+from labelfactory.media.photos import read_photo
+from labelfactory.media.sources import MediaFile, find_media
+from labelfactory.media.timeline import read_timeline
+from labelfactory.media.video import VideoReader
+
+# A box with more than this share under another makes a poor example.
+_CROWDED = 0.2
+
+
+@dataclass(frozen=True)
+class Cut:
+    file: MediaFile
+    frame_index: int
+    class_name: str
+    corners: tuple[float, ...]
+    in_shares: bool = False
+    crowded: bool = False
+
+
+def cuts_from_file(media: Sequence[Path], boxes_path: Path, per_class: int, out: Path) -> list[Cut]:
+    """Choose boxes of each class, spread over a COCO file or YOLO labels, and uncrowded where there are enough."""
+    if not boxes_path.exists():
+        raise InputError(f"{boxes_path} does not exist. Check the path.")
+    files = find_media(media, skip=[out]).files
+    by_class = defaultdict(list)
+    for cut in (_coco_cuts if boxes_path.suffix.lower() == ".json" else _yolo_cuts)(files, boxes_path):
+        by_class[cut.class_name].append(cut)
+    if not by_class:
+        raise InputError(f"{boxes_path} has no box on any of the media. Check that its file names are those of the media.")
+    chosen = []
+    for cuts in by_class.values():
+        clear, crowded = ([cut for cut in cuts if cut.crowded == wanted] for wanted in (False, True))
+        chosen += [clear[position] for position in spread(len(clear), per_class)]
+        chosen += [crowded[position] for position in spread(len(crowded), max(0, per_class - len(clear)))]
+    return chosen
+
+
+def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class_name: str) -> Cut:
+    """One box, on a photo or on the frame that a video shows at `time`."""
+    files = find_media([media]).files
+    if len(files) > 1:
+        raise InputError(f"--box needs one video or photo, and {media} holds {len(files)}.")
+    if not files[0].is_video:
+        return Cut(files[0], 0, class_name, corners)
+    if time is None:
+        raise InputError(f"{media} is a video. Say when the box is seen, with --time.")
+    timeline = read_timeline(files[0].path)
+    last = timeline.time(len(timeline) - 1)
+    if time > last + last / max(1, len(timeline) - 1):
+        raise InputError(f"--time {float(time):g} is past the end of {media}, whose last frame is at {float(last):.2f} s.")
+    shown = np.searchsorted(timeline.stamps - timeline.stamps[0], time // timeline.time_base, side="right") - 1
+    return Cut(files[0], int(shown), class_name, corners)
+
+
+def save_cuts(cuts: Sequence[Cut], out: Path) -> dict[str, list[Path]]:
+    """Add each crop to its class's folder. Names come from the content, so nothing is overwritten or saved twice."""
+    for name in {cut.class_name for cut in cuts}:
+        check_class_name(name)
+        if "/" in name or "\\" in name or name.startswith("."):
+            raise InputError(f"The class '{name}' cannot be a folder's name: it has a slash, or starts with a dot. Rename it.")
+    encoded = [(cut, _png(cut, picture)) for cut, picture in _with_pictures(cuts)]
+    saved = defaultdict(list)
+    for cut, content in encoded:
+        folder = out / cut.class_name
+        if not folder.exists():
+            write_atomically(folder / OUTPUT_MARKER, "")
+        path = folder / f"{PurePosixPath(cut.file.name).stem[:60]}-{hashlib.sha256(content).hexdigest()[:8]}.png"
+        write_atomically(path, content)
+        saved[cut.class_name].append(path)
+    return dict(saved)
+
+
+def _coco_cuts(files: Sequence[MediaFile], path: Path) -> Iterator[Cut]:
+    by_name = {file.name: file for file in files}
+    finder = NameFinder(by_name)
+    for frame in read_coco(path):
+        if name := finder.find(frame.file_name):
+            if by_name[name].is_video and frame.frame_index is None:
+                raise InputError(f"{path}: {name} is a video, so each of its images needs a frame_index.")
+            yield from _cuts_of(by_name[name], frame.frame_index or 0, frame.boxes, in_shares=False)
+
+
+def _yolo_cuts(files: Sequence[MediaFile], path: Path) -> Iterator[Cut]:
+    by_key = {label_key(file.name): file for file in files if not file.is_video}
+    finder = NameFinder(by_key)
+    for key, boxes in read_yolo(path).items():
+        if found := finder.find(key):
+            yield from _cuts_of(by_key[found], 0, boxes, in_shares=True)
+
+
+def _cuts_of(file: MediaFile, frame_index: int, boxes: Boxes, in_shares: bool) -> Iterator[Cut]:
+    boxes = boxes.take(np.isfinite(boxes.xyxy).all(axis=1) & (boxes.sizes > 0).all(axis=1))
+    covered = share_inside(boxes.xyxy, boxes.xyxy) * (1 - np.eye(len(boxes)))
+    for corners, name, shares in zip(boxes.xyxy.tolist(), boxes["name"].tolist(), covered, strict=True):
+        yield Cut(file, frame_index, name, tuple(corners), in_shares, bool(shares.max() > _CROWDED))
+
+
+def _with_pictures(cuts: Sequence[Cut]) -> Iterator[tuple[Cut, Image.Image]]:
+    for file, own in groupby(sorted(cuts, key=lambda cut: (cut.file.name, cut.frame_index)), key=lambda cut: cut.file):
+        try:
+            if not file.is_video:
+                photo = read_photo(file.path)
+                yield from ((cut, photo) for cut in own)
+                continue
+            with closing(VideoReader(file.path, read_timeline(file.path))) as reader:
+                for cut in own:
+                    picture = reader.read(cut.frame_index) if 0 <= cut.frame_index < len(reader.timeline) else None
+                    if picture is None:
+                        raise UnreadableError(f"it has no readable frame {cut.frame_index}")
+                    yield cut, picture
+        except UnreadableError as error:
+            raise InputError(f"No template can be cut from {file.name}: {error}.") from None
+
+
+def _png(cut: Cut, picture: Image.Image) -> bytes:
+    box = Boxes([cut.corners]).moved(scale=picture.size if cut.in_shares else (1, 1)).clipped(*picture.size)
+    if not len(box):
+        raise InputError(f"The box {list(cut.corners)} lies outside {cut.file.name}, which is {picture.width} x {picture.height}.")
+    buffer = io.BytesIO()
+    picture.crop(pixel_bounds(box.xyxy[0])).save(buffer, "PNG")
+    return buffer.getvalue()

@@ -1,0 +1,82 @@
+"""Reading a templates folder."""
+
+import os
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import file_digest
+from labelfactory.media.photos import PHOTO_SUFFIXES, read_photo
+from labelfactory.media.sources import is_clutter, walk
+
+LOOK_ALIKE_FOLDER = "_not"
+MAX_CROPS_A_CLASS = 500
+# No model sees a crop larger than this, so a folder of full-size photos need not fill memory.
+_KEPT_SIDE = 448
+
+
+@dataclass(frozen=True)
+class Crop:
+    # Its path within the templates folder.
+    name: str
+    digest: str
+    # The size as saved, which says how large the part is in the footage. `image` may be smaller.
+    size: tuple[int, int]
+    image: Image.Image
+
+
+@dataclass(frozen=True)
+class Templates:
+    classes: dict[str, list[Crop]]
+    look_alikes: list[Crop]
+
+    @property
+    def crops(self) -> list[Crop]:
+        return [crop for crops in (*self.classes.values(), self.look_alikes) for crop in crops]
+
+
+def load_templates(folder: Path) -> Templates:
+    """Read a folder a class, or a flat folder of crops as one class named after the folder."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. --templates needs a folder with about ten crops of each part.")
+    entries = sorted(path for path in folder.iterdir() if not is_clutter(path.name))
+    loose = [path for path in entries if not path.is_dir() and path.suffix.lower() in PHOTO_SUFFIXES]
+    subfolders = {path.name: list(walk(path, PHOTO_SUFFIXES)) for path in entries if path.is_dir()}
+    look_alike_folders = [name for name in subfolders if name.lower() == LOOK_ALIKE_FOLDER]
+    look_alikes = [path for name in look_alike_folders for path in subfolders.pop(name)]
+    if loose and any(subfolders.values()):
+        raise InputError(f"{folder} holds class folders and also loose crops, such as {loose[0].name}. Move each into a class's folder.")
+    classes = {Path(os.path.abspath(folder)).name: loose} if loose else subfolders
+    if not classes:
+        raise InputError(f"{folder} holds no crops of a part. Add a folder for each class, with about ten crops in it.")
+    for name, paths in classes.items():
+        check_class_name(name)
+        if not paths:
+            raise InputError(f"{folder / name} holds no images. Add about ten crops of the part, or remove the folder.")
+    for name, paths in (classes | {LOOK_ALIKE_FOLDER: look_alikes}).items():
+        if len(paths) > MAX_CROPS_A_CLASS:
+            raise InputError(f"{name} has {len(paths)} crops, over the limit of {MAX_CROPS_A_CLASS}. About ten are enough.")
+    return Templates(
+        {name: [_read_crop(path, folder) for path in paths] for name, paths in classes.items()},
+        [_read_crop(path, folder) for path in look_alikes],
+    )
+
+
+def check_class_name(name: str) -> None:
+    if name.strip().casefold() == "reject":
+        raise InputError(f"No class may be called '{name}', since that word rejects a box in review. Rename it.")
+    if not name.strip() or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
+        raise InputError(f"The class name {name!r} is blank, or has control characters or bytes that are not UTF-8. Rename it.")
+
+
+def _read_crop(path: Path, folder: Path) -> Crop:
+    try:
+        image = read_photo(path)
+    except UnreadableError as error:
+        raise InputError(f"The template {path} cannot be used: {error}. Save it again, or remove it.") from None
+    size = image.size
+    image.thumbnail((_KEPT_SIDE, _KEPT_SIDE), Image.Resampling.LANCZOS)
+    return Crop(path.relative_to(folder).as_posix(), file_digest(path), size, image)

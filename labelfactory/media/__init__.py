@@ -1,0 +1,1 @@
+"""Finding, sampling and decoding videos and photos."""

@@ -1,0 +1,65 @@
+"""Any still picture as upright 8-bit RGB."""
+
+from pathlib import Path
+
+import numpy as np
+from pi_heif import register_heif_opener
+from PIL import Image, ImageOps
+
+from labelfactory.core.errors import InputError, UnreadableError
+
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".heic", ".heif", ".avif", ".pgm", ".ppm"}
+)
+MAX_MEGAPIXELS = 200
+
+register_heif_opener()
+# Pillow's own limit is below ours; `_refuse_oversize` stands in for it, before any pixel is decoded.
+Image.MAX_IMAGE_PIXELS = None
+
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
+
+
+def check_photo(path: Path) -> None:
+    """Read only the header: raise if the file is no picture, or is over the size limit."""
+    try:
+        with Image.open(path) as image:
+            _refuse_oversize(path, image)
+    except _DECODING_ERRORS:
+        raise UnreadableError("it is not a picture in a known format") from None
+
+
+def read_photo(path: Path) -> Image.Image:
+    try:
+        with Image.open(path) as image:
+            _refuse_oversize(path, image)
+            upright = _as_rgb(ImageOps.exif_transpose(image))
+    except _DECODING_ERRORS as error:
+        raise UnreadableError(f"the picture cannot be decoded ({error})") from None
+    upright.info.clear()
+    return upright
+
+
+def _refuse_oversize(path: Path, image: Image.Image) -> None:
+    if image.width * image.height > MAX_MEGAPIXELS * 1_000_000:
+        raise InputError(
+            f"{path} is {image.width} x {image.height}, over the limit of {MAX_MEGAPIXELS} megapixels. "
+            "Shrink it, cut it into pieces, or move it away."
+        )
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _deep_to_eight_bits(image)
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def _deep_to_eight_bits(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    # Machine-vision cameras save 10 or 12 bits in a 16-bit file; dividing those by 65535 would leave black.
+    whites = (1, 255, 65535) if image.mode == "F" else (255, 1023, 4095, 65535)
+    brightest = float(values.max())
+    white = next((white for white in whites if brightest <= white), brightest)
+    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))

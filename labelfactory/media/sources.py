@@ -1,0 +1,99 @@
+"""The videos and photos behind MEDIA arguments, each with a unique name and a digest of its content."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import OUTPUT_MARKER, file_digest
+from labelfactory.media.photos import PHOTO_SUFFIXES
+from labelfactory.media.video import VIDEO_SUFFIXES
+
+MEDIA_SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES
+
+# Thumbnail stores and bins that file servers and desktops leave among users' files.
+_CLUTTER_FOLDERS = frozenset({"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"})
+
+
+@dataclass(frozen=True)
+class MediaFile:
+    name: str
+    path: Path
+
+    @property
+    def is_video(self) -> bool:
+        return self.path.suffix.lower() in VIDEO_SUFFIXES
+
+    def digest(self) -> str:
+        return file_digest(self.path, sampled=self.is_video)
+
+
+@dataclass
+class Listing:
+    files: list[MediaFile] = field(default_factory=list)
+    unreadable_folders: list[str] = field(default_factory=list)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.casefold() in _CLUTTER_FOLDERS
+
+
+def find_media(media: Sequence[Path], skip: Sequence[Path] = ()) -> Listing:
+    """List the media in files and folders, sorted by name, leaving out folders in `skip` and labelfactory's output."""
+    listing = Listing()
+    found: dict[Path, tuple[Path, int]] = {}
+    for given in media:
+        root = Path(os.path.abspath(given))
+        if not root.exists():
+            raise InputError(f"{given} does not exist. Check the path.")
+        if root.is_dir():
+            for path in walk(root, MEDIA_SUFFIXES, skip, listing.unreadable_folders):
+                found.setdefault(path.parent.resolve() / path.name, (path, len(path.relative_to(root).parts)))
+        elif root.suffix.lower() in MEDIA_SUFFIXES and not root.name.startswith("._"):
+            found.setdefault(root.parent.resolve() / root.name, (root, 1))
+    if not found:
+        raise InputError(
+            f"No videos or photos in {', '.join(map(str, media))}. "
+            f"These endings are read: {' '.join(sorted(MEDIA_SUFFIXES))}"
+        )
+    names = _unique_names(dict(found.values()))
+    listing.files = sorted((MediaFile(name, path) for path, name in names.items()), key=lambda file: file.name)
+    return listing
+
+
+def walk(
+    root: Path, suffixes: frozenset[str], skip: Sequence[Path] = (), unreadable: list[str] | None = None
+) -> Iterator[Path]:
+    """Yield files under `root` in a fixed order, following each linked folder once."""
+    seen = {path.resolve() for path in skip} - {root.resolve()}
+
+    def note(error: OSError) -> None:
+        if unreadable is None:
+            raise error
+        unreadable.append(error.filename)
+
+    for folder, subfolders, names in os.walk(root, onerror=note, followlinks=True):
+        real = Path(folder).resolve()
+        if real in seen or (OUTPUT_MARKER in names and Path(folder) != root):
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not is_clutter(name))
+        for name in sorted(names):
+            if not is_clutter(name) and Path(name).suffix.lower() in suffixes:
+                yield Path(folder, name)
+
+
+def _unique_names(depths: dict[Path, int]) -> dict[Path, str]:
+    """Name each path by its last `depth` parts, lengthening those that clash."""
+    while True:
+        holders = defaultdict(list)
+        for path, depth in depths.items():
+            holders[Path(*path.parts[-depth:]).as_posix()].append(path)
+        clashing = [path for paths in holders.values() if len(paths) > 1 for path in paths]
+        if not clashing:
+            return {paths[0]: name for name, paths in holders.items()}
+        for path in clashing:
+            depths[path] += 1

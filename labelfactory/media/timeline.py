@@ -1,0 +1,134 @@
+"""When each frame of a video is shown, found from its packets where they can be trusted."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.times import parse_time
+
+_RATE_WHEN_UNSTATED = Fraction(25)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Rising timestamps, one a displayed frame, in units of `time_base` seconds."""
+
+    stamps: Array
+    time_base: Fraction
+    # False where the file's own timestamps cannot name a frame, so frames are counted from the start.
+    seekable: bool
+    damage: str = ""
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+    def time(self, index: int) -> Fraction:
+        """Seconds from the first displayed frame."""
+        return int(self.stamps[index] - self.stamps[0]) * self.time_base
+
+
+def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
+    # A playlist can pose as a video and name other files or addresses; allow none.
+    only_this_file = {"protocol_whitelist": "none"}
+    try:
+        container = av.open(path.open("rb"), "r", options=only_this_file, metadata_errors="replace")
+    except (av.FFmpegError, OSError):
+        raise UnreadableError("it is not a video in a known format, or its index was cut off") from None
+    streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
+    if not streams or streams[0].codec_context is None:
+        container.close()
+        raise UnreadableError("it holds no video track that can be decoded")
+    return container, streams[0]
+
+
+def decode(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
+    """Yield what can be decoded from the current position, passing over broken packets."""
+    for packet in _packets(container, stream):
+        try:
+            yield from stream.decode(packet)
+        except av.FFmpegError:
+            continue
+    try:
+        yield from stream.decode(None)
+    except av.FFmpegError:
+        return
+
+
+def read_timeline(path: Path) -> Timeline:
+    container, stream = open_video(path)
+    with container:
+        first = next(decode(container, stream), None)
+        reorders = stream.codec_context.has_b_frames
+    if first is None:
+        raise UnreadableError("none of its frames can be decoded")
+    container, stream = open_video(path)
+    with container:
+        stamps, damage = _scan_packets(container, stream)
+        # AVI stores decoding order only, and paired fields are two packets to a frame.
+        trusted = not (container.format.name == "avi" and reorders) and not first.interlaced_frame
+        if stamps is not None and trusted and first.pts is not None and first.pts in stamps and stream.time_base:
+            return Timeline(stamps[stamps >= first.pts], stream.time_base, seekable=True, damage=damage)
+    return _count_frames(path, damage)
+
+
+def _packets(container: InputContainer, stream: VideoStream) -> "Iterator[av.Packet[VideoStream]]":
+    try:
+        yield from (packet for packet in container.demux(stream) if packet.size)
+    except (av.FFmpegError, IndexError):
+        return
+
+
+def _scan_packets(container: InputContainer, stream: VideoStream) -> tuple[Array | None, str]:
+    """Return sorted timestamps (None if some are missing, repeated or restart), and any damage seen."""
+    stamps, usable, broken, end, last_dts = array("q"), True, False, 0, None
+    for packet in _packets(container, stream):
+        broken |= packet.is_corrupt
+        if packet.dts is not None:
+            usable &= last_dts is None or packet.dts >= last_dts
+            last_dts = packet.dts
+        if packet.pts is None:
+            usable = False
+        elif not packet.is_discard:
+            stamps.append(packet.pts)
+        end = max(end, (packet.pts or packet.dts or 0) + (packet.duration or 0))
+    unique = np.unique(np.array(stamps, np.int64))
+    damage = _shortfall(container, stream, end) or ("it is cut short or has broken frames" if broken else "")
+    return (unique if usable and len(unique) == len(stamps) else None), damage
+
+
+def _shortfall(container: InputContainer, stream: VideoStream, end: int) -> str:
+    base, rate = stream.time_base or Fraction(0), stream.average_rate or _RATE_WHEN_UNSTATED
+    if container.format.name == "avi":
+        declared = stream.frames * base
+    elif stream.duration:
+        declared = stream.duration * base
+    else:
+        try:
+            declared = parse_time(stream.metadata.get("DURATION", "")) - (stream.start_time or 0) * base
+        except InputError:
+            declared = Fraction(container.duration or 0, av.time_base) if len(container.streams) == 1 else Fraction(0)
+    seen = (end - (stream.start_time or 0)) * base
+    if declared - seen <= max(3 / rate, Fraction(1, 4)):
+        return ""
+    return f"it is cut short: {float(seen):.1f} s of {float(declared):.1f} s can be read"
+
+
+def _count_frames(path: Path, damage: str) -> Timeline:
+    container, stream = open_video(path)
+    with container:
+        stream.thread_type = "AUTO"
+        stamps = np.fromiter((frame.pts or 0 for frame in decode(container, stream)), np.int64)
+        if stream.time_base and (np.diff(stamps) > 0).all():
+            return Timeline(stamps, stream.time_base, seekable=False, damage=damage)
+        rate = stream.guessed_rate or stream.average_rate or _RATE_WHEN_UNSTATED
+        return Timeline(np.arange(len(stamps)), 1 / rate, seekable=False, damage=damage)

@@ -1,0 +1,103 @@
+"""Chosen frames of a video, as upright RGB with square pixels."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import av
+import numpy as np
+from av.sidedata.sidedata import Type
+from PIL import Image
+
+from labelfactory.media.timeline import Timeline, decode, open_video
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf", ".flv"}
+    | {".3gp", ".mxf", ".h264", ".h265", ".hevc", ".mjpeg"}
+)
+
+# Nearer than this, decoding onward is cheaper than going back to a keyframe.
+_SEEK_BEYOND_FRAMES = 250
+
+# The signs of a display matrix's a, b, c and d, and the turn that they ask for.
+_TURNS = {
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+}
+
+
+class VideoReader:
+    """Keeps its place between calls, so reading in rising order decodes the file once."""
+
+    def __init__(self, path: Path, timeline: Timeline) -> None:
+        self.path, self.timeline = path, timeline
+        self._open()
+
+    def read(self, index: int) -> Image.Image | None:
+        """Return frame `index`, or None where it cannot be decoded."""
+        if index < self._asked or (self.timeline.seekable and index > self._at + _SEEK_BEYOND_FRAMES):
+            self._go_before(index)
+        self._asked = index
+        while self._at < index:
+            self._advance()
+        if self._at != index or self._frame is None or self._frame.is_corrupt:
+            return None
+        return self._upright(self._frame)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _open(self) -> None:
+        self._container, self._stream = open_video(self.path)
+        self._stream.thread_type = "AUTO"
+        self._asked = 0
+        self._restart_decoding()
+
+    def _restart_decoding(self) -> None:
+        self._frames: Iterator[av.VideoFrame] = decode(self._container, self._stream)
+        self._frame: av.VideoFrame | None = None
+        self._at = -1
+
+    def _advance(self) -> None:
+        self._frame = next(self._frames, None)
+        if self._frame is None:
+            self._at = len(self.timeline)
+        elif not self.timeline.seekable:
+            self._at += 1
+        elif self._frame.pts is not None:
+            position = int(np.searchsorted(self.timeline.stamps, self._frame.pts))
+            if position < len(self.timeline) and self.timeline.stamps[position] == self._frame.pts:
+                self._at = position
+            else:
+                self._frame = None
+
+    def _go_before(self, index: int) -> None:
+        # Transport streams land after the asked time, so step back until a seek lands in time.
+        back = 0
+        while self.timeline.seekable and index - back > 0:
+            with suppress(av.FFmpegError):
+                self._container.seek(int(self.timeline.stamps[index - back]), stream=self._stream)
+                self._restart_decoding()
+                self._advance()
+                if self._frame is not None and self._frame.key_frame and self._at <= index:
+                    return
+            back = max(32, 4 * back)
+        self.close()
+        self._open()
+
+    def _upright(self, frame: av.VideoFrame) -> Image.Image:
+        pixel_aspect = self._stream.sample_aspect_ratio or 1
+        image = Image.fromarray(frame.to_ndarray(format="rgb24"))
+        if pixel_aspect != 1:
+            image = image.resize((round(frame.width * pixel_aspect), frame.height), Image.Resampling.BICUBIC)
+        matrix = frame.side_data.get(Type.DISPLAYMATRIX)
+        if matrix is None:
+            return image
+        a, b, _, c, d = np.sign(np.round(np.frombuffer(bytes(matrix), np.int32)[:5] / 65536)).astype(int).tolist()
+        turn = _TURNS.get((a, b, c, d))
+        return image if turn is None else image.transpose(turn)

@@ -1,0 +1,98 @@
+"""Crops to vectors, with any ViT from transformers or timm."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import normalize
+from transformers import AutoImageProcessor, AutoModel
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError
+from labelfactory.models.device import Batcher, Device
+from labelfactory.models.loading import from_folder
+from labelfactory.models.pixels import normalised
+from labelfactory.models.store import is_from_timm, locate
+
+
+class Embedder(ABC):
+    _patch: int
+    _width: int
+    _mean: Sequence[float]
+    _std: Sequence[float]
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._batcher = Batcher(16 if device.is_cpu else 256)
+
+    def embed(self, crops: Sequence[Image.Image], side: int) -> Array:
+        """Return a float32 unit vector a crop: its class token, then its mean patch token, with equal weight.
+
+        A crop is stretched to about `side` pixels square. The models' own centre crop would cut the ends off long parts.
+        """
+        side = self._patch * max(1, round(side / self._patch))
+        vectors = self._batcher.map(lambda batch: self._embed_batch(batch, side), crops)
+        return np.array(vectors, np.float32).reshape(len(crops), 2 * self._width)
+
+    @torch.inference_mode()
+    def _embed_batch(self, crops: Sequence[Image.Image], side: int) -> list[Array]:
+        squares = [crop.resize((side, side), Image.Resampling.BICUBIC) for crop in crops]
+        with self._device.autocast():
+            tokens = self._tokens(normalised(squares, self._mean, self._std, self._device.name)).float()
+        # Counting from the end skips registers. A model with no class token gives its mean twice.
+        patch_count = (side // self._patch) ** 2
+        mean = tokens[:, -patch_count:].mean(dim=1)
+        summary = tokens[:, 0] if tokens.shape[1] > patch_count else mean
+        return list(normalize(torch.cat([normalize(summary), normalize(mean)], dim=1)).cpu().numpy())
+
+    @abstractmethod
+    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Return the last layer's tokens, with the patches last."""
+
+
+class TransformersEmbedder(Embedder):
+    def __init__(self, folder: Path, device: Device) -> None:
+        super().__init__(device)
+        model = from_folder(AutoModel, folder, dtype=torch.float32)
+        self._model = getattr(model, "vision_model", model).to(device.name)
+        if not isinstance(getattr(self._model.config, "patch_size", None), int):
+            raise InputError(f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`.")
+        device.narrow(self._model)
+        processor = from_folder(AutoImageProcessor, folder)
+        self._mean, self._std = processor.image_mean, processor.image_std
+        self._patch, self._width = self._model.config.patch_size, self._model.config.hidden_size
+        must_ask = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if must_ask else {}
+
+    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
+        tokens: torch.Tensor = self._model(pixel_values=pixels, **self._options).last_hidden_state
+        return tokens
+
+
+class TimmEmbedder(Embedder):
+    def __init__(self, folder: Path, device: Device) -> None:
+        import timm  # Slow to import, and most runs do not need it.
+
+        super().__init__(device)
+        try:
+            model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, dynamic_img_size=True)
+        except TypeError:
+            raise InputError(f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`.") from None
+        self._model: Any = model.eval().to(device.name)
+        device.narrow(self._model)
+        self._mean, self._std = self._model.pretrained_cfg["mean"], self._model.pretrained_cfg["std"]
+        self._patch, self._width = self._model.patch_embed.patch_size[0], self._model.num_features
+
+    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
+        tokens: torch.Tensor = self._model.forward_features(pixels)
+        return tokens
+
+
+def load_embedder(model: str, device: Device) -> Embedder:
+    folder = locate(model)
+    return (TimmEmbedder if is_from_timm(folder) else TransformersEmbedder)(folder, device)

@@ -1,0 +1,33 @@
+"""Runs in GLIP's environment: `python glip_worker.py MODEL WEIGHTS DEVICE`.
+
+Prints `{}` when ready, then answers each line `{"png": base64, "phrases": [...]}` with a line
+`{"boxes": [xyxy], "scores": [...], "phrases": [index]}`. It imports nothing from labelfactory, and suits Python 3.8.
+"""
+
+import base64
+import json
+import os
+import sys
+
+
+def serve(model: str, weights: str, device: str) -> None:
+    # mmdet logs to standard output, so replies get a private copy of it.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+
+    import cv2
+    import numpy as np
+    from mmdet.apis import DetInferencer
+
+    inferencer = DetInferencer(model=model, weights=weights or None, device=device, show_progress=False)
+    print("{}", file=replies)
+    for line in sys.stdin:
+        request = json.loads(line)
+        bgr = cv2.imdecode(np.frombuffer(base64.b64decode(request["png"]), np.uint8), cv2.IMREAD_COLOR)
+        # Without custom entities, mmdet picks noun phrases itself and downloads data to do so.
+        found = inferencer(bgr, texts=". ".join(request["phrases"]), custom_entities=True)["predictions"][0]
+        print(json.dumps({"boxes": found["bboxes"], "scores": found["scores"], "phrases": found["labels"]}), file=replies)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])

@@ -1,0 +1,69 @@
+"""Where a model's files are: a folder that the user names, or the hub's cache."""
+
+import json
+from pathlib import Path
+
+import huggingface_hub
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import file_digest, fingerprint
+
+# No pickled weights, which can run code, and no second copy in another framework's format.
+_WANTED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+
+
+def locate(model: str) -> Path:
+    """Return the folder of a local model or hub name. A model already on disk opens no connection."""
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        if folder.is_absolute() or model.startswith("."):
+            raise InputError(f"The model folder {model} does not exist. Check the path in the recipe.")
+        folder = _cached(model) or _download(model)
+    if not _is_complete(folder):
+        raise InputError(
+            f"The model {model} lacks config.json, its .safetensors weights or its processor's config. "
+            "Save the model and its processor with `save_pretrained`, and name that folder in the recipe."
+        )
+    return folder
+
+
+def revision(model: str) -> str:
+    """Fingerprint a model by its content, so that a copied folder counts as the same model."""
+    folder = locate(model)
+    files = [folder / "config.json", *sorted(folder.glob("*.safetensors"))]
+    return fingerprint([file_digest(file, sampled=True) for file in files])
+
+
+def is_from_timm(folder: Path) -> bool:
+    return "architecture" in json.loads((folder / "config.json").read_bytes())
+
+
+def _is_complete(folder: Path) -> bool:
+    index = folder / "model.safetensors.index.json"
+    weights = set(json.loads(index.read_bytes())["weight_map"].values()) if index.is_file() else {"model.safetensors"}
+    if not all((folder / name).is_file() for name in {"config.json", *weights}):
+        return False
+    # Another program may have cached the weights without the processor.
+    return is_from_timm(folder) or any(folder.glob("*processor_config.json"))
+
+
+def _cached(model: str) -> Path | None:
+    try:
+        folder = Path(huggingface_hub.snapshot_download(model, allow_patterns=_WANTED_FILES, local_files_only=True))
+    except (OSError, ValueError):
+        return None
+    return folder if _is_complete(folder) else None
+
+
+def _download(model: str) -> Path:
+    try:
+        # Weights come last, so their presence shows that no earlier download was cut short.
+        small_files = [pattern for pattern in _WANTED_FILES if pattern != "*.safetensors"]
+        huggingface_hub.snapshot_download(model, allow_patterns=small_files)
+        return Path(huggingface_hub.snapshot_download(model, allow_patterns=_WANTED_FILES))
+    except Exception as error:  # The hub client lets its HTTP library's own errors through.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The model {model} is not on disk and could not be downloaded ({cause}). "
+            "Check the name, or copy the model from a connected machine and give its folder in the recipe."
+        ) from None

@@ -1,0 +1,94 @@
+"""The main job: templates and footage in, a dataset and a report out."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.recipe import Recipe
+from labelfactory.core.recipe_file import load_recipe
+from labelfactory.engine.local import run_shards
+from labelfactory.export.dataset import write_dataset
+from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.templates.checking import check_templates
+from labelfactory.labeling.templates.folder import Templates, load_templates
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.sources import find_media
+from labelfactory.pipeline.job import Request, describe_job
+from labelfactory.pipeline.summary import Summary, notes_on, summarise
+from labelfactory.report.run_report import write_report
+from labelfactory.run.decisions import write_decisions
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import Footage, Selection, count_frames
+from labelfactory.run.job import Job
+from labelfactory.run.plan import Plan
+
+
+def expand(
+    media: Sequence[Path],
+    templates: Path,
+    out: Path,
+    recipe: Recipe | None = None,
+    sampling: Sampling | None = None,
+    progress: Progress = SILENT,
+) -> Summary:
+    """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing."""
+    if out.resolve().is_relative_to(templates.resolve()):
+        raise InputError(f"--out {out} lies in the templates folder, where it would be read as a class. Choose another --out.")
+    request = Request(
+        templates=load_templates(templates),
+        listing=find_media(media, skip=[templates, out / "dataset"]),
+        recipe=recipe or load_recipe(),
+        sampling=(sampling or Sampling()).checked(),
+    )
+    with Run(out).writing() as run, run.footage() as footage:
+        job, selection = describe_job(run, request, progress)
+        run.save_job(job)
+        plan = _look(run, job, request.templates, footage, selection, progress)
+        decisions = write_decisions(run.decisions_folder, job, *decide(job, plan, run.evidence(job), selection, progress))
+        dataset = write_dataset(decisions, footage, "yolo", run.dataset, job.recipe.dataset, progress)
+        job.findings = [finding.message for finding in check_templates(request.templates, job.class_names, plan.examples)]
+        write_report(run.report, decisions, plan, footage, dataset.model_dump(), notes_on(job, decisions.counts, dataset))
+        job.finished = True
+        run.save_job(job)
+        return summarise(run)
+
+
+def _look(run: Run, job: Job, templates: Templates, footage: Footage, selection: Selection, progress: Progress) -> Plan:
+    folder, evidence = run.plan_folder(job), run.evidence(job)
+    shards = evidence.unfinished_shards(selection)
+    new = sum(len(shard.frames) for shard in shards)
+    progress.say(f"{count_frames(selection):,} frames sampled, {new:,} still to look at.")
+    if not shards and Plan.exists(folder):
+        return Plan.load(folder)
+
+    # These import torch, which a run that only decides again never needs.
+    from labelfactory.labeling.looking import Looker
+    from labelfactory.labeling.planning.planner import make_plan
+    from labelfactory.labeling.toolkit import Toolkit
+
+    # NumPy's idle threads would compete with torch's for the same cores.
+    with Toolkit(job.recipe) as toolkit, threadpool_limits(1, "blas"):
+        progress.say(f"Models: {', '.join(job.recipe.models)} ({toolkit.device}).")
+        if not Plan.exists(folder):
+            make_plan(job, templates, footage, selection, toolkit, progress).save(folder)
+        plan = Plan.load(folder)
+        for prompt in plan.prompts:
+            if prompt.kept:
+                progress.say(f"Prompt for {job.class_names[prompt.class_id]}: '{prompt.text}' (score {prompt.score:.2f}).")
+        run_shards(Looker(plan, toolkit, footage).look, shards, evidence, progress)
+    return plan
+
+
+def moved_media(media: Sequence[Path], root: Path, run: Run) -> list[Path]:
+    """Look under `root` for MEDIA that is no longer where it was. With no MEDIA, the root is the media."""
+    earlier = [source.path for source in run.job().sources] if run.has_job else []
+    found = []
+    for given in media:
+        was_a_folder = any(Path(os.path.abspath(given)) in path.parents for path in earlier)
+        places = [given, root / given, root / given.name, *([root] if was_a_folder else [])]
+        found.append(next((place for place in places if place.exists()), given))
+    return found or [root]

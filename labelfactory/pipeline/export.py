@@ -1,0 +1,31 @@
+"""Exporting a run."""
+
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.export.boxes_file import write_boxes_file
+from labelfactory.export.dataset import DatasetCounts, write_dataset
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.folder import Run
+
+
+def export_run(
+    run: Run, layout: str, out: Path, max_images: int | None = None, max_size: int | None = None, progress: Progress = SILENT
+) -> DatasetCounts | None:
+    """Write a yolo, coco or voc dataset and return its counts, or write the boxes file."""
+    decisions = latest_decisions(run, progress)
+    if layout == "boxes":
+        if max_images or max_size:
+            raise InputError("The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size.")
+        write_boxes_file(decisions, out)
+        return None
+    with run.footage() as footage:
+        return write_dataset(decisions, footage, layout, out, decisions.job.recipe.dataset.bounded(max_images, max_size), progress)
+
+
+def latest_decisions(run: Run, progress: Progress) -> Decisions:
+    decisions = run.decisions()
+    if not run.job().finished:
+        progress.say("The last `expand` on this run has not finished, so these may be the labels from before it.")
+    return decisions

@@ -1,0 +1,85 @@
+"""A command's arguments become a checked job. Nothing is stored until all of it is known to be sound."""
+
+from dataclasses import dataclass
+
+from labelfactory.core.errors import InputError, suggest
+from labelfactory.core.progress import Progress
+from labelfactory.core.recipe import Recipe
+from labelfactory.labeling.templates.class_ids import assign_class_ids
+from labelfactory.labeling.templates.folder import Templates
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.sources import Listing
+from labelfactory.models.store import revision
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import Selection
+from labelfactory.run.intake import take_in
+from labelfactory.run.job import Job
+from labelfactory.run.plan import Plan
+
+
+@dataclass(frozen=True)
+class Request:
+    listing: Listing
+    templates: Templates
+    recipe: Recipe
+    sampling: Sampling
+
+
+def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, Selection]:
+    earlier = run.job() if run.has_job else None
+    if earlier and not run.has_decisions and not Plan.exists(run.plan_folder(earlier)):
+        earlier = None  # It stopped before doing any work, so it binds nothing.
+    recipe = request.recipe
+    for name in recipe.prompts:
+        if name not in request.templates.classes:
+            raise InputError(f"The recipe gives prompts for '{name}', which is no class. {suggest(name, request.templates.classes)}")
+    job = Job(
+        classes=assign_class_ids(request.templates, earlier.classes if earlier else []),
+        look_alikes=sorted({crop.digest for crop in request.templates.look_alikes}),
+        sources=take_in(request.listing.files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress),
+        sampling=request.sampling,
+        recipe=recipe,
+        revisions=earlier.revisions if earlier else {},
+    )
+    with run.footage() as footage:
+        selection = footage.select(job.sources, job.sampling)
+    _require_frames(job, selection)
+    # A run with nothing left to look at needs no model, not even on disk.
+    if not _is_fully_looked_at(run, job, selection):
+        job.revisions = _revisions(recipe)
+    _mention_gaps(job, earlier, progress)
+    return job, selection
+
+
+def _require_frames(job: Job, selection: Selection) -> None:
+    if not any(source.readable for source in job.sources):
+        problems = "".join(f"\n  {source.name}: {source.problem}" for source in job.sources[:20])
+        raise InputError(f"None of the media can be read:{problems}")
+    if not selection:
+        raise InputError("No sampled frame lies between --start and --end. Check them against the length of the videos.")
+
+
+def _is_fully_looked_at(run: Run, job: Job, selection: Selection) -> bool:
+    if not set(job.recipe.models) <= set(job.revisions) or not Plan.exists(run.plan_folder(job)):
+        return False
+    return not run.evidence(job).unfinished_shards(selection)
+
+
+def _revisions(recipe: Recipe) -> dict[str, str]:
+    # GLIP's files belong to its own environment, so only their names are known here.
+    external = {recipe.proposer.model: f"{recipe.proposer.model} {recipe.proposer.weights}"} if recipe.proposer.kind == "glip" else {}
+    return {model: external.get(model) or revision(model) for model in recipe.models}
+
+
+def _mention_gaps(job: Job, earlier: Job | None, progress: Progress) -> None:
+    used = {source.camera for source in job.sources}
+    for camera in job.recipe.cameras:
+        if camera not in used:
+            progress.say(f"No source matches the paths of the camera '{camera}'.")
+    digests = {source.digest for source in job.sources}
+    gone = [source.name for source in earlier.sources if source.readable and source.digest not in digests] if earlier else []
+    if gone:
+        progress.say(
+            f"Earlier sources that this command leaves out: {len(gone)}, such as {gone[0]}. "
+            "Their evidence is kept, so naming them again costs no model time."
+        )

@@ -1,0 +1,93 @@
+"""Where a run stands."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from labelfactory.export.dataset import DatasetCounts, read_counts
+from labelfactory.run.decisions import Counts, Cuts, Tally
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import count_frames
+from labelfactory.run.job import Job
+from labelfactory.run.plan import Plan, Prompt
+
+
+class Result(BaseModel):
+    total: Tally
+    by_class: dict[str, Tally]
+    # Empty unless the recipe names cameras.
+    by_camera: dict[str, Tally]
+    by_reason: dict[str, int]
+    unreadable_frames: int
+    cuts: Cuts
+    dataset: DatasetCounts | None
+
+
+class Summary(BaseModel):
+    run: Path
+    finished: bool
+    classes: list[str]
+    sources: int
+    frames_sampled: int
+    frames_looked_at: int
+    prompts: dict[str, list[Prompt]]
+    # What is wrong with each source that could not be read in full.
+    problems: dict[str, str]
+    notes: list[str]
+    result: Result | None
+
+
+def summarise(run: Run) -> Summary:
+    job = run.job()
+    with run.footage() as footage:
+        selection = footage.select(job.sources, job.sampling)
+    evidence, plan_folder = run.evidence(job), run.plan_folder(job)
+    prompts: dict[str, list[Prompt]] = {}
+    for prompt in Plan.load(plan_folder).prompts if Plan.exists(plan_folder) else []:
+        if prompt.kept:
+            prompts.setdefault(job.class_names[prompt.class_id], []).append(prompt)
+    sampled = count_frames(selection)
+    summary = Summary(
+        run=run.folder,
+        finished=job.finished,
+        classes=job.class_names,
+        sources=len(job.sources),
+        frames_sampled=sampled,
+        frames_looked_at=sampled - sum(len(evidence.missing(*pair)) for pair in selection),
+        prompts=prompts,
+        problems={source.name: source.problem for source in job.sources if source.problem},
+        notes=[],
+        result=None,
+    )
+    if job.finished:
+        decisions, dataset = run.decisions(), read_counts(run.dataset)
+        counts = decisions.counts
+        summary.problems, summary.notes = counts.problems, notes_on(job, counts, dataset)
+        summary.result = Result(
+            total=counts.total,
+            by_class=counts.by_class,
+            by_camera=counts.by_camera if job.recipe.cameras else {},
+            by_reason={reason.name.lower(): count for reason, count in sorted(counts.by_reason.items())},
+            unreadable_frames=counts.unreadable_frames,
+            cuts=decisions.cuts,
+            dataset=dataset,
+        )
+    return summary
+
+
+def notes_on(job: Job, counts: Counts, dataset: DatasetCounts | None) -> list[str]:
+    """What the user should know or act on."""
+    notes = []
+    absent = [name for name, tally in counts.by_class.items() if not tally.accepted]
+    if not counts.total.accepted:
+        notes.append(
+            "No boxes: the footage does not seem to show the parts in the templates. "
+            "If it does, cut the templates from this footage, with `labelfactory templates cut`."
+        )
+    elif absent:
+        notes.append(f"No boxes of {', '.join(absent)}: the footage does not seem to show them.")
+    if dataset and counts.total.accepted and not dataset.boxes:
+        notes.append("Every frame with an accepted box also has a doubtful one, so the dataset has no boxes. Add templates, or look-alikes in _not.")
+    elif dataset and counts.total.accepted and not dataset.val and job.recipe.dataset.val_share:
+        notes.append("There is too little distinct footage for a validation set. Add more before training.")
+    return notes + job.findings

@@ -1,0 +1,45 @@
+"""report.html of a run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from labelfactory.core.files import write_atomically
+from labelfactory.report.pictures import STATE_COLOURS, data_url
+from labelfactory.report.samples import take_samples
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.footage import Footage
+from labelfactory.run.outcomes import State
+from labelfactory.run.plan import LOOK_ALIKE, Plan
+
+_TEMPLATES_A_CLASS = 12
+
+
+def write_report(path: Path, decisions: Decisions, plan: Plan, footage: Footage, dataset: Mapping[str, object], notes: Sequence[str]) -> None:
+    """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on."""
+    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    page = pages.get_template("run_report.html").render(
+        job=decisions.job,
+        counts=decisions.counts,
+        cuts=decisions.cuts,
+        plan=plan,
+        templates=_template_pictures(plan),
+        look_alike=LOOK_ALIKE,
+        samples=take_samples(decisions, footage),
+        dataset=dataset,
+        notes=notes,
+        states=list(State),
+        colours=STATE_COLOURS,
+    )
+    write_atomically(path, page.encode(errors="replace"))
+
+
+def _template_pictures(plan: Plan) -> dict[int, list[tuple[str, bool]]]:
+    examples, shown = plan.examples, defaultdict(list)
+    for class_id, picture, usable in zip(examples.class_ids.tolist(), examples.pictures, examples.usable.tolist(), strict=True):
+        if len(shown[class_id]) < _TEMPLATES_A_CLASS or not usable:
+            shown[class_id].append((data_url(Image.fromarray(picture)), usable))
+    return dict(shown)

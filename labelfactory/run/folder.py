@@ -1,0 +1,100 @@
+"""The run folder: where each part of it lies, and who may write there."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self, TypeVar
+
+from pydantic import BaseModel
+
+from labelfactory.core.arrays import require_format
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, sole_writer, write_atomically
+from labelfactory.run.decisions import Decisions, DecisionsIndex
+from labelfactory.run.evidence import Evidence
+from labelfactory.run.footage import Footage
+from labelfactory.run.job import RUN_FORMAT, Job
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+_OWN_NAMES = ("run.json", "evidence", "decisions", "dataset", "report.html")
+
+
+class Run:
+    def __init__(self, folder: Path, media_root: Path | None = None) -> None:
+        if media_root is not None and not media_root.is_dir():
+            raise InputError(f"--media-root {media_root} is not a folder. Check the path.")
+        self.folder, self._media_root = folder, media_root
+        self.dataset = folder / "dataset"
+        self.report = folder / "report.html"
+        self._job_file = folder / "run.json"
+        self._evidence = folder / "evidence"
+        self.decisions_folder = folder / "decisions"
+
+    @classmethod
+    def open(cls, folder: Path, media_root: Path | None = None) -> Self:
+        run = cls(folder, media_root)
+        if not run.has_job:
+            raise InputError(f"{folder} is not a run folder: it has no run.json. Give the --out of `labelfactory expand`.")
+        return run
+
+    @contextmanager
+    def writing(self) -> Iterator[Self]:
+        """Become the folder's only writer. It may hold the user's other files, unless one has a name that a run needs."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is a file. Choose a folder for --out.")
+        taken = [name for name in _OWN_NAMES if (self.folder / name).exists()]
+        if taken and not (self._evidence / OUTPUT_MARKER).exists() and not self._job_is_ours():
+            raise InputError(f"{self.folder / taken[0]} is not part of a run, and would be overwritten. Choose another --out.")
+        with sole_writer(self.folder):
+            self._evidence.mkdir(exist_ok=True)
+            (self._evidence / OUTPUT_MARKER).touch()
+            for abandoned in self._evidence.rglob(f".*{PARTIAL_SUFFIX}"):
+                abandoned.unlink()
+            yield self
+
+    @property
+    def has_job(self) -> bool:
+        return self._job_file.is_file()
+
+    @property
+    def has_decisions(self) -> bool:
+        return (self.decisions_folder / "index.json").is_file()
+
+    def job(self) -> Job:
+        return _read(self._job_file, Job)
+
+    def save_job(self, job: Job) -> None:
+        write_atomically(self._job_file, job.model_dump_json(indent=1))
+
+    def footage(self) -> Footage:
+        return Footage(self.folder, self._media_root)
+
+    def plan_folder(self, job: Job) -> Path:
+        return self._evidence / job.plan_key
+
+    def evidence(self, job: Job) -> Evidence:
+        return Evidence(self.plan_folder(job))
+
+    def decisions(self) -> Decisions:
+        if not self.has_decisions:
+            raise InputError(f"{self.folder} is not finished. Run the same `labelfactory expand` again to resume it.")
+        return Decisions(self.decisions_folder, _read(self.decisions_folder / "index.json", DecisionsIndex))
+
+    def _job_is_ours(self) -> bool:
+        """Copying a run can drop its hidden files, the marker among them."""
+        try:
+            self.job()
+        except (InputError, OSError):
+            return False
+        return True
+
+
+def _read(path: Path, kind: type[Stored]) -> Stored:
+    try:
+        stored = json.loads(path.read_bytes())
+        require_format(path, stored["format"], RUN_FORMAT)
+        return kind.model_validate(stored)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or was not written by labelfactory. Restore it, or choose another folder.") from None

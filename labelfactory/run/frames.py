@@ -1,0 +1,64 @@
+"""A sampled frame with its boxes, and the file that holds a batch of them. Evidence and decisions both use it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from labelfactory.core.arrays import Array, load_arrays, save_arrays
+from labelfactory.core.boxes import Boxes
+from labelfactory.run.job import Source
+
+THUMBNAIL_SIDE = 16
+
+
+@dataclass(frozen=True)
+class Frame:
+    # What the frame was cut from: a `look_key` in evidence, a source's name in decisions.
+    origin: str
+    index: int
+    time: Fraction | None
+    size: tuple[int, int]
+    thumbnail: Array
+    boxes: Boxes
+    # Why the frame could not be read. It then has no size and no boxes.
+    problem: str = ""
+    # Proposals that were too weak to store, or repeated a stored one.
+    passed_over: int = 0
+
+
+def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:
+    """Name boxes by content and position, so that an id survives renaming, moving and deciding again."""
+    copy = f"c{source.copy_number}" if source.copy_number else ""
+    corners = np.rint(boxes.xyxy).astype(int).tolist()
+    return [f"b{source.digest[:12]}{copy}-{frame.index}-{'-'.join(map(str, box))}" for box in corners]
+
+
+def save_frames(path: Path, frames: Sequence[Frame]) -> None:
+    boxes = Boxes.join([frame.boxes for frame in frames if len(frame.boxes)] or [frames[0].boxes])
+    rows = [[f.origin, f.index, None if f.time is None else str(f.time), *f.size, f.problem, f.passed_over] for f in frames]
+    arrays = {
+        "counts": np.array([len(frame.boxes) for frame in frames], np.int32),
+        "thumbnails": np.stack([frame.thumbnail for frame in frames]),
+        "xyxy": boxes.xyxy,
+    }
+    save_arrays(path, {"frames": rows}, arrays | boxes.columns)
+
+
+def load_frames(path: Path) -> list[Frame]:
+    header, arrays = load_arrays(path)
+    counts, thumbnails = arrays.pop("counts"), arrays.pop("thumbnails")
+    boxes = Boxes(arrays.pop("xyxy"), **arrays)
+    frames = []
+    for row, count, end, thumbnail in zip(header["frames"], counts, np.cumsum(counts), thumbnails, strict=True):
+        origin, index, time, width, height, *rest = row
+        own = boxes.take(slice(end - count, end))
+        frames.append(Frame(origin, index, time and Fraction(time), (width, height), thumbnail, own, *rest))
+    return frames
+
+
+def list_frames(path: Path) -> list[tuple[str, int]]:
+    """The origin and index of each frame in a file, from its header alone."""
+    return [(origin, index) for origin, index, *_ in load_arrays(path, ())[0]["frames"]]

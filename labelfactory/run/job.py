@@ -1,0 +1,81 @@
+"""What a run was asked to do: the content of run.json."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from labelfactory.core.files import fingerprint
+from labelfactory.core.recipe import Recipe, Region
+from labelfactory.media.sampling import Sampling
+
+RUN_FORMAT = 1
+
+
+class Source(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    path: Path
+    # The same path from the run folder, for when the two are moved together.
+    path_from_run: Path
+    is_video: bool
+    digest: str
+    size: int
+    modified_ns: int
+    camera: str
+    roi: Region | None
+    # How many earlier sources have the same content.
+    copy_number: int = 0
+    # False where the file gave no frame at all; `problem` says why.
+    readable: bool = True
+    problem: str = ""
+
+    @property
+    def look_key(self) -> str:
+        """Sources with one key show the models the same pixels, so they share evidence."""
+        return self.digest if self.roi is None else f"{self.digest}-{fingerprint(self.roi)[:8]}"
+
+
+class PartClass(BaseModel):
+    """Its id is its position in the job's list. A class whose folder is gone keeps its place, with no crops."""
+
+    name: str
+    crops: list[str]
+
+
+class Job(BaseModel):
+    format: Literal[1] = 1
+    classes: list[PartClass]
+    look_alikes: list[str]
+    sources: list[Source]
+    sampling: Sampling
+    recipe: Recipe
+    # A fingerprint of each model's content, by the name that the recipe gives it.
+    revisions: dict[str, str]
+    # What is wrong with the templates, in sentences.
+    findings: list[str] = []
+    # Set last, once the dataset and the report are written.
+    finished: bool = False
+
+    @property
+    def class_names(self) -> list[str]:
+        return [part.name for part in self.classes]
+
+    @property
+    def plan_key(self) -> str:
+        """Changes with whatever changes the evidence. Names, paths, sampling and deciding do not."""
+        recipe = self.recipe
+        return fingerprint(
+            {
+                "crops": [sorted(part.crops) for part in self.classes],
+                "look_alikes": sorted(self.look_alikes),
+                "prompts": [recipe.prompts.get(name) for name in self.class_names],
+                "models": [self.revisions[name] for name in recipe.models],
+                "proposer": [recipe.proposer.kind, recipe.proposer.tiling],
+                "crop_size": recipe.embedder.crop_size,
+                "questions": recipe.captioner.questions if recipe.captioner.model else None,
+                "mining": recipe.mining.model_dump(),
+                "method": recipe.deciding.method,
+            }
+        )

@@ -1,0 +1,90 @@
+"""What looking needs to know about the templates. It is made once and never changed."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Self
+
+from labelfactory.core.arrays import Array, load_arrays, save_arrays
+
+LOOK_ALIKE = -1
+_FILE_NAME = "plan.safetensors"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    class_id: int
+    text: str
+    # recipe, class name, caption or vocabulary.
+    origin: str
+    # Average precision at finding held-out templates that were pasted on real frames.
+    score: float
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The templates and look-alikes, a row each."""
+
+    digests: list[str]
+    class_ids: Array
+    # (examples, 4, width): upright, then turned by each quarter.
+    embeddings: Array
+    # False for a crop that shows something else than the rest of its class.
+    usable: Array
+    pictures: Array
+
+
+@dataclass(frozen=True)
+class Cues:
+    """How a proposal is scored from the proposer's output alone. See `labeling.cues`."""
+
+    # The mean proposer feature of each class's pasted templates, and of everything in the footage.
+    queries: Array
+    centre: Array
+    # For each cue: its median on everything, its median on held-out templates, and its weight.
+    zero: Array
+    one: Array
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Plan:
+    prompts: list[Prompt]
+    examples: Examples
+    cues: Cues
+    # Embeddings of boxes taken at random from the footage.
+    background: Array
+    crop_side: int
+    # In the footage's pixels: the typical side of the smaller parts, and the longest side of the larger ones.
+    part_sides: tuple[float, float]
+    # A proposal is embedded and stored from this cue up.
+    floor: float
+
+    @property
+    def kept_prompts(self) -> list[str]:
+        return list(dict.fromkeys(prompt.text for prompt in self.prompts if prompt.kept))
+
+    def save(self, folder: Path) -> None:
+        header = {
+            "prompts": [asdict(prompt) for prompt in self.prompts],
+            "digests": self.examples.digests,
+            "crop_side": self.crop_side,
+            "part_sides": self.part_sides,
+            "floor": self.floor,
+        }
+        arrays = vars(self.examples) | vars(self.cues) | {"background": self.background}
+        del arrays["digests"]
+        save_arrays(folder / _FILE_NAME, header, arrays)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        header, arrays = load_arrays(folder / _FILE_NAME)
+        stored = header | arrays
+        examples, cues = ({field.name: stored[field.name] for field in fields(kind)} for kind in (Examples, Cues))
+        prompts = [Prompt(**prompt) for prompt in header["prompts"]]
+        small, large = header["part_sides"]
+        return cls(prompts, Examples(**examples), Cues(**cues), arrays["background"], header["crop_side"], (small, large), header["floor"])
+
+    @staticmethod
+    def exists(folder: Path) -> bool:
+        return (folder / _FILE_NAME).is_file()

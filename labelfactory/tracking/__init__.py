@@ -1,0 +1,1 @@
+"""Linking boxes across frames."""

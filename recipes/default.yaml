@@ -1,0 +1,33 @@
+# Runs on a laptop. Every other recipe starts from this one, and lists only what it changes.
+device: auto
+precision: auto
+
+proposer:
+  kind: owlvit
+  model: google/owlvit-base-patch32
+  tiling: auto
+
+embedder:
+  model: facebook/dinov2-small
+
+captioner:
+  questions:
+    - What is this object called?
+    - What kind of thing is this?
+
+mining:
+  vocabulary: true
+  words: []
+
+prompts: {}
+cameras: {}
+
+deciding:
+  method: fused
+  strictness: 0
+  tracks: true
+
+dataset:
+  val_share: 0.2
+  near_duplicates: drop
+  doubtful: mask

@@ -1,0 +1,54 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from labelfactory.core.files import shipped
+from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.pipeline.expand import expand
+
+os.environ.update(FIFTYONE_DO_NOT_TRACK="true", YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false")
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, code=0, **options):
+        command = [sys.executable, "-m", "labelfactory", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def finished_conveyor(tmp_path_factory):
+    """Six seconds of conveyor, labelled with the real models: media/, templates/, truth.json and run/."""
+    folder = tmp_path_factory.mktemp("conveyor")
+    render_conveyor(folder / "media" / "conveyor.mp4", folder / "truth.json", seconds=6)
+    for name in ("bracket", "gear"):
+        (folder / "templates" / name).mkdir(parents=True)
+        for crop in sorted((shipped("templates") / name).iterdir())[:5]:
+            shutil.copy(crop, folder / "templates" / name)
+    expand([folder / "media"], folder / "templates", folder / "run")
+    return folder
+
+
+@pytest.fixture
+def conveyor(finished_conveyor, tmp_path) -> Path:
+    """A private copy. Its run already has a plan, so looking at other media costs only those frames."""
+    folder = Path(shutil.copytree(finished_conveyor, tmp_path / "work"))
+    expand([folder / "media"], folder / "templates", folder / "run")
+    return folder
+
+
+@pytest.fixture
+def no_models(monkeypatch):
+    def refuse(*_):
+        raise AssertionError("a model was needed")
+
+    return lambda: [monkeypatch.setattr(name, refuse) for name in ("labelfactory.labeling.toolkit.Toolkit", "labelfactory.pipeline.job.revision")]

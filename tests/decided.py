@@ -1,0 +1,53 @@
+"""A finished run on real files whose decisions the test chooses, so that no model is needed."""
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.progress import SILENT
+from labelfactory.core.recipe_file import load_recipe
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.sources import find_media
+from labelfactory.run.decisions import Cuts, write_decisions
+from labelfactory.run.folder import Run
+from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
+from labelfactory.run.intake import take_in
+from labelfactory.run.job import Job, PartClass
+from labelfactory.run.outcomes import Reason
+
+ACCEPTED, DOUBTFUL, REJECTED = Reason.LIKE_TEMPLATES, Reason.BETWEEN_CUTS, Reason.UNLIKE_TEMPLATES
+
+
+def decided_run(folder, rows_of, classes=("gear",), recipe=None):
+    """Media is `folder/media`. `rows_of(name, index)` lists (corners, class id, reason)."""
+    recipe = recipe or load_recipe()
+    with Run(folder / "run").writing() as run, run.footage() as footage:
+        job = Job(
+            classes=[PartClass(name=name, crops=[name]) for name in classes],
+            look_alikes=[],
+            sources=take_in(find_media([folder / "media"]).files, recipe.cameras, run.folder, [], SILENT),
+            sampling=Sampling(fps=None),
+            recipe=recipe,
+            revisions=dict.fromkeys(recipe.models, ""),
+            finished=True,
+        )
+        run.save_job(job)
+        frames = []
+        for source, indices in footage.select(job.sources, job.sampling):
+            for index in indices.tolist():
+                picture, rows = footage.picture(source, index), rows_of(source.name, index)
+                corners, class_ids, reasons = (np.array([row[column] for row in rows]) for column in range(3))
+                boxes = Boxes(corners, class_id=class_ids.astype(int), reason=reasons.astype(int), score=np.full(len(rows), 0.9), track=np.full(len(rows), -1))
+                thumbnail = np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).convert("L"))
+                time = footage.timeline(source).time(index) if source.is_video else None
+                frames.append((source, Frame(source.name, index, time, picture.size, thumbnail, boxes)))
+        write_decisions(run.decisions_folder, job, Cuts(accept=0.5, reject=0.4), frames)
+    return run
+
+
+def write_photos(folder, names, size=(160, 96)):
+    """Distinct smooth pictures."""
+    for seed, name in enumerate(names):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        blotches = np.random.default_rng(seed).integers(150, 255, (4, 4, 3), np.uint8)
+        Image.fromarray(blotches).resize(size, Image.Resampling.BICUBIC).save(folder / name)

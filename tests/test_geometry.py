@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_iou, nms
+
+from labelfactory.core.arrays import spread
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import best_of_overlaps, iou, share_inside
+from labelfactory.labeling.tiling import views_of
+
+
+def random_boxes(random, count):
+    corners = random.uniform(0, 100, (count, 2))
+    return np.hstack([corners, corners + random.uniform(1, 60, (count, 2))]).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_overlap_and_suppression_agree_with_torchvision(seed):
+    random = np.random.default_rng(seed)
+    boxes, scores = random_boxes(random, 60), random.random(60).astype(np.float32)
+    tensor = torch.from_numpy(boxes)
+    assert np.allclose(iou(boxes, boxes), box_iou(tensor, tensor), atol=1e-5)
+    assert best_of_overlaps(boxes, scores, 0.4).tolist() == nms(tensor, torch.from_numpy(scores), 0.4).tolist()
+    assert (share_inside(boxes, boxes) >= iou(boxes, boxes) - 1e-6).all()
+
+
+def test_boxes_past_the_edge_are_clipped_and_empty_or_nan_ones_dropped():
+    rows = [[-5, -5, 10, 10], [5, 5, 5, 9], [np.nan, 0, 4, 4], [0, 0, np.inf, 4], [120, 0, 130, 9], [9, 9, 2, 2], [90, 40, 110, 60]]
+    kept = Boxes(rows, number=range(7)).clipped(100, 50)
+    assert kept.xyxy.tolist() == [[0, 0, 10, 10], [90, 40, 100, 50]]
+    assert kept["number"].tolist() == [0, 6]
+
+
+def test_a_column_of_the_wrong_length_is_refused():
+    with pytest.raises(ValueError, match="score must have 1 rows"):
+        Boxes([[0, 0, 1, 1]], score=[0.1, 0.2])
+
+
+@pytest.mark.parametrize(("count", "wanted"), [(0, 3), (3, 0), (3, 5), (10, 9), (1000, 7)])
+def test_spread_gives_distinct_positions(count, wanted):
+    positions = spread(count, wanted)
+    assert len(set(positions)) == min(count, wanted)
+    assert all(0 <= position < count for position in positions)
+
+
+def test_only_small_parts_are_tiled():
+    def count(part_side, tile=True):
+        return len(views_of((0, 0, 3840, 2160), (768, 768), (part_side, part_side), tile))
+
+    assert count(400) == count(40, tile=False) == 1
+    assert 1 < count(60) < count(30)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_part_is_whole_in_some_view_and_maps_back_to_its_place(seed):
+    random = np.random.default_rng(seed)
+    left, top = random.integers(0, 300, 2).tolist()
+    width, height = random.integers(400, 5000, 2).tolist()
+    side = random.uniform(12, 90)
+    views = views_of((left, top, left + width, top + height), (768, 768), (side, side), tile=True)
+    assert all(max(view.size) <= 770 for view in views)
+    sizes = random.uniform(side / 2, 380, (300, 1)) * np.ones(2)
+    corners = random.uniform(0, [width, height] - sizes) + np.array([left, top])
+    parts, found = Boxes(np.hstack([corners, corners + sizes]), number=range(300)), set()
+    for view in views:
+        x0, y0, x1, y1 = view.bounds
+        seen = parts.moved(shift=(-x0, -y0)).moved((view.size[0] / (x1 - x0), view.size[1] / (y1 - y0))).clipped(*view.size)
+        back = view.to_frame(seen)
+        assert np.allclose(back.xyxy, parts.xyxy[back["number"]], atol=0.05)
+        found.update(back["number"].tolist())
+    assert len(found) == 300

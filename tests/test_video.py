@@ -1,0 +1,131 @@
+import math
+from contextlib import closing
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from footage import belt_with, difference, number_of, numbered, write_video
+from PIL import Image
+
+from labelfactory.core.errors import UnreadableError
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.timeline import Timeline, read_timeline
+from labelfactory.media.video import VideoReader
+
+B_FRAMES = {"bf": "3", "g": "12", "b_strategy": "0"}
+KINDS = {
+    "h264.mp4": {"options": B_FRAMES},
+    "h264.mov": {"options": B_FRAMES},
+    "h264.mkv": {"options": B_FRAMES},
+    "h264.avi": {"options": B_FRAMES},
+    "h264.MTS": {"options": B_FRAMES},
+    "open-gop.mp4": {"options": B_FRAMES | {"x264-params": "open-gop=1"}},
+    "interlaced.mts": {"options": B_FRAMES | {"flags": "+ildct+ilme"}},
+    "hevc.mp4": {"codec": "libx265", "options": {"g": "12"}},
+    "hevc-10-bit.mkv": {"codec": "libx265", "pixels": "yuv420p10le"},
+    "mjpeg.avi": {"codec": "mjpeg", "pixels": "yuvj420p"},
+    "mpeg4.avi": {"codec": "mpeg4", "options": {"bf": "2"}},
+    "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "12"}},
+    "audio-first.mp4": {"audio": True},
+    "audio-first.mkv": {"audio": True},
+    "raw.h264": {"options": B_FRAMES},
+}
+
+
+def read(path, indices):
+    with closing(VideoReader(path, read_timeline(path))) as reader:
+        return [reader.read(index) for index in indices]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_container_and_codec_gives_the_asked_frames_in_any_order(tmp_path, name):
+    path = write_video(tmp_path / name, [numbered(index) for index in range(60)], **KINDS[name])
+    timeline = read_timeline(path)
+    assert (len(timeline), timeline.damage) == (60, "")
+    assert [timeline.time(index) for index in (0, 1, 59)] == [0, Fraction(1, 10), Fraction(59, 10)]
+    order = [*range(60), 3, 47, 47, 11, 12, 0, 59, 23]
+    assert [number_of(picture) for picture in read(path, order)] == order
+
+
+@pytest.mark.parametrize("name", ["long.mp4", "long.mts", "long.mkv"])
+def test_a_far_frame_is_reached_by_seeking(tmp_path, name):
+    path = write_video(tmp_path / name, [numbered(index) for index in range(900)], options=B_FRAMES)
+    assert read_timeline(path).seekable
+    assert [number_of(picture) for picture in read(path, [301, 611, 899])] == [301, 611, 899]
+
+
+def test_odd_sizes_are_kept(tmp_path):
+    path = write_video(tmp_path / "odd.mp4", [numbered(5, (161, 97))] * 2, pixels="yuv444p")
+    (picture,) = read(path, [1])
+    assert (picture.size, number_of(picture)) == ((161, 97), 5)
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_portrait_phone_video_is_upright(tmp_path, degrees):
+    upright, _ = belt_with(("bracket", 20, 30), size=(192, 320))
+    stored = upright.rotate(-degrees, expand=True)
+    path = write_video(tmp_path / "phone.mp4", [stored] * 3, prepare=lambda stream: stream.set_display_rotation(degrees))
+    assert all(difference(picture, upright) < 5 for picture in read(path, [0, 2]))
+
+
+def test_non_square_pixels_are_undistorted(tmp_path):
+    true, _ = belt_with(("gear", 200, 30), size=(320, 160))
+
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    path = write_video(tmp_path / "wide.mp4", [true.resize((160, 160), Image.Resampling.LANCZOS)] * 2, prepare=widen)
+    assert difference(read(path, [0])[0], true) < 5
+
+
+@pytest.mark.parametrize("name", ["late.mkv", "late.mp4"])
+def test_times_come_from_timestamps_and_start_at_the_first_frame(tmp_path, name):
+    offsets = [0, 40, 300, 480, 500, 510, 1700, 1990, 2000, 2100]
+    frames = [numbered(index) for index in range(10)]
+    path = write_video(tmp_path / name, frames, stamps=[7000 + offset for offset in offsets], options=B_FRAMES)
+    timeline = read_timeline(path)
+    assert [timeline.time(index) * 1000 for index in range(10)] == offsets
+    assert Sampling(fps=2).indices(timeline).tolist() == [0, 4, 6, 8]
+    assert [number_of(picture) for picture in read(path, [0, 4, 6, 8])] == [0, 4, 6, 8]
+
+
+def test_ntsc_rate_does_not_drift():
+    hour = Timeline(np.arange(107_893) * 1001, Fraction(1, 30000), seekable=True)
+    indices = Sampling(fps=1).indices(hour)
+    assert len(indices) == 3600
+    assert indices[[1, 1001, 3599]].tolist() == [30, 30000, 107_863]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_sampling_follows_its_definition_and_windows_share_no_frame(seed):
+    random = np.random.default_rng(seed)
+    timeline = Timeline(random.integers(1, 9000, 80).cumsum(), Fraction(1, 9000), seekable=True)
+    fps = Fraction(int(random.integers(1, 3000)), 1001)
+    times = [timeline.time(index) for index in range(80)]
+    multiples = (step / fps for step in range(math.floor(times[-1] * fps) + 1))
+    expected = sorted({next(index for index, time in enumerate(times) if time >= multiple) for multiple in multiples})
+    assert Sampling(fps=fps).indices(timeline).tolist() == expected
+    edge = times[int(random.integers(1, 80))]
+    halves = (Sampling(fps=fps, end=edge), Sampling(fps=fps, start=edge))
+    assert [index for half in halves for index in half.indices(timeline)] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("cut.mp4", {"muxer": {"movflags": "faststart"}}), ("cut.mkv", {}), ("cut.avi", {"codec": "mjpeg", "pixels": "yuvj420p"})],
+)
+def test_a_truncated_video_gives_its_first_part_and_says_so(tmp_path, name, options):
+    path = write_video(tmp_path / name, [numbered(index) for index in range(200)], options={"g": "5"}, **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    timeline = read_timeline(path)
+    assert 60 < len(timeline) < 180
+    assert "cut short" in timeline.damage
+    assert number_of(read(path, [50])[0]) == 50
+
+
+def test_a_playlist_posing_as_a_video_opens_no_other_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "other.mp4", [numbered(1)] * 3)
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(UnreadableError):
+        read_timeline(tmp_path / "list.mp4")
