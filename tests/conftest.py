@@ -51,4 +51,7 @@ def no_models(monkeypatch):
     def refuse(*_):
         raise AssertionError("a model was needed")
 
-    return lambda: [monkeypatch.setattr(name, refuse) for name in ("labelfactory.labeling.toolkit.Toolkit", "labelfactory.pipeline.job.revision")]
+    return lambda: [
+        monkeypatch.setattr(name, refuse)
+        for name in ("labelfactory.labeling.toolkit.Toolkit", "labelfactory.pipeline.job.revision")
+    ]

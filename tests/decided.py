@@ -37,7 +37,13 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None):
             for index in indices.tolist():
                 picture, rows = footage.picture(source, index), rows_of(source.name, index)
                 corners, class_ids, reasons = (np.array([row[column] for row in rows]) for column in range(3))
-                boxes = Boxes(corners, class_id=class_ids.astype(int), reason=reasons.astype(int), score=np.full(len(rows), 0.9), track=np.full(len(rows), -1))
+                boxes = Boxes(
+                    corners,
+                    class_id=class_ids.astype(int),
+                    reason=reasons.astype(int),
+                    score=np.full(len(rows), 0.9),
+                    track=np.full(len(rows), -1),
+                )
                 thumbnail = np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).convert("L"))
                 time = footage.timeline(source).time(index) if source.is_video else None
                 frames.append((source, Frame(source.name, index, time, picture.size, thumbnail, boxes)))

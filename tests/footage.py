@@ -24,7 +24,18 @@ def number_of(picture):
     return sum(int(row[(2 * bit + 1) * picture.width // (2 * BITS)] > 128) << bit for bit in range(BITS))
 
 
-def write_video(path, frames, rate=10, codec="libx264", stamps=None, pixels="yuv420p", options=None, muxer=None, audio=False, prepare=None):
+def write_video(
+    path,
+    frames,
+    rate=10,
+    codec="libx264",
+    stamps=None,
+    pixels="yuv420p",
+    options=None,
+    muxer=None,
+    audio=False,
+    prepare=None,
+):
     """`stamps` are in milliseconds. `prepare` may change the stream before it is written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=muxer or {}) as container:
@@ -43,7 +54,9 @@ def write_video(path, frames, rate=10, codec="libx264", stamps=None, pixels="yuv
             container.mux([*sound.encode(silence), *sound.encode()])
         for index, picture in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.asarray(picture))
-            frame.pts, frame.time_base = (index, 1 / Fraction(rate)) if stamps is None else (stamps[index], Fraction(1, 1000))
+            frame.pts, frame.time_base = (
+                (index, 1 / Fraction(rate)) if stamps is None else (stamps[index], Fraction(1, 1000))
+            )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path

@@ -29,7 +29,9 @@ def choose(run, **changes):
 
 
 def video(folder, name, first, count, **options):
-    return write_video(folder / "media" / name, [numbered(first + index) for index in range(count)], **({"rate": 1} | options))
+    return write_video(
+        folder / "media" / name, [numbered(first + index) for index in range(count)], **({"rate": 1} | options)
+    )
 
 
 def times(choice, split):
@@ -70,13 +72,25 @@ def test_a_class_is_not_sent_whole_to_validation(tmp_path):
     for number in range(2):
         video(tmp_path, f"{number}.mp4", 50 * number, 20)
     choice = choose(decided_run(tmp_path, lambda name, _: [(BOX, int(name[0]), ACCEPTED)], ("a", "b")))
-    assert {(item.split, *item.labels["class_id"]) for item in choice.items} == {("train", 0), ("train", 1), ("val", 0), ("val", 1)}
+    assert {(item.split, *item.labels["class_id"]) for item in choice.items} == {
+        ("train", 0),
+        ("train", 1),
+        ("val", 0),
+        ("val", 1),
+    }
 
 
 def test_a_class_that_appears_only_in_validation_keeps_its_id(tmp_path):
     video(tmp_path, "only.mp4", 0, 20)
-    export_run(decided_run(tmp_path, lambda _, index: [(BOX, int(index < 18), ACCEPTED)], ("late", "usual")), "yolo", tmp_path / "out")
-    ids = {split: {path.read_text()[0] for path in (tmp_path / "out" / "labels" / split).iterdir()} for split in ("train", "val")}
+    export_run(
+        decided_run(tmp_path, lambda _, index: [(BOX, int(index < 18), ACCEPTED)], ("late", "usual")),
+        "yolo",
+        tmp_path / "out",
+    )
+    ids = {
+        split: {path.read_text()[0] for path in (tmp_path / "out" / "labels" / split).iterdir()}
+        for split in ("train", "val")
+    }
     assert ids == {"train": {"1"}, "val": {"0", "1"}}
 
 
@@ -87,11 +101,19 @@ def test_a_still_picture_is_a_duplicate_only_while_its_boxes_stay_put(tmp_path):
 
 
 def test_max_images_is_balanced_by_class_and_camera(tmp_path):
-    write_photos(tmp_path / "media", [f"busy/{n:03d}.jpg" for n in range(100)] + [f"quiet/{n:03d}.jpg" for n in range(10)])
+    write_photos(
+        tmp_path / "media", [f"busy/{n:03d}.jpg" for n in range(100)] + [f"quiet/{n:03d}.jpg" for n in range(10)]
+    )
     recipe = load_recipe().model_copy(update={"cameras": {name: Camera(paths=[name]) for name in ("busy", "quiet")}})
-    run = decided_run(tmp_path, lambda name, _: [(BOX, int(name.startswith("busy/00")), ACCEPTED)], ("common", "rare"), recipe)
+    run = decided_run(
+        tmp_path, lambda name, _: [(BOX, int(name.startswith("busy/00")), ACCEPTED)], ("common", "rare"), recipe
+    )
     choice = choose(run, max_images=24, val_share=0)
-    assert Counter((item.source.camera, *item.labels["class_id"]) for item in choice.items) == {("busy", 0): 8, ("busy", 1): 8, ("quiet", 0): 8}
+    assert Counter((item.source.camera, *item.labels["class_id"]) for item in choice.items) == {
+        ("busy", 0): 8,
+        ("busy", 1): 8,
+        ("quiet", 0): 8,
+    }
     assert choice.left_out == {OVER_LIMIT: 86}
     assert [len(choose(run, max_images=limit).items) for limit in (1, 2, 25, 109, 500)] == [1, 2, 25, 109, 110]
 
@@ -128,6 +150,10 @@ def test_a_frame_whose_doubt_cannot_be_hidden_is_held_back(tmp_path, rows):
 
 def test_dense_scenes_with_doubt_in_every_frame_still_give_a_dataset(tmp_path):
     write_photos(tmp_path / "media", [f"{number}.jpg" for number in range(10)])
-    grid = [((x, y, x + 18, y + 18), 0, DOUBTFUL if x % 48 == 0 else ACCEPTED) for x in range(0, 144, 16) for y in range(0, 80, 16)]
+    grid = [
+        ((x, y, x + 18, y + 18), 0, DOUBTFUL if x % 48 == 0 else ACCEPTED)
+        for x in range(0, 144, 16)
+        for y in range(0, 80, 16)
+    ]
     counts = export_run(decided_run(tmp_path, lambda *_: grid), "yolo", tmp_path / "out")
     assert (counts.train, counts.val, counts.boxes, counts.masked_boxes) == (8, 2, 300, 150)

@@ -49,7 +49,11 @@ def assert_same_boxes(folder, read, tolerance=0.02):
     assert sorted(entry["file_name"] for entry in contents.values()) == NAMES
     assert set(read) == {Path(image).name for image in contents}
     for image, entry in contents.items():
-        expected = sorted((CLASSES[class_id], list(box)) for box, class_id, reason in rows_of(entry["file_name"], 0) if reason == ACCEPTED)
+        expected = sorted(
+            (CLASSES[class_id], list(box))
+            for box, class_id, reason in rows_of(entry["file_name"], 0)
+            if reason == ACCEPTED
+        )
         found = sorted(read[Path(image).name])
         assert [name for name, _ in found] == [name for name, _ in expected]
         assert np.allclose([box for _, box in found], [box for _, box in expected], atol=tolerance)
@@ -71,7 +75,9 @@ def test_ultralytics_reads_a_moved_yolo_dataset(moved_export, tmp_path, monkeypa
             assert max(label["shape"]) == (max_size or SIZE[0])
             centres, sizes = label["bboxes"][:, :2], label["bboxes"][:, 2:]
             corners = np.hstack([centres - sizes / 2, centres + sizes / 2]) * (SIZE * 2)
-            read[Path(label["im_file"]).name] = [(data["names"][int(c)], box) for (c,), box in zip(label["cls"], corners.tolist(), strict=True)]
+            read[Path(label["im_file"]).name] = [
+                (data["names"][int(c)], box) for (c,), box in zip(label["cls"], corners.tolist(), strict=True)
+            ]
     assert_same_boxes(folder, read)
 
 
@@ -97,7 +103,9 @@ def test_fiftyone_reads_a_moved_dataset(moved_export, layout):
     importers = {
         "yolo": lambda: [yolo.YOLOv5DatasetImporter(str(folder), split=split) for split in ("train", "val")],
         "coco": lambda: [
-            coco.COCODetectionDatasetImporter(str(folder), f"images/{split}", f"annotations/instances_{split}.json", label_types="detections")
+            coco.COCODetectionDatasetImporter(
+                str(folder), f"images/{split}", f"annotations/instances_{split}.json", label_types="detections"
+            )
             for split in ("train", "val")
         ],
         "voc": lambda: [voc.VOCDetectionDatasetImporter(str(folder), "JPEGImages", "Annotations")],
@@ -105,7 +113,9 @@ def test_fiftyone_reads_a_moved_dataset(moved_export, layout):
     for importer in importers[layout]():
         with importer:
             for path, _, labels in importer:
-                boxes = [(d.label, np.array(d.bounding_box) * (SIZE * 2)) for d in (labels.detections if labels else [])]
+                boxes = [
+                    (d.label, np.array(d.bounding_box) * (SIZE * 2)) for d in (labels.detections if labels else [])
+                ]
                 read[Path(path).name] = [(name, [x, y, x + w, y + h]) for name, (x, y, w, h) in boxes]
     assert_same_boxes(folder, read, tolerance=0.51 if layout == "voc" else 0.02)
 
@@ -113,7 +123,9 @@ def test_fiftyone_reads_a_moved_dataset(moved_export, layout):
 def test_the_boxes_file_lists_every_frame_and_only_accepted_boxes(run, tmp_path):
     export_run(run, "boxes", tmp_path / "boxes.json")
     boxes = json.loads((tmp_path / "boxes.json").read_text())
-    assert [(image["file_name"], image["width"], image["height"]) for image in boxes["images"]] == [(name, *SIZE) for name in NAMES]
+    assert [(image["file_name"], image["width"], image["height"]) for image in boxes["images"]] == [
+        (name, *SIZE) for name in NAMES
+    ]
     assert [category["name"] for category in boxes["categories"]] == list(CLASSES)
     assert len({box["box_id"] for box in boxes["annotations"]}) == len(boxes["annotations"]) == 18
 
@@ -147,7 +159,10 @@ def test_exporting_again_removes_only_its_own_stale_files_and_keeps_edits(run, t
     assert [path.read_text() for path in tmp_path.glob("edited/**/*.txt")] == ["0 0.5 0.5 0.1 0.1\n"]
 
 
-@pytest.mark.parametrize(("layout", "theirs", "out"), [("yolo", "images/a.jpg", "."), ("yolo", "data.yaml", "."), ("boxes", "truth.json", "truth.json")])
+@pytest.mark.parametrize(
+    ("layout", "theirs", "out"),
+    [("yolo", "images/a.jpg", "."), ("yolo", "data.yaml", "."), ("boxes", "truth.json", "truth.json")],
+)
 def test_an_export_never_takes_the_place_of_the_users_file(run, tmp_path, layout, theirs, out):
     (tmp_path / theirs).parent.mkdir(exist_ok=True)
     (tmp_path / theirs).write_text("mine")

@@ -25,7 +25,15 @@ def test_overlap_and_suppression_agree_with_torchvision(seed):
 
 
 def test_boxes_past_the_edge_are_clipped_and_empty_or_nan_ones_dropped():
-    rows = [[-5, -5, 10, 10], [5, 5, 5, 9], [np.nan, 0, 4, 4], [0, 0, np.inf, 4], [120, 0, 130, 9], [9, 9, 2, 2], [90, 40, 110, 60]]
+    rows = [
+        [-5, -5, 10, 10],
+        [5, 5, 5, 9],
+        [np.nan, 0, 4, 4],
+        [0, 0, np.inf, 4],
+        [120, 0, 130, 9],
+        [9, 9, 2, 2],
+        [90, 40, 110, 60],
+    ]
     kept = Boxes(rows, number=range(7)).clipped(100, 50)
     assert kept.xyxy.tolist() == [[0, 0, 10, 10], [90, 40, 100, 50]]
     assert kept["number"].tolist() == [0, 6]
@@ -64,7 +72,11 @@ def test_every_part_is_whole_in_some_view_and_maps_back_to_its_place(seed):
     parts, found = Boxes(np.hstack([corners, corners + sizes]), number=range(300)), set()
     for view in views:
         x0, y0, x1, y1 = view.bounds
-        seen = parts.moved(shift=(-x0, -y0)).moved((view.size[0] / (x1 - x0), view.size[1] / (y1 - y0))).clipped(*view.size)
+        seen = (
+            parts.moved(shift=(-x0, -y0))
+            .moved((view.size[0] / (x1 - x0), view.size[1] / (y1 - y0)))
+            .clipped(*view.size)
+        )
         back = view.to_frame(seen)
         assert np.allclose(back.xyxy, parts.xyxy[back["number"]], atol=0.05)
         found.update(back["number"].tolist())

@@ -75,7 +75,11 @@ def test_captions_are_reduced_to_their_subject(caption, phrases):
 
 def test_likeness_equals_its_definition():
     random = np.random.default_rng(0)
-    templates, class_ids, queries = unit(random.normal(size=(12, 4, 16))), np.repeat([0, 2], 6), unit(random.normal(size=(9, 16)))
+    templates, class_ids, queries = (
+        unit(random.normal(size=(12, 4, 16))),
+        np.repeat([0, 2], 6),
+        unit(random.normal(size=(9, 16))),
+    )
     likeness = Likeness(templates, class_ids)
 
     def expected(vectors, own_counts):

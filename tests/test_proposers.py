@@ -22,13 +22,19 @@ from labelfactory.models.store import locate
 CPU = choose_device("cpu", "float32")
 LANDSCAPE, (BRACKET,) = belt_with(("bracket", 210, 40), size=(320, 192))
 PORTRAIT, _ = belt_with(("bracket", 20, 200), size=(161, 333))
-BUILDERS = {"owlv2": tiny_models.owlv2, "grounding-dino": tiny_models.grounding_dino, "mm-grounding-dino": tiny_models.mm_grounding_dino}
+BUILDERS = {
+    "owlv2": tiny_models.owlv2,
+    "grounding-dino": tiny_models.grounding_dino,
+    "mm-grounding-dino": tiny_models.mm_grounding_dino,
+}
 
 
 def settings_for(kind, folder):
     torch.manual_seed(0)
     model = BUILDERS[kind](folder) if kind in BUILDERS else "google/owlvit-base-patch32"
-    return ProposerSettings(kind=kind, model=model, tiling="auto", python=tiny_models.glip_python(folder) if kind == "glip" else None)
+    return ProposerSettings(
+        kind=kind, model=model, tiling="auto", python=tiny_models.glip_python(folder) if kind == "glip" else None
+    )
 
 
 @pytest.fixture(scope="module", params=["owlvit", *BUILDERS, "glip"])
@@ -83,7 +89,9 @@ def test_owl_equals_the_transformers_pass_on_a_full_square(kind, tmp_path):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_owlvit_puts_a_tight_box_on_a_part_in_a_wide_picture(precision, tmp_path):
-    boxes = load_proposer(settings_for("owlvit", tmp_path), choose_device("cpu", precision)).propose([LANDSCAPE], ["metal part"])[0]
+    boxes = load_proposer(settings_for("owlvit", tmp_path), choose_device("cpu", precision)).propose(
+        [LANDSCAPE], ["metal part"]
+    )[0]
     assert iou(boxes.xyxy[[boxes["logits"].argmax()]], np.array([BRACKET])) > 0.8
 
 
@@ -105,7 +113,11 @@ def test_glip_is_sent_its_colours_in_the_order_that_mmdet_expects(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"python": None}, "environment of its own"), ({"python": "/no/such/python"}, "cannot be run"), ({"model": "broken"}, "no such checkpoint")],
+    [
+        ({"python": None}, "environment of its own"),
+        ({"python": "/no/such/python"}, "cannot be run"),
+        ({"model": "broken"}, "no such checkpoint"),
+    ],
 )
 def test_glip_failures_say_what_to_do(tmp_path, change, message):
     with pytest.raises(InputError, match=f"(?s){message}.*proposer.python"):

@@ -18,7 +18,9 @@ def load(tmp_path):
 
 def test_shipped_recipes_name_the_models_that_the_manual_promises():
     recipes = {name: load_recipe(name) for name in shipped_recipes()}
-    summary = {name: (r.proposer.kind, "blip2" in (r.captioner.model or ""), r.deciding.method) for name, r in recipes.items()}
+    summary = {
+        name: (r.proposer.kind, "blip2" in (r.captioner.model or ""), r.deciding.method) for name, r in recipes.items()
+    }
     assert summary == {
         "default": ("owlvit", False, "fused"),
         "grounding-dino": ("grounding-dino", True, "fused"),
@@ -47,7 +49,9 @@ def test_a_model_folder_is_found_beside_the_recipe(load, tmp_path):
     assert load("embedder: {model: models/dino}").embedder.model == str(tmp_path / "models" / "dino")
 
 
-BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True))
+BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +81,9 @@ def test_a_bad_recipe_gets_a_message_that_names_the_cause(load, text, message):
         load(text)
 
 
-@pytest.mark.parametrize("text", ["83.5", "83,5", " 83.5s", "1:23.5", "01:23,5", "0:01:23.500", "1m23.5s", "1 min 23.5 S"])
+@pytest.mark.parametrize(
+    "text", ["83.5", "83,5", " 83.5s", "1:23.5", "01:23,5", "0:01:23.500", "1m23.5s", "1 min 23.5 S"]
+)
 def test_time_spellings(text):
     assert parse_time(text) == Fraction(167, 2)
 
@@ -89,7 +95,11 @@ def test_what_is_not_plainly_a_time_is_refused(text):
 
 
 def test_rates_are_exact_and_positive():
-    assert [parse_rate(text) for text in ("0.1", "0,5", "30000/1001")] == [Fraction(1, 10), Fraction(1, 2), Fraction(30000, 1001)]
+    assert [parse_rate(text) for text in ("0.1", "0,5", "30000/1001")] == [
+        Fraction(1, 10),
+        Fraction(1, 2),
+        Fraction(30000, 1001),
+    ]
     for text in ("0", "-1", "1/0", "inf"):
         with pytest.raises(InputError, match="not a frame rate"):
             parse_rate(text)

@@ -22,7 +22,17 @@ def names(*media, **options):
 
 def test_clutter_is_ignored_and_names_are_kept_exactly(tmp_path):
     wanted = ["Línea 2/检查.MP4", "a b.JPG"]
-    touch(tmp_path, *wanted, ".DS_Store", "._a b.JPG", "Thumbs.db", "notes.txt", "__MACOSX/x.jpg", "@eaDir/x.jpg", ".git/x.png")
+    touch(
+        tmp_path,
+        *wanted,
+        ".DS_Store",
+        "._a b.JPG",
+        "Thumbs.db",
+        "notes.txt",
+        "__MACOSX/x.jpg",
+        "@eaDir/x.jpg",
+        ".git/x.png",
+    )
     assert names(tmp_path) == wanted
 
 
@@ -62,7 +72,15 @@ def test_a_long_video_digest_sees_both_ends(tmp_path, place):
 
 @pytest.mark.parametrize(
     ("pattern", "matches"),
-    [("cam1", True), ("CAM1\\*.mp4", True), ("cam1/**/*.mp4", True), ("plant/cam1/", True), ("*_a.mp4", True), ("cam", False), ("cam10", False)],
+    [
+        ("cam1", True),
+        ("CAM1\\*.mp4", True),
+        ("cam1/**/*.mp4", True),
+        ("plant/cam1/", True),
+        ("*_a.mp4", True),
+        ("cam", False),
+        ("cam10", False),
+    ],
 )
 def test_camera_patterns(pattern, matches):
     file = MediaFile("cam1/0001_a.mp4", Path("/plant/cam1/0001_a.mp4"))
@@ -75,7 +93,11 @@ def test_a_source_of_two_cameras_is_refused():
 
 
 def test_a_region_is_in_shares_or_pixels_and_must_touch_the_frame():
-    assert region_in_pixels((0.5, 0, 1, 0.5), (640, 480)) == region_in_pixels((320, 0, 900, 240), (640, 480)) == (320, 0, 640, 240)
+    assert (
+        region_in_pixels((0.5, 0, 1, 0.5), (640, 480))
+        == region_in_pixels((320, 0, 900, 240), (640, 480))
+        == (320, 0, 640, 240)
+    )
     with pytest.raises(InputError, match="outside a frame of 640 x 480"):
         region_in_pixels((700, 0, 900, 240), (640, 480))
 

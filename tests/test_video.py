@@ -64,7 +64,9 @@ def test_odd_sizes_are_kept(tmp_path):
 def test_portrait_phone_video_is_upright(tmp_path, degrees):
     upright, _ = belt_with(("bracket", 20, 30), size=(192, 320))
     stored = upright.rotate(-degrees, expand=True)
-    path = write_video(tmp_path / "phone.mp4", [stored] * 3, prepare=lambda stream: stream.set_display_rotation(degrees))
+    path = write_video(
+        tmp_path / "phone.mp4", [stored] * 3, prepare=lambda stream: stream.set_display_rotation(degrees)
+    )
     assert all(difference(picture, upright) < 5 for picture in read(path, [0, 2]))
 
 
@@ -112,7 +114,11 @@ def test_sampling_follows_its_definition_and_windows_share_no_frame(seed):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("cut.mp4", {"muxer": {"movflags": "faststart"}}), ("cut.mkv", {}), ("cut.avi", {"codec": "mjpeg", "pixels": "yuvj420p"})],
+    [
+        ("cut.mp4", {"muxer": {"movflags": "faststart"}}),
+        ("cut.mkv", {}),
+        ("cut.avi", {"codec": "mjpeg", "pixels": "yuvj420p"}),
+    ],
 )
 def test_a_truncated_video_gives_its_first_part_and_says_so(tmp_path, name, options):
     path = write_video(tmp_path / name, [numbered(index) for index in range(200)], options={"g": "5"}, **options)

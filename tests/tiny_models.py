@@ -14,7 +14,15 @@ _SMALL = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "n
 
 def bert_tokenizer():
     words = [f"[unused{number}]" for number in range(1100)]
-    for position, word in {0: "[PAD]", 100: "[UNK]", 101: "[CLS]", 102: "[SEP]", 103: "[MASK]", 1012: ".", 1029: "?"}.items():
+    for position, word in {
+        0: "[PAD]",
+        100: "[UNK]",
+        101: "[CLS]",
+        102: "[SEP]",
+        103: "[MASK]",
+        1012: ".",
+        1029: "?",
+    }.items():
         words[position] = word
     letters = string.ascii_lowercase + string.digits
     words += [*letters, *(f"##{letter}" for letter in letters), "red", "gear", "screw"]
@@ -28,7 +36,9 @@ def owlv2(folder):
     for layer in model.box_head.modules():  # The default start saturates the boxes.
         if isinstance(layer, torch.nn.Linear):
             layer.reset_parameters()
-    return _saved(folder, model, hf.Owlv2Processor(hf.Owlv2ImageProcessor(size={"height": 128, "width": 128}), tokenizer))
+    return _saved(
+        folder, model, hf.Owlv2Processor(hf.Owlv2ImageProcessor(size={"height": 128, "width": 128}), tokenizer)
+    )
 
 
 def grounding_dino(folder, config=hf.GroundingDinoConfig, model=hf.GroundingDinoForObjectDetection):
@@ -55,10 +65,24 @@ def mm_grounding_dino(folder):
 def blip2(folder, language="opt", placeholders=4):
     tokenizer = bert_tokenizer()
     tokenizer.model_input_names = ["input_ids", "attention_mask"]
-    processor = hf.Blip2Processor(hf.BlipImageProcessor(size={"height": 32, "width": 32}), tokenizer, num_query_tokens=placeholders)
-    shared = {"model_type": language, "vocab_size": len(tokenizer), "pad_token_id": 0, "bos_token_id": 101, "eos_token_id": 102}
+    processor = hf.Blip2Processor(
+        hf.BlipImageProcessor(size={"height": 32, "width": 32}), tokenizer, num_query_tokens=placeholders
+    )
+    shared = {
+        "model_type": language,
+        "vocab_size": len(tokenizer),
+        "pad_token_id": 0,
+        "bos_token_id": 101,
+        "eos_token_id": 102,
+    }
     text = {
-        "opt": {"hidden_size": 32, "ffn_dim": 32, "word_embed_proj_dim": 32, "num_hidden_layers": 1, "num_attention_heads": 2},
+        "opt": {
+            "hidden_size": 32,
+            "ffn_dim": 32,
+            "word_embed_proj_dim": 32,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 2,
+        },
         "t5": {"d_model": 32, "d_ff": 32, "d_kv": 16, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 0},
     }[language]
     config = hf.Blip2Config(
@@ -94,7 +118,9 @@ def glip_python(folder):
     """A Python whose `mmdet` is tests/stand_in_mmdet. It tests the process and its protocol, and nothing of GLIP."""
     folder.mkdir(parents=True, exist_ok=True)
     script = folder / "python"
-    script.write_text(f'#!/bin/sh\nshift\nPYTHONPATH="{Path(__file__).with_name("stand_in_mmdet")}" exec "{sys.executable}" -P "$@"\n')
+    script.write_text(
+        f'#!/bin/sh\nshift\nPYTHONPATH="{Path(__file__).with_name("stand_in_mmdet")}" exec "{sys.executable}" -P "$@"\n'
+    )
     script.chmod(0o755)
     return str(script)
 

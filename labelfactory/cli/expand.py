@@ -13,7 +13,9 @@ from labelfactory.core.times import parse_rate, parse_time
 SOURCES_SKIPPED = 3
 
 
-def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")] = Path("runs/demo")) -> None:
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")] = Path("runs/demo"),
+) -> None:
     """Render a conveyor video, label it, and score the labels against the known truth.
 
     Example: labelfactory demo --out runs/demo
@@ -32,18 +34,24 @@ def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder t
 def expand(
     templates: Annotated[Path, typer.Option(metavar="DIR", help="A folder a class, with about ten crops in each.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")],
-    media: Annotated[list[Path] | None, typer.Argument(metavar="MEDIA...", help="Videos, photos and folders of them.")] = None,
+    media: Annotated[
+        list[Path] | None, typer.Argument(metavar="MEDIA...", help="Videos, photos and folders of them.")
+    ] = None,
     fps: Annotated[str | None, typer.Option(metavar="N", help="Frames a second to sample.  [default: 2]")] = None,
     every_frame: Annotated[bool, typer.Option("--every-frame", help="Sample every frame.")] = False,
     start: Annotated[str, typer.Option(metavar="TIME", help="Start of each video, as 83.5 or 1:23.5.")] = "0",
     end: Annotated[str | None, typer.Option(metavar="TIME", help="End of each video.")] = None,
-    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")] = None,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")
+    ] = None,
     recipe: RecipeName = "default",
     max_images: MaxImages = None,
     max_size: MaxSize = None,
     media_root: MediaRoot = None,
     engine: Annotated[Literal["local"], typer.Option(help="Where shards run.")] = "local",
-    no_carry: Annotated[bool, typer.Option("--no-carry", help="Run the models on every sampled frame, as by default.")] = False,
+    no_carry: Annotated[
+        bool, typer.Option("--no-carry", help="Run the models on every sampled frame, as by default.")
+    ] = False,
 ) -> None:
     """Find the templates' parts in videos and photos, and write a YOLO dataset and a report.
 
@@ -73,12 +81,20 @@ def expand(
         raise
     show_summary(summary)
     if sampling.is_pilot:
-        kept = {"--fps": fps, "--recipe": None if recipe == "default" else recipe, "--max-images": max_images, "--max-size": max_size}
+        kept = {
+            "--fps": fps,
+            "--recipe": None if recipe == "default" else recipe,
+            "--max-images": max_images,
+            "--max-size": max_size,
+        }
         words = [*media, "--templates", templates, "--out", out, *(["--every-frame"] if every_frame else [])]
         words += [word for flag, value in kept.items() if value is not None for word in (flag, value)]
-        show(f"\nNext: look at the report. The full run reuses this work:\n  labelfactory expand {shlex.join(map(str, words))}")
+        command = shlex.join(["labelfactory", "expand", *map(str, words)])
+        show(f"\nNext: look at the report. The full run reuses this work:\n  {command}")
     else:
-        command = shlex.join(["labelfactory", "export", str(out), "--format", "coco", "--out", f"{out.absolute().name}-coco"])
+        command = shlex.join(
+            ["labelfactory", "export", str(out), "--format", "coco", "--out", f"{out.absolute().name}-coco"]
+        )
         show(f"\nNext: look at the report, and train on data.yaml. For another format:\n  {command}")
     if summary.problems:
         raise typer.Exit(SOURCES_SKIPPED)

@@ -14,9 +14,12 @@ def show_summary(summary: Summary) -> None:
         show(f"Unfinished: {summary.frames_looked_at:,} of {summary.frames_sampled:,} frames looked at.")
         show("Unless it is still running, run the same `labelfactory expand` again to resume.")
     else:
-        show(f"{result.total.accepted:,} boxes accepted, on {result.total.frames_with_boxes:,} of {result.total.frames:,} frames.\n")
+        total = result.total
+        show(f"{total.accepted:,} boxes accepted, on {total.frames_with_boxes:,} of {total.frames:,} frames.\n")
         prompts = {name: ", ".join(f"'{p.text}' {p.score:.2f}" for p in kept) for name, kept in summary.prompts.items()}
-        rows = [(name, t.accepted, t.doubtful, t.rejected, prompts.get(name, "")) for name, t in result.by_class.items()]
+        rows = [
+            (name, t.accepted, t.doubtful, t.rejected, prompts.get(name, "")) for name, t in result.by_class.items()
+        ]
         show_table(("class", "accepted", "doubtful", "rejected", "prompt and score"), rows)
         if result.by_camera:
             show()
@@ -36,7 +39,10 @@ def show_summary(summary: Summary) -> None:
 
 def show_dataset(place: str, counts: DatasetCounts) -> None:
     show(f"Dataset: {place}")
-    show(f"         {counts.train:,} train and {counts.val:,} val images, {counts.boxes:,} boxes, {counts.masked_boxes:,} doubtful boxes painted out")
+    show(
+        f"         {counts.train:,} train and {counts.val:,} val images, {counts.boxes:,} boxes, "
+        f"{counts.masked_boxes:,} doubtful boxes painted out"
+    )
     for reason, count in counts.left_out.items():
         show(f"         {count:,} left out: {reason}")
 
@@ -47,7 +53,10 @@ def show_evaluation(evaluation: Evaluation) -> None:
         show()
         _show_scores("camera", evaluation.by_camera)
     overall = evaluation.overall
-    show(f"\nPrecision {overall.precision:.3f} and recall {overall.recall:.3f}, at IoU 0.5 on {evaluation.frames:,} frames.")
+    show(
+        f"\nPrecision {overall.precision:.3f} and recall {overall.recall:.3f}, "
+        f"at IoU 0.5 on {evaluation.frames:,} frames."
+    )
     if evaluation.frames_not_sampled:
         show(f"Not scored: {evaluation.frames_not_sampled:,} frames of the truth that the run did not sample.")
     if evaluation.template_frames:

@@ -18,11 +18,19 @@ app = typer.Typer(help="Make and check the crops that say what to find.", no_arg
 def cut(
     media: Annotated[list[Path], typer.Argument(metavar="MEDIA...", help="Videos, photos and folders of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The templates folder to add to.")],
-    boxes: Annotated[Path | None, typer.Option(metavar="PATH", help="A COCO file, or YOLO labels: a folder, a .txt or data.yaml.")] = None,
-    per_class: Annotated[int, typer.Option(min=1, metavar="N", help="How many crops of each class to take from --boxes.")] = 10,
-    box: Annotated[str | None, typer.Option(metavar="L,T,R,B", help="One box: left, top, right and bottom, in pixels.")] = None,
+    boxes: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A COCO file, or YOLO labels: a folder, a .txt or data.yaml.")
+    ] = None,
+    per_class: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many crops of each class to take from --boxes.")
+    ] = 10,
+    box: Annotated[
+        str | None, typer.Option(metavar="L,T,R,B", help="One box: left, top, right and bottom, in pixels.")
+    ] = None,
     time: Annotated[str | None, typer.Option("--time", metavar="TIME", help="When --box is seen in a video.")] = None,
-    class_name: Annotated[str | None, typer.Option("--class", metavar="NAME", help="The class of --box, or _not.")] = None,
+    class_name: Annotated[
+        str | None, typer.Option("--class", metavar="NAME", help="The class of --box, or _not.")
+    ] = None,
 ) -> None:
     """Cut templates from boxes that you already have.
 
@@ -38,9 +46,14 @@ def cut(
     elif boxes is None and box is not None and class_name is not None and len(media) == 1:
         cuts = [cut_at(media[0], None if time is None else parse_time(time), _corners(box), class_name)]
     else:
-        raise InputError("Give --boxes alone, or give one video or photo with --box and --class (and --time for a video).")
+        raise InputError(
+            "Give --boxes alone, or give one video or photo with --box and --class (and --time for a video)."
+        )
     saved = save_cuts(cuts, out)
-    show_table(("class", "crops", "folder"), [(name, len(set(paths)), str(out / name)) for name, paths in sorted(saved.items())])
+    show_table(
+        ("class", "crops", "folder"),
+        [(name, len(set(paths)), str(out / name)) for name, paths in sorted(saved.items())],
+    )
     show(f"\nNext:\n  labelfactory templates check {shlex.quote(str(out))}")
 
 
@@ -67,5 +80,7 @@ def _corners(text: str) -> tuple[float, ...]:
     fields = re.split(r"\s*[,;]\s*|\s+", text.strip(" []()"))
     corners = tuple(float(field) for field in fields if re.fullmatch(r"-?\d{1,9}(\.\d*)?", field))
     if len(fields) != 4 or len(corners) != 4 or corners[2] <= corners[0] or corners[3] <= corners[1]:
-        raise InputError(f"--box {text} is not left,top,right,bottom in pixels, with right after left and bottom after top.")
+        raise InputError(
+            f"--box {text} is not left,top,right,bottom in pixels, with right after left and bottom after top."
+        )
     return corners

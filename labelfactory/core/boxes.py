@@ -39,7 +39,7 @@ class Boxes:
     def __getitem__(self, name: str) -> Array:
         return self.columns[name]
 
-    def take(self, rows: Array | slice) -> Self:
+    def take(self, rows: Array | np.bool_ | slice) -> Self:
         """Select rows of every column by mask, positions or slice."""
         return type(self)(self.xyxy[rows], **{name: column[rows] for name, column in self.columns.items()})
 
@@ -54,9 +54,12 @@ class Boxes:
         return type(self)(self.xyxy * np.tile(scale, 2) + np.tile(shift, 2), **self.columns)
 
     def clipped(self, width: float, height: float) -> Self:
-        """Clip to the picture, and drop boxes that are not finite or are left under a pixel wide or high."""
+        return self.within((0, 0, width, height))
+
+    def within(self, region: tuple[float, float, float, float]) -> Self:
+        """Clip to the region, and drop boxes that are not finite or are left under a pixel wide or high."""
         finite = self.take(np.isfinite(self.xyxy).all(axis=1))
-        inside = type(self)(finite.xyxy.clip(0, [width, height, width, height]), **finite.columns)
+        inside = type(self)(finite.xyxy.clip(region[:2] * 2, region[2:] * 2), **finite.columns)
         return inside.take((inside.sizes >= 1).all(axis=1))
 
     @property

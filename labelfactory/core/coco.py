@@ -61,7 +61,9 @@ def read_coco(path: Path) -> list[LabelledFrame]:
     image_ids = {image.id for image in coco.images}
     for number, annotation in enumerate(coco.annotations, 1):
         if annotation.category_id not in names or annotation.image_id not in image_ids:
-            raise InputError(f"{path}: annotation {number} names a category_id or image_id that the file does not list.")
+            raise InputError(
+                f"{path}: annotation {number} names a category_id or image_id that the file does not list."
+            )
         left, top, width, height = annotation.bbox
         if not annotation.iscrowd:
             rows[annotation.image_id].append(((left, top, left + width, top + height), names[annotation.category_id]))
@@ -81,6 +83,8 @@ def _validated(path: Path) -> _Coco:
         return _Coco.model_validate(json.loads(read_text(path, MAX_COCO_MB)))
     except ValidationError as invalid:
         first = invalid.errors()[0]
-        raise InputError(f"{path} is not a COCO file: {'.'.join(map(str, first['loc'])) or 'its top level'}: {first['msg']}.") from None
+        raise InputError(
+            f"{path} is not a COCO file: {'.'.join(map(str, first['loc'])) or 'its top level'}: {first['msg']}."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None

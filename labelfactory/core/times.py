@@ -32,5 +32,7 @@ def parse_rate(text: str) -> Fraction:
 def _with_decimal_point(text: str) -> str:
     plain = text.strip().lower()
     if re.fullmatch(r"[1-9]\d{0,2},\d{3}s?", plain):
-        raise InputError(f"'{text}' could have a decimal comma or a thousands comma. Write it with a point, or no comma.")
+        raise InputError(
+            f"'{text}' could have a decimal comma or a thousands comma. Write it with a point, or no comma."
+        )
     return re.sub(r"(?<=[a-z]) +| +(?=[a-z])", "", plain).replace(",", ".")

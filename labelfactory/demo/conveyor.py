@@ -33,13 +33,17 @@ def render_conveyor(video: Path, truth: Path, seconds: int = 20, seed: int = 1) 
             left = belt.width - SIZE[0] - index * _PIXELS_A_FRAME
             frame = _with_rails(belt.crop((left, 0, left + SIZE[0], SIZE[1])))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame))))
-            images.append({"id": index, "file_name": video.name, "frame_index": index, "width": SIZE[0], "height": SIZE[1]})
+            images.append(
+                {"id": index, "file_name": video.name, "frame_index": index, "width": SIZE[0], "height": SIZE[1]}
+            )
             seen = parts.moved(shift=(-left, 0)).clipped(*SIZE)
             seen = seen.take(seen.sizes[:, 0] >= _VISIBLE_SHARE * seen["width"])
             for class_id, corners in zip(seen["class_id"].tolist(), seen.xyxy.tolist(), strict=True):
                 annotations.append(coco.annotation(len(annotations) + 1, index, class_id, corners))
         container.mux(stream.encode())
-    write_atomically(truth, json.dumps({"images": images, "annotations": annotations, "categories": coco.categories(PARTS)}))
+    write_atomically(
+        truth, json.dumps({"images": images, "annotations": annotations, "categories": coco.categories(PARTS)})
+    )
 
 
 def render_templates(folder: Path, sides: tuple[int, int] = _PART_SIDES, count: int = 10) -> None:

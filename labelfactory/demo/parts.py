@@ -19,7 +19,9 @@ def _around(radius: float, angle: float) -> tuple[float, float]:
 
 def _gear(pen: ImageDraw.ImageDraw) -> None:
     teeth, profile = 14, ((0.0, 100), (0.15, 124), (0.45, 124), (0.6, 100))
-    pen.polygon([_around(radius, (tooth + at) * math.tau / teeth) for tooth in range(teeth) for at, radius in profile], _SOLID)
+    pen.polygon(
+        [_around(radius, (tooth + at) * math.tau / teeth) for tooth in range(teeth) for at, radius in profile], _SOLID
+    )
     for radius, height in ((84, _SUNK), (40, _RAISED), (20, _HOLE)):
         pen.circle((128, 128), radius, height)
     for hole in range(5):
@@ -72,14 +74,18 @@ def draw_thing(kind: str, side: int, random: np.random.Generator) -> Image.Image
     pixels = (light + random.normal(0, 0.03, level.shape))[..., None] * colour
     thing = Image.fromarray(np.dstack([pixels.clip(0, 255), (level * 4).clip(0, 1) * 255]).astype(np.uint8))
     thing = thing.crop(thing.getbbox())
-    return thing.resize((round(thing.width * side / _SIDE), round(thing.height * side / _SIDE)), Image.Resampling.LANCZOS)
+    return thing.resize(
+        (round(thing.width * side / _SIDE), round(thing.height * side / _SIDE)), Image.Resampling.LANCZOS
+    )
 
 
 def draw_belt(size: tuple[int, int], random: np.random.Generator) -> Image.Image:
     """Dark green rubber with grain and blotches."""
     blotches = Image.fromarray(random.normal(0, 5, (size[1] // 60 + 2, size[0] // 60 + 2)).astype(np.float32))
-    shade = np.asarray(blotches.resize(size, Image.Resampling.BICUBIC)) + 3 * random.standard_normal(size[::-1], np.float32)
-    return Image.fromarray((shade[..., None] + np.float32([44, 74, 66])).clip(0, 255).astype(np.uint8))
+    shade = np.asarray(blotches.resize(size, Image.Resampling.BICUBIC)) + 3 * random.standard_normal(
+        size[::-1], np.float32
+    )
+    return Image.fromarray((shade[..., None] + np.array([44, 74, 66], np.float32)).clip(0, 255).astype(np.uint8))
 
 
 def lay(surface: Image.Image, thing: Image.Image, left: int, top: int) -> tuple[int, int, int, int]:

@@ -7,7 +7,9 @@ from labelfactory.run.evidence import Evidence, Shard
 from labelfactory.run.frames import Frame
 
 
-def run_shards(look: Callable[[Shard], Iterator[Frame]], shards: Sequence[Shard], evidence: Evidence, progress: Progress) -> None:
+def run_shards(
+    look: Callable[[Shard], Iterator[Frame]], shards: Sequence[Shard], evidence: Evidence, progress: Progress
+) -> None:
     with progress.stage("Looking", sum(len(shard.frames) for shard in shards), "frames") as advance:
         for shard in shards:
             frames = []

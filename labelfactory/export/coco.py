@@ -37,7 +37,9 @@ def label_files(items: Sequence[Item], class_names: Sequence[str]) -> Iterator[t
         annotations: list[dict[str, Any]] = []
         for image_id, item in enumerate(items, 1):
             if item.split == split:
-                images.append({"id": image_id, "file_name": f"{item.stem}.jpg", "width": item.size[0], "height": item.size[1]})
+                images.append(
+                    {"id": image_id, "file_name": f"{item.stem}.jpg", "width": item.size[0], "height": item.size[1]}
+                )
                 for class_id, corners in item.rows():
                     annotations.append(annotation(len(annotations) + 1, image_id, class_id, corners))
         content = {"info": {}, "images": images, "annotations": annotations, "categories": categories(class_names)}

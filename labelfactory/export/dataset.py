@@ -36,7 +36,12 @@ class DatasetCounts(BaseModel):
 
 
 def write_dataset(
-    decisions: Decisions, footage: Footage, layout_name: str, out: Path, settings: DatasetSettings, progress: Progress = SILENT
+    decisions: Decisions,
+    footage: Footage,
+    layout_name: str,
+    out: Path,
+    settings: DatasetSettings,
+    progress: Progress = SILENT,
 ) -> DatasetCounts:
     """Write or update the dataset in `out`. Images that would come out the same are left in place."""
     if out.exists() and not out.is_dir():

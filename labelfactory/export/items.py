@@ -34,7 +34,9 @@ class Item:
         path = PurePosixPath(self.source.name)
         readable = re.sub(r"[^\w-]+", "_", str(path.with_suffix(""))).encode()[-120:].decode(errors="ignore")
         copy = f"c{self.source.copy_number}" if self.source.copy_number else ""
-        return f"{readable}-{self.source.digest[:10]}{copy}" + (f"-{self.frame.index:07d}" if self.source.is_video else "")
+        return f"{readable}-{self.source.digest[:10]}{copy}" + (
+            f"-{self.frame.index:07d}" if self.source.is_video else ""
+        )
 
     @property
     def size(self) -> tuple[int, int]:

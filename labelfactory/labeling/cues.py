@@ -13,10 +13,10 @@ from labelfactory.run.plan import Cues
 CUE_NAMES = ("prompts", "template queries", "template features")
 
 
-def raw_cues(boxes: Boxes, queries: Array, centre: Array) -> Array:
+def raw_cues(boxes: Boxes, queries: Array, centre: Array, prompt_levels: Array) -> Array:
     """Return (boxes, cues). The last two are 0 for a proposer without features."""
     feature = boxes["feature"].astype(np.float32)
-    by_prompt = boxes["logits"].max(axis=1)
+    by_prompt = (boxes["logits"] - prompt_levels).max(axis=1)
     by_query = ((feature @ unit(queries).T).max(axis=1) + boxes["shift"]) * boxes["gain"]
     # Centring removes what every box in this footage shares.
     by_feature = (unit(feature - centre) @ unit(queries - centre).T).max(axis=1)
@@ -24,5 +24,5 @@ def raw_cues(boxes: Boxes, queries: Array, centre: Array) -> Array:
 
 
 def proposer_cue(boxes: Boxes, cues: Cues) -> Array:
-    scaled = (raw_cues(boxes, cues.queries, cues.centre) - cues.zero) / (cues.one - cues.zero)
+    scaled = (raw_cues(boxes, cues.queries, cues.centre, cues.prompt_levels) - cues.zero) / (cues.one - cues.zero)
     return np.asarray(scaled @ cues.weights, np.float32)

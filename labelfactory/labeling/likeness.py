@@ -3,6 +3,7 @@
 import numpy as np
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.embeddings import overall
 from labelfactory.models.search import LikenessIndex
 
 _NEAREST = 3
@@ -16,15 +17,20 @@ class Likeness:
     """The mean cosine to a class's three nearest templates, each in its best turn."""
 
     def __init__(self, embeddings: Array, class_ids: Array) -> None:
-        """`embeddings` is (templates, turns, width)."""
+        """`embeddings` is (templates, turns, 3, width)."""
+        embeddings = overall(embeddings)
         self.classes = np.unique(class_ids)
         self._turns = embeddings.shape[1]
         self._members = [np.flatnonzero(class_ids == class_id) for class_id in self.classes]
         self._indexes = [LikenessIndex(embeddings[rows].reshape(-1, embeddings.shape[2])) for rows in self._members]
         self._upright = embeddings[:, 0]
 
-    def by_class(self, vectors: Array, skip: Array | None = None) -> Array:
-        """Return (vectors, classes). `skip` names a template for each vector to ignore; NaN where none is left."""
+    def by_class(self, embeddings: Array) -> Array:
+        """Return (embeddings, classes)."""
+        return self._search(overall(embeddings))
+
+    def _search(self, vectors: Array, skip: Array | None = None) -> Array:
+        """`skip` names a template for each vector to ignore. The result is NaN where none is left."""
         columns = []
         for members, index in zip(self._members, self._indexes, strict=True):
             cosines, positions = index.nearest(vectors, (_NEAREST + 1) * self._turns)
@@ -38,11 +44,12 @@ class Likeness:
 
     def held_out(self) -> Array:
         """`by_class` of each template, measured against the others."""
-        return self.by_class(self._upright, skip=np.arange(len(self._upright)))
+        return self._search(self._upright, skip=np.arange(len(self._upright)))
 
     def levels(self, background: Array) -> tuple[float, float]:
         """The usual likeness of the background, and of a held-out template."""
-        zero = float(np.median(self.by_class(background).max(axis=1)))
+        # The lower quartile, since some random crops land on real parts.
+        zero = float(np.quantile(self.by_class(background).max(axis=1), 0.25))
         table = self.held_out()
         own = np.concatenate([table[members, column] for column, members in enumerate(self._members)])
         own = own[~np.isnan(own)]

@@ -84,13 +84,28 @@ class Looker:
             for (number, view), boxes in zip(batch, self._toolkit.proposer.propose(images, self._prompts), strict=True):
                 proposed[number] += len(boxes)
                 scored = view.to_frame(boxes.with_columns(cue=proposer_cue(boxes, self._plan.cues)))
-                strong[number].append(scored.take(scored["cue"] >= self._plan.floor))
-        chosen = [_distinct(Boxes.join(parts).clipped(*picture.size)) for parts, (_, picture) in zip(strong, frames, strict=True)]
-        crops = [picture.crop(pixel_bounds(box)) for boxes, (_, picture) in zip(chosen, frames, strict=True) for box in boxes.xyxy]
+                scored = scored.take(scored["cue"] >= self._plan.floor)
+                strong[number].append(
+                    Boxes(scored.xyxy + self._plan.framing * np.tile(scored.sizes, 2), **scored.columns)
+                )
+        chosen = [
+            _distinct(Boxes.join(parts).within(region_in_pixels(source.roi, picture.size)))
+            for parts, (source, picture) in zip(strong, frames, strict=True)
+        ]
+        crops = [
+            picture.crop(pixel_bounds(box))
+            for boxes, (_, picture) in zip(chosen, frames, strict=True)
+            for box in boxes.xyxy
+        ]
         embeddings = self._toolkit.embedder.embed(crops, self._plan.crop_side).astype(np.float16)
         ends = np.cumsum([len(boxes) for boxes in chosen], dtype=int)
         return [
-            (boxes.only("cue").with_columns(feature=boxes["feature"].astype(np.float16), embedding=embeddings[end - len(boxes) : end]), count - len(boxes))
+            (
+                boxes.only("cue").with_columns(
+                    feature=boxes["feature"].astype(np.float16), embedding=embeddings[end - len(boxes) : end]
+                ),
+                count - len(boxes),
+            )
             for boxes, end, count in zip(chosen, ends, proposed, strict=True)
         ]
 

@@ -61,7 +61,9 @@ def views_of(
     overlap = min(float(np.clip(1.2 * part_sides[1] * wanted, *_OVERLAP_RANGE)), side / 4)
     counts = [max(1, math.ceil((length * wanted - overlap) / (side - overlap))) for length in (width, height)]
     # The tiles are paid for, so enlarge until they are full one way.
-    scale = min((count * (side - overlap) + overlap) / length for count, length in zip(counts, (width, height), strict=True))
+    scale = min(
+        (count * (side - overlap) + overlap) / length for count, length in zip(counts, (width, height), strict=True)
+    )
     tiles = [
         View((x0, y0, x1, y1), scale, (x0 > left, y0 > top, x1 < right, y1 < bottom))
         for y0, y1 in _spans(top, bottom, counts[1], overlap / scale)

@@ -20,7 +20,11 @@ class NameFinder:
         if wanted in candidates:
             return wanted
         ending = f"/{wanted.casefold()}"
-        fitting = [name for name in candidates if ending.endswith(f"/{name.casefold()}") or f"/{name.casefold()}".endswith(ending)]
+        fitting = [
+            name
+            for name in candidates
+            if ending.endswith(f"/{name.casefold()}") or f"/{name.casefold()}".endswith(ending)
+        ]
         if len(fitting) > 1:
             raise InputError(f"'{wanted}' could be {fitting[0]} or {fitting[1]}. Give it with its folder.")
         return fitting[0] if fitting else None

@@ -9,7 +9,22 @@ from PIL import Image, ImageOps
 from labelfactory.core.errors import InputError, UnreadableError
 
 PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".heic", ".heif", ".avif", ".pgm", ".ppm"}
+    {
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".tif",
+        ".tiff",
+        ".bmp",
+        ".webp",
+        ".heic",
+        ".heif",
+        ".avif",
+        ".pgm",
+        ".ppm",
+    }
 )
 MAX_MEGAPIXELS = 200
 

@@ -36,6 +36,7 @@ class VideoReader:
 
     def __init__(self, path: Path, timeline: Timeline) -> None:
         self.path, self.timeline = path, timeline
+        self._asked = 0
         self._open()
 
     def read(self, index: int) -> Image.Image | None:
@@ -55,7 +56,6 @@ class VideoReader:
     def _open(self) -> None:
         self._container, self._stream = open_video(self.path)
         self._stream.thread_type = "AUTO"
-        self._asked = 0
         self._restart_decoding()
 
     def _restart_decoding(self) -> None:

@@ -19,7 +19,9 @@ class Captioner:
         folder = locate(model)
         require_model_type(folder, "blip-2")
         # The Flan-T5 variants overflow in float16.
-        has_bfloat16 = device.dtype == torch.bfloat16 or (device.name.startswith("cuda") and torch.cuda.is_bf16_supported())
+        has_bfloat16 = device.dtype == torch.bfloat16 or (
+            device.name.startswith("cuda") and torch.cuda.is_bf16_supported()
+        )
         self._dtype = torch.bfloat16 if has_bfloat16 and device.dtype != torch.float32 else torch.float32
         self._device = device
         self._processor = from_folder(AutoProcessor, folder)

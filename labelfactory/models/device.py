@@ -42,7 +42,9 @@ def choose_device(device: str = "auto", precision: str = "auto") -> Device:
         device = next(name for name, found in present.items() if found)
     kind, _, number = device.partition(":")
     if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
-        raise InputError(f"The recipe asks for the device {device}, which torch does not find here. Use `device: auto`.")
+        raise InputError(
+            f"The recipe asks for the device {device}, which torch does not find here. Use `device: auto`."
+        )
     return Device(device, _fastest_dtype(kind) if precision == "auto" else getattr(torch, precision))
 
 
@@ -72,7 +74,9 @@ class Batcher:
                 if not _is_out_of_memory(error):
                     raise
             if len(batch) == 1:
-                raise InputError("The model runs out of memory on one picture. Free the device, or use a smaller model.")
+                raise InputError(
+                    "The model runs out of memory on one picture. Free the device, or use a smaller model."
+                )
             self.size = len(batch) // 2
             # Outside the handler, whose traceback still holds the failed batch's tensors.
             torch.cuda.empty_cache()
@@ -82,4 +86,6 @@ class Batcher:
 def _is_out_of_memory(error: Exception) -> bool:
     # MPS and the CPU allocator raise a plain RuntimeError.
     said = str(error).lower()
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in said or "allocate memory" in said
+    return (
+        isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in said or "allocate memory" in said
+    )

@@ -19,10 +19,13 @@ from labelfactory.models.loading import from_folder
 from labelfactory.models.pixels import normalised
 from labelfactory.models.store import is_from_timm, locate
 
+_DETAIL_DEPTHS = (1 / 2, 2 / 3, 5 / 6)
+
 
 class Embedder(ABC):
     _patch: int
     _width: int
+    _depth: int
     _mean: Sequence[float]
     _std: Sequence[float]
 
@@ -31,28 +34,31 @@ class Embedder(ABC):
         self._batcher = Batcher(16 if device.is_cpu else 256)
 
     def embed(self, crops: Sequence[Image.Image], side: int) -> Array:
-        """Return a float32 unit vector a crop: its class token, then its mean patch token, with equal weight.
+        """Return float32 (crops, 3, width): three unit vectors a crop, as `core.embeddings` describes.
 
-        A crop is stretched to about `side` pixels square. The models' own centre crop would cut the ends off long parts.
+        A crop is stretched to about `side` pixels square, since a centre crop would cut the ends off long parts.
         """
         side = self._patch * max(1, round(side / self._patch))
         vectors = self._batcher.map(lambda batch: self._embed_batch(batch, side), crops)
-        return np.array(vectors, np.float32).reshape(len(crops), 2 * self._width)
+        return np.array(vectors, np.float32).reshape(len(crops), 3, self._width)
 
     @torch.inference_mode()
     def _embed_batch(self, crops: Sequence[Image.Image], side: int) -> list[Array]:
         squares = [crop.resize((side, side), Image.Resampling.BICUBIC) for crop in crops]
         with self._device.autocast():
-            tokens = self._tokens(normalised(squares, self._mean, self._std, self._device.name)).float()
+            pixels = normalised(squares, self._mean, self._std, self._device.name)
+            tokens, middle = self._tokens(pixels, sorted({max(1, round(self._depth * at)) for at in _DETAIL_DEPTHS}))
         # Counting from the end skips registers. A model with no class token gives its mean twice.
         patch_count = (side // self._patch) ** 2
-        mean = tokens[:, -patch_count:].mean(dim=1)
-        summary = tokens[:, 0] if tokens.shape[1] > patch_count else mean
-        return list(normalize(torch.cat([normalize(summary), normalize(mean)], dim=1)).cpu().numpy())
+        mean = tokens[:, -patch_count:].float().mean(dim=1)
+        summary = tokens[:, 0].float() if tokens.shape[1] > patch_count else mean
+        patches = [layer[:, -patch_count:].float() for layer in middle]
+        detail = torch.stack([normalize(layer.amax(dim=1) - layer.mean(dim=1)) for layer in patches]).sum(dim=0)
+        return list(normalize(torch.stack([summary, mean, detail], dim=1), dim=2).cpu().numpy())
 
     @abstractmethod
-    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Return the last layer's tokens, with the patches last."""
+    def _tokens(self, pixels: torch.Tensor, depths: list[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """Return the last layer's tokens, and those after each given number of layers: normalised, patches last."""
 
 
 class TransformersEmbedder(Embedder):
@@ -66,12 +72,15 @@ class TransformersEmbedder(Embedder):
         processor = from_folder(AutoImageProcessor, folder)
         self._mean, self._std = processor.image_mean, processor.image_std
         self._patch, self._width = self._model.config.patch_size, self._model.config.hidden_size
+        self._depth = self._model.config.num_hidden_layers
+        norms = (layer for layer in self._model.children() if isinstance(layer, torch.nn.LayerNorm))
+        self._norm = [torch.nn.Identity(), *norms][-1]
         must_ask = "interpolate_pos_encoding" in inspect.signature(self._model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if must_ask else {}
 
-    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
-        tokens: torch.Tensor = self._model(pixel_values=pixels, **self._options).last_hidden_state
-        return tokens
+    def _tokens(self, pixels: torch.Tensor, depths: list[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        output = self._model(pixel_values=pixels, output_hidden_states=True, **self._options)
+        return output.last_hidden_state, [self._norm(output.hidden_states[depth]) for depth in depths]
 
 
 class TimmEmbedder(Embedder):
@@ -80,17 +89,22 @@ class TimmEmbedder(Embedder):
 
         super().__init__(device)
         try:
-            model = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, dynamic_img_size=True)
+            model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0, dynamic_img_size=True)
         except TypeError:
-            raise InputError(f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`.") from None
-        self._model: Any = model.eval().to(device.name)
+            raise InputError(
+                f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`."
+            ) from None
+        self._model = model.eval().to(device.name)
         device.narrow(self._model)
         self._mean, self._std = self._model.pretrained_cfg["mean"], self._model.pretrained_cfg["std"]
         self._patch, self._width = self._model.patch_embed.patch_size[0], self._model.num_features
+        self._depth = len(self._model.blocks)
 
-    def _tokens(self, pixels: torch.Tensor) -> torch.Tensor:
-        tokens: torch.Tensor = self._model.forward_features(pixels)
-        return tokens
+    def _tokens(self, pixels: torch.Tensor, depths: list[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        tokens, middle = self._model.forward_intermediates(
+            pixels, [depth - 1 for depth in depths], norm=True, output_fmt="NLC"
+        )
+        return tokens, middle
 
 
 def load_embedder(model: str, device: Device) -> Embedder:

@@ -17,4 +17,6 @@ def check_folder(folder: Path, recipe: Recipe, progress: Progress = SILENT) -> l
 
     crops = distinct_crops(dict(enumerate(templates.classes.values())) | {LOOK_ALIKE: templates.look_alikes})
     side = recipe.embedder.crop_size or crop_side_for(crops)
-    return check_templates(templates, list(templates.classes), embed_examples(crops, Toolkit(recipe).embedder, side, progress))
+    return check_templates(
+        templates, list(templates.classes), embed_examples(crops, Toolkit(recipe).embedder, side, progress)
+    )

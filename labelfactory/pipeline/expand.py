@@ -37,7 +37,9 @@ def expand(
 ) -> Summary:
     """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing."""
     if out.resolve().is_relative_to(templates.resolve()):
-        raise InputError(f"--out {out} lies in the templates folder, where it would be read as a class. Choose another --out.")
+        raise InputError(
+            f"--out {out} lies in the templates folder, where it would be read as a class. Choose another --out."
+        )
     request = Request(
         templates=load_templates(templates),
         listing=find_media(media, skip=[templates, out / "dataset"]),
@@ -48,10 +50,16 @@ def expand(
         job, selection = describe_job(run, request, progress)
         run.save_job(job)
         plan = _look(run, job, request.templates, footage, selection, progress)
-        decisions = write_decisions(run.decisions_folder, job, *decide(job, plan, run.evidence(job), selection, progress))
+        decisions = write_decisions(
+            run.decisions_folder, job, *decide(job, plan, run.evidence(job), selection, progress)
+        )
         dataset = write_dataset(decisions, footage, "yolo", run.dataset, job.recipe.dataset, progress)
-        job.findings = [finding.message for finding in check_templates(request.templates, job.class_names, plan.examples)]
-        write_report(run.report, decisions, plan, footage, dataset.model_dump(), notes_on(job, decisions.counts, dataset))
+        job.findings = [
+            finding.message for finding in check_templates(request.templates, job.class_names, plan.examples)
+        ]
+        write_report(
+            run.report, decisions, plan, footage, dataset.model_dump(), notes_on(job, decisions.counts, dataset)
+        )
         job.finished = True
         run.save_job(job)
         return summarise(run)
@@ -78,7 +86,9 @@ def _look(run: Run, job: Job, templates: Templates, footage: Footage, selection:
         plan = Plan.load(folder)
         for prompt in plan.prompts:
             if prompt.kept:
-                progress.say(f"Prompt for {job.class_names[prompt.class_id]}: '{prompt.text}' (score {prompt.score:.2f}).")
+                progress.say(
+                    f"Prompt for {job.class_names[prompt.class_id]}: '{prompt.text}' (score {prompt.score:.2f})."
+                )
         run_shards(Looker(plan, toolkit, footage).look, shards, evidence, progress)
     return plan
 

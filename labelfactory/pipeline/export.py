@@ -11,17 +11,26 @@ from labelfactory.run.folder import Run
 
 
 def export_run(
-    run: Run, layout: str, out: Path, max_images: int | None = None, max_size: int | None = None, progress: Progress = SILENT
+    run: Run,
+    layout: str,
+    out: Path,
+    max_images: int | None = None,
+    max_size: int | None = None,
+    progress: Progress = SILENT,
 ) -> DatasetCounts | None:
     """Write a yolo, coco or voc dataset and return its counts, or write the boxes file."""
     decisions = latest_decisions(run, progress)
     if layout == "boxes":
         if max_images or max_size:
-            raise InputError("The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size.")
+            raise InputError(
+                "The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size."
+            )
         write_boxes_file(decisions, out)
         return None
     with run.footage() as footage:
-        return write_dataset(decisions, footage, layout, out, decisions.job.recipe.dataset.bounded(max_images, max_size), progress)
+        return write_dataset(
+            decisions, footage, layout, out, decisions.job.recipe.dataset.bounded(max_images, max_size), progress
+        )
 
 
 def latest_decisions(run: Run, progress: Progress) -> Decisions:

@@ -32,11 +32,15 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
     recipe = request.recipe
     for name in recipe.prompts:
         if name not in request.templates.classes:
-            raise InputError(f"The recipe gives prompts for '{name}', which is no class. {suggest(name, request.templates.classes)}")
+            raise InputError(
+                f"The recipe gives prompts for '{name}', which is no class. {suggest(name, request.templates.classes)}"
+            )
     job = Job(
         classes=assign_class_ids(request.templates, earlier.classes if earlier else []),
         look_alikes=sorted({crop.digest for crop in request.templates.look_alikes}),
-        sources=take_in(request.listing.files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress),
+        sources=take_in(
+            request.listing.files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress
+        ),
         sampling=request.sampling,
         recipe=recipe,
         revisions=earlier.revisions if earlier else {},
@@ -56,7 +60,9 @@ def _require_frames(job: Job, selection: Selection) -> None:
         problems = "".join(f"\n  {source.name}: {source.problem}" for source in job.sources[:20])
         raise InputError(f"None of the media can be read:{problems}")
     if not selection:
-        raise InputError("No sampled frame lies between --start and --end. Check them against the length of the videos.")
+        raise InputError(
+            "No sampled frame lies between --start and --end. Check them against the length of the videos."
+        )
 
 
 def _is_fully_looked_at(run: Run, job: Job, selection: Selection) -> bool:
@@ -67,7 +73,11 @@ def _is_fully_looked_at(run: Run, job: Job, selection: Selection) -> bool:
 
 def _revisions(recipe: Recipe) -> dict[str, str]:
     # GLIP's files belong to its own environment, so only their names are known here.
-    external = {recipe.proposer.model: f"{recipe.proposer.model} {recipe.proposer.weights}"} if recipe.proposer.kind == "glip" else {}
+    external = (
+        {recipe.proposer.model: f"{recipe.proposer.model} {recipe.proposer.weights}"}
+        if recipe.proposer.kind == "glip"
+        else {}
+    )
     return {model: external.get(model) or revision(model) for model in recipe.models}
 
 
@@ -77,7 +87,11 @@ def _mention_gaps(job: Job, earlier: Job | None, progress: Progress) -> None:
         if camera not in used:
             progress.say(f"No source matches the paths of the camera '{camera}'.")
     digests = {source.digest for source in job.sources}
-    gone = [source.name for source in earlier.sources if source.readable and source.digest not in digests] if earlier else []
+    gone = (
+        [source.name for source in earlier.sources if source.readable and source.digest not in digests]
+        if earlier
+        else []
+    )
     if gone:
         progress.say(
             f"Earlier sources that this command leaves out: {len(gone)}, such as {gone[0]}. "

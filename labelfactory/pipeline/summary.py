@@ -87,7 +87,10 @@ def notes_on(job: Job, counts: Counts, dataset: DatasetCounts | None) -> list[st
     elif absent:
         notes.append(f"No boxes of {', '.join(absent)}: the footage does not seem to show them.")
     if dataset and counts.total.accepted and not dataset.boxes:
-        notes.append("Every frame with an accepted box also has a doubtful one, so the dataset has no boxes. Add templates, or look-alikes in _not.")
+        notes.append(
+            "Every frame with an accepted box also has a doubtful one, so the dataset has no boxes. "
+            "Add templates, or look-alikes in _not."
+        )
     elif dataset and counts.total.accepted and not dataset.val and job.recipe.dataset.val_share:
         notes.append("There is too little distinct footage for a validation set. Add more before training.")
     return notes + job.findings

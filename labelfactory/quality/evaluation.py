@@ -51,7 +51,9 @@ def evaluate(decisions: Decisions, truth_file: Path) -> Evaluation:
     listed = read_coco(truth_file)
     truth = _by_frame([frame for frame in listed if not frame.template_source], decisions, truth_file)
     names = decisions.job.class_names
-    ids = {name.casefold(): number for number, name in enumerate(names)} | {name: number for number, name in enumerate(names)}
+    ids = {name.casefold(): number for number, name in enumerate(names)} | {
+        name: number for number, name in enumerate(names)
+    }
     marks: dict[tuple[str, str], list[tuple[float, bool]]] = defaultdict(list)
     true: Counter[tuple[str, str]] = Counter()
     frames, other_classes = 0, set()
@@ -69,13 +71,29 @@ def evaluate(decisions: Decisions, truth_file: Path) -> Evaluation:
             for group in _groups(names[class_id], source.camera):
                 marks[group].append((float(score), bool(right)))
     if not frames:
-        raise InputError(f"No frame of {truth_file} is among the run's sampled frames. Check its file_name and frame_index.")
+        raise InputError(
+            f"No frame of {truth_file} is among the run's sampled frames. Check its file_name and frame_index."
+        )
     if other_classes and not true:
-        raise InputError(f"{truth_file} has the classes {', '.join(sorted(other_classes))}, and the run has {', '.join(names)}. Make the names agree.")
+        raise InputError(
+            f"{truth_file} has the classes {', '.join(sorted(other_classes))}, "
+            f"and the run has {', '.join(names)}. Make the names agree."
+        )
     scores = {group: Score.of(marks[group], true[group]) for group in sorted({("all", ""), *marks, *true})}
-    by_class, by_camera = ({name: score for (kind, name), score in scores.items() if kind == wanted_kind} for wanted_kind in ("class", "camera"))
+    by_class, by_camera = (
+        {name: score for (kind, name), score in scores.items() if kind == wanted_kind}
+        for wanted_kind in ("class", "camera")
+    )
     template_frames = sum(frame.template_source for frame in listed)
-    return Evaluation(scores["all", ""], by_class, by_camera, frames, len(listed) - template_frames - frames, template_frames, sorted(other_classes))
+    return Evaluation(
+        scores["all", ""],
+        by_class,
+        by_camera,
+        frames,
+        len(listed) - template_frames - frames,
+        template_frames,
+        sorted(other_classes),
+    )
 
 
 def _groups(class_name: str, camera: str) -> list[tuple[str, str]]:
@@ -88,7 +106,9 @@ def _by_frame(listed: list[LabelledFrame], decisions: Decisions, truth_file: Pat
     for frame in listed:
         if name := finder.find(frame.file_name):
             if is_video[name] and frame.frame_index is None:
-                raise InputError(f"{truth_file}: {frame.file_name} is a video, so each of its images needs a frame_index.")
+                raise InputError(
+                    f"{truth_file}: {frame.file_name} is a video, so each of its images needs a frame_index."
+                )
             if (name, frame.frame_index or 0) in truth:
                 raise InputError(f"{truth_file} lists one frame of {name} twice. Give each file_name with its folder.")
             truth[name, frame.frame_index or 0] = frame.boxes

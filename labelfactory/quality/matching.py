@@ -10,7 +10,7 @@ MATCH_IOU = 0.5
 
 
 def match(found: Boxes, truth: Boxes) -> Array:
-    """Say which found boxes are right. In order of `score`, each takes the free true box of its class that it covers best."""
+    """Mark the right boxes. In order of `score`, each takes the free true box of its class that it covers best."""
     right = np.zeros(len(found), bool)
     if not len(truth):
         return right

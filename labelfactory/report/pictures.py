@@ -31,7 +31,9 @@ def crop_of(picture: Image.Image, box: Array) -> Image.Image:
 def with_boxes(picture: Image.Image, boxes: Boxes, class_names: Sequence[str]) -> Image.Image:
     """A smaller copy with its accepted and doubtful boxes drawn."""
     small = ImageOps.contain(picture, (_FRAME_SIDE, _FRAME_SIDE))
-    shown = boxes.take(states(boxes) != State.REJECTED).moved((small.width / picture.width, small.height / picture.height))
+    shown = boxes.take(states(boxes) != State.REJECTED).moved(
+        (small.width / picture.width, small.height / picture.height)
+    )
     pen, font = ImageDraw.Draw(small), ImageFont.load_default(16)
     for box, class_id, state in zip(shown.xyxy.tolist(), shown["class_id"], states(shown), strict=True):
         colour = STATE_COLOURS[state]

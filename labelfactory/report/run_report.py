@@ -18,9 +18,13 @@ from labelfactory.run.plan import LOOK_ALIKE, Plan
 _TEMPLATES_A_CLASS = 12
 
 
-def write_report(path: Path, decisions: Decisions, plan: Plan, footage: Footage, dataset: Mapping[str, object], notes: Sequence[str]) -> None:
+def write_report(
+    path: Path, decisions: Decisions, plan: Plan, footage: Footage, dataset: Mapping[str, object], notes: Sequence[str]
+) -> None:
     """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on."""
-    pages = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
     page = pages.get_template("run_report.html").render(
         job=decisions.job,
         counts=decisions.counts,
@@ -38,8 +42,11 @@ def write_report(path: Path, decisions: Decisions, plan: Plan, footage: Footage,
 
 
 def _template_pictures(plan: Plan) -> dict[int, list[tuple[str, bool]]]:
-    examples, shown = plan.examples, defaultdict(list)
-    for class_id, picture, usable in zip(examples.class_ids.tolist(), examples.pictures, examples.usable.tolist(), strict=True):
+    examples = plan.examples
+    shown: dict[int, list[tuple[str, bool]]] = defaultdict(list)
+    for class_id, picture, usable in zip(
+        examples.class_ids.tolist(), examples.pictures, examples.usable.tolist(), strict=True
+    ):
         if len(shown[class_id]) < _TEMPLATES_A_CLASS or not usable:
             shown[class_id].append((data_url(Image.fromarray(picture)), usable))
     return dict(shown)

@@ -82,11 +82,15 @@ def _shares(sizes: Counter[tuple[int, int]]) -> dict[tuple[int, int], set[int]]:
     return wanted
 
 
-def _add(samples: Samples, footage: Footage, source: Source, frame: Frame, rows: list[int], whole: bool, names: list[str]) -> None:
+def _add(
+    samples: Samples, footage: Footage, source: Source, frame: Frame, rows: list[int], whole: bool, names: list[str]
+) -> None:
     picture, boxes = footage.picture(source, frame.index), frame.boxes
     place = source.name if frame.time is None else f"{source.name} at {float(frame.time):.2f} s"
     for row in rows:
         reason, image = Reason(boxes["reason"][row]), data_url(crop_of(picture, boxes.xyxy[row]))
-        samples.crops[reason.state].append(Figure(image, names[boxes["class_id"][row]], place, float(boxes["score"][row]), reason.text))
+        samples.crops[reason.state].append(
+            Figure(image, names[boxes["class_id"][row]], place, float(boxes["score"][row]), reason.text)
+        )
     if whole:
         samples.frames.append(Figure(data_url(with_boxes(picture, boxes, names)), "", place))

@@ -36,17 +36,21 @@ class Run:
     def open(cls, folder: Path, media_root: Path | None = None) -> Self:
         run = cls(folder, media_root)
         if not run.has_job:
-            raise InputError(f"{folder} is not a run folder: it has no run.json. Give the --out of `labelfactory expand`.")
+            raise InputError(
+                f"{folder} is not a run folder: it has no run.json. Give the --out of `labelfactory expand`."
+            )
         return run
 
     @contextmanager
     def writing(self) -> Iterator[Self]:
-        """Become the folder's only writer. It may hold the user's other files, unless one has a name that a run needs."""
+        """Become the folder's only writer. It may hold other files, unless one has a name that a run needs."""
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Choose a folder for --out.")
         taken = [name for name in _OWN_NAMES if (self.folder / name).exists()]
         if taken and not (self._evidence / OUTPUT_MARKER).exists() and not self._job_is_ours():
-            raise InputError(f"{self.folder / taken[0]} is not part of a run, and would be overwritten. Choose another --out.")
+            raise InputError(
+                f"{self.folder / taken[0]} is not part of a run, and would be overwritten. Choose another --out."
+            )
         with sole_writer(self.folder):
             self._evidence.mkdir(exist_ok=True)
             (self._evidence / OUTPUT_MARKER).touch()
@@ -97,4 +101,6 @@ def _read(path: Path, kind: type[Stored]) -> Stored:
         require_format(path, stored["format"], RUN_FORMAT)
         return kind.model_validate(stored)
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by labelfactory. Restore it, or choose another folder.") from None
+        raise InputError(
+            f"{path} is damaged, or was not written by labelfactory. Restore it, or choose another folder."
+        ) from None

@@ -79,7 +79,9 @@ class Footage:
                 ):
                     return path
         where = f"under {self._media_root}" if self._media_root else f"at {source.path}"
-        raise InputError(f"{source.name} is not {where}, or has changed. Give the folder that holds it as --media-root.")
+        raise InputError(
+            f"{source.name} is not {where}, or has changed. Give the folder that holds it as --media-root."
+        )
 
     def _places(self, source: Source) -> Iterator[Path]:
         yield source.path

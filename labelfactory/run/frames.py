@@ -38,7 +38,9 @@ def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:
 
 def save_frames(path: Path, frames: Sequence[Frame]) -> None:
     boxes = Boxes.join([frame.boxes for frame in frames if len(frame.boxes)] or [frames[0].boxes])
-    rows = [[f.origin, f.index, None if f.time is None else str(f.time), *f.size, f.problem, f.passed_over] for f in frames]
+    rows = [
+        [f.origin, f.index, None if f.time is None else str(f.time), *f.size, f.problem, f.passed_over] for f in frames
+    ]
     arrays = {
         "counts": np.array([len(frame.boxes) for frame in frames], np.int32),
         "thumbnails": np.stack([frame.thumbnail for frame in frames]),

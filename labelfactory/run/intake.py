@@ -16,7 +16,11 @@ from labelfactory.run.job import Source
 
 
 def take_in(
-    files: Sequence[MediaFile], cameras: Mapping[str, Camera], run_folder: Path, earlier: Sequence[Source], progress: Progress
+    files: Sequence[MediaFile],
+    cameras: Mapping[str, Camera],
+    run_folder: Path,
+    earlier: Sequence[Source],
+    progress: Progress,
 ) -> list[Source]:
     """Fingerprint and open each file. One that cannot be read becomes a source with a problem."""
     digests = {(source.path, source.size, source.modified_ns): source.digest for source in earlier}

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from labelfactory.core.arrays import Array, load_arrays, save_arrays
 
@@ -27,7 +27,7 @@ class Examples:
 
     digests: list[str]
     class_ids: Array
-    # (examples, 4, width): upright, then turned by each quarter.
+    # (examples, 4, 3, width): upright, then turned by each quarter.
     embeddings: Array
     # False for a crop that shows something else than the rest of its class.
     usable: Array
@@ -41,6 +41,8 @@ class Cues:
     # The mean proposer feature of each class's pasted templates, and of everything in the footage.
     queries: Array
     centre: Array
+    # The usual logit of each kept prompt on its own class's templates.
+    prompt_levels: Array
     # For each cue: its median on everything, its median on held-out templates, and its weight.
     zero: Array
     one: Array
@@ -54,6 +56,8 @@ class Plan:
     cues: Cues
     # Embeddings of boxes taken at random from the footage.
     background: Array
+    # How far to move a proposal's four edges, in shares of its size, to frame it as the templates are framed.
+    framing: Array
     crop_side: int
     # In the footage's pixels: the typical side of the smaller parts, and the longest side of the larger ones.
     part_sides: tuple[float, float]
@@ -72,18 +76,27 @@ class Plan:
             "part_sides": self.part_sides,
             "floor": self.floor,
         }
-        arrays = vars(self.examples) | vars(self.cues) | {"background": self.background}
+        arrays = vars(self.examples) | vars(self.cues) | {"background": self.background, "framing": self.framing}
         del arrays["digests"]
         save_arrays(folder / _FILE_NAME, header, arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         header, arrays = load_arrays(folder / _FILE_NAME)
-        stored = header | arrays
+        stored: dict[str, Any] = header | arrays
         examples, cues = ({field.name: stored[field.name] for field in fields(kind)} for kind in (Examples, Cues))
         prompts = [Prompt(**prompt) for prompt in header["prompts"]]
         small, large = header["part_sides"]
-        return cls(prompts, Examples(**examples), Cues(**cues), arrays["background"], header["crop_side"], (small, large), header["floor"])
+        return cls(
+            prompts,
+            Examples(**examples),
+            Cues(**cues),
+            arrays["background"],
+            arrays["framing"],
+            header["crop_side"],
+            (small, large),
+            header["floor"],
+        )
 
     @staticmethod
     def exists(folder: Path) -> bool:

@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from labelfactory.core.arrays import Array, unit
+from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 
@@ -27,11 +27,10 @@ class Linker:
         self.next_track = first_track
         self._open: Boxes | None = None
 
-    def link(self, time: Fraction, xyxy: Array, embeddings: Array) -> Array:
-        """Return each box's track number."""
+    def link(self, time: Fraction, xyxy: Array, looks: Array) -> Array:
+        """Return each box's track number. `looks` holds a unit vector a box."""
         now, count = float(time), len(xyxy)
         tracks, velocity = np.full(count, -1), np.zeros((count, 4), np.float32)
-        looks = unit(embeddings)
         earlier = self._open
         if earlier is not None:
             earlier = earlier.take((earlier["missed"] <= _MAX_MISSED_FRAMES) & (now - earlier["time"] <= _MAX_GAP_S))
@@ -45,7 +44,9 @@ class Linker:
         new = np.flatnonzero(tracks < 0)
         tracks[new] = self.next_track + np.arange(len(new))
         self.next_track += len(new)
-        seen = Boxes(xyxy, track=tracks, looks=looks, velocity=velocity, time=np.full(count, now), missed=np.zeros(count, int))
+        seen = Boxes(
+            xyxy, track=tracks, looks=looks, velocity=velocity, time=np.full(count, now), missed=np.zeros(count, int)
+        )
         self._open = seen if earlier is None else Boxes.join([earlier, seen])
         return tracks
 

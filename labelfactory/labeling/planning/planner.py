@@ -31,7 +31,9 @@ _BACKDROPS = 8
 _MAX_CAPTIONED_CROPS = 10
 
 
-def make_plan(job: Job, templates: Templates, footage: Footage, selection: Selection, toolkit: Toolkit, progress: Progress) -> Plan:
+def make_plan(
+    job: Job, templates: Templates, footage: Footage, selection: Selection, toolkit: Toolkit, progress: Progress
+) -> Plan:
     recipe = job.recipe
     by_class = {class_id: templates.classes[part.name] for class_id, part in enumerate(job.classes) if part.crops}
     listed = distinct_crops(by_class | {LOOK_ALIKE: templates.look_alikes})
@@ -49,8 +51,11 @@ def make_plan(job: Job, templates: Templates, footage: Footage, selection: Selec
         with progress.stage("Trying prompts", count_pastes(crops), "crops") as advance:
             trial = Trial.run(paste_scenes(crops, backdrops), toolkit.proposer, asked, advance)
         if not len(trial.fitting_rows()):
-            raise InputError("The proposer finds none of the templates when they are pasted on the footage. Use crops that each show one whole part.")
-        return Judge(trial, Likeness(examples.embeddings[positive], class_ids), lambda images: toolkit.embedder.embed(images, side))
+            raise InputError(
+                "The proposer finds none of the templates when they are pasted on the footage. "
+                "Use crops that each show one whole part."
+            )
+        return Judge(trial, Likeness(examples.embeddings[positive], class_ids), toolkit.embedder, side)
 
     asked = list(dict.fromkeys(text for texts in candidates.values() for text in texts))
     judge, prompts = judge_of(asked), []
@@ -64,8 +69,9 @@ def make_plan(job: Job, templates: Templates, footage: Footage, selection: Selec
         judge, asked = judge_of(kept), kept
     proposals = judge.trial.proposals
     proposals = proposals.with_columns(logits=proposals["logits"][:, [asked.index(text) for text in kept]])
-    cues = weigh_cues(judge, proposals, class_ids, prompts_only=recipe.deciding.method == "cosine")
-    return Plan(prompts, examples, cues, judge.background, side, part_sides, _FLOOR)
+    served = [[prompt.class_id for prompt in prompts if prompt.kept and prompt.text == text] for text in kept]
+    cues = weigh_cues(judge, proposals, class_ids, served, prompts_only=recipe.deciding.method == "cosine")
+    return Plan(prompts, examples, cues, judge.background, judge.trial.framing(), side, part_sides, _FLOOR)
 
 
 def part_sides_of(classes: Collection[Sequence[Crop]]) -> tuple[float, float]:
@@ -73,7 +79,9 @@ def part_sides_of(classes: Collection[Sequence[Crop]]) -> tuple[float, float]:
     return smaller, float(np.quantile([max(crop.size) for crops in classes for crop in crops], 0.9))
 
 
-def _backdrops(footage: Footage, selection: Selection, toolkit: Toolkit, part_sides: tuple[float, float]) -> list[Backdrop]:
+def _backdrops(
+    footage: Footage, selection: Selection, toolkit: Toolkit, part_sides: tuple[float, float]
+) -> list[Backdrop]:
     """Views of frames spread over the footage, as the proposer will see them."""
     random, tile = np.random.default_rng(0), toolkit.recipe.proposer.tiling == "auto"
     for tried in (_BACKDROPS, 64 * _BACKDROPS):
@@ -82,7 +90,9 @@ def _backdrops(footage: Footage, selection: Selection, toolkit: Toolkit, part_si
             for index in indices[: _BACKDROPS - len(backdrops)].tolist():
                 with suppress(UnreadableError):
                     picture = footage.picture(source, index)
-                    views = views_of(region_in_pixels(source.roi, picture.size), toolkit.proposer.input_sides, part_sides, tile)
+                    views = views_of(
+                        region_in_pixels(source.roi, picture.size), toolkit.proposer.input_sides, part_sides, tile
+                    )
                     view = views[random.integers(max(1, len(views) - 1))]
                     backdrops.append(Backdrop(view.cut_from(picture), view.scale))
         if backdrops:
@@ -90,7 +100,9 @@ def _backdrops(footage: Footage, selection: Selection, toolkit: Toolkit, part_si
     raise InputError(f"No frame of the media can be decoded; the first is {selection[0][0].name}. Check the files.")
 
 
-def _candidates(job: Job, crops: Sequence[Crop], members: Mapping[int, Array], toolkit: Toolkit) -> dict[int, dict[str, str]]:
+def _candidates(
+    job: Job, crops: Sequence[Crop], members: Mapping[int, Array], toolkit: Toolkit
+) -> dict[int, dict[str, str]]:
     """For each class, its candidate prompts and where each came from."""
     recipe, names = job.recipe, job.class_names
     mined = [class_id for class_id in members if names[class_id] not in recipe.prompts]

@@ -14,6 +14,7 @@ FROM_RECIPE, FROM_NAME, FROM_CAPTION, FROM_VOCABULARY = "recipe", "class name", 
 _SHORTLIST = 4
 # A second prompt must raise the score by this much.
 _MIN_GAIN = 0.05
+_CONFIDENCE_WEIGHT = 0.1
 
 
 def is_held_out(positions: Array) -> Array:
@@ -21,7 +22,9 @@ def is_held_out(positions: Array) -> Array:
     return np.asarray(positions % 2 == 1)
 
 
-def choose_prompts(class_id: int, candidates: Mapping[str, str], asked: Sequence[str], examples: Array, judge: Judge) -> list[Prompt]:
+def choose_prompts(
+    class_id: int, candidates: Mapping[str, str], asked: Sequence[str], examples: Array, judge: Judge
+) -> list[Prompt]:
     """`candidates` gives each text's origin, `asked` is what the trial asked, and `examples` are the class's own."""
     trial, texts = judge.trial, list(candidates)
     column_of = {text: column for column, text in enumerate(asked)}
@@ -35,8 +38,8 @@ def choose_prompts(class_id: int, candidates: Mapping[str, str], asked: Sequence
     typed = [number for number, text in enumerate(texts) if candidates[text] in (FROM_RECIPE, FROM_NAME)]
     scores = {number: judge.score(logits[:, number], unseen) for number in dict.fromkeys(by_confidence + typed)}
 
-    # A faint word can rank a few scenes well by luck, so confidence counts too.
-    ranked = sorted(scores, key=lambda number: -scores[number] * confidence[unseen, number].mean())
+    # A faint word can rank a few scenes well by luck, so confidence settles close scores.
+    ranked = sorted(scores, key=lambda number: -scores[number] - _CONFIDENCE_WEIGHT * confidence[unseen, number].mean())
     if FROM_RECIPE in candidates.values():
         kept = ranked
     else:

@@ -66,6 +66,12 @@ class Trial:
             chosen.append(rows[sureness[rows].argmax()])
         return np.array(chosen, np.intp)
 
+    def framing(self) -> Array:
+        """The usual step from a proposal's edges to the template's own, in shares of the proposal's size."""
+        fitting = self.proposals.take(self.fitting_rows())
+        pasted = Boxes.join([scene.pasted for scene in self.scenes]).xyxy[fitting["paste"]]
+        return np.asarray(np.median((pasted - fitting.xyxy) / np.tile(fitting.sizes, 2), axis=0))
+
     def rivals(self, scores: Array, pastes: Array) -> Array:
         """The best-scoring boxes that cover no paste, in the scenes that hold the given pastes."""
         scene_of_paste = np.repeat(np.arange(len(self.scenes)), [len(scene.pasted) for scene in self.scenes])

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 from PIL import Image
 
-from labelfactory.labeling.deciding.classifier import held_out_guesses
+from labelfactory.labeling.deciding.classifier import Classifier
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER, Crop, Templates
 from labelfactory.run.plan import LOOK_ALIKE, Examples
 
@@ -31,36 +31,62 @@ def check_templates(templates: Templates, class_names: Sequence[str], examples: 
     """`examples` are the templates' embeddings, whose class ids are positions in `class_names`."""
     names = dict(enumerate(class_names)) | {LOOK_ALIKE: LOOK_ALIKE_FOLDER}
     groups = templates.classes | {LOOK_ALIKE_FOLDER: templates.look_alikes}
-    odd = {(names[class_id], digest) for class_id, digest, usable in zip(examples.class_ids, examples.digests, examples.usable, strict=True) if not usable}
+    odd = {
+        (names[class_id], digest)
+        for class_id, digest, usable in zip(examples.class_ids, examples.digests, examples.usable, strict=True)
+        if not usable
+    }
     findings = []
     for name, crops in groups.items():
         for crop in crops:
             if (name, crop.digest) in odd:
-                findings.append(Finding("odd", f"{crop.name} looks unlike the other crops of {name}, so it is left out. Remove it, or add more like it."))
+                findings.append(
+                    Finding(
+                        "odd",
+                        f"{crop.name} looks unlike the other crops of {name}, so it is left out. "
+                        "Remove it, or add more like it.",
+                    )
+                )
             if min(crop.size) < _TINY_SIDE:
-                findings.append(Finding("tiny", f"{crop.name} is only {crop.size[0]} x {crop.size[1]} px. Cut it from the full-size frame."))
+                findings.append(
+                    Finding(
+                        "tiny",
+                        f"{crop.name} is only {crop.size[0]} x {crop.size[1]} px. Cut it from the full-size frame.",
+                    )
+                )
         if len(crops) < _FEW_CROPS and name != LOOK_ALIKE_FOLDER:
-            findings.append(Finding("few", f"{name} has only {len(crops)} of the ten or so crops that it needs. Add more, in varied poses."))
+            findings.append(
+                Finding(
+                    "few",
+                    f"{name} has only {len(crops)} of the ten or so crops that it needs. Add more, in varied poses.",
+                )
+            )
     return findings + _duplicates(templates.crops) + _confusions(examples, names)
 
 
 def _duplicates(crops: Sequence[Crop]) -> list[Finding]:
-    small = np.stack([np.asarray(crop.image.resize((_COMPARED_SIDE,) * 2, Image.Resampling.BOX), np.int16).ravel() for crop in crops])
+    small = np.stack(
+        [np.asarray(crop.image.resize((_COMPARED_SIDE,) * 2, Image.Resampling.BOX), np.int16).ravel() for crop in crops]
+    )
     aspect, brightness = np.log([crop.size[0] / crop.size[1] for crop in crops]), small.mean(axis=1)
     findings = []
     for number, crop in enumerate(crops):
-        near = (np.abs(aspect[:number] - aspect[number]) < 0.05) & (np.abs(brightness[:number] - brightness[number]) < _SAME_PICTURE)
+        near = (np.abs(aspect[:number] - aspect[number]) < 0.05) & (
+            np.abs(brightness[:number] - brightness[number]) < _SAME_PICTURE
+        )
         earlier = np.flatnonzero(near)
         same = earlier[np.abs(small[earlier] - small[number]).mean(axis=1) < _SAME_PICTURE]
         if len(same):
-            findings.append(Finding("duplicate", f"{crop.name} repeats {crops[same[0]].name}. Replace it with another view."))
+            findings.append(
+                Finding("duplicate", f"{crop.name} repeats {crops[same[0]].name}. Replace it with another view.")
+            )
     return findings
 
 
 def _confusions(examples: Examples, names: Mapping[int, str]) -> list[Finding]:
     class_ids = examples.class_ids[examples.usable]
     sizes = Counter(class_ids.tolist())
-    mistakes = Counter(zip(class_ids.tolist(), held_out_guesses(examples).tolist(), strict=True))
+    mistakes = Counter(zip(class_ids.tolist(), Classifier(examples).held_out_guesses.tolist(), strict=True))
     findings = []
     for first, second in combinations(sorted(sizes), 2):
         wrong, total = mistakes[first, second] + mistakes[second, first], sizes[first] + sizes[second]
@@ -68,7 +94,8 @@ def _confusions(examples: Examples, names: Mapping[int, str]) -> list[Finding]:
             findings.append(
                 Finding(
                     "confused",
-                    f"{names[first]} and {names[second]} will be confused: {wrong} of their {total} crops are taken for the other. "
+                    f"{names[first]} and {names[second]} will be confused: "
+                    f"{wrong} of their {total} crops are taken for the other. "
                     "Add crops that show the difference.",
                 )
             )

@@ -27,8 +27,12 @@ def assign_class_ids(templates: Templates, earlier: Sequence[PartClass]) -> list
         if class_id in names:
             classes.append(PartClass(name=names[class_id], crops=waiting[names[class_id]]))
         else:
-            classes.append(PartClass(name=f"{part.name} (removed {class_id})" if part.name in waiting else part.name, crops=[]))
-    return classes + [PartClass(name=name, crops=crops) for name, crops in waiting.items() if name not in names.values()]
+            classes.append(
+                PartClass(name=f"{part.name} (removed {class_id})" if part.name in waiting else part.name, crops=[])
+            )
+    return classes + [
+        PartClass(name=name, crops=crops) for name, crops in waiting.items() if name not in names.values()
+    ]
 
 
 def _same_crops(part: PartClass, name: str, crops: list[str]) -> bool:

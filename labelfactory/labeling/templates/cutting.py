@@ -50,7 +50,9 @@ def cuts_from_file(media: Sequence[Path], boxes_path: Path, per_class: int, out:
     for cut in (_coco_cuts if boxes_path.suffix.lower() == ".json" else _yolo_cuts)(files, boxes_path):
         by_class[cut.class_name].append(cut)
     if not by_class:
-        raise InputError(f"{boxes_path} has no box on any of the media. Check that its file names are those of the media.")
+        raise InputError(
+            f"{boxes_path} has no box on any of the media. Check that its file names are those of the media."
+        )
     chosen = []
     for cuts in by_class.values():
         clear, crowded = ([cut for cut in cuts if cut.crowded == wanted] for wanted in (False, True))
@@ -71,7 +73,9 @@ def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class
     timeline = read_timeline(files[0].path)
     last = timeline.time(len(timeline) - 1)
     if time > last + last / max(1, len(timeline) - 1):
-        raise InputError(f"--time {float(time):g} is past the end of {media}, whose last frame is at {float(last):.2f} s.")
+        raise InputError(
+            f"--time {float(time):g} is past the end of {media}, whose last frame is at {float(last):.2f} s."
+        )
     shown = np.searchsorted(timeline.stamps - timeline.stamps[0], time // timeline.time_base, side="right") - 1
     return Cut(files[0], int(shown), class_name, corners)
 
@@ -81,7 +85,9 @@ def save_cuts(cuts: Sequence[Cut], out: Path) -> dict[str, list[Path]]:
     for name in {cut.class_name for cut in cuts}:
         check_class_name(name)
         if "/" in name or "\\" in name or name.startswith("."):
-            raise InputError(f"The class '{name}' cannot be a folder's name: it has a slash, or starts with a dot. Rename it.")
+            raise InputError(
+                f"The class '{name}' cannot be a folder's name: it has a slash, or starts with a dot. Rename it."
+            )
     encoded = [(cut, _png(cut, picture)) for cut, picture in _with_pictures(cuts)]
     saved = defaultdict(list)
     for cut, content in encoded:
@@ -139,7 +145,9 @@ def _with_pictures(cuts: Sequence[Cut]) -> Iterator[tuple[Cut, Image.Image]]:
 def _png(cut: Cut, picture: Image.Image) -> bytes:
     box = Boxes([cut.corners]).moved(scale=picture.size if cut.in_shares else (1, 1)).clipped(*picture.size)
     if not len(box):
-        raise InputError(f"The box {list(cut.corners)} lies outside {cut.file.name}, which is {picture.width} x {picture.height}.")
+        raise InputError(
+            f"The box {list(cut.corners)} lies outside {cut.file.name}, which is {picture.width} x {picture.height}."
+        )
     buffer = io.BytesIO()
     picture.crop(pixel_bounds(box.xyxy[0])).save(buffer, "PNG")
     return buffer.getvalue()

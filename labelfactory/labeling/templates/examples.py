@@ -45,8 +45,12 @@ def embed_examples(crops: Sequence[tuple[int, Crop]], embedder: "Embedder", side
             rows.append(embedder.embed([crop.image, *(crop.image.transpose(turn) for turn in _TURNS)], side))
             advance(1)
     embeddings, class_ids = np.stack(rows), np.array([class_id for class_id, _ in crops])
-    pictures = np.stack([np.asarray(ImageOps.pad(crop.image, (_PICTURE_SIDE,) * 2, color="white")) for _, crop in crops])
-    return Examples([crop.digest for _, crop in crops], class_ids, embeddings, ~find_odd(embeddings, class_ids), pictures)
+    pictures = np.stack(
+        [np.asarray(ImageOps.pad(crop.image, (_PICTURE_SIDE,) * 2, color="white")) for _, crop in crops]
+    )
+    return Examples(
+        [crop.digest for _, crop in crops], class_ids, embeddings, ~find_odd(embeddings, class_ids), pictures
+    )
 
 
 def find_odd(embeddings: Array, class_ids: Array) -> Array:

@@ -48,7 +48,10 @@ def load_templates(folder: Path) -> Templates:
     look_alike_folders = [name for name in subfolders if name.lower() == LOOK_ALIKE_FOLDER]
     look_alikes = [path for name in look_alike_folders for path in subfolders.pop(name)]
     if loose and any(subfolders.values()):
-        raise InputError(f"{folder} holds class folders and also loose crops, such as {loose[0].name}. Move each into a class's folder.")
+        raise InputError(
+            f"{folder} holds class folders and also loose crops, such as {loose[0].name}. "
+            "Move each into a class's folder."
+        )
     classes = {Path(os.path.abspath(folder)).name: loose} if loose else subfolders
     if not classes:
         raise InputError(f"{folder} holds no crops of a part. Add a folder for each class, with about ten crops in it.")
@@ -58,7 +61,9 @@ def load_templates(folder: Path) -> Templates:
             raise InputError(f"{folder / name} holds no images. Add about ten crops of the part, or remove the folder.")
     for name, paths in (classes | {LOOK_ALIKE_FOLDER: look_alikes}).items():
         if len(paths) > MAX_CROPS_A_CLASS:
-            raise InputError(f"{name} has {len(paths)} crops, over the limit of {MAX_CROPS_A_CLASS}. About ten are enough.")
+            raise InputError(
+                f"{name} has {len(paths)} crops, over the limit of {MAX_CROPS_A_CLASS}. About ten are enough."
+            )
     return Templates(
         {name: [_read_crop(path, folder) for path in paths] for name, paths in classes.items()},
         [_read_crop(path, folder) for path in look_alikes],
@@ -69,7 +74,9 @@ def check_class_name(name: str) -> None:
     if name.strip().casefold() == "reject":
         raise InputError(f"No class may be called '{name}', since that word rejects a box in review. Rename it.")
     if not name.strip() or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name):
-        raise InputError(f"The class name {name!r} is blank, or has control characters or bytes that are not UTF-8. Rename it.")
+        raise InputError(
+            f"The class name {name!r} is blank, or has control characters or bytes that are not UTF-8. Rename it."
+        )
 
 
 def _read_crop(path: Path, folder: Path) -> Crop:

@@ -19,21 +19,31 @@ _NOT_LABELS = {"classes.txt", "train.txt", "val.txt", "valid.txt", "test.txt"}
 def read_yolo(path: Path) -> dict[str, Boxes]:
     """Read a label file, a folder of them or a data.yaml.
 
-    Keys are the labels' paths without ending or `labels` folder. Boxes are in shares of the picture, with the column `name`.
+    Keys are from `label_key`. Boxes are in shares of the picture, with the column `name`.
     """
     folder = path if path.is_dir() else path.parent
     is_one_file = path.is_file() and path.suffix.lower() == ".txt"
     files = [path] if is_one_file else [file for file in walk(folder, frozenset({".txt"})) if _is_label_file(file)]
-    files = files if is_one_file or not (folder / "labels").is_dir() else list(walk(folder / "labels", frozenset({".txt"})))
+    files = (
+        files if is_one_file or not (folder / "labels").is_dir() else list(walk(folder / "labels", frozenset({".txt"})))
+    )
     places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
-    names_file = path if path.is_file() and not is_one_file else next((place for place in places if place.is_file()), None)
+    names_file = (
+        path if path.is_file() and not is_one_file else next((place for place in places if place.is_file()), None)
+    )
     names = _class_names(names_file) if names_file else None
-    return {label_key(file.relative_to(folder).as_posix()): _read_labels(file, names) for file in files if _is_label_file(file)}
+    return {
+        label_key(file.relative_to(folder).as_posix()): _read_labels(file, names)
+        for file in files
+        if _is_label_file(file)
+    }
 
 
 def label_key(name: str) -> str:
     """What a picture's path and its label's path have in common."""
-    return "/".join(part for part in PurePosixPath(name).with_suffix("").parts if part.lower() not in ("images", "labels"))
+    return "/".join(
+        part for part in PurePosixPath(name).with_suffix("").parts if part.lower() not in ("images", "labels")
+    )
 
 
 def _is_label_file(path: Path) -> bool:
@@ -64,7 +74,9 @@ def _read_labels(path: Path, names: dict[int, str] | None) -> Boxes:
         try:
             class_id, *values = (float(field.replace(",", ".")) for field in line.split())
         except ValueError:
-            raise InputError(f"{where}: expected numbers with spaces between them: class, centre x, centre y, width, height.") from None
+            raise InputError(
+                f"{where}: expected numbers with spaces between them: class, centre x, centre y, width, height."
+            ) from None
         if len(values) in (4, 5):  # A fifth is a confidence.
             centre, size = np.array(values[:2]), np.array(values[2:4])
             box = np.concatenate([centre - size / 2, centre + size / 2])
@@ -74,7 +86,9 @@ def _read_labels(path: Path, names: dict[int, str] | None) -> Boxes:
         else:
             raise InputError(f"{where}: expected a class and then a box's four numbers, or a polygon's points.")
         if box.max() > 1.5:
-            raise InputError(f"{where}: YOLO boxes are in shares of the picture, from 0 to 1, and these look like pixels.")
+            raise InputError(
+                f"{where}: YOLO boxes are in shares of the picture, from 0 to 1, and these look like pixels."
+            )
         if not class_id.is_integer() or (names is not None and int(class_id) not in names):
             raise InputError(f"{where}: the class {class_id:g} is not among the class names.")
         corners.append(box)

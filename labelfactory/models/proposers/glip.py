@@ -64,7 +64,9 @@ class GlipProposer(Proposer):
             pipe.flush()
         reply = self._reply()
         logits = np.full((len(reply["boxes"]), len(phrases)), NO_SIGN, np.float32)
-        logits[np.arange(len(logits)), np.array(reply["phrases"], int)] = logit(np.clip(reply["scores"], 1e-5, 1 - 1e-5))
+        logits[np.arange(len(logits)), np.array(reply["phrases"], int)] = logit(
+            np.clip(reply["scores"], 1e-5, 1 - 1e-5)
+        )
         return Boxes(reply["boxes"], logits=logits)
 
     def _reply(self) -> Any:

@@ -26,7 +26,9 @@ def serve(model: str, weights: str, device: str) -> None:
         bgr = cv2.imdecode(np.frombuffer(base64.b64decode(request["png"]), np.uint8), cv2.IMREAD_COLOR)
         # Without custom entities, mmdet picks noun phrases itself and downloads data to do so.
         found = inferencer(bgr, texts=". ".join(request["phrases"]), custom_entities=True)["predictions"][0]
-        print(json.dumps({"boxes": found["bboxes"], "scores": found["scores"], "phrases": found["labels"]}), file=replies)
+        print(
+            json.dumps({"boxes": found["bboxes"], "scores": found["scores"], "phrases": found["labels"]}), file=replies
+        )
 
 
 if __name__ == "__main__":

@@ -45,7 +45,9 @@ class OwlProposer(Proposer):
         width, height = images[0].size
         shrink = min(1, self.input_sides[0] / max(width, height))
         columns, rows = (max(1, round(side * shrink / self._patch)) for side in (width, height))
-        fitted = [image.resize((columns * self._patch, rows * self._patch), Image.Resampling.BICUBIC) for image in images]
+        fitted = [
+            image.resize((columns * self._patch, rows * self._patch), Image.Resampling.BICUBIC) for image in images
+        ]
         cells = (torch.arange(rows)[:, None] * self._grid + torch.arange(columns)).flatten().to(self._device.name)
         tokens = self._tokens(fitted, cells)
 

@@ -16,7 +16,11 @@ class DetInferencer:
         assert len(texts.replace(" ", "")) < 254
         assert all(phrase and "." not in phrase and "_" not in phrase for phrase in phrases)
         warm = (bgr[..., 2].astype(int) - bgr[..., 0] > 30).astype(np.uint8)
-        blobs = [[x, y, x + w, y + h] for x, y, w, h, area in cv2.connectedComponentsWithStats(warm)[2][1:].tolist() if area > 200]
+        blobs = [
+            [x, y, x + w, y + h]
+            for x, y, w, h, area in cv2.connectedComponentsWithStats(warm)[2][1:].tolist()
+            if area > 200
+        ]
         found = [(box, 0.8, label) for box in blobs for label in range(len(phrases))]
         found += [([x, 0, x + 9, 9], 0.02, 0) for x in range(0, 30 * len(found) + 30, 10)]
         return {"predictions": [dict(zip(("bboxes", "scores", "labels"), zip(*found, strict=True), strict=True))]}
