@@ -40,8 +40,8 @@ def finished_conveyor(tmp_path_factory):
 
 @pytest.fixture
 def conveyor(finished_conveyor, tmp_path) -> Path:
-    """A private copy. Its run already has a plan, so looking at other media costs only those frames."""
-    folder = Path(shutil.copytree(finished_conveyor, tmp_path / "work"))
+    """A private copy, made without hidden files as `cp *` would. Its run has a plan, so new frames cost little."""
+    folder = Path(shutil.copytree(finished_conveyor, tmp_path / "work", ignore=shutil.ignore_patterns(".*")))
     expand([folder / "media"], folder / "templates", folder / "run")
     return folder
 

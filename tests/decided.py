@@ -23,9 +23,10 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None):
     recipe = recipe or load_recipe()
     with Run(folder / "run").writing() as run, run.footage() as footage:
         job = Job(
+            run_id=folder.name,
             classes=[PartClass(name=name, crops=[name]) for name in classes],
             look_alikes=[],
-            sources=take_in(find_media([folder / "media"]).files, recipe.cameras, run.folder, [], SILENT),
+            sources=take_in(find_media([folder / "media"]), recipe.cameras, run.folder, [], SILENT),
             sampling=Sampling(fps=None),
             recipe=recipe,
             revisions=dict.fromkeys(recipe.models, ""),

@@ -23,7 +23,7 @@ def one_box(*_):
 
 
 def choose(run, **changes):
-    choice = choose_frames(run.decisions().frames(), load_recipe().dataset.model_copy(update=changes))
+    choice = choose_frames(run.decisions(), load_recipe().dataset.model_copy(update=changes))
     assert len(choice.items) + choice.left_out.total() == run.decisions().counts.total.frames
     return choice
 
@@ -157,3 +157,19 @@ def test_dense_scenes_with_doubt_in_every_frame_still_give_a_dataset(tmp_path):
     ]
     counts = export_run(decided_run(tmp_path, lambda *_: grid), "yolo", tmp_path / "out")
     assert (counts.train, counts.val, counts.boxes, counts.masked_boxes) == (8, 2, 300, 150)
+
+
+def test_idle_footage_is_not_the_whole_validation_set(tmp_path):
+    for number, name in enumerate(("0.mp4", "1.mp4", "idle.mp4")):
+        video(tmp_path, name, 50 * number, 12 if name == "idle.mp4" else 40)
+    run = decided_run(tmp_path, lambda name, _: [] if name == "idle.mp4" else [(BOX, int(name[0]), ACCEPTED)], "ab")
+    assert {c for item in choose(run).items if item.split == "val" for c in item.labels["class_id"]} == {0, 1}
+
+
+def test_a_re_encoded_copy_with_other_labels_is_still_one_recording(tmp_path):
+    video(tmp_path, "a.mp4", 0, 40)
+    video(tmp_path, "b.mkv", 0, 40, options={"crf": "26"})
+    choice = choose(
+        decided_run(tmp_path, lambda name, _: [(BOX if name == "a.mp4" else (60, 50, 90, 80), 0, ACCEPTED)])
+    )
+    assert times(choice, "val").min() - times(choice, "train").max() > 1

@@ -101,7 +101,7 @@ def test_fiftyone_reads_a_moved_dataset(moved_export, layout):
 
     folder, read = moved_export(layout), {}
     importers = {
-        "yolo": lambda: [yolo.YOLOv5DatasetImporter(str(folder), split=split) for split in ("train", "val")],
+        "yolo": lambda: [yolo.YOLOv5DatasetImporter(str(folder), "data.yaml", split) for split in ("train", "val")],
         "coco": lambda: [
             coco.COCODetectionDatasetImporter(
                 str(folder), f"images/{split}", f"annotations/instances_{split}.json", label_types="detections"
@@ -181,3 +181,12 @@ def test_moved_media_is_found_by_content_under_media_root(tmp_path):
     with pytest.raises(InputError, match="--media-root"):
         export_run(Run.open(together / "run"), "voc", tmp_path / "b")
     assert export_run(Run.open(together / "run", tmp_path / "archive"), "voc", tmp_path / "b").boxes == 3
+
+
+def test_an_export_never_replaces_that_of_another_run_or_format(run, tmp_path):
+    write_photos(tmp_path / "media", NAMES[:2])
+    export_run(run, "yolo", tmp_path / "out")
+    for other, layout in ((run, "coco"), (decided_run(tmp_path, rows_of, CLASSES), "yolo")):
+        with pytest.raises(InputError, match="another run or format"):
+            export_run(other, layout, tmp_path / "out")
+    assert len(list(tmp_path.glob("out/labels/*/*.txt"))) == len(NAMES)

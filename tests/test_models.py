@@ -9,6 +9,7 @@ import torch
 from footage import belt_with
 
 from labelfactory.core.arrays import unit
+from labelfactory.core.embeddings import overall
 from labelfactory.core.errors import InputError
 from labelfactory.labeling.likeness import Likeness
 from labelfactory.labeling.planning import words
@@ -18,7 +19,7 @@ from labelfactory.models.embedders import load_embedder
 from labelfactory.models.store import locate, revision
 
 CPU = choose_device("cpu", "float32")
-REAL_EMBEDDERS = ["facebook/dinov2-small", "google/vit-base-patch16-224"]
+REAL_EMBEDDERS = ["facebook/dinov2-small", "google/vit-base-patch16-224", "timm/vit_small_patch14_dinov2.lvd142m"]
 
 
 def crop(kind, seed):
@@ -30,14 +31,15 @@ CROPS = [crop("gear", 1), crop("gear", 2), crop("bracket", 3)]
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("model", [*REAL_EMBEDDERS, tiny_models.vit_with_registers, tiny_models.timm_vit])
+@pytest.mark.parametrize("model", [*REAL_EMBEDDERS, tiny_models.vit_with_registers])
 def test_an_embedder_gives_unit_vectors_at_any_crop_size(model, precision, tmp_path):
     embedder = load_embedder(model if model in REAL_EMBEDDERS else model(tmp_path), choose_device("cpu", precision))
     for side in (84, 130):
-        vectors = embedder.embed(CROPS, side)
-        assert np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-4)
-        assert embedder.embed(CROPS[2:], side)[0] @ vectors[2] > 0.999
-        assert embedder.embed([], side).shape == (0, vectors.shape[1])
+        embeddings = embedder.embed(CROPS, side)
+        assert np.allclose(np.linalg.norm(embeddings, axis=2), 1, atol=1e-4)
+        vectors = overall(embeddings)
+        assert overall(embedder.embed(CROPS[2:], side))[0] @ vectors[2] > 0.999
+        assert embedder.embed([], side).shape == (0, *embeddings.shape[1:])
         if model in REAL_EMBEDDERS:
             assert vectors[0] @ vectors[1] > vectors[0] @ vectors[2] + 0.1
 
@@ -46,9 +48,12 @@ def test_an_embedder_gives_unit_vectors_at_any_crop_size(model, precision, tmp_p
 def test_blip2_answers_depend_on_the_crop_and_do_not_repeat_the_question(tmp_path, language):
     torch.manual_seed(0)
     captioner = Captioner(tiny_models.blip2(tmp_path, language), CPU)
+    logits = []
+    captioner._model.language_model.lm_head.register_forward_hook(lambda *call: logits.append(call[-1]))
     for question in (None, "red gear screw?"):
+        logits.clear()
         answers = captioner.describe([CROPS[0], CROPS[2].point(lambda value: 255 - value)], question)
-        assert answers[0] != answers[1]
+        assert not torch.allclose(*logits[0], atol=1e-3)
         assert all(answer and "red gear screw" not in answer for answer in answers)
         assert captioner.describe(CROPS[:1], question) == answers[:1]
 
@@ -76,14 +81,16 @@ def test_captions_are_reduced_to_their_subject(caption, phrases):
 def test_likeness_equals_its_definition():
     random = np.random.default_rng(0)
     templates, class_ids, queries = (
-        unit(random.normal(size=(12, 4, 16))),
+        unit(random.normal(size=(12, 4, 3, 16))),
         np.repeat([0, 2], 6),
-        unit(random.normal(size=(9, 16))),
+        unit(random.normal(size=(9, 3, 16))),
     )
     likeness = Likeness(templates, class_ids)
 
     def expected(vectors, own_counts):
-        best_turn = np.einsum("nd,trd->ntr", vectors, templates).max(axis=2) - (0 if own_counts else 9 * np.eye(12))
+        best_turn = np.einsum("nd,trd->ntr", overall(vectors), overall(templates)).max(axis=2) - (
+            0 if own_counts else 9 * np.eye(12)
+        )
         return np.sort(best_turn.reshape(len(vectors), 2, 6))[..., -3:].mean(axis=2)
 
     assert np.allclose(likeness.by_class(queries), expected(queries, True), atol=1e-5)

@@ -81,3 +81,11 @@ def test_half_a_jpeg_is_unreadable(tmp_path):
     (tmp_path / "half.jpg").write_bytes((tmp_path / "half.jpg").read_bytes()[:2000])
     with pytest.raises(UnreadableError):
         read_photo(tmp_path / "half.jpg")
+
+
+def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
+    exif = Image.Exif()
+    exif.update({0x0112: 3, 0x0128: 2})
+    resolution_unit_as_text = exif.tobytes().replace(b"\x01\x28\x00\x03", b"\x01\x28\x00\x02")
+    PICTURE.rotate(180).save(tmp_path / "a.jpg", exif=resolution_unit_as_text)
+    assert difference(read_photo(tmp_path / "a.jpg"), PICTURE) < 4

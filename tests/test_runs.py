@@ -162,9 +162,10 @@ def test_unrelated_templates_are_refused_and_change_nothing(conveyor):
     assert (conveyor / "run" / "run.json").read_bytes() == before
 
 
-def test_a_damaged_shard_is_looked_at_again(conveyor, finished_conveyor):
-    shard = next((conveyor / "run").glob("evidence/*/shards/*.safetensors"))
-    shard.write_bytes(shard.read_bytes()[:-100])
+@pytest.mark.parametrize("pattern", ["shards/*.safetensors", "plan.safetensors"])
+def test_damaged_evidence_is_made_again(conveyor, finished_conveyor, pattern):
+    file = next((conveyor / "run").glob(f"evidence/*/{pattern}"))
+    file.write_bytes(file.read_bytes()[:-100])
     run_on(conveyor)
     assert boxes_of(conveyor / "run") == boxes_of(finished_conveyor / "run")
 

@@ -17,7 +17,7 @@ def touch(root, *names):
 
 
 def names(*media, **options):
-    return [file.name for file in find_media(media, **options).files]
+    return [file.name for file in find_media(media, **options)]
 
 
 def test_clutter_is_ignored_and_names_are_kept_exactly(tmp_path):

@@ -168,3 +168,10 @@ def test_check_names_odd_tiny_duplicate_and_confusable_crops(tmp_path):
         ("confused", "gear"),
     }
     assert found - {("odd", "bracket/speck.png")} == expected
+
+
+def test_labels_of_a_namesake_in_another_folder_are_not_used(yolo):
+    (yolo / "labels/val").mkdir()
+    (yolo / "labels/val/a.1.txt").write_text("0 .5 .5 .1 .1")
+    save_cuts(cuts_from_file([yolo / "images/train"], yolo / "data.yaml", 10, yolo / "crops"), yolo / "crops")
+    assert_cut_both(yolo / "crops")

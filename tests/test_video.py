@@ -2,6 +2,7 @@ import math
 from contextlib import closing
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from footage import belt_with, difference, number_of, numbered, write_video
@@ -135,3 +136,19 @@ def test_a_playlist_posing_as_a_video_opens_no_other_file(tmp_path, monkeypatch)
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
     with pytest.raises(UnreadableError):
         read_timeline(tmp_path / "list.mp4")
+
+
+def test_a_repeated_timestamp_keeps_the_other_times(tmp_path):
+    stamps = [0, 100, 200, 3000, 3100, 3200, 9000, 9100]
+    source = write_video(
+        tmp_path / "a.mkv", [numbered(index) for index in range(8)], stamps=stamps, options={"bf": "0"}
+    )
+    with av.open(str(source)) as old, av.open(str(tmp_path / "b.mkv"), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in (packet for packet in old.demux() if packet.size):
+            packet.stream = stream
+            packet.pts = packet.dts = 3000 if packet.pts == 3100 else packet.pts
+            new.mux(packet)
+    timeline = read_timeline(tmp_path / "b.mkv")
+    assert [timeline.time(index) * 1000 for index in range(8)] == [0, 100, 200, 3000, 3001, 3200, 9000, 9100]
+    assert number_of(read(tmp_path / "b.mkv", [4])[0]) == 4

@@ -52,7 +52,7 @@ def grounding_dino(folder, config=hf.GroundingDinoConfig, model=hf.GroundingDino
         decoder_layers=2,
         encoder_ffn_dim=32,
         decoder_ffn_dim=32,
-        num_queries=20,
+        num_queries=400,
     )
     pictures = hf.GroundingDinoImageProcessor(size={"shortest_edge": 128, "longest_edge": 224})
     return _saved(folder, model(settings), hf.GroundingDinoProcessor(pictures, tokenizer))
@@ -103,15 +103,6 @@ def blip2(folder, language="opt", placeholders=4):
 def vit_with_registers(folder):
     model = hf.Dinov2WithRegistersModel(hf.Dinov2WithRegistersConfig(**_SMALL, image_size=56, patch_size=14))
     return _saved(folder, model, hf.BitImageProcessor())
-
-
-def timm_vit(folder):
-    import timm
-
-    arguments = {"depth": 1, "embed_dim": 48}
-    model = timm.create_model("vit_tiny_patch16_224", **arguments)
-    timm.models.save_for_hf(model, folder, model_args=arguments, safe_serialization=True)
-    return str(folder)
 
 
 def glip_python(folder):

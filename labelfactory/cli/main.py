@@ -1,7 +1,9 @@
 """The program's entry point, and how errors become exit codes."""
 
 import errno
+import io
 import sys
+from typing import cast
 
 import typer
 
@@ -25,6 +27,8 @@ app.add_typer(templates.app, name="templates")
 
 
 def main() -> None:
+    # A class name that the terminal's encoding lacks must not stop the summary.
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="labelfactory")
     except InputError as error:
@@ -32,9 +36,9 @@ def main() -> None:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             _fail("The disk is full. Finished work is kept: free some space, and run the same command again.", 1)
-        if error.filename is None:
+        if error.errno is None:
             raise
-        _fail(f"{error.filename}: {error.strerror}.", 2)
+        _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror}.", 2)
 
 
 def _fail(message: str, code: int) -> None:

@@ -1,5 +1,6 @@
 """Reading a recipe's YAML on top of the recipe that it is based on."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -37,7 +38,7 @@ def load_recipe(name: str | Path = "default") -> Recipe:
 
 
 def _find(name: str, beside: Path) -> Path:
-    known, path = shipped_recipes(), beside / Path(name).expanduser()
+    known, path = shipped_recipes(), beside / os.path.expanduser(name)
     if name.lower() in known:
         return known[name.lower()]
     if not path.is_file():
@@ -64,8 +65,10 @@ def _settings(path: Path, children: list[Path]) -> dict[str, Any]:
 
 
 def _read_yaml(path: Path) -> Any:
+    # Text pasted from a web page has no-break spaces, which look like YAML's and are not.
+    text = read_text(path, MAX_RECIPE_MB).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        root = yaml.compose(read_text(path, MAX_RECIPE_MB), yaml.SafeLoader)
+        root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
@@ -129,6 +132,6 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         for key in ("model", "python", "weights"):
             value = settings.get(name, {}).get(key)
             if isinstance(value, str) and value:
-                path = folder.absolute() / Path(value).expanduser()
+                path = folder.absolute() / os.path.expanduser(value)
                 if value.startswith((".", "~")) or path.exists():
                     settings[name][key] = str(path)

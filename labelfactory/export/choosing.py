@@ -1,15 +1,17 @@
 """Which frames go into a dataset, and why the others do not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from labelfactory.core.arrays import spread
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import areas, share_inside
 from labelfactory.core.recipe import DatasetSettings
-from labelfactory.export.duplicates import DuplicateFinder
+from labelfactory.export.duplicates import CopyFinder, DuplicateFinder
 from labelfactory.export.items import Item
-from labelfactory.export.splits import GAP, assign_splits
+from labelfactory.export.splits import GAP, Entry, assign_splits
+from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
@@ -22,6 +24,7 @@ OVER_LIMIT = "over --max-images"
 _MAX_MASKED_SHARE = 0.5
 # Under `max_images`, frames with no parts get this share, unless there is room to spare.
 _EMPTY_SHARE = 0.1
+_NO_BOXES = Boxes([])
 
 
 @dataclass
@@ -30,24 +33,45 @@ class Choice:
     left_out: Counter[str]
 
 
-def choose_frames(frames: Iterable[tuple[Source, Frame]], settings: DatasetSettings) -> Choice:
-    items, finder = [], DuplicateFinder()
+def choose_frames(decisions: Decisions, settings: DatasetSettings) -> Choice:
     left_out: Counter[str] = Counter()
-    for source, frame in frames:
-        labels, masks = in_state(frame.boxes, State.ACCEPTED), in_state(frame.boxes, State.DOUBTFUL)
-        item = Item(source, frame, labels, masks, settings.max_size)
-        if len(masks) and (settings.doubtful == "hold" or not _worth_masking(item)):
+    entries = _usable(decisions, settings, left_out)
+    assign_splits(entries, settings.val_share)
+    apart = [entry for entry in entries if entry.split != GAP]
+    kept = apart if settings.max_images is None else _bounded(apart, settings.max_images, settings.val_share)
+    left_out.update({IN_GAP: len(entries) - len(apart), OVER_LIMIT: len(apart) - len(kept)})
+    splits = {entry.position: entry.split for entry in kept}
+    items = [
+        replace(_item(source, frame), max_size=settings.max_size, split=splits[position])
+        for position, (source, frame) in enumerate(decisions.frames())
+        if position in splits
+    ]
+    return Choice(items, +left_out)
+
+
+def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[str]) -> list[Entry]:
+    entries, duplicates, copies = [], DuplicateFinder(), CopyFinder()
+    for position, (source, frame) in enumerate(decisions.frames()):
+        item = _item(source, frame)
+        if source.is_video:
+            copies.see(source.digest, frame)
+        if len(item.masks) and (settings.doubtful == "hold" or not _worth_masking(item)):
             left_out[HELD_BACK] += 1
-        elif finder.is_repeat(item) and settings.near_duplicates == "drop":
+        elif settings.near_duplicates == "drop" and duplicates.is_repeat(frame, item.labels):
             left_out[REPEATED] += 1
         else:
-            items.append(item)
-    finder.name_recordings(items)
-    assign_splits(items, settings.val_share)
-    apart = [item for item in items if item.split != GAP]
-    kept = apart if settings.max_images is None else _bounded(apart, settings.max_images, settings.val_share)
-    left_out.update({IN_GAP: len(items) - len(apart), OVER_LIMIT: len(apart) - len(kept)})
-    return Choice(kept, +left_out)
+            class_ids = tuple(item.labels["class_id"].tolist())
+            entries.append(Entry(position, source, float(frame.time or 0), class_ids, source.digest))
+    originals = copies.originals()
+    for entry in entries:
+        entry.recording = originals.get(entry.recording, entry.recording)
+    return entries
+
+
+def _item(source: Source, frame: Frame) -> Item:
+    labels, masks = in_state(frame.boxes, State.ACCEPTED), in_state(frame.boxes, State.DOUBTFUL)
+    # Without its views into the file that it came from, which would stay in memory with it.
+    return Item(source, replace(frame, boxes=_NO_BOXES, thumbnail=_NO_BOXES.xyxy), labels, masks)
 
 
 def _worth_masking(item: Item) -> bool:
@@ -61,24 +85,23 @@ def _worth_masking(item: Item) -> bool:
     return bool(in_view * 10 <= len(item.labels))
 
 
-def _bounded(items: Sequence[Item], limit: int, val_share: float) -> list[Item]:
-    train, val = ([item for item in items if item.split == split] for split in ("train", "val"))
+def _bounded(entries: Sequence[Entry], limit: int, val_share: float) -> list[Entry]:
+    train, val = ([entry for entry in entries if entry.split == split] for split in ("train", "val"))
     val_count = min(len(val), limit - 1, max(1, round(limit * val_share), limit - len(train)))
-    kept = {id(item) for item in _balanced(train, limit - val_count) + _balanced(val, val_count)}
-    return [item for item in items if id(item) in kept]
+    return _balanced(train, limit - val_count) + _balanced(val, val_count)
 
 
-def _balanced(items: Sequence[Item], limit: int) -> list[Item]:
+def _balanced(entries: Sequence[Entry], limit: int) -> list[Entry]:
     """Share the limit equally among pairs of camera and class. A frame counts under its rarest class."""
-    frames_of = Counter(class_id for item in items for class_id in set(item.labels["class_id"].tolist()))
+    frames_of = Counter(class_id for entry in entries for class_id in set(entry.class_ids))
     groups, empty = defaultdict(list), []
-    for item in items:
-        if len(item.labels):
-            groups[item.source.camera, min(item.labels["class_id"].tolist(), key=frames_of.__getitem__)].append(item)
+    for entry in entries:
+        if entry.class_ids:
+            groups[entry.source.camera, min(entry.class_ids, key=frames_of.__getitem__)].append(entry)
         else:
-            empty.append(item)
+            empty.append(entry)
     room = limit - min(len(empty), int(limit * _EMPTY_SHARE))
-    kept: list[Item] = []
+    kept: list[Entry] = []
     for done, group in enumerate(sorted(groups.values(), key=len)):
         share = -((len(kept) - room) // (len(groups) - done))
         kept += [group[position] for position in spread(len(group), share)]

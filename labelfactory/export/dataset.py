@@ -48,9 +48,9 @@ def write_dataset(
         raise InputError(f"{out} is a file. Choose a folder for --out.")
     layout, class_names = LAYOUTS[layout_name], decisions.job.class_names
     with sole_writer(out):
-        ledger = Ledger(out)
+        ledger = Ledger(out, f"{layout_name} of run {decisions.job.run_id}")
         ledger.claim([*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME])
-        choice = choose_frames(decisions.frames(), settings)
+        choice = choose_frames(decisions, settings)
         try:
             items = []
             with progress.stage("Writing images", len(choice.items), "images") as advance:

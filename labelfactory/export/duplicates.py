@@ -1,61 +1,87 @@
-"""Frames that teach nothing new: the same picture with the same boxes."""
+"""Frames that teach nothing new, and videos that are copies of another."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Generic, NamedTuple, TypeVar
 
 import faiss
 import numpy as np
 
+from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
-from labelfactory.export.items import Item
-from labelfactory.run.frames import THUMBNAIL_SIDE
+from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
+
+Payload = TypeVar("Payload")
 
 # In grey levels, for any one cell of the thumbnail. Sensor noise and re-encoding stay under it.
 _SAME_CELL = 6
 _SAME_BOX_IOU = 0.8
 _NEIGHBOURS = 8
-# A video with this share of its labelled frames repeated from one other is a copy of it.
-_COPY_SHARE = 0.8
+# The memory of distinct frames starts again at this many, so that it does not grow with the footage.
+_REMEMBERED_FRAMES = 50_000
+_OPENING_FRAMES = 16
+
+
+class _Pictures(Generic[Payload]):
+    def __init__(self, cells: int) -> None:
+        self._index = faiss.IndexHNSWFlat(cells, 16)
+        self.held: list[tuple[bytes, Payload]] = []
+
+    def add(self, picture: Array, payload: Payload) -> None:
+        self._index.add(picture.reshape(1, -1).astype(np.float32))
+        self.held.append((picture.tobytes(), payload))
+
+    def same_as(self, picture: Array) -> Iterator[Payload]:
+        """The latest picture is always tried, since a still camera gives more equal ones than a search returns."""
+        nearest = self._index.search(picture.reshape(1, -1).astype(np.float32), _NEIGHBOURS)[1][0]
+        for cells, payload in self.held[-1:] + [self.held[position] for position in nearest if position >= 0]:
+            if np.abs(np.frombuffer(cells, np.uint8) - picture.ravel().astype(int)).max() <= _SAME_CELL:
+                yield payload
+
+
+class _Labels(NamedTuple):
+    class_ids: list[int]
+    in_shares: Array
 
 
 class DuplicateFinder:
     def __init__(self) -> None:
-        self._index = faiss.IndexHNSWFlat(THUMBNAIL_SIDE**2, 16)
-        self._originals: list[Item] = []
-        self._labelled: Counter[str] = Counter()
-        self._repeated: dict[str, Counter[str]] = defaultdict(Counter)
+        self._originals: _Pictures[_Labels] = _Pictures(THUMBNAIL_SIDE**2)
 
-    def is_repeat(self, item: Item) -> bool:
-        """Compare with every earlier original of any source, and remember the item if it is new."""
-        vector = item.frame.thumbnail.reshape(1, -1).astype(np.float32)
-        nearest = [position for position in self._index.search(vector, _NEIGHBOURS)[1][0] if position >= 0]
-        suspects = self._originals[-1:] + [self._originals[position] for position in nearest]
-        original = next((other for other in suspects if _same(item, other)), None)
-        if len(item.labels):
-            self._labelled[item.source.digest] += 1
-            if original is not None and original.source.digest != item.source.digest:
-                self._repeated[item.source.digest][original.source.digest] += 1
-        if original is None:
-            self._index.add(vector)
-            self._originals.append(item)
-        return original is not None
-
-    def name_recordings(self, items: Sequence[Item]) -> None:
-        """Give a re-encoded copy its original's `recording`, so that the two are split as one."""
-        original_of: dict[str, str] = {}
-        for digest, repeats in self._repeated.items():
-            original, count = repeats.most_common(1)[0]
-            if count >= _COPY_SHARE * self._labelled[digest]:
-                original_of[digest] = original_of.get(original, original)
-        for item in items:
-            item.recording = original_of.get(item.source.digest, item.source.digest)
-
-
-def _same(first: Item, second: Item) -> bool:
-    if sorted(first.labels["class_id"]) != sorted(second.labels["class_id"]):
+    def is_repeat(self, frame: Frame, labels: Boxes) -> bool:
+        """Compare with earlier frames of any source. Boxes count too: a small part barely shows in a thumbnail."""
+        own = _Labels(sorted(labels["class_id"].tolist()), labels.xyxy / np.array(frame.size * 2, np.float32))
+        for other in self._originals.same_as(frame.thumbnail):
+            overlaps = iou(own.in_shares, other.in_shares).max(axis=1, initial=0)
+            if other.class_ids == own.class_ids and (overlaps >= _SAME_BOX_IOU).all():
+                return True
+        if len(self._originals.held) >= _REMEMBERED_FRAMES:
+            self._originals = _Pictures(THUMBNAIL_SIDE**2)
+        self._originals.add(frame.thumbnail, own)
         return False
-    if np.abs(first.frame.thumbnail.astype(int) - second.frame.thumbnail).max() > _SAME_CELL:
-        return False
-    # A small part can move without changing the thumbnail.
-    overlap = iou(*(item.labels.xyxy / (item.frame.size * 2) for item in (first, second)))
-    return bool((overlap.max(axis=1, initial=0) >= _SAME_BOX_IOU).all())
+
+
+class CopyFinder:
+    """Videos that open with the same pictures are one recording, whatever their encoding, length or labels.
+
+    Two still recordings of one camera may be joined too. That is safe: they are then split by time.
+    """
+
+    def __init__(self) -> None:
+        self._openings: dict[str, list[Array]] = defaultdict(list)
+
+    def see(self, digest: str, frame: Frame) -> None:
+        if len(self._openings[digest]) < _OPENING_FRAMES:
+            self._openings[digest].append(frame.thumbnail.copy())
+
+    def originals(self) -> dict[str, str]:
+        """For each video's digest, that of the first video with its opening."""
+        known: _Pictures[str] = _Pictures(_OPENING_FRAMES * THUMBNAIL_SIDE**2)
+        found = {}
+        for digest, thumbnails in self._openings.items():
+            opening = np.resize(thumbnails, (_OPENING_FRAMES, THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            found[digest] = next(known.same_as(opening), digest)
+            if found[digest] == digest:
+                known.add(opening, digest)
+        return found

@@ -24,8 +24,6 @@ class Item:
     labels: Boxes
     masks: Boxes
     max_size: int | None = None
-    # Shared by a recording and any copies of it.
-    recording: str = ""
     split: str = "train"
 
     @property

@@ -1,29 +1,42 @@
 """Updating a folder of generated files without touching anything that a person put or changed there."""
 
-import json
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest, write_atomically
+from labelfactory.core.files import OUTPUT_MARKER, file_digest
+from labelfactory.core.stored import read_stored, write_stored
 
-LEDGER_NAME = ".labelfactory-files.json"
+LEDGER_NAME = "labelfactory-files.json"
 EDITED_FOLDER = "edited"
+
+
+class _Stored(BaseModel):
+    format: Literal[1] = 1
+    owner: str
+    files: dict[str, list[list[str]]]
 
 
 class Ledger:
     """Changed files are staged first and then renamed into place, so a full disk leaves the old set whole."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, owner: str) -> None:
+        """`owner` says what is exported. A folder that holds another owner's export is refused."""
+        self._owner = owner
         self._folder, self._file, self._staging = folder, folder / LEDGER_NAME, folder / ".labelfactory-staging"
         # For each file, the versions that may be in place, as [what it was made from, digest].
         self._known: dict[str, list[list[str]]] = {}
         if self._file.is_file():
-            stored = json.loads(self._file.read_bytes())["files"]
-            self._known = {name: versions for name, versions in stored.items() if _stays_inside(name)}
+            stored = read_stored(self._file, _Stored)
+            if stored.owner != owner:
+                raise InputError(f"{folder} holds an export of another run or format. Choose another --out.")
+            self._known = {name: versions for name, versions in stored.files.items() if _stays_inside(name)}
         self._wanted: dict[str, list[str]] = {}
         self._staged: list[str] = []
 
@@ -81,7 +94,7 @@ class Ledger:
         (self._folder / name).replace(free)
 
     def _save(self, files: dict[str, list[list[str]]]) -> None:
-        write_atomically(self._file, json.dumps({"format": 1, "files": files}))
+        write_stored(self._file, _Stored(owner=self._owner, files=files))
 
     @staticmethod
     def _mark(folder: Path) -> None:

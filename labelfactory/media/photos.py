@@ -1,10 +1,12 @@
 """Any still picture as upright 8-bit RGB."""
 
+import errno
+import struct
 from pathlib import Path
 
 import numpy as np
 from pi_heif import register_heif_opener
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from labelfactory.core.errors import InputError, UnreadableError
 
@@ -32,7 +34,18 @@ register_heif_opener()
 # Pillow's own limit is below ours; `_refuse_oversize` stands in for it, before any pixel is decoded.
 Image.MAX_IMAGE_PIXELS = None
 
-_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError, struct.error)
+
+# By EXIF orientation. Pillow's helper also writes the tags back, and fails on any that a camera mistyped.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def check_photo(path: Path) -> None:
@@ -40,7 +53,8 @@ def check_photo(path: Path) -> None:
     try:
         with Image.open(path) as image:
             _refuse_oversize(path, image)
-    except _DECODING_ERRORS:
+    except _DECODING_ERRORS as error:
+        _raise_if_the_disk_failed(error)
         raise UnreadableError("it is not a picture in a known format") from None
 
 
@@ -48,11 +62,20 @@ def read_photo(path: Path) -> Image.Image:
     try:
         with Image.open(path) as image:
             _refuse_oversize(path, image)
-            upright = _as_rgb(ImageOps.exif_transpose(image))
+            image.load()  # A TIFF turns itself here, and drops its tag.
+            turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            upright = _as_rgb(image if turn is None else image.transpose(turn))
     except _DECODING_ERRORS as error:
+        _raise_if_the_disk_failed(error)
         raise UnreadableError(f"the picture cannot be decoded ({error})") from None
     upright.info.clear()
     return upright
+
+
+def _raise_if_the_disk_failed(error: Exception) -> None:
+    """A refused or failed read says nothing about the picture, so it must not be stored as unreadable."""
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        raise error
 
 
 def _refuse_oversize(path: Path, image: Image.Image) -> None:
@@ -73,8 +96,9 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 def _deep_to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(image, np.float32))
-    # Machine-vision cameras save 10 or 12 bits in a 16-bit file; dividing those by 65535 would leave black.
-    whites = (1, 255, 65535) if image.mode == "F" else (255, 1023, 4095, 65535)
+    # Machine-vision cameras save 12 bits in a 16-bit file, and dividing those by 65535 would leave black.
+    # A true 16-bit picture under 4096 is all but black, so little is risked.
+    whites = (1, 255, 65535) if image.mode == "F" else (4095, 65535)
     brightest = float(values.max())
     white = next((white for white in whites if brightest <= white), brightest)
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
@@ -14,7 +14,9 @@ from labelfactory.media.video import VIDEO_SUFFIXES
 MEDIA_SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES
 
 # Thumbnail stores and bins that file servers and desktops leave among users' files.
-_CLUTTER_FOLDERS = frozenset({"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information"})
+_CLUTTER_FOLDERS = frozenset(
+    {"__macosx", "@eadir", "$recycle.bin", "#recycle", "system volume information", "lost+found"}
+)
 
 
 @dataclass(frozen=True)
@@ -30,27 +32,20 @@ class MediaFile:
         return file_digest(self.path, sampled=self.is_video)
 
 
-@dataclass
-class Listing:
-    files: list[MediaFile] = field(default_factory=list)
-    unreadable_folders: list[str] = field(default_factory=list)
-
-
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER_FOLDERS
 
 
-def find_media(media: Sequence[Path], skip: Sequence[Path] = ()) -> Listing:
+def find_media(media: Sequence[Path], skip: Sequence[Path] = ()) -> list[MediaFile]:
     """List the media in files and folders, sorted by name, leaving out folders in `skip` and labelfactory's output."""
-    listing = Listing()
     found: dict[Path, tuple[Path, int]] = {}
     for given in media:
         root = Path(os.path.abspath(given))
         if not root.exists():
             raise InputError(f"{given} does not exist. Check the path.")
         if root.is_dir():
-            for path in walk(root, MEDIA_SUFFIXES, skip, listing.unreadable_folders):
-                found.setdefault(path.parent.resolve() / path.name, (path, len(path.relative_to(root).parts)))
+            for path in walk(root, MEDIA_SUFFIXES, skip):
+                found.setdefault(path.parent.resolve() / path.name, (path, max(1, len(path.relative_to(root).parts))))
         elif root.suffix.lower() in MEDIA_SUFFIXES and not root.name.startswith("._"):
             found.setdefault(root.parent.resolve() / root.name, (root, 1))
     if not found:
@@ -59,22 +54,17 @@ def find_media(media: Sequence[Path], skip: Sequence[Path] = ()) -> Listing:
             f"These endings are read: {' '.join(sorted(MEDIA_SUFFIXES))}"
         )
     names = _unique_names(dict(found.values()))
-    listing.files = sorted((MediaFile(name, path) for path, name in names.items()), key=lambda file: file.name)
-    return listing
+    return sorted((MediaFile(name, path) for path, name in names.items()), key=lambda file: file.name)
 
 
-def walk(
-    root: Path, suffixes: frozenset[str], skip: Sequence[Path] = (), unreadable: list[str] | None = None
-) -> Iterator[Path]:
-    """Yield files under `root` in a fixed order, following each linked folder once."""
+def walk(root: Path, suffixes: frozenset[str], skip: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yield files under `root` in a fixed order, following each linked folder once.
+
+    Folders that cannot be listed come last, so that whoever reads the files reports them.
+    """
     seen = {path.resolve() for path in skip} - {root.resolve()}
-
-    def note(error: OSError) -> None:
-        if unreadable is None:
-            raise error
-        unreadable.append(error.filename)
-
-    for folder, subfolders, names in os.walk(root, onerror=note, followlinks=True):
+    refusals: list[OSError] = []
+    for folder, subfolders, names in os.walk(root, onerror=refusals.append, followlinks=True):
         real = Path(folder).resolve()
         if real in seen or (OUTPUT_MARKER in names and Path(folder) != root):
             subfolders.clear()
@@ -84,6 +74,7 @@ def walk(
         for name in sorted(names):
             if not is_clutter(name) and Path(name).suffix.lower() in suffixes:
                 yield Path(folder, name)
+    yield from (Path(error.filename) for error in refusals)
 
 
 def _unique_names(depths: dict[Path, int]) -> dict[Path, str]:
@@ -91,7 +82,8 @@ def _unique_names(depths: dict[Path, int]) -> dict[Path, str]:
     while True:
         holders = defaultdict(list)
         for path, depth in depths.items():
-            holders[Path(*path.parts[-depth:]).as_posix()].append(path)
+            name = Path(*path.parts[-depth:]).as_posix()
+            holders[os.fsencode(name).decode(errors="backslashreplace")].append(path)
         clashing = [path for paths in holders.values() if len(paths) > 1 for path in paths]
         if not clashing:
             return {paths[0]: name for name, paths in holders.items()}

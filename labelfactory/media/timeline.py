@@ -17,6 +17,8 @@ from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.times import parse_time
 
 _RATE_WHEN_UNSTATED = Fraction(25)
+# Timestamps that step back more often than this are in decoding order, and say nothing of display times.
+_MAX_RESTART_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ def _shortfall(container: InputContainer, stream: VideoStream, end: int) -> str:
     base, rate = stream.time_base or Fraction(0), stream.average_rate or _RATE_WHEN_UNSTATED
     if container.format.name == "avi":
         declared = stream.frames * base
+    elif container.format.name == "asf" and len(container.streams) > 1:
+        return ""  # Each track claims the longest one's duration.
     elif stream.duration:
         declared = stream.duration * base
     else:
@@ -128,7 +132,17 @@ def _count_frames(path: Path, damage: str) -> Timeline:
     with container:
         stream.thread_type = "AUTO"
         stamps = np.fromiter((frame.pts or 0 for frame in decode(container, stream)), np.int64)
-        if stream.time_base and (np.diff(stamps) > 0).all():
-            return Timeline(stamps, stream.time_base, seekable=False, damage=damage)
+        steps = np.diff(stamps)
+        if (
+            container.format.name != "avi"
+            and stream.time_base
+            and (steps > 0).any()
+            and (steps < 0).mean() < _MAX_RESTART_SHARE
+        ):
+            # Carry on after a restart of the clock, and part repeated times by one tick.
+            steps[steps < 0] = np.median(steps[steps > 0])
+            count = np.arange(len(stamps))
+            rising = np.maximum.accumulate(np.concatenate([[0], steps.cumsum()]) - count) + count
+            return Timeline(rising, stream.time_base, seekable=False, damage=damage)
         rate = stream.guessed_rate or stream.average_rate or _RATE_WHEN_UNSTATED
         return Timeline(np.arange(len(stamps)), 1 / rate, seekable=False, damage=damage)

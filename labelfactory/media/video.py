@@ -13,7 +13,7 @@ from labelfactory.media.timeline import Timeline, decode, open_video
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".avi", ".webm", ".mts", ".m2ts", ".ts", ".mpg", ".mpeg", ".wmv", ".asf", ".flv"}
-    | {".3gp", ".mxf", ".h264", ".h265", ".hevc", ".mjpeg"}
+    | {".3gp", ".mxf", ".h264", ".h265", ".hevc", ".mjpeg", ".264", ".265", ".dav", ".vob", ".ogv"}
 )
 
 # Nearer than this, decoding onward is cheaper than going back to a keyframe.

@@ -14,7 +14,7 @@ _WANTED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
 
 def locate(model: str) -> Path:
     """Return the folder of a local model or hub name. A model already on disk opens no connection."""
-    folder = Path(model).expanduser()
+    folder = Path(model)
     if not folder.is_dir():
         if folder.is_absolute() or model.startswith("."):
             raise InputError(f"The model folder {model} does not exist. Check the path in the recipe.")

@@ -1,6 +1,7 @@
 """The main job: templates and footage in, a dataset and a report out."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from labelfactory.labeling.deciding.decider import decide
 from labelfactory.labeling.templates.checking import check_templates
 from labelfactory.labeling.templates.folder import Templates, load_templates
 from labelfactory.media.sampling import Sampling
-from labelfactory.media.sources import find_media
+from labelfactory.media.sources import MEDIA_SUFFIXES, find_media
 from labelfactory.pipeline.job import Request, describe_job
 from labelfactory.pipeline.summary import Summary, notes_on, summarise
 from labelfactory.report.run_report import write_report
@@ -42,10 +43,13 @@ def expand(
         )
     request = Request(
         templates=load_templates(templates),
-        listing=find_media(media, skip=[templates, out / "dataset"]),
+        files=find_media(media, skip=[templates, out / "dataset"]),
         recipe=recipe or load_recipe(),
         sampling=(sampling or Sampling()).checked(),
     )
+    for path in media:
+        if path.is_file() and path.suffix.lower() not in MEDIA_SUFFIXES:
+            progress.say(f"Ignored {path}: its ending is not that of a known video or photo.")
     with Run(out).writing() as run, run.footage() as footage:
         job, selection = describe_job(run, request, progress)
         run.save_job(job)
@@ -66,7 +70,10 @@ def expand(
 
 
 def _look(run: Run, job: Job, templates: Templates, footage: Footage, selection: Selection, progress: Progress) -> Plan:
-    folder, evidence = run.plan_folder(job), run.evidence(job)
+    folder = run.plan_folder(job)
+    if folder.exists() and not Plan.exists(folder):
+        shutil.rmtree(folder)  # Shards mean nothing without the plan that they were made under.
+    evidence = run.evidence(job)
     shards = evidence.unfinished_shards(selection)
     new = sum(len(shard.frames) for shard in shards)
     progress.say(f"{count_frames(selection):,} frames sampled, {new:,} still to look at.")

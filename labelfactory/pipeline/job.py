@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from labelfactory.core.errors import InputError, suggest
+from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.labeling.templates.class_ids import assign_class_ids
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.media.sampling import Sampling
-from labelfactory.media.sources import Listing
+from labelfactory.media.sources import MediaFile
 from labelfactory.models.store import revision
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection
@@ -19,7 +20,7 @@ from labelfactory.run.plan import Plan
 
 @dataclass(frozen=True)
 class Request:
-    listing: Listing
+    files: list[MediaFile]
     templates: Templates
     recipe: Recipe
     sampling: Sampling
@@ -35,12 +36,14 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
             raise InputError(
                 f"The recipe gives prompts for '{name}', which is no class. {suggest(name, request.templates.classes)}"
             )
+    classes = assign_class_ids(request.templates, earlier.classes if earlier else [])
+    sources = take_in(request.files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress)
+    contents = [[part.crops for part in classes], [source.digest for source in sources]]
     job = Job(
-        classes=assign_class_ids(request.templates, earlier.classes if earlier else []),
+        run_id=earlier.run_id if earlier else fingerprint(contents),
+        classes=classes,
         look_alikes=sorted({crop.digest for crop in request.templates.look_alikes}),
-        sources=take_in(
-            request.listing.files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress
-        ),
+        sources=sources,
         sampling=request.sampling,
         recipe=recipe,
         revisions=earlier.revisions if earlier else {},

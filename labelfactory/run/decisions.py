@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from labelfactory.core.files import write_atomically
+from labelfactory.core.stored import write_stored
 from labelfactory.run.frames import Frame, load_frames, save_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason, State
@@ -104,7 +104,7 @@ def write_decisions(folder: Path, job: Job, cuts: Cuts, decided: Iterable[tuple[
             files.append(f"{generation}/{len(files):06d}.safetensors")
             save_frames(folder / files[-1], readable)
     index = DecisionsIndex(job=job, cuts=cuts, counts=counts, files=files)
-    write_atomically(folder / "index.json", index.model_dump_json())
+    write_stored(folder / "index.json", index)
     for older in folder.glob("?" * len(generation)):
         if older.is_dir() and older.name != generation:
             shutil.rmtree(older)

@@ -1,22 +1,17 @@
 """The run folder: where each part of it lies, and who may write there."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
-from pydantic import BaseModel
-
-from labelfactory.core.arrays import require_format
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, sole_writer, write_atomically
+from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, sole_writer
+from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.run.decisions import Decisions, DecisionsIndex
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.footage import Footage
-from labelfactory.run.job import RUN_FORMAT, Job
-
-Stored = TypeVar("Stored", bound=BaseModel)
+from labelfactory.run.job import Job
 
 _OWN_NAMES = ("run.json", "evidence", "decisions", "dataset", "report.html")
 
@@ -67,10 +62,10 @@ class Run:
         return (self.decisions_folder / "index.json").is_file()
 
     def job(self) -> Job:
-        return _read(self._job_file, Job)
+        return read_stored(self._job_file, Job)
 
     def save_job(self, job: Job) -> None:
-        write_atomically(self._job_file, job.model_dump_json(indent=1))
+        write_stored(self._job_file, job)
 
     def footage(self) -> Footage:
         return Footage(self.folder, self._media_root)
@@ -84,7 +79,7 @@ class Run:
     def decisions(self) -> Decisions:
         if not self.has_decisions:
             raise InputError(f"{self.folder} is not finished. Run the same `labelfactory expand` again to resume it.")
-        return Decisions(self.decisions_folder, _read(self.decisions_folder / "index.json", DecisionsIndex))
+        return Decisions(self.decisions_folder, read_stored(self.decisions_folder / "index.json", DecisionsIndex))
 
     def _job_is_ours(self) -> bool:
         """Copying a run can drop its hidden files, the marker among them."""
@@ -93,14 +88,3 @@ class Run:
         except (InputError, OSError):
             return False
         return True
-
-
-def _read(path: Path, kind: type[Stored]) -> Stored:
-    try:
-        stored = json.loads(path.read_bytes())
-        require_format(path, stored["format"], RUN_FORMAT)
-        return kind.model_validate(stored)
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is damaged, or was not written by labelfactory. Restore it, or choose another folder."
-        ) from None

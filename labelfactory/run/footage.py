@@ -28,7 +28,8 @@ class Footage:
 
     def __init__(self, run_folder: Path, media_root: Path | None = None) -> None:
         self._run_folder, self._media_root = run_folder, media_root
-        self._by_size: dict[int, list[Path]] | None = None
+        self._under_root: dict[int, list[Path]] | None = None
+        self._by_digest: dict[str, Path] = {}
         self._timeline: tuple[str, Timeline] | None = None
         self._reader: tuple[str, VideoReader] | None = None
 
@@ -89,12 +90,19 @@ class Footage:
         if self._media_root is None:
             return
         yield self._media_root / source.name
-        if self._by_size is None:
-            self._by_size = {}
-            for file in find_media([self._media_root]).files:
+        if self._under_root is None:
+            self._under_root = {}
+            for file in find_media([self._media_root]):
                 with suppress(OSError):
-                    self._by_size.setdefault(file.path.stat().st_size, []).append(file.path)
-        yield from self._by_size.get(source.size, [])
+                    self._under_root.setdefault(file.path.stat().st_size, []).append(file.path)
+        # Uncompressed photos all have one size, so each file is hashed once and then remembered.
+        waiting = self._under_root.get(source.size, [])
+        while waiting and source.digest not in self._by_digest:
+            path = waiting.pop()
+            with suppress(OSError):
+                self._by_digest[file_digest(path, sampled=source.is_video)] = path
+        if source.digest in self._by_digest:
+            yield self._by_digest[source.digest]
 
     def _stored_timeline(self, source: Source) -> Timeline:
         path = self._run_folder / "evidence" / "timelines" / f"{source.digest}.safetensors"

@@ -37,7 +37,7 @@ def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:
 
 
 def save_frames(path: Path, frames: Sequence[Frame]) -> None:
-    boxes = Boxes.join([frame.boxes for frame in frames if len(frame.boxes)] or [frames[0].boxes])
+    boxes = Boxes.join([frame.boxes for frame in frames if not frame.problem] or [Boxes([])])
     rows = [
         [f.origin, f.index, None if f.time is None else str(f.time), *f.size, f.problem, f.passed_over] for f in frames
     ]

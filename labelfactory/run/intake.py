@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from stat import S_ISREG
 
 from labelfactory.core.errors import UnreadableError
 from labelfactory.core.progress import Progress
@@ -53,6 +54,8 @@ def take_in(
 def _opened(source: Source, file: MediaFile, digests: Mapping[tuple[Path, int, int], str], footage: Footage) -> Source:
     try:
         stat = file.path.stat()
+        if not S_ISREG(stat.st_mode):
+            raise UnreadableError("it is a folder that cannot be listed, or is not an ordinary file")
         if not stat.st_size:
             raise UnreadableError("the file is empty")
         if not file.is_video:

@@ -9,8 +9,6 @@ from labelfactory.core.files import fingerprint
 from labelfactory.core.recipe import Recipe, Region
 from labelfactory.media.sampling import Sampling
 
-RUN_FORMAT = 1
-
 
 class Source(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -46,6 +44,8 @@ class PartClass(BaseModel):
 
 class Job(BaseModel):
     format: Literal[1] = 1
+    # Fixed by the run's first job. It keeps one run's export from replacing another's.
+    run_id: str
     classes: list[PartClass]
     look_alikes: list[str]
     sources: list[Source]

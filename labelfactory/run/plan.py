@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from labelfactory.core.arrays import Array, load_arrays, save_arrays
+from labelfactory.core.arrays import Array, DamagedFileError, load_arrays, save_arrays
 
 LOOK_ALIKE = -1
 _FILE_NAME = "plan.safetensors"
@@ -100,4 +100,8 @@ class Plan:
 
     @staticmethod
     def exists(folder: Path) -> bool:
-        return (folder / _FILE_NAME).is_file()
+        try:
+            load_arrays(folder / _FILE_NAME, ())
+        except DamagedFileError:
+            return False
+        return True

@@ -1,20 +1,26 @@
-"""Which part is it? Shrunk linear discriminant analysis on the templates."""
+"""Which part is it? Shrunk linear discriminant analysis on the templates, then on the run's clearest boxes too."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from labelfactory.core.arrays import Array
+from labelfactory.core.arrays import Array, spread
 from labelfactory.core.embeddings import detailed, overall
+from labelfactory.labeling.deciding.folds import FOLDS
 from labelfactory.models.search import LikenessIndex
 from labelfactory.run.plan import LOOK_ALIKE, Examples
 
 _SHRINKAGE = 0.1
-_FOLDS = 10
+_TEMPLATE_FOLDS = 10
 _ALL_TURNS = 4
 # Turned copies are left out when they cost some class this share of its held-out templates: pose is then the class.
 _POSE_LOSS = 0.25
 _NEARER_BY = 0.02
+# Of each class's boxes, the clearest share is learnt from, up to a number that cannot drown its templates.
+_CLEAREST_SHARE = 0.8
+_MAX_BOXES_A_CLASS = 100
+
+Linear = tuple[Array, Array]
 
 
 class Classifier:
@@ -28,58 +34,80 @@ class Classifier:
         by_pose = lost.mean() > 0 and (np.bincount(self._labels, lost) / np.bincount(self._labels)).max() > _POSE_LOSS
         self.turns, held_out = (1, upright) if by_pose else (_ALL_TURNS, turned)
         self.held_out_guesses: Array = self.classes[held_out.argmax(axis=1)]
-        self._weights, self._bias = self._fit(np.ones(len(self._labels), bool), self.turns)
         self._sharpness = _sharpness(held_out, self._labels)
+        self._on_templates = _discriminant(*self._template_rows(slice(None), self.turns))
+        self._by_fold = [self._on_templates] * FOLDS
         vectors = overall(self._embeddings[:, : self.turns])
         self._index = LikenessIndex(vectors.reshape(-1, vectors.shape[-1]))
 
-    def log_chances(self, embeddings: Array) -> Array:
-        """Return (embeddings, classes)."""
-        return np.asarray(log_softmax((detailed(embeddings) @ self._weights + self._bias) * self._sharpness, axis=1))
+    def adapt(self, embeddings: Array, folds: Array) -> None:
+        """Learn how the classes look in this footage, from boxes that are known to be parts."""
+        if len(self.classes) == 1 or not len(embeddings):
+            return
+        scores = _scores(embeddings, self._on_templates)
+        guesses, margins = scores.argmax(axis=1), np.diff(np.sort(scores)[:, -2:])[:, 0]
+        chosen = np.zeros(len(embeddings), bool)
+        for label in np.unique(guesses):
+            own = np.flatnonzero(guesses == label)
+            clearest = own[np.argsort(-margins[own], kind="stable")[: int(_CLEAREST_SHARE * len(own))]]
+            chosen[clearest[spread(len(clearest), _MAX_BOXES_A_CLASS)]] = True
+        vectors, labels = self._template_rows(slice(None), self.turns)
+        self._by_fold = [
+            _discriminant(np.vstack([vectors, detailed(embeddings[rows])]), np.concatenate([labels, guesses[rows]]))
+            for rows in (chosen & (folds != fold) for fold in range(FOLDS))
+        ]
 
-    def look_alikes(self, embeddings: Array, log_chances: Array) -> Array:
+    def log_chances(self, embeddings: Array, fold: int) -> Array:
+        """Return (embeddings, classes)."""
+        return np.asarray(log_softmax(_scores(embeddings, self._by_fold[fold]) * self._sharpness, axis=1))
+
+    def look_alikes(self, embeddings: Array) -> Array:
         if LOOK_ALIKE not in self.classes:
             return np.zeros(len(embeddings), bool)
+        guesses = self.classes[_scores(embeddings, self._on_templates).argmax(axis=1)]
         # Look-alikes may be of many kinds, which one mean describes badly, so a nearest neighbour counts too.
         cosines, positions = self._index.nearest(overall(embeddings), 16)
         is_look_alike = self.classes[self._labels[positions // self.turns]] == LOOK_ALIKE
-        nearest, nearest_template = (
-            np.where(rows, cosines, -1).max(axis=1) for rows in (is_look_alike, ~is_look_alike)
-        )
-        return np.asarray(
-            (self.classes[log_chances.argmax(axis=1)] == LOOK_ALIKE) | (nearest > nearest_template + _NEARER_BY)
-        )
+        nearest, nearest_part = (np.where(rows, cosines, -1).max(axis=1) for rows in (is_look_alike, ~is_look_alike))
+        return np.asarray((guesses == LOOK_ALIKE) | (nearest > nearest_part + _NEARER_BY))
 
     def _held_out(self, turns: int) -> Array:
         """Each template's scores from a fit that did not see it. A class's only template cannot be held out."""
         scores = np.zeros((len(self._labels), len(self.classes)), np.float32)
         if len(self.classes) == 1:
             return scores
-        folds, alone = np.arange(len(self._labels)) % _FOLDS, np.bincount(self._labels)[self._labels] == 1
+        folds, alone = np.arange(len(self._labels)) % _TEMPLATE_FOLDS, np.bincount(self._labels)[self._labels] == 1
         for fold in np.unique(folds):
-            weights, bias = self._fit((folds != fold) | alone, turns)
-            scores[folds == fold] = detailed(self._embeddings[folds == fold, 0]) @ weights + bias
+            fit = _discriminant(*self._template_rows((folds != fold) | alone, turns))
+            scores[folds == fold] = _scores(self._embeddings[folds == fold, 0], fit)
         return scores
 
-    def _fit(self, rows: Array, turns: int) -> tuple[Array, Array]:
+    def _template_rows(self, rows: Array | slice, turns: int) -> tuple[Array, Array]:
         vectors = detailed(self._embeddings[rows, :turns])
-        vectors, labels = vectors.reshape(-1, vectors.shape[-1]), np.repeat(self._labels[rows], turns)
-        means = np.stack([vectors[labels == label].mean(axis=0) for label in range(len(self.classes))])
-        spread = (vectors - means[labels]).astype(float) / np.sqrt(len(vectors))
-        count, width = spread.shape
-        ridge = _SHRINKAGE * max(float((spread**2).sum()), 1e-3) / width
-        # The same solution either way; solve on the smaller side.
-        if count < width:
-            weights = (
-                means.T - spread.T @ np.linalg.solve(spread @ spread.T + ridge * np.eye(count), spread @ means.T)
-            ) / ridge
-        else:
-            weights = np.linalg.solve(spread.T @ spread + ridge * np.eye(width), means.T)
-        bias = -0.5 * (means * weights.T).sum(axis=1)
-        # Scale so that a class's mean beats its nearest rival by about one, whatever the fit's size.
-        at_means = np.sort(means @ weights + bias, axis=1)
-        margin = max(float(np.median(at_means[:, -1] - at_means[:, -min(2, len(means))])), 1e-9)
-        return (weights - weights.mean(axis=1, keepdims=True)) / margin, (bias - bias.mean()) / margin
+        return vectors.reshape(-1, vectors.shape[-1]), np.repeat(self._labels[rows], turns)
+
+
+def _scores(embeddings: Array, fit: Linear) -> Array:
+    return np.asarray(detailed(embeddings) @ fit[0] + fit[1])
+
+
+def _discriminant(vectors: Array, labels: Array) -> Linear:
+    means = np.stack([vectors[labels == label].mean(axis=0) for label in range(labels.max() + 1)])
+    noise = (vectors - means[labels]).astype(float) / np.sqrt(len(vectors))
+    count, width = noise.shape
+    ridge = _SHRINKAGE * max(float((noise**2).sum()), 1e-3) / width
+    # The same solution either way. Solving on the smaller side keeps the many held-out fits quick.
+    if count < width:
+        weights = (
+            means.T - noise.T @ np.linalg.solve(noise @ noise.T + ridge * np.eye(count), noise @ means.T)
+        ) / ridge
+    else:
+        weights = np.linalg.solve(noise.T @ noise + ridge * np.eye(width), means.T)
+    bias = -0.5 * (means * weights.T).sum(axis=1)
+    # Scale so that a class's mean beats its nearest rival by about one, whatever the fit's size.
+    at_means = np.sort(means @ weights + bias, axis=1)
+    margin = max(float(np.median(at_means[:, -1] - at_means[:, -min(2, len(means))])), 1e-9)
+    return (weights - weights.mean(axis=1, keepdims=True)) / margin, (bias - bias.mean()) / margin
 
 
 def _sharpness(held_out: Array, labels: Array) -> float:

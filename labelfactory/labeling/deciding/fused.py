@@ -13,6 +13,7 @@ from labelfactory.core.recipe import DecidingSettings
 from labelfactory.labeling.deciding import tracks
 from labelfactory.labeling.deciding.classifier import Classifier
 from labelfactory.labeling.deciding.cuts import find_cuts
+from labelfactory.labeling.deciding.folds import fold_of, folds_of_boxes
 from labelfactory.labeling.deciding.overlaps import outdone
 from labelfactory.labeling.deciding.scoring import Scorer
 from labelfactory.run.decisions import Cuts
@@ -23,7 +24,7 @@ from labelfactory.tracking.linking import Linker
 
 # Scores are divided by this to lie between 0 and 1, which puts the usual template at 0.8.
 _FULL_SCORE = 1.25
-_CLEAR_CLASS = 0.6
+_CLEAR_CLASS = 0.7
 # A video is settled this many frames at a time, each block with some frames of the blocks beside it.
 _BLOCK_FRAMES = 512
 _CONTEXT_FRAMES = 16
@@ -35,8 +36,14 @@ class FusedDecider:
         self._classifier = Classifier(plan.examples)
         self._parts = self._classifier.classes != LOOK_ALIKE
         self._scorer = Scorer(plan, self._classifier, sample)
-        scores = np.concatenate([np.zeros(0), *map(self._scorer.score, sample)])
-        self._cuts = find_cuts(scores[self._scorer.standing(sample, scores)] if sample else scores, settings.strictness)
+        self._cuts = find_cuts(np.zeros(0), settings.strictness)
+        if sample:
+            scores = np.concatenate([self._scorer.score(frame) for frame in sample])
+            standing = self._scorer.standing(sample, scores)
+            self._cuts = find_cuts(scores[standing], settings.strictness)
+            parts = standing & (scores >= find_cuts(scores[standing], strictness=0).accept)
+            embeddings = np.concatenate([frame.boxes["embedding"] for frame in sample])
+            self._classifier.adapt(embeddings[parts], folds_of_boxes(sample)[parts])
         self.cuts = Cuts(accept=self._cuts.accept / _FULL_SCORE, reject=self._cuts.reject / _FULL_SCORE)
 
     def decide(self, frames: Iterator[Frame]) -> Iterator[Frame]:
@@ -59,8 +66,8 @@ class FusedDecider:
         chances, look_alike, lost = np.zeros((count, len(self._parts))), np.zeros(count, bool), np.zeros(count, bool)
         if count:
             embeddings, score = frame.boxes["embedding"], self._scorer.score(frame)
-            chances = self._classifier.log_chances(embeddings)
-            look_alike, lost = self._classifier.look_alikes(embeddings, chances), outdone(frame.boxes.xyxy, score)
+            chances = self._classifier.log_chances(embeddings, fold_of(frame))
+            look_alike, lost = self._classifier.look_alikes(embeddings), outdone(frame.boxes.xyxy, score)
             if frame.time is not None and self._settings.tracks:
                 alive = ~lost & ~look_alike & (score >= self._cuts.reject)
                 track[alive] = linker.link(frame.time, frame.boxes.xyxy[alive], overall(embeddings[alive]))

@@ -3,7 +3,6 @@
 All scores here are on the cues' scale: 0 is the usual background and 1 is the usual template.
 """
 
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +13,7 @@ from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.embeddings import overall
 from labelfactory.labeling.deciding.classifier import Classifier
+from labelfactory.labeling.deciding.folds import FOLDS, fold_of, folds_of_boxes
 from labelfactory.labeling.deciding.overlaps import outdone
 from labelfactory.labeling.likeness import Likeness
 from labelfactory.run.frames import Frame
@@ -25,7 +25,6 @@ UNLIKELY, LIKELY, SURE = 0.6, 0.75, 0.85
 _CUE_WEIGHT, _CUE_WEIGHT_RANGE, _PRIOR_BOXES = 0.6, (0.45, 0.8), 10
 _MIN_SURE, _MIN_UNLIKELY = 10, 3
 _PROBE_RIDGE = 0.004
-_PROBE_FOLDS = 4
 
 
 class Scorer:
@@ -48,8 +47,7 @@ class Scorer:
         fused = self._fused(frame.boxes["cue"], self._scaled_likeness(frame.boxes))
         if not self._probes:
             return fused
-        # A probe never scores a frame that it was fitted on, or it would repeat its own first guesses.
-        weights, bias = self._probes[_fold(frame)]
+        weights, bias = self._probes[fold_of(frame)]
         probed = 0.5 + (self._sure_level - 0.5) * (self._vectors(frame.boxes) @ weights + bias).clip(-0.5, 1.2)
         return np.asarray((fused + probed) / 2)
 
@@ -57,7 +55,7 @@ class Scorer:
         """Mark the sample's boxes that no better box outdoes and that are no look-alikes."""
         ends = np.cumsum([len(frame.boxes) for frame in sample])
         lost = [outdone(frame.boxes.xyxy, own) for frame, own in zip(sample, np.split(scores, ends[:-1]), strict=True)]
-        look_alikes = self._look_alikes(Boxes.join([frame.boxes.only("embedding") for frame in sample]))
+        look_alikes = self._classifier.look_alikes(np.concatenate([frame.boxes["embedding"] for frame in sample]))
         return np.asarray(~np.concatenate(lost) & ~look_alikes)
 
     def _weigh(self, sample: Sequence[Frame], cue: Array, likeness: Array) -> None:
@@ -72,9 +70,9 @@ class Scorer:
     def _fit_probes(self, sample: Sequence[Frame], boxes: Boxes, fused: Array) -> None:
         standing = self.standing(sample, fused)
         sure = standing & (fused >= SURE)
-        unlikely = (fused < UNLIKELY) | (~standing & (fused < SURE)) | self._look_alikes(boxes)
-        folds = np.concatenate([np.full(len(frame.boxes), _fold(frame)) for frame in sample])
-        others = [folds != fold for fold in range(_PROBE_FOLDS)]
+        unlikely = (fused < UNLIKELY) | (~standing & (fused < SURE)) | self._classifier.look_alikes(boxes["embedding"])
+        folds = folds_of_boxes(sample)
+        others = [folds != fold for fold in range(FOLDS)]
         if any((sure & rows).sum() < _MIN_SURE or (unlikely & rows).sum() < _MIN_UNLIKELY for rows in others):
             return
         vectors, held_out, fits = self._vectors(boxes), np.zeros(len(boxes)), []
@@ -96,12 +94,5 @@ class Scorer:
             (self._likeness.by_class(boxes["embedding"]).max(axis=1) - self._zero) / (self._one - self._zero)
         )
 
-    def _look_alikes(self, boxes: Boxes) -> Array:
-        return self._classifier.look_alikes(boxes["embedding"], self._classifier.log_chances(boxes["embedding"]))
-
     def _vectors(self, boxes: Boxes) -> Array:
         return np.hstack([overall(boxes["embedding"]), unit(boxes["feature"] - self._centre)])
-
-
-def _fold(frame: Frame) -> int:
-    return zlib.crc32(f"{frame.origin} {frame.index}".encode()) % _PROBE_FOLDS

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from labelfactory.core.arrays import Array
+from labelfactory.core.arrays import Array, spread
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.progress import Progress
 from labelfactory.labeling.likeness import Likeness
@@ -28,6 +28,7 @@ from labelfactory.run.plan import LOOK_ALIKE, Plan
 # Halfway from the usual proposal to the usual template.
 _FLOOR = 0.5
 _BACKDROPS = 8
+_MAX_PASTED_CROPS = 20
 _MAX_CAPTIONED_CROPS = 10
 
 
@@ -40,7 +41,8 @@ def make_plan(
     side = recipe.embedder.crop_size or crop_side_for(listed)
     examples = embed_examples(listed, toolkit.embedder, side, progress)
 
-    positive = np.flatnonzero(examples.usable & (examples.class_ids != LOOK_ALIKE))
+    usable = (np.flatnonzero(examples.usable & (examples.class_ids == class_id)) for class_id in by_class)
+    positive = np.concatenate([rows[spread(len(rows), _MAX_PASTED_CROPS)] for rows in usable])
     crops, class_ids = [listed[row][1] for row in positive], examples.class_ids[positive]
     members = {class_id: np.flatnonzero(class_ids == class_id) for class_id in by_class}
     part_sides = part_sides_of([[crops[row] for row in rows] for rows in members.values()])

@@ -13,6 +13,7 @@ from labelfactory.run.plan import Cues
 # Raising each cue's score to this power lets a good cue outweigh a fair one several times.
 _WEIGHT_POWER = 4
 _MIN_SPAN = 1e-3
+_BLOCK = 8192
 
 
 def weigh_cues(
@@ -42,7 +43,8 @@ def weigh_cues(
         held_out[row] = raw_cues(fitting.take(slice(row, row + 1)), query, centre, levels)[0]
     held_out[:, 0] = (on_pastes[fitting["paste"]] - levels).max(axis=1)
 
-    everywhere = raw_cues(proposals, queries, centre, levels)
+    blocks = (proposals.take(slice(start, start + _BLOCK)) for start in range(0, len(proposals), _BLOCK))
+    everywhere = np.concatenate([raw_cues(block, queries, centre, levels) for block in blocks])
     zero, one = np.median(everywhere, axis=0), np.median(held_out, axis=0)
     weights = np.array([1, 0, 0], np.float32)
     if feature.shape[1] and not prompts_only:

@@ -2,8 +2,8 @@
 
 import hashlib
 import io
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
@@ -15,7 +15,7 @@ from PIL import Image
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.coco import read_coco
+from labelfactory.core.coco import LabelledFrame, read_coco
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import OUTPUT_MARKER, write_atomically
 from labelfactory.core.geometry import pixel_bounds, share_inside
@@ -45,7 +45,7 @@ def cuts_from_file(media: Sequence[Path], boxes_path: Path, per_class: int, out:
     """Choose boxes of each class, spread over a COCO file or YOLO labels, and uncrowded where there are enough."""
     if not boxes_path.exists():
         raise InputError(f"{boxes_path} does not exist. Check the path.")
-    files = find_media(media, skip=[out]).files
+    files = find_media(media, skip=[out])
     by_class = defaultdict(list)
     for cut in (_coco_cuts if boxes_path.suffix.lower() == ".json" else _yolo_cuts)(files, boxes_path):
         by_class[cut.class_name].append(cut)
@@ -63,7 +63,7 @@ def cuts_from_file(media: Sequence[Path], boxes_path: Path, per_class: int, out:
 
 def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class_name: str) -> Cut:
     """One box, on a photo or on the frame that a video shows at `time`."""
-    files = find_media([media]).files
+    files = find_media([media])
     if len(files) > 1:
         raise InputError(f"--box needs one video or photo, and {media} holds {len(files)}.")
     if not files[0].is_video:
@@ -101,21 +101,35 @@ def save_cuts(cuts: Sequence[Cut], out: Path) -> dict[str, list[Path]]:
 
 
 def _coco_cuts(files: Sequence[MediaFile], path: Path) -> Iterator[Cut]:
-    by_name = {file.name: file for file in files}
-    finder = NameFinder(by_name)
-    for frame in read_coco(path):
-        if name := finder.find(frame.file_name):
-            if by_name[name].is_video and frame.frame_index is None:
-                raise InputError(f"{path}: {name} is a video, so each of its images needs a frame_index.")
-            yield from _cuts_of(by_name[name], frame.frame_index or 0, frame.boxes, in_shares=False)
+    for file, frame in _paired(read_coco(path), files, path, str):
+        if file.is_video and frame.frame_index is None:
+            raise InputError(f"{path}: {file.name} is a video, so each of its images needs a frame_index.")
+        yield from _cuts_of(file, frame.frame_index or 0, frame.boxes, in_shares=False)
 
 
 def _yolo_cuts(files: Sequence[MediaFile], path: Path) -> Iterator[Cut]:
-    by_key = {label_key(file.name): file for file in files if not file.is_video}
+    frames = [LabelledFrame(key, None, boxes) for key, boxes in read_yolo(path).items()]
+    for file, frame in _paired(frames, [file for file in files if not file.is_video], path, label_key):
+        yield from _cuts_of(file, 0, frame.boxes, in_shares=True)
+
+
+def _paired(
+    frames: Sequence[LabelledFrame], files: Sequence[MediaFile], path: Path, key: Callable[[str], str]
+) -> list[tuple[MediaFile, LabelledFrame]]:
+    by_key = {key(file.name): file for file in files}
     finder = NameFinder(by_key)
-    for key, boxes in read_yolo(path).items():
-        if found := finder.find(key):
-            yield from _cuts_of(by_key[found], 0, boxes, in_shares=True)
+    pairs = [(by_key[name], frame) for frame in frames if (name := finder.find(frame.file_name))]
+    # Once some entries name their file's real folder, one that names another folder is about another picture.
+    agree = [
+        PurePosixPath(frame.file_name).parent.name == PurePosixPath(key(file.path.as_posix())).parent.name
+        for file, frame in pairs
+    ]
+    if any(agree):
+        pairs = [pair for pair, same in zip(pairs, agree, strict=True) if same or "/" not in pair[1].file_name]
+    for (name, _), count in Counter((file.name, frame.frame_index) for file, frame in pairs).most_common(1):
+        if count > 1:
+            raise InputError(f"{path} has {count} entries that could be {name}. Give the folder above it as MEDIA.")
+    return pairs
 
 
 def _cuts_of(file: MediaFile, frame_index: int, boxes: Boxes, in_shares: bool) -> Iterator[Cut]:

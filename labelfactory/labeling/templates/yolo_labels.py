@@ -13,7 +13,16 @@ from labelfactory.media.sources import walk
 
 _MAX_FILE_MB = 10
 _NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
-_NOT_LABELS = {"classes.txt", "train.txt", "val.txt", "valid.txt", "test.txt"}
+_NOT_LABELS = {
+    "classes.txt",
+    "train.txt",
+    "val.txt",
+    "valid.txt",
+    "test.txt",
+    "notes.txt",
+    "license.txt",
+    "licence.txt",
+}
 
 
 def read_yolo(path: Path) -> dict[str, Boxes]:
@@ -47,7 +56,7 @@ def label_key(name: str) -> str:
 
 
 def _is_label_file(path: Path) -> bool:
-    return path.name.lower() not in _NOT_LABELS and not path.name.lower().startswith(("readme", "licen", "notes"))
+    return path.name.lower() not in _NOT_LABELS and not path.name.lower().startswith("readme.")
 
 
 def _class_names(path: Path) -> dict[int, str]:

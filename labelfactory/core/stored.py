@@ -1,0 +1,30 @@
+"""Versioned JSON files."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from labelfactory.core.arrays import require_format
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import write_atomically
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def read_stored(path: Path, kind: type[Stored]) -> Stored:
+    """`kind` has a `format` field, whose default is the latest version."""
+    try:
+        stored = json.loads(path.read_bytes())
+        require_format(path, stored["format"], kind.model_fields["format"].default)
+        return kind.model_validate(stored)
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{path} is damaged, or was not written by labelfactory. Restore it, or choose another folder."
+        ) from None
+
+
+def write_stored(path: Path, content: BaseModel) -> None:
+    # Pydantic's own writer refuses paths with bytes that are not UTF-8.
+    write_atomically(path, json.dumps(content.model_dump(), indent=1, default=str))
