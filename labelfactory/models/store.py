@@ -57,6 +57,10 @@ def _cached(model: str) -> Path | None:
 
 def _download(model: str) -> Path:
     try:
+        if model.startswith("timm/"):
+            # timm's models are always these two files, and some mirrors serve files without listing them.
+            huggingface_hub.hf_hub_download(model, "config.json")
+            return Path(huggingface_hub.hf_hub_download(model, "model.safetensors")).parent
         # Weights come last, so their presence shows that no earlier download was cut short.
         small_files = [pattern for pattern in _WANTED_FILES if pattern != "*.safetensors"]
         huggingface_hub.snapshot_download(model, allow_patterns=small_files)
