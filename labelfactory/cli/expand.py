@@ -62,12 +62,13 @@ def expand(
     from labelfactory.core.recipe_file import load_recipe
     from labelfactory.media.sampling import Sampling
     from labelfactory.pipeline import expand as pipeline
+    from labelfactory.pipeline.request import moved_media
     from labelfactory.run.folder import Run
 
     if fps is not None and every_frame:
         raise InputError("Give --fps or --every-frame, not both.")
     if media_root is not None:
-        media = pipeline.moved_media(media or [], media_root, Run(out, media_root))
+        media = moved_media(media or [], media_root, Run(out, media_root))
     if not media:
         raise InputError("Name the MEDIA to label: videos, photos or folders of them.")
     rate = None if every_frame else parse_rate("2" if fps is None else fps)

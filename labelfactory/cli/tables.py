@@ -40,8 +40,8 @@ def show_summary(summary: Summary) -> None:
 def show_dataset(place: str, counts: DatasetCounts) -> None:
     show(f"Dataset: {place}")
     show(
-        f"         {counts.train:,} train and {counts.val:,} val images, {counts.boxes:,} boxes, "
-        f"{counts.masked_boxes:,} doubtful boxes painted out"
+        f"         {counts.train:,} train and {counts.val:,} val images, {counts.boxes:,} boxes "
+        f"({counts.masked_boxes:,} doubtful painted out)"
     )
     for reason, count in counts.left_out.items():
         show(f"         {count:,} left out: {reason}")

@@ -46,9 +46,6 @@ class Boxes:
     def with_columns(self, **columns: ArrayLike) -> Self:
         return type(self)(self.xyxy, **{**self.columns, **columns})
 
-    def only(self, *names: str) -> Self:
-        return type(self)(self.xyxy, **{name: self[name] for name in names})
-
     def moved(self, scale: tuple[float, float] = (1, 1), shift: tuple[float, float] = (0, 0)) -> Self:
         """Scale about the origin, then shift."""
         return type(self)(self.xyxy * np.tile(scale, 2) + np.tile(shift, 2), **self.columns)

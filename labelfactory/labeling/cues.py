@@ -10,11 +10,9 @@ from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.run.plan import Cues
 
-CUE_NAMES = ("prompts", "template queries", "template features")
-
 
 def raw_cues(boxes: Boxes, queries: Array, centre: Array, prompt_levels: Array) -> Array:
-    """Return (boxes, cues). The last two are 0 for a proposer without features."""
+    """Return (boxes, 3): by prompt, query and feature. The last two are 0 for a proposer without features."""
     feature = boxes["feature"].astype(np.float32)
     by_prompt = (boxes["logits"] - prompt_levels).max(axis=1)
     by_query = ((feature @ unit(queries).T).max(axis=1) + boxes["shift"]) * boxes["gain"]

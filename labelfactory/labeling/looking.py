@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 from PIL import Image
 
+from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import UnreadableError
 from labelfactory.core.geometry import best_of_overlaps, pixel_bounds, share_inside
@@ -97,15 +98,10 @@ class Looker:
             for boxes, (_, picture) in zip(chosen, frames, strict=True)
             for box in boxes.xyxy
         ]
-        embeddings = self._toolkit.embedder.embed(crops, self._plan.crop_side).astype(np.float16)
+        embeddings = self._toolkit.embedder.embed(crops, self._plan.crop_side)
         ends = np.cumsum([len(boxes) for boxes in chosen], dtype=int)
         return [
-            (
-                boxes.only("cue").with_columns(
-                    feature=boxes["feature"].astype(np.float16), embedding=embeddings[end - len(boxes) : end]
-                ),
-                count - len(boxes),
-            )
+            (_as_stored(boxes, embeddings[end - len(boxes) : end]), count - len(boxes))
             for boxes, end, count in zip(chosen, ends, proposed, strict=True)
         ]
 
@@ -113,6 +109,15 @@ class Looker:
         region = region_in_pixels(source.roi, picture.size)
         tile = self._toolkit.recipe.proposer.tiling == "auto"
         return views_of(region, self._toolkit.proposer.input_sides, self._plan.part_sides, tile)
+
+
+def _as_stored(boxes: Boxes, embeddings: Array) -> Boxes:
+    return Boxes(
+        boxes.xyxy,
+        cue=boxes["cue"],
+        feature=boxes["feature"].astype(np.float16),
+        embedding=embeddings.astype(np.float16),
+    )
 
 
 def _distinct(boxes: Boxes) -> Boxes:

@@ -1,13 +1,11 @@
 """The main job: templates and footage in, a dataset and a report out."""
 
-import os
-import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.core.recipe_file import load_recipe
@@ -15,10 +13,10 @@ from labelfactory.engine.local import run_shards
 from labelfactory.export.dataset import write_dataset
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.labeling.templates.checking import check_templates
-from labelfactory.labeling.templates.folder import Templates, load_templates
+from labelfactory.labeling.templates.folder import Templates
 from labelfactory.media.sampling import Sampling
-from labelfactory.media.sources import MEDIA_SUFFIXES, find_media
-from labelfactory.pipeline.job import Request, describe_job
+from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.summary import Summary, notes_on, summarise
 from labelfactory.report.run_report import write_report
 from labelfactory.run.decisions import write_decisions
@@ -37,42 +35,22 @@ def expand(
     progress: Progress = SILENT,
 ) -> Summary:
     """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing."""
-    if out.resolve().is_relative_to(templates.resolve()):
-        raise InputError(
-            f"--out {out} lies in the templates folder, where it would be read as a class. Choose another --out."
-        )
-    request = Request(
-        templates=load_templates(templates),
-        files=find_media(media, skip=[templates, out / "dataset"]),
-        recipe=recipe or load_recipe(),
-        sampling=(sampling or Sampling()).checked(),
-    )
-    for path in media:
-        if path.is_file() and path.suffix.lower() not in MEDIA_SUFFIXES:
-            progress.say(f"Ignored {path}: its ending is not that of a known video or photo.")
+    request = read_request(media, templates, out, recipe or load_recipe(), sampling or Sampling(), progress)
     with Run(out).writing() as run, run.footage() as footage:
         job, selection = describe_job(run, request, progress)
         run.save_job(job)
         plan = _look(run, job, request.templates, footage, selection, progress)
-        decisions = write_decisions(
-            run.decisions_folder, job, *decide(job, plan, run.evidence(job), selection, progress)
-        )
-        dataset = write_dataset(decisions, footage, "yolo", run.dataset, job.recipe.dataset, progress)
-        job.findings = [
-            finding.message for finding in check_templates(request.templates, job.class_names, plan.examples)
-        ]
-        write_report(
-            run.report, decisions, plan, footage, dataset.model_dump(), notes_on(job, decisions.counts, dataset)
-        )
-        job.finished = True
-        run.save_job(job)
+        findings = check_templates(request.templates, job.class_names, plan.examples)
+        job.findings = [finding.message for finding in findings]
+        _decide_and_publish(run, job, plan, footage, selection, progress)
         return summarise(run)
 
 
 def _look(run: Run, job: Job, templates: Templates, footage: Footage, selection: Selection, progress: Progress) -> Plan:
     folder = run.plan_folder(job)
     if folder.exists() and not Plan.exists(folder):
-        shutil.rmtree(folder)  # Shards mean nothing without the plan that they were made under.
+        # Shards mean nothing without the plan that they were made under, which a backup may still hold.
+        folder.rename(folder.with_name(f"{folder.name}-without-plan-{time.time_ns()}"))
     evidence = run.evidence(job)
     shards = evidence.unfinished_shards(selection)
     new = sum(len(shard.frames) for shard in shards)
@@ -100,12 +78,12 @@ def _look(run: Run, job: Job, templates: Templates, footage: Footage, selection:
     return plan
 
 
-def moved_media(media: Sequence[Path], root: Path, run: Run) -> list[Path]:
-    """Look under `root` for MEDIA that is no longer where it was. With no MEDIA, the root is the media."""
-    earlier = [source.path for source in run.job().sources] if run.has_job else []
-    found = []
-    for given in media:
-        was_a_folder = any(Path(os.path.abspath(given)) in path.parents for path in earlier)
-        places = [given, root / given, root / given.name, *([root] if was_a_folder else [])]
-        found.append(next((place for place in places if place.exists()), given))
-    return found or [root]
+def _decide_and_publish(
+    run: Run, job: Job, plan: Plan, footage: Footage, selection: Selection, progress: Progress
+) -> None:
+    cuts, decided = decide(job, plan, run.evidence(job), selection, progress)
+    decisions = write_decisions(run.decisions_folder, job, cuts, decided)
+    dataset = write_dataset(decisions, footage, "yolo", run.dataset, job.recipe.dataset, progress)
+    write_report(run.report, decisions, plan, footage, dataset.model_dump(), notes_on(job, decisions.counts, dataset))
+    job.finished = True
+    run.save_job(job)

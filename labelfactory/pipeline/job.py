@@ -1,29 +1,17 @@
-"""A command's arguments become a checked job. Nothing is stored until all of it is known to be sound."""
-
-from dataclasses import dataclass
+"""A request becomes a run's job. The earlier job stays until all of the new one is known to be sound."""
 
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.labeling.templates.class_ids import assign_class_ids
-from labelfactory.labeling.templates.folder import Templates
-from labelfactory.media.sampling import Sampling
-from labelfactory.media.sources import MediaFile
 from labelfactory.models.store import revision
+from labelfactory.pipeline.request import Request
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection
 from labelfactory.run.intake import take_in
 from labelfactory.run.job import Job
 from labelfactory.run.plan import Plan
-
-
-@dataclass(frozen=True)
-class Request:
-    files: list[MediaFile]
-    templates: Templates
-    recipe: Recipe
-    sampling: Sampling
 
 
 def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, Selection]:
