@@ -35,7 +35,7 @@ def expand(
     templates: Annotated[Path, typer.Option(metavar="DIR", help="A folder a class, with about ten crops in each.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")],
     media: Annotated[
-        list[Path] | None, typer.Argument(metavar="MEDIA...", help="Videos, photos and folders of them.")
+        list[Path] | None, typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")
     ] = None,
     fps: Annotated[str | None, typer.Option(metavar="N", help="Frames a second to sample.  [default: 2]")] = None,
     every_frame: Annotated[bool, typer.Option("--every-frame", help="Sample every frame.")] = False,

@@ -16,7 +16,7 @@ app = typer.Typer(help="Make and check the crops that say what to find.", no_arg
 
 @app.command()
 def cut(
-    media: Annotated[list[Path], typer.Argument(metavar="MEDIA...", help="Videos, photos and folders of them.")],
+    media: Annotated[list[Path], typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The templates folder to add to.")],
     boxes: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A COCO file, or YOLO labels: a folder, a .txt or data.yaml.")
