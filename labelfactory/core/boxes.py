@@ -1,6 +1,7 @@
 """The one box type that passes between packages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -42,6 +43,10 @@ class Boxes:
     def take(self, rows: Array | np.bool_ | slice) -> Self:
         """Select rows of every column by mask, positions or slice."""
         return type(self)(self.xyxy[rows], **{name: column[rows] for name, column in self.columns.items()})
+
+    def split(self, counts: Iterable[int]) -> list[Self]:
+        """Undo `join`, given each part's length."""
+        return [self.take(slice(start, end)) for start, end in pairwise(accumulate(counts, initial=0))]
 
     def with_columns(self, **columns: ArrayLike) -> Self:
         return type(self)(self.xyxy, **{**self.columns, **columns})

@@ -31,10 +31,8 @@ class Item:
         """Unique within a run. It has no spaces, since VOC's lists are split at them."""
         path = PurePosixPath(self.source.name)
         readable = re.sub(r"[^\w-]+", "_", str(path.with_suffix(""))).encode()[-120:].decode(errors="ignore")
-        copy = f"c{self.source.copy_number}" if self.source.copy_number else ""
-        return f"{readable}-{self.source.digest[:10]}{copy}" + (
-            f"-{self.frame.index:07d}" if self.source.is_video else ""
-        )
+        index = f"-{self.frame.index:07d}" if self.source.is_video else ""
+        return f"{readable}-{self.source.digest[:10]}{self.source.copy_tag}{index}"
 
     @property
     def size(self) -> tuple[int, int]:

@@ -49,7 +49,7 @@ class Looker:
     def look(self, shard: Shard) -> Iterator[Frame]:
         for batch in prefetched(self._decode(shard)):
             readable = [(item.source, item.picture) for item in batch if item.picture is not None]
-            found = iter(self._candidates(readable))
+            found = iter(self._candidates(readable) if readable else [])
             for item in batch:
                 key = (item.source.look_key, item.index, item.time)
                 if item.picture is None:
@@ -99,11 +99,8 @@ class Looker:
             for box in boxes.xyxy
         ]
         embeddings = self._toolkit.embedder.embed(crops, self._plan.crop_side)
-        ends = np.cumsum([len(boxes) for boxes in chosen], dtype=int)
-        return [
-            (_as_stored(boxes, embeddings[end - len(boxes) : end]), count - len(boxes))
-            for boxes, end, count in zip(chosen, ends, proposed, strict=True)
-        ]
+        stored = _as_stored(Boxes.join(chosen), embeddings).split(map(len, chosen))
+        return [(boxes, count - len(boxes)) for boxes, count in zip(stored, proposed, strict=True)]
 
     def _views(self, source: Source, picture: Image.Image) -> list[View]:
         region = region_in_pixels(source.roi, picture.size)

@@ -31,9 +31,8 @@ class Frame:
 
 def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:
     """Name boxes by content and position, so that an id survives renaming, moving and deciding again."""
-    copy = f"c{source.copy_number}" if source.copy_number else ""
     corners = np.rint(boxes.xyxy).astype(int).tolist()
-    return [f"b{source.digest[:12]}{copy}-{frame.index}-{'-'.join(map(str, box))}" for box in corners]
+    return [f"b{source.digest[:12]}{source.copy_tag}-{frame.index}-{'-'.join(map(str, box))}" for box in corners]
 
 
 def save_frames(path: Path, frames: Sequence[Frame]) -> None:
@@ -54,9 +53,8 @@ def load_frames(path: Path) -> list[Frame]:
     counts, thumbnails = arrays.pop("counts"), arrays.pop("thumbnails")
     boxes = Boxes(arrays.pop("xyxy"), **arrays)
     frames = []
-    for row, count, end, thumbnail in zip(header["frames"], counts, np.cumsum(counts), thumbnails, strict=True):
+    for row, own, thumbnail in zip(header["frames"], boxes.split(counts.tolist()), thumbnails, strict=True):
         origin, index, time, width, height, *rest = row
-        own = boxes.take(slice(end - count, end))
         frames.append(Frame(origin, index, time and Fraction(time), (width, height), thumbnail, own, *rest))
     return frames
 

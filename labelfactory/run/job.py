@@ -30,6 +30,11 @@ class Source(BaseModel):
     problem: str = ""
 
     @property
+    def copy_tag(self) -> str:
+        """Tells apart the file names and box ids of sources with the same content."""
+        return f"c{self.copy_number}" if self.copy_number else ""
+
+    @property
     def look_key(self) -> str:
         """Sources with one key show the models the same pixels, so they share evidence."""
         return self.digest if self.roi is None else f"{self.digest}-{fingerprint(self.roi)[:8]}"

@@ -102,10 +102,7 @@ class FusedDecider:
             reason=np.select(list(rules.values()), list(rules), Reason.LIKE_TEMPLATES).astype(np.int16),
             track=boxes["track"].astype(np.int64),
         )
-        return [
-            replace(frame, boxes=decided.take(slice(end - count, end)))
-            for frame, count, end in zip(frames, counts, np.cumsum(counts), strict=True)
-        ]
+        return [replace(frame, boxes=own) for frame, own in zip(frames, decided.split(counts), strict=True)]
 
 
 def _has_close_neighbours(frames: Sequence[Frame]) -> Array:

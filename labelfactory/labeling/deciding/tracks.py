@@ -21,11 +21,11 @@ _WEAK_MARGIN = 0.08
 def class_chances(boxes: Boxes) -> Array:
     """Each box's chance of each class: its track's where that is surer, or is sure and disagrees, or else its own."""
     heard = np.maximum(boxes["log_chances"], _LOWEST_LOG_CHANCE)
-    count = _neighbour_sums(boxes["track"], np.ones((len(boxes), 1)))
+    count = _neighbour_counts(boxes)
     # Neighbouring frames share their errors, so a track counts as the root of its length.
-    pooled = softmax(_neighbour_sums(boxes["track"], heard) / np.sqrt(count), axis=1)
+    pooled = softmax(_neighbour_sums(boxes["track"], heard) / np.sqrt(count)[:, None], axis=1)
     own = np.exp(boxes["log_chances"])
-    overrules = (count[:, 0] > 1) & (pooled.max(axis=1) >= np.minimum(own.max(axis=1), _SURE_TRACK))
+    overrules = (count > 1) & (pooled.max(axis=1) >= np.minimum(own.max(axis=1), _SURE_TRACK))
     return np.where(overrules[:, None], pooled, own)
 
 
@@ -33,14 +33,19 @@ def supported(boxes: Boxes, cuts: Cuts) -> Array:
     """Mark boxes whose neighbours in the track are mostly over the accept cut."""
     over = boxes["score"] >= cuts.accept
     supporters = _neighbour_sums(boxes["track"], over.astype(int)) - over
-    others = _neighbour_sums(boxes["track"], np.ones(len(boxes), int)) - 1
+    others = _neighbour_counts(boxes) - 1
     return np.asarray((supporters >= _MIN_SUPPORTERS) & (3 * supporters >= 2 * others))
 
 
 def flickering(boxes: Boxes, cuts: Cuts) -> Array:
     """Mark weak boxes that are alone in their track, on frames with `close_frames` on both sides."""
-    alone = _neighbour_sums(boxes["track"], np.ones(len(boxes), int)) == 1
+    alone = _neighbour_counts(boxes) == 1
     return np.asarray(alone & boxes["close_frames"] & (boxes["score"] < cuts.accept + _WEAK_MARGIN))
+
+
+def _neighbour_counts(boxes: Boxes) -> Array:
+    """Each count includes the box itself."""
+    return _neighbour_sums(boxes["track"], np.ones(len(boxes)))
 
 
 def _neighbour_sums(tracks: Array, values: Array) -> Array:

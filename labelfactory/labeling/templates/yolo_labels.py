@@ -32,10 +32,8 @@ def read_yolo(path: Path) -> dict[str, Boxes]:
     """
     folder = path if path.is_dir() else path.parent
     is_one_file = path.is_file() and path.suffix.lower() == ".txt"
-    files = [path] if is_one_file else [file for file in walk(folder, frozenset({".txt"})) if _is_label_file(file)]
-    files = (
-        files if is_one_file or not (folder / "labels").is_dir() else list(walk(folder / "labels", frozenset({".txt"})))
-    )
+    labels_folder = folder / "labels" if (folder / "labels").is_dir() else folder
+    files = [path] if is_one_file else walk(labels_folder, frozenset({".txt"}))
     places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
     names_file = (
         path if path.is_file() and not is_one_file else next((place for place in places if place.is_file()), None)
