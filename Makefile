@@ -1,15 +1,18 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 # --inexact keeps what you added yourself, such as the test tools.
-SYNC := $(UV) sync --locked --inexact
+SYNC := $(UV) sync --locked --inexact --extra review
 
 .PHONY: install dev demo test lint benchmark
 
 install: $(UV)
 	$(SYNC) --no-dev
+# Only the App needs MongoDB, so the install stands if this fails.
+	-.venv/bin/labelfactory review setup
 
 dev: $(UV)
 	$(SYNC)
+	.venv/bin/labelfactory review setup
 
 demo: install
 	.venv/bin/labelfactory demo
@@ -24,6 +27,9 @@ lint: dev
 
 benchmark: install
 	.venv/bin/python benchmarks/expand.py
+	.venv/bin/python benchmarks/review.py
+	.venv/bin/python benchmarks/audit.py
+	.venv/bin/python benchmarks/large_run.py
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -1,5 +1,8 @@
 """A finished run on real files whose decisions the test chooses, so that no model is needed."""
 
+import shutil
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image
 
@@ -9,6 +12,7 @@ from labelfactory.core.recipe_file import load_recipe
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
 from labelfactory.run.decisions import Cuts, write_decisions
+from labelfactory.run.evidence import Shard
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
 from labelfactory.run.intake import take_in
@@ -44,12 +48,28 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None):
                     reason=reasons.astype(int),
                     score=np.full(len(rows), 0.9),
                     track=np.full(len(rows), -1),
+                    part_chance=np.full(len(rows), 0.9),
+                    class_chance=np.ones(len(rows)),
                 )
                 thumbnail = np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).convert("L"))
                 time = footage.timeline(source).time(index) if source.is_video else None
                 frames.append((source, Frame(source.name, index, time, picture.size, thumbnail, boxes)))
-        write_decisions(run.decisions_folder, job, Cuts(accept=0.5, reject=0.4), frames)
+        write_evidence(run.evidence(job), frames)
+        write_decisions(run.decisions_folder, job, Cuts(accept=0.5, reject=0.4), frames, run.rulings(job))
     return run
+
+
+def write_evidence(evidence, frames):
+    """Random embeddings, in place of any that an earlier call wrote."""
+    random, shard = np.random.default_rng(0), Shard(tuple((source, frame.index) for source, frame in frames))
+    shutil.rmtree(evidence.folder, ignore_errors=True)
+    seen = [
+        replace(
+            f, origin=source.look_key, boxes=Boxes(f.boxes.xyxy, embedding=random.normal(size=(len(f.boxes), 3, 4)))
+        )
+        for source, f in frames
+    ]
+    evidence.write(shard, seen)
 
 
 def write_photos(folder, names, size=(160, 96)):

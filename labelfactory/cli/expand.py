@@ -45,6 +45,9 @@ def expand(
         int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")
     ] = None,
     recipe: RecipeName = "default",
+    verdicts: Annotated[
+        list[Path] | None, typer.Option(metavar="RUN", help="Another run whose verdicts this one should learn from.")
+    ] = None,
     max_images: MaxImages = None,
     max_size: MaxSize = None,
     media_root: MediaRoot = None,
@@ -76,7 +79,7 @@ def expand(
     settings = load_recipe(recipe)
     settings = settings.model_copy(update={"dataset": settings.dataset.bounded(max_images, max_size)})
     try:
-        summary = pipeline.expand(media, templates, out, settings, sampling, TerminalProgress())
+        summary = pipeline.expand(media, templates, out, settings, sampling, TerminalProgress(), verdicts or [])
     except KeyboardInterrupt:
         say("Stopped. Finished work is kept: run the same command again to resume.")
         raise
@@ -93,9 +96,7 @@ def expand(
         command = shlex.join(["labelfactory", "expand", *map(str, words)])
         show(f"\nNext: look at the report. The full run reuses this work:\n  {command}")
     else:
-        command = shlex.join(
-            ["labelfactory", "export", str(out), "--format", "coco", "--out", f"{out.absolute().name}-coco"]
-        )
-        show(f"\nNext: look at the report, and train on data.yaml. For another format:\n  {command}")
+        command = shlex.join(["labelfactory", "review", "open", str(out)])
+        show(f"\nNext: look at the report. A few minutes of review improve the labels, and measure them:\n  {command}")
     if summary.problems:
         raise typer.Exit(SOURCES_SKIPPED)

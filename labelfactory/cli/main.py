@@ -7,7 +7,7 @@ from typing import cast
 
 import typer
 
-from labelfactory.cli import expand, results, templates
+from labelfactory.cli import expand, results, review, templates
 from labelfactory.core.errors import InputError
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ app.command()(expand.expand)
 app.command()(results.status)
 app.command()(results.export)
 app.command("eval")(results.evaluate)
+app.command()(review.audit)
+app.add_typer(review.app, name="review")
 app.add_typer(templates.app, name="templates")
 
 

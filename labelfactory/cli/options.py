@@ -15,3 +15,7 @@ MaxImages = Annotated[
 ]
 MaxSize = Annotated[int | None, typer.Option(min=32, metavar="PX", help="Shrink dataset images to this longer side.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Port = Annotated[
+    int | None, typer.Option(min=1, max=65535, metavar="N", help="The App's port.  [default: 5151, or the next free]")
+]
+NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Only print the App's address.")]

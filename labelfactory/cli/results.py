@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from labelfactory.cli.options import AsJson, MaxImages, MaxSize, MediaRoot, RunFolder
+from labelfactory.core.errors import InputError
 
 
 def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None) -> None:
@@ -52,10 +53,16 @@ def export(
 
 def evaluate(
     run: RunFolder,
-    truth: Annotated[Path, typer.Option(metavar="FILE", help="True boxes, as a COCO file.")],
+    truth: Annotated[Path | None, typer.Option(metavar="FILE", help="True boxes, as a COCO file.")] = None,
+    test_set: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run whose test set to score on.  [default: RUN's own]")
+    ] = None,
     as_json: AsJson = False,
+    media_root: MediaRoot = None,
 ) -> None:
-    """Score a run's accepted boxes against true ones.
+    """Score a run's accepted boxes against true ones, or on a test set from `review freeze`.
+
+    Example: labelfactory eval runs/line4 --test-set runs/line3
 
     Example: labelfactory eval runs/line3 --truth checked.json
     """
@@ -65,7 +72,15 @@ def evaluate(
     from labelfactory.quality import evaluation
     from labelfactory.run.folder import Run
 
-    result = evaluation.evaluate(latest_decisions(Run.open(run), TerminalProgress()), truth)
+    opened = Run.open(run, media_root)
+    if truth is None:
+        from labelfactory.pipeline.held_out import evaluate_on_test_set
+
+        result = evaluate_on_test_set(opened, Run.open(test_set or run, media_root), TerminalProgress())
+    elif test_set is None:
+        result = evaluation.evaluate(latest_decisions(opened, TerminalProgress()), truth)
+    else:
+        raise InputError("Give --truth or --test-set, not both.")
     if as_json:
         details = asdict(result)
         print(json.dumps(details.pop("overall") | details, indent=1))

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from labelfactory.cli.console import show, show_table
 from labelfactory.export.dataset import DatasetCounts
 from labelfactory.pipeline.summary import Summary
+from labelfactory.quality.audit import Audit
 from labelfactory.quality.evaluation import Evaluation, Score
+from labelfactory.quality.statements import interval, provenance, statements
 
 
 def show_summary(summary: Summary) -> None:
@@ -29,6 +31,8 @@ def show_summary(summary: Summary) -> None:
         if result.dataset:
             show_dataset(str(summary.run / "dataset" / "data.yaml"), result.dataset)
         show(f"Report:  {summary.run / 'report.html'}")
+        if result.audit.verdicts or result.audit.complete_frames:
+            show("\n".join(["", provenance(result.audit), *statements(result.audit)]))
         if result.unreadable_frames:
             show(f"Unreadable frames: {result.unreadable_frames:,}")
     for name, problem in summary.problems.items():
@@ -47,6 +51,15 @@ def show_dataset(place: str, counts: DatasetCounts) -> None:
         show(f"         {count:,} left out: {reason}")
 
 
+def show_audit(audit: Audit) -> None:
+    if audit.checked:
+        figures = {**audit.by_class, "(all)": audit}
+        rows = [(name, f"{f.precision:.1%}", interval(f), f.checked, f.wrong) for name, f in figures.items()]
+        show_table(("class", "precision", "95% interval", "checked", "wrong"), rows)
+        show()
+    show("\n".join(statements(audit)))
+
+
 def show_evaluation(evaluation: Evaluation) -> None:
     _show_scores("class", {**evaluation.by_class, "(all)": evaluation.overall})
     if len(evaluation.by_camera) > 1:
@@ -61,6 +74,8 @@ def show_evaluation(evaluation: Evaluation) -> None:
         show(f"Not scored: {evaluation.frames_not_sampled:,} frames of the truth that the run did not sample.")
     if evaluation.template_frames:
         show(f"Not scored: {evaluation.template_frames:,} frames that templates were cut from.")
+    if evaluation.learnt_frames:
+        show(f"Not scored: {evaluation.learnt_frames:,} frames whose verdicts this run has learnt from.")
     if evaluation.other_classes:
         show(f"Not scored: classes that the run lacks ({', '.join(evaluation.other_classes)}).")
 

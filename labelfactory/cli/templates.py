@@ -1,17 +1,48 @@
-"""`templates cut` and `templates check`."""
+"""`templates pick`, `templates cut` and `templates check`."""
 
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from labelfactory.cli.options import RecipeName
+from labelfactory.cli.options import NoBrowser, Port, RecipeName
 from labelfactory.core.errors import InputError
 from labelfactory.core.times import parse_time
 
 app = typer.Typer(help="Make and check the crops that say what to find.", no_args_is_help=True)
+
+
+@app.command()
+def pick(
+    media: Annotated[list[Path], typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The templates folder to add to.")] = Path("crops"),
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME", help="A class to draw; repeat it for more.  [default: those in --out]"),
+    ] = None,
+    frames: Annotated[int, typer.Option(min=1, max=500, metavar="N", help="How many frames to offer.")] = 24,
+    port: Port = None,
+    no_browser: NoBrowser = False,
+) -> None:
+    """Draw boxes on varied frames in the FiftyOne App. Each is saved as a template.
+
+    Example: labelfactory templates pick line3/ --class bolt --class washer --out crops
+    """
+    from labelfactory.cli.announcing import announcer
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.pipeline.picking import pick_templates
+
+    hint = "Open a frame, choose Annotate, and draw about ten tight boxes of each class. Each is saved at once."
+    saved = pick_templates(media, out, classes or [], announcer(not no_browser, hint), frames, port, TerminalProgress())
+    if not saved:
+        show("No box was drawn, so no template was saved.")
+        return
+    _show_saved(saved, out)
+    command = ["labelfactory", "expand", *media, "--templates", out, "--out", "runs/first", "--sample", 40]
+    show(f"  {shlex.join(map(str, command))}")
 
 
 @app.command()
@@ -38,7 +69,6 @@ def cut(
 
     Example: labelfactory templates cut line3.mp4 --time 1:23.5 --box 410,220,470,290 --class nut --out crops
     """
-    from labelfactory.cli.console import show, show_table
     from labelfactory.labeling.templates.cutting import cut_at, cuts_from_file, save_cuts
 
     if boxes is not None and box is None and time is None and class_name is None:
@@ -49,12 +79,7 @@ def cut(
         raise InputError(
             "Give --boxes alone, or give one video or photo with --box and --class (and --time for a video)."
         )
-    saved = save_cuts(cuts, out)
-    show_table(
-        ("class", "crops", "folder"),
-        [(name, len(set(paths)), str(out / name)) for name, paths in sorted(saved.items())],
-    )
-    show(f"\nNext:\n  labelfactory templates check {shlex.quote(str(out))}")
+    _show_saved({path for paths in save_cuts(cuts, out).values() for path in paths}, out)
 
 
 @app.command()
@@ -74,6 +99,14 @@ def check(
         show(f"{finding.kind}: {finding.message}")
     if not findings:
         show("Nothing wrong was found.")
+
+
+def _show_saved(crops: set[Path], out: Path) -> None:
+    from labelfactory.cli.console import show, show_table
+
+    counts = sorted(Counter(path.parent for path in crops).items())
+    show_table(("class", "crops", "folder"), [(folder.name, count, str(folder)) for folder, count in counts])
+    show(f"\nNext:\n  labelfactory templates check {shlex.quote(str(out))}")
 
 
 def _corners(text: str) -> tuple[float, ...]:

@@ -12,6 +12,10 @@ class UnreadableError(InputError):
     """A photo or video that cannot be decoded. A job names it and goes on with the rest."""
 
 
+class BusyError(InputError):
+    """Another command holds the lock."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that names the choice nearest to `word`."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from labelfactory.core.errors import InputError
+from labelfactory.core.errors import BusyError, InputError
 
 # A folder holding this file was written by labelfactory, and is never searched for media.
 OUTPUT_MARKER = ".labelfactory-output"
@@ -40,14 +40,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
+def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
     """Refuse a second writer. The system frees the lock when its holder dies."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".labelfactory-lock")
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=wait_s)
     except Timeout:
-        raise InputError(
+        raise BusyError(
             f"Another labelfactory command is writing to {folder}. Wait for it to end, or choose another --out."
         ) from None
     try:

@@ -1,54 +1,84 @@
 """The boxes file: every sampled frame and its accepted boxes, in the source's own pixels."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import atomic_path
+from labelfactory.core.files import atomic_path, write_atomically
 from labelfactory.export import coco
+from labelfactory.export.card import CARD_OPENING, dataset_card
+from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame, box_ids
 from labelfactory.run.job import Source
-from labelfactory.run.outcomes import State, in_state
+from labelfactory.run.outcomes import State, in_state, reviewed
 
-_OPENING = '{"info": {"description": "labelfactory boxes file, model-labelled"'
+Entry = dict[str, Any]
+_KIND = "boxes file"
 
 
-def write_boxes_file(decisions: Decisions, out: Path) -> None:
+def write_boxes_file(decisions: Decisions, audit: Audit, out: Path) -> None:
+    require_replaceable(out, _KIND)
+    card = out.with_suffix(".card.md")
+    if not _is_free_or_opens_with(card, CARD_OPENING):
+        raise InputError(f"{card} exists and is not a dataset card from labelfactory. Choose another --out.")
+    images = ({"id": number, **frame_entry(*pair)} for number, pair in enumerate(decisions.frames(), 1))
+    annotations = (
+        entry
+        for image_id, (source, frame) in enumerate(decisions.frames(), 1)
+        for entry in annotations_of(source, frame, in_state(frame.boxes, State.ACCEPTED), image_id)
+    )
+    write_coco_form(out, _KIND, decisions.job.class_names, images, annotations)
+    write_atomically(card, dataset_card(decisions, audit, "It holds every sampled frame and every accepted box."))
+
+
+def require_replaceable(out: Path, kind: str) -> None:
     if out.is_dir():
-        raise InputError(f"{out} is a folder. The boxes format is one file: give --out a name such as boxes.json.")
-    if out.is_file() and out.stat().st_size:
-        with out.open("rb") as earlier:
-            if earlier.read(len(_OPENING)) != _OPENING.encode():
-                raise InputError(f"{out} exists and is not a boxes file from labelfactory. Choose another --out.")
+        raise InputError(f"{out} is a folder. A {kind} is one file: give --out a name that ends in .json.")
+    if not _is_free_or_opens_with(out, _opening(kind)):
+        raise InputError(f"{out} exists and is not a {kind} from labelfactory. Choose another --out.")
+
+
+def write_coco_form(
+    out: Path, kind: str, class_names: Sequence[str], images: Iterable[Entry], annotations: Iterable[Entry]
+) -> None:
     with atomic_path(out) as partial, partial.open("w", encoding="utf-8") as file:
-        file.write(f'{_OPENING}, "format": 1}}')
-        _write_list(file, "categories", coco.categories(decisions.job.class_names))
-        _write_list(file, "images", ({"id": n, **frame_entry(*pair)} for n, pair in enumerate(decisions.frames(), 1)))
-        _write_list(file, "annotations", _annotations(decisions))
+        file.write(f'{_opening(kind)}, "format": 1}}')
+        _write_list(file, "categories", coco.categories(class_names))
+        _write_list(file, "images", images)
+        _write_list(file, "annotations", (entry | {"id": number} for number, entry in enumerate(annotations, 1)))
         file.write("}\n")
 
 
-def frame_entry(source: Source, frame: Frame) -> dict[str, Any]:
-    entry: dict[str, Any] = {"file_name": source.name, "width": frame.size[0], "height": frame.size[1]}
-    return entry if frame.time is None else entry | {"frame_index": frame.index, "time_s": float(frame.time)}
+def frame_entry(source: Source, frame: Frame) -> Entry:
+    entry: Entry = {"file_name": source.name, "width": frame.size[0], "height": frame.size[1]}
+    return entry if frame.time is None else entry | {"frame_index": frame.index, "time_s": frame.time_s}
 
 
-def _annotations(decisions: Decisions) -> Iterator[dict[str, Any]]:
-    number = 0
-    for image_id, (source, frame) in enumerate(decisions.frames(), 1):
-        boxes = in_state(frame.boxes, State.ACCEPTED)
-        columns = (boxes.xyxy, boxes["class_id"], boxes["score"], boxes["track"])
-        rows = zip(box_ids(source, frame, boxes), *(column.tolist() for column in columns), strict=True)
-        for box_id, corners, class_id, score, track in rows:
-            number += 1
-            extra = {"score": round(score, 4), "box_id": box_id} | ({"track_id": track} if track >= 0 else {})
-            yield coco.annotation(number, image_id, class_id, corners) | extra
+def annotations_of(source: Source, frame: Frame, boxes: Boxes, image_id: int) -> Iterator[Entry]:
+    """`write_coco_form` numbers them."""
+    columns = (boxes.xyxy, boxes["class_id"], boxes["score"], boxes["track"], reviewed(boxes))
+    rows = zip(box_ids(source, frame, boxes), *(column.tolist() for column in columns), strict=True)
+    for box_id, corners, class_id, score, track, by_person in rows:
+        extra = {"score": round(score, 4), "box_id": box_id} | ({"track_id": track} if track >= 0 else {})
+        yield coco.annotation(0, image_id, class_id, corners) | extra | ({"reviewed": True} if by_person else {})
 
 
-def _write_list(file: IO[str], key: str, entries: Iterable[dict[str, Any]]) -> None:
+def _opening(kind: str) -> str:
+    return f'{{"info": {{"description": "labelfactory {kind}, model-labelled"'
+
+
+def _is_free_or_opens_with(path: Path, opening: str) -> bool:
+    if not path.is_file():
+        return not path.is_dir()
+    with path.open("rb") as earlier:
+        return earlier.read(len(opening)) in (b"", opening.encode())
+
+
+def _write_list(file: IO[str], key: str, entries: Iterable[Entry]) -> None:
     file.write(f',\n"{key}": [')
     for number, entry in enumerate(entries):
         file.write((",\n" if number else "\n") + json.dumps(entry))

@@ -16,6 +16,7 @@ from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
 
+TEST_FRAME = "a test frame, or within a second of one"
 HELD_BACK = "held back for a doubtful box"
 REPEATED = "near-duplicate of another frame"
 IN_GAP = "in the gap between train and val"
@@ -51,11 +52,18 @@ def choose_frames(decisions: Decisions, settings: DatasetSettings) -> Choice:
 
 def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[str]) -> list[Entry]:
     entries, duplicates, copies = [], DuplicateFinder(), CopyFinder()
+    rulings = decisions.rulings
+    # Seen first, so that a frame which repeats a test frame is dropped wherever it lies.
+    for source, frame in decisions.frames() if rulings.test else ():
+        if (source.digest, frame.index) in rulings.test:
+            duplicates.is_repeat(frame, in_state(frame.boxes, State.ACCEPTED))
     for position, (source, frame) in enumerate(decisions.frames()):
         item = _item(source, frame)
         if source.is_video:
             copies.see(source.digest, frame)
-        if len(item.masks) and (settings.doubtful == "hold" or not _worth_masking(item)):
+        if rulings.is_held_out(source.digest, frame.time_s):
+            left_out[TEST_FRAME] += 1
+        elif len(item.masks) and (settings.doubtful == "hold" or not _worth_masking(item)):
             left_out[HELD_BACK] += 1
         elif settings.near_duplicates == "drop" and duplicates.is_repeat(frame, item.labels):
             left_out[REPEATED] += 1

@@ -16,9 +16,11 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import DatasetSettings
 from labelfactory.export import coco, voc, yolo
 from labelfactory.export.boxes_file import frame_entry
+from labelfactory.export.card import CARD_NAME, dataset_card
 from labelfactory.export.choosing import choose_frames
 from labelfactory.export.items import Item
 from labelfactory.export.ledger import EDITED_FOLDER, Ledger
+from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage
 
@@ -37,6 +39,7 @@ class DatasetCounts(BaseModel):
 
 def write_dataset(
     decisions: Decisions,
+    audit: Audit,
     footage: Footage,
     layout_name: str,
     out: Path,
@@ -49,7 +52,7 @@ def write_dataset(
     layout, class_names = LAYOUTS[layout_name], decisions.job.class_names
     with sole_writer(out):
         ledger = Ledger(out, f"{layout_name} of run {decisions.job.run_id}")
-        ledger.claim([*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME])
+        ledger.claim([*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME, CARD_NAME])
         choice = choose_frames(decisions, settings)
         try:
             items = []
@@ -64,7 +67,12 @@ def write_dataset(
             counts = _count(items, choice.left_out)
             images = {layout.image_name(item): _origin(item) for item in items}
             contents = {"format": 1, "labels": "model-labelled", "classes": class_names, "counts": counts.model_dump()}
-            _put_text(ledger, CONTENTS_NAME, json.dumps(contents | {"images": images}, indent=1))
+            contents |= {"log_key": decisions.index.log_key, "images": images}
+            _put_text(ledger, CONTENTS_NAME, json.dumps(contents, indent=1))
+            holds = (
+                f"It holds {counts.train:,} training and {counts.val:,} validation images, with {counts.boxes:,} boxes."
+            )
+            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds))
             for name, text in layout.label_files(items, class_names):
                 _put_text(ledger, name, text)
             edited = ledger.commit()
@@ -80,9 +88,15 @@ def write_dataset(
     return counts
 
 
-def read_counts(dataset: Path) -> DatasetCounts | None:
+class Contents(BaseModel):
+    counts: DatasetCounts
+    # A fingerprint of the verdicts that had been learnt from.
+    log_key: str = ""
+
+
+def read_contents(dataset: Path) -> Contents | None:
     path = dataset / CONTENTS_NAME
-    return DatasetCounts.model_validate(json.loads(path.read_bytes())["counts"]) if path.is_file() else None
+    return Contents.model_validate(json.loads(path.read_bytes())) if path.is_file() else None
 
 
 def _put_text(ledger: Ledger, name: str, text: str) -> None:

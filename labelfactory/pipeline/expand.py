@@ -10,16 +10,15 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.core.recipe_file import load_recipe
 from labelfactory.engine.local import run_shards
-from labelfactory.export.dataset import write_dataset
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.labeling.templates.checking import check_templates
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.media.sampling import Sampling
+from labelfactory.pipeline.borrowing import borrow_verdicts
 from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.publishing import publish
 from labelfactory.pipeline.request import read_request
-from labelfactory.pipeline.summary import Summary, notes_on, summarise
-from labelfactory.report.run_report import write_report
-from labelfactory.run.decisions import write_decisions
+from labelfactory.pipeline.summary import Summary, summarise
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage, Selection, count_frames
 from labelfactory.run.job import Job
@@ -33,16 +32,25 @@ def expand(
     recipe: Recipe | None = None,
     sampling: Sampling | None = None,
     progress: Progress = SILENT,
+    verdicts: Sequence[Path] = (),
 ) -> Summary:
-    """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing."""
+    """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing.
+
+    The run learns from its own verdicts, and from those of the runs in `verdicts`.
+    """
+    lenders = [Run.open(folder) for folder in verdicts]
     request = read_request(media, templates, out, recipe or load_recipe(), sampling or Sampling(), progress)
     with Run(out).writing() as run, run.footage() as footage:
         job, selection = describe_job(run, request, progress)
+        for lender in lenders:
+            borrow_verdicts(run, job, lender, progress)
         run.save_job(job)
         plan = _look(run, job, request.templates, footage, selection, progress)
         findings = check_templates(request.templates, job.class_names, plan.examples)
         job.findings = [finding.message for finding in findings]
-        _decide_and_publish(run, job, plan, footage, selection, progress)
+        publish(run, decide(run, job, plan, selection, progress), plan, progress)
+        job.finished = True
+        run.save_job(job)
         return summarise(run)
 
 
@@ -76,14 +84,3 @@ def _look(run: Run, job: Job, templates: Templates, footage: Footage, selection:
                 )
         run_shards(Looker(plan, toolkit, footage).look, shards, evidence, progress)
     return plan
-
-
-def _decide_and_publish(
-    run: Run, job: Job, plan: Plan, footage: Footage, selection: Selection, progress: Progress
-) -> None:
-    cuts, decided = decide(job, plan, run.evidence(job), selection, progress)
-    decisions = write_decisions(run.decisions_folder, job, cuts, decided)
-    dataset = write_dataset(decisions, footage, "yolo", run.dataset, job.recipe.dataset, progress)
-    write_report(run.report, decisions, plan, footage, dataset.model_dump(), notes_on(job, decisions.counts, dataset))
-    job.finished = True
-    run.save_job(job)

@@ -6,6 +6,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.export.boxes_file import write_boxes_file
 from labelfactory.export.dataset import DatasetCounts, write_dataset
+from labelfactory.quality.audit import audit_of
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 
@@ -20,17 +21,17 @@ def export_run(
 ) -> DatasetCounts | None:
     """Write a yolo, coco or voc dataset and return its counts, or write the boxes file."""
     decisions = latest_decisions(run, progress)
+    audit = audit_of(decisions, run.queues.read())
     if layout == "boxes":
         if max_images or max_size:
             raise InputError(
                 "The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size."
             )
-        write_boxes_file(decisions, out)
+        write_boxes_file(decisions, audit, out)
         return None
     with run.footage() as footage:
-        return write_dataset(
-            decisions, footage, layout, out, decisions.job.recipe.dataset.bounded(max_images, max_size), progress
-        )
+        settings = decisions.job.recipe.dataset.bounded(max_images, max_size)
+        return write_dataset(decisions, audit, footage, layout, out, settings, progress)
 
 
 def latest_decisions(run: Run, progress: Progress) -> Decisions:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from labelfactory.export.dataset import DatasetCounts, read_counts
+from labelfactory.export.dataset import DatasetCounts, read_contents
+from labelfactory.quality.audit import Audit, audit_of
 from labelfactory.run.decisions import Counts, Cuts, Tally
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import count_frames
@@ -21,6 +22,7 @@ class Result(BaseModel):
     unreadable_frames: int
     cuts: Cuts
     dataset: DatasetCounts | None
+    audit: Audit
 
 
 class Summary(BaseModel):
@@ -60,9 +62,11 @@ def summarise(run: Run) -> Summary:
         result=None,
     )
     if job.finished:
-        decisions, dataset = run.decisions(), read_counts(run.dataset)
-        counts = decisions.counts
+        decisions, contents = run.decisions(), read_contents(run.dataset)
+        counts, dataset = decisions.counts, contents.counts if contents else None
         summary.problems, summary.notes = counts.problems, notes_on(job, counts, dataset)
+        if decisions.rulings.batches and contents and contents.log_key != decisions.rulings.key:
+            summary.notes.append("The dataset and these counts are older than some verdicts. Run `review pull`.")
         summary.result = Result(
             total=counts.total,
             by_class=counts.by_class,
@@ -71,6 +75,7 @@ def summarise(run: Run) -> Summary:
             unreadable_frames=counts.unreadable_frames,
             cuts=decisions.cuts,
             dataset=dataset,
+            audit=audit_of(decisions, run.queues.read()),
         )
     return summary
 

@@ -1,7 +1,8 @@
 """A run's accepted boxes against a truth file."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,8 @@ from labelfactory.core.errors import InputError
 from labelfactory.media.names import NameFinder
 from labelfactory.quality.matching import average_precision, match
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.frames import Frame
+from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
 
 
@@ -40,27 +43,43 @@ class Evaluation:
     by_class: dict[str, Score]
     by_camera: dict[str, Score]
     frames: int
-    # Truth that was not scored: frames that the run did not sample or cut templates from, and classes that it lacks.
-    frames_not_sampled: int
-    template_frames: int
+    # Truth that was not scored: classes that the run lacks, and frames that it did not sample or has learnt from.
     other_classes: list[str]
+    frames_not_sampled: int = 0
+    template_frames: int = 0
+    learnt_frames: int = 0
 
 
 def evaluate(decisions: Decisions, truth_file: Path) -> Evaluation:
-    """Score at IoU 0.5 with the right class, on the frames that both the run and the truth have."""
+    """Score the accepted boxes, reviewers' included, on the frames that both the run and the truth have."""
     listed = read_coco(truth_file)
     truth = _by_frame([frame for frame in listed if not frame.template_source], decisions, truth_file)
-    names = decisions.job.class_names
+    shared = (
+        (source, frame, truth[source.name, frame.index])
+        for source, frame in decisions.frames()
+        if (source.name, frame.index) in truth
+    )
+    result = score_frames(shared, decisions.job.class_names, str(truth_file))
+    if not result.frames:
+        raise InputError(
+            f"No frame of {truth_file} is among the run's sampled frames. Check its file_name and frame_index."
+        )
+    template_frames = sum(frame.template_source for frame in listed)
+    return replace(
+        result, template_frames=template_frames, frames_not_sampled=len(listed) - template_frames - result.frames
+    )
+
+
+def score_frames(frames: Iterable[tuple[Source, Frame, Boxes]], names: list[str], truth_name: str) -> Evaluation:
+    """Score at IoU 0.5 with the right class. Each frame comes with its true boxes, which have the column `name`."""
     ids = {name.casefold(): number for number, name in enumerate(names)} | {
         name: number for number, name in enumerate(names)
     }
     marks: dict[tuple[str, str], list[tuple[float, bool]]] = defaultdict(list)
     true: Counter[tuple[str, str]] = Counter()
-    frames, other_classes = 0, set()
-    for source, frame in decisions.frames():
-        if (labelled := truth.get((source.name, frame.index))) is None:
-            continue
-        frames += 1
+    count, other_classes = 0, set()
+    for source, frame, labelled in frames:
+        count += 1
         class_ids = np.array([ids.get(name, ids.get(name.casefold(), -1)) for name in labelled["name"].tolist()], int)
         other_classes.update(labelled["name"][class_ids < 0].tolist())
         wanted = labelled.with_columns(class_id=class_ids).take(class_ids >= 0).clipped(*frame.size)
@@ -70,13 +89,9 @@ def evaluate(decisions: Decisions, truth_file: Path) -> Evaluation:
         for class_id, score, right in zip(found["class_id"], found["score"], match(found, wanted), strict=True):
             for group in _groups(names[class_id], source.camera):
                 marks[group].append((float(score), bool(right)))
-    if not frames:
-        raise InputError(
-            f"No frame of {truth_file} is among the run's sampled frames. Check its file_name and frame_index."
-        )
     if other_classes and not true:
         raise InputError(
-            f"{truth_file} has the classes {', '.join(sorted(other_classes))}, "
+            f"{truth_name} has the classes {', '.join(sorted(other_classes))}, "
             f"and the run has {', '.join(names)}. Make the names agree."
         )
     scores = {group: Score.of(marks[group], true[group]) for group in sorted({("all", ""), *marks, *true})}
@@ -84,16 +99,7 @@ def evaluate(decisions: Decisions, truth_file: Path) -> Evaluation:
         {name: score for (kind, name), score in scores.items() if kind == wanted_kind}
         for wanted_kind in ("class", "camera")
     )
-    template_frames = sum(frame.template_source for frame in listed)
-    return Evaluation(
-        scores["all", ""],
-        by_class,
-        by_camera,
-        frames,
-        len(listed) - template_frames - frames,
-        template_frames,
-        sorted(other_classes),
-    )
+    return Evaluation(scores["all", ""], by_class, by_camera, count, sorted(other_classes))
 
 
 def _groups(class_name: str, camera: str) -> list[tuple[str, str]]:

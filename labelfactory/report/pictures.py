@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from labelfactory.core.arrays import Array
@@ -13,6 +14,7 @@ from labelfactory.run.outcomes import State, states
 
 STATE_COLOURS = {State.ACCEPTED: "#1a9850", State.DOUBTFUL: "#f0a000", State.REJECTED: "#8a8f98"}
 _CROP_SIDE = 112
+_CONTEXT, _CONTEXT_SIDE = 1.6, 224
 _FRAME_SIDE = 800
 # In a crowd, names would hide the parts.
 _MAX_NAMED_BOXES = 12
@@ -26,6 +28,16 @@ def data_url(image: Image.Image) -> str:
 
 def crop_of(picture: Image.Image, box: Array) -> Image.Image:
     return ImageOps.pad(picture.crop(pixel_bounds(box)), (_CROP_SIDE, _CROP_SIDE), color="white")
+
+
+def in_context(picture: Image.Image, box: Array) -> Image.Image:
+    """A box drawn amid its surroundings, which show whether it fits the part."""
+    centre, half = (box[:2] + box[2:]) / 2, _CONTEXT * (box[2:] - box[:2]).max() / 2
+    left, top, right, bottom = pixel_bounds(np.concatenate([centre - half, centre + half]))
+    square = picture.crop((left, top, right, bottom)).resize((_CONTEXT_SIDE,) * 2, Image.Resampling.BICUBIC)
+    drawn = (box - (left, top) * 2) * _CONTEXT_SIDE / (right - left)
+    ImageDraw.Draw(square).rectangle(drawn.tolist(), outline=STATE_COLOURS[State.DOUBTFUL], width=2)
+    return square
 
 
 def with_boxes(picture: Image.Image, boxes: Boxes, class_names: Sequence[str]) -> Image.Image:

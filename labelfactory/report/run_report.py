@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from labelfactory.core.files import write_atomically
+from labelfactory.quality import statements
+from labelfactory.quality.audit import Audit
+from labelfactory.report.pages import render
 from labelfactory.report.pictures import STATE_COLOURS, data_url
 from labelfactory.report.samples import take_samples
 from labelfactory.run.decisions import Decisions
@@ -19,13 +21,19 @@ _TEMPLATES_A_CLASS = 12
 
 
 def write_report(
-    path: Path, decisions: Decisions, plan: Plan, footage: Footage, dataset: Mapping[str, object], notes: Sequence[str]
+    path: Path,
+    decisions: Decisions,
+    audit: Audit,
+    plan: Plan,
+    footage: Footage,
+    dataset: Mapping[str, object],
+    notes: Sequence[str],
 ) -> None:
     """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on."""
-    pages = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    page = pages.get_template("run_report.html").render(
+    page = render(
+        "run_report.html",
+        audit=audit,
+        words=statements,
         job=decisions.job,
         counts=decisions.counts,
         cuts=decisions.cuts,
@@ -38,7 +46,7 @@ def write_report(
         states=list(State),
         colours=STATE_COLOURS,
     )
-    write_atomically(path, page.encode(errors="replace"))
+    write_atomically(path, page)
 
 
 def _template_pictures(plan: Plan) -> dict[int, list[tuple[str, bool]]]:

@@ -1,5 +1,6 @@
 """The last finished deciding. It is replaced whole, so a reader never sees half of one."""
 
+import hashlib
 import shutil
 import uuid
 from collections import Counter
@@ -8,12 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from labelfactory.core.stored import write_stored
 from labelfactory.run.frames import Frame, load_frames, save_frames
 from labelfactory.run.job import Job, Source
-from labelfactory.run.outcomes import Reason, State
+from labelfactory.run.outcomes import Reason, State, in_state
+from labelfactory.run.overruling import overrule
+from labelfactory.run.rulings import Rulings
 
 _FRAMES_A_FILE = 512
 
@@ -69,43 +73,73 @@ class Counts(BaseModel):
 
 
 class DecisionsIndex(BaseModel):
-    format: Literal[1] = 1
+    """Format 1 has no keys, and its boxes have no chances."""
+
+    format: Literal[1, 2] = 2
     job: Job
     cuts: Cuts
     counts: Counts
     files: list[str]
+    # Fingerprints of the boxes that the machine accepts, and of the log that it had then.
+    labels_key: str = ""
+    log_key: str = ""
 
 
 class Decisions:
-    """Each frame's boxes have the columns `score`, `class_id`, `reason` and `track` (-1 for none)."""
+    """Boxes have the columns `score`, `class_id`, `reason`, `track` (-1 for none), `part_chance` and `class_chance`."""
 
-    def __init__(self, folder: Path, index: DecisionsIndex) -> None:
-        self._folder, self._files = folder, index.files
+    def __init__(self, folder: Path, index: DecisionsIndex, rulings: Rulings) -> None:
+        self._folder, self.index, self.rulings = folder, index, rulings
         self.job, self.cuts, self.counts = index.job, index.cuts, index.counts
 
     def frames(self) -> Iterator[tuple[Source, Frame]]:
-        """Yield every readable sampled frame, source by source and in time order."""
+        """Yield every readable sampled frame, source by source and in time order, with all verdicts applied."""
+        return ((source, overrule(frame, source.digest, self.rulings)) for source, frame in self.machine_frames())
+
+    def machine_frames(self) -> Iterator[tuple[Source, Frame]]:
+        """The same frames before any person's verdict is laid over them."""
         sources = {source.name: source for source in self.job.sources}
-        for name in self._files:
+        for name in self.index.files:
             yield from ((sources[frame.origin], frame) for frame in load_frames(self._folder / name))
 
+    def copied_to(self, folder: Path) -> "Decisions":
+        """A copy that stays readable while the run is decided again."""
+        for name in self.index.files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self._folder / name, folder / name)
+        return Decisions(folder, self.index, self.rulings)
 
-def write_decisions(folder: Path, job: Job, cuts: Cuts, decided: Iterable[tuple[Source, Frame]]) -> Decisions:
+
+def write_decisions(
+    folder: Path, job: Job, cuts: Cuts, decided: Iterable[tuple[Source, Frame]], rulings: Rulings
+) -> Decisions:
     counts = Counts(
-        by_class={part.name: Tally() for part in job.classes if part.crops},
+        by_class={name: Tally() for name in job.present_classes.values()},
         problems={source.name: source.problem for source in job.sources if source.problem},
     )
     generation, names, remaining = uuid.uuid4().hex[:12], job.class_names, iter(decided)
     files: list[str] = []
+    labels = 0
     while batch := list(islice(remaining, _FRAMES_A_FILE)):
         for source, frame in batch:
-            counts.add(source, frame, names)
+            counts.add(source, overrule(frame, source.digest, rulings), names)
+            labels += _labels_hash(source, frame)
         if readable := [frame for _, frame in batch if not frame.problem]:
             files.append(f"{generation}/{len(files):06d}.safetensors")
             save_frames(folder / files[-1], readable)
-    index = DecisionsIndex(job=job, cuts=cuts, counts=counts, files=files)
+    index = DecisionsIndex(
+        job=job, cuts=cuts, counts=counts, files=files, labels_key=f"{labels % 2**64:016x}", log_key=rulings.key
+    )
     write_stored(folder / "index.json", index)
     for older in folder.glob("?" * len(generation)):
         if older.is_dir() and older.name != generation:
             shutil.rmtree(older)
-    return Decisions(folder, index)
+    return Decisions(folder, index, rulings)
+
+
+def _labels_hash(source: Source, frame: Frame) -> int:
+    """These are summed, so that renaming a source, which changes the order, changes nothing."""
+    if frame.problem or not len(accepted := in_state(frame.boxes, State.ACCEPTED)):
+        return 0
+    rows = np.column_stack([np.rint(accepted.xyxy), accepted["class_id"]]).astype("<i4")
+    return int.from_bytes(hashlib.sha256(f"{source.digest} {frame.index}".encode() + rows.tobytes()).digest()[:8])

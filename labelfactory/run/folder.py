@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Self
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, sole_writer
+from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, fingerprint, sole_writer
 from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.run.decisions import Decisions, DecisionsIndex
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Job
+from labelfactory.run.log import Log
+from labelfactory.run.plan import Plan
+from labelfactory.run.queues import Queues
+from labelfactory.run.reviewed_frames import ReviewedFrames
+from labelfactory.run.rulings import Rulings
 
 _OWN_NAMES = ("run.json", "evidence", "decisions", "dataset", "report.html")
 
@@ -26,6 +31,9 @@ class Run:
         self._job_file = folder / "run.json"
         self._evidence = folder / "evidence"
         self.decisions_folder = folder / "decisions"
+        self.review = folder / "review"
+        self.sittings = self.review / "sittings"
+        self.log, self.queues = Log(self.review), Queues(self.review)
 
     @classmethod
     def open(cls, folder: Path, media_root: Path | None = None) -> Self:
@@ -37,7 +45,7 @@ class Run:
         return run
 
     @contextmanager
-    def writing(self) -> Iterator[Self]:
+    def writing(self, wait_s: float = 0) -> Iterator[Self]:
         """Become the folder's only writer. It may hold other files, unless one has a name that a run needs."""
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Choose a folder for --out.")
@@ -46,7 +54,7 @@ class Run:
             raise InputError(
                 f"{self.folder / taken[0]} is not part of a run, and would be overwritten. Choose another --out."
             )
-        with sole_writer(self.folder):
+        with sole_writer(self.folder, wait_s):
             self._evidence.mkdir(exist_ok=True)
             (self._evidence / OUTPUT_MARKER).touch()
             for abandoned in self._evidence.rglob(f".*{PARTIAL_SUFFIX}"):
@@ -79,7 +87,16 @@ class Run:
     def decisions(self) -> Decisions:
         if not self.has_decisions:
             raise InputError(f"{self.folder} is not finished. Run the same `labelfactory expand` again to resume it.")
-        return Decisions(self.decisions_folder, read_stored(self.decisions_folder / "index.json", DecisionsIndex))
+        index = read_stored(self.decisions_folder / "index.json", DecisionsIndex)
+        return Decisions(self.decisions_folder, index, self.rulings(index.job))
+
+    def rulings(self, job: Job) -> Rulings:
+        return Rulings(self.log.read(), job)
+
+    def reviewed_frames(self, job: Job, plan: Plan) -> ReviewedFrames:
+        """Any run whose models and crop size are the same can use them."""
+        models = [job.revisions[name] for name in (job.recipe.proposer.model, job.recipe.embedder.model)]
+        return ReviewedFrames(self.review / "evidence" / fingerprint([models, plan.crop_side]))
 
     def _job_is_ours(self) -> bool:
         """Copying a run can drop its hidden files, the marker among them."""

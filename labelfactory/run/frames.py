@@ -1,7 +1,7 @@
 """A sampled frame with its boxes, and the file that holds a batch of them. Evidence and decisions both use it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -27,6 +27,14 @@ class Frame:
     problem: str = ""
     # Proposals that were too weak to store, or repeated a stored one.
     passed_over: int = 0
+
+    @property
+    def time_s(self) -> float | None:
+        return None if self.time is None else float(self.time)
+
+    def detached(self) -> "Frame":
+        """A copy to keep. A frame that was read from a file holds views into it, and would keep it all in memory."""
+        return replace(self, boxes=self.boxes.take(np.arange(len(self.boxes))), thumbnail=self.thumbnail.copy())
 
 
 def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:

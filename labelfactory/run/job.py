@@ -68,6 +68,11 @@ class Job(BaseModel):
         return [part.name for part in self.classes]
 
     @property
+    def present_classes(self) -> dict[int, str]:
+        """By id, without the classes whose folder is gone."""
+        return {class_id: part.name for class_id, part in enumerate(self.classes) if part.crops}
+
+    @property
     def plan_key(self) -> str:
         """Changes with whatever changes the evidence. Names, paths, sampling and deciding do not."""
         recipe = self.recipe

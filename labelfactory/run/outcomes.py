@@ -19,12 +19,18 @@ class Reason(IntEnum):
 
     LIKE_TEMPLATES = 0
     SURE_TRACK = 1
+    REVIEWER_ACCEPTED = 2
     BETWEEN_CUTS = 100
     CLASS_UNCLEAR = 101
+    REVIEWERS_DISAGREE = 102
+    REJECTED_BEFORE_CLASS = 103
     UNLIKE_TEMPLATES = 200
     OVERLAPS_BETTER = 201
     LOOK_ALIKE = 202
     FLICKER = 203
+    REVIEWER_REJECTED = 204
+    NOT_ON_COMPLETE_FRAME = 205
+    OVERLAPS_REVIEWED = 206
 
     @property
     def state(self) -> State:
@@ -44,11 +50,32 @@ _TEXTS = {
     Reason.OVERLAPS_BETTER: "on, inside or around a better box",
     Reason.LOOK_ALIKE: "more like a crop in _not",
     Reason.FLICKER: "weak, and in one frame only",
+    Reason.REVIEWER_ACCEPTED: "a reviewer accepted or drew it",
+    Reason.REVIEWERS_DISAGREE: "reviewers disagree",
+    Reason.REJECTED_BEFORE_CLASS: "a reviewer rejected it before its class was added",
+    Reason.REVIEWER_REJECTED: "a reviewer rejected it",
+    Reason.NOT_ON_COMPLETE_FRAME: "left out of a frame that a reviewer marked complete",
+    Reason.OVERLAPS_REVIEWED: "on or inside a reviewer's box",
 }
+_CODES = np.arange(max(Reason) + 1)
+_IS_REVIEWED = np.isin(
+    _CODES, [Reason.REVIEWER_ACCEPTED, Reason.REVIEWER_REJECTED, Reason.NOT_ON_COMPLETE_FRAME, Reason.OVERLAPS_REVIEWED]
+)
+_IS_REOPENED = np.isin(_CODES, [Reason.REVIEWERS_DISAGREE, Reason.REJECTED_BEFORE_CLASS])
 
 
 def states(boxes: Boxes) -> Array:
     return np.asarray(boxes["reason"] // 100)
+
+
+def reviewed(boxes: Boxes) -> Array:
+    """Mark the boxes that a person has settled."""
+    return np.asarray(_IS_REVIEWED[boxes["reason"]])
+
+
+def reopened(boxes: Boxes) -> Array:
+    """Mark the boxes that a person has judged, and that must be judged again."""
+    return np.asarray(_IS_REOPENED[boxes["reason"]])
 
 
 def in_state(boxes: Boxes, state: State) -> Boxes:

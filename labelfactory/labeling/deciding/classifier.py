@@ -19,6 +19,8 @@ _NEARER_BY = 0.02
 # Of each class's boxes, the clearest share is learnt from, up to a number that cannot drown its templates.
 _CLEAREST_SHARE = 0.8
 _MAX_BOXES_A_CLASS = 100
+# With this many verdicts, they count as much as the templates in setting how sure the chances are.
+_CALIBRATING_VERDICTS = 10
 
 Linear = tuple[Array, Array]
 
@@ -35,27 +37,46 @@ class Classifier:
         self.turns, held_out = (1, upright) if by_pose else (_ALL_TURNS, turned)
         self.held_out_guesses: Array = self.classes[held_out.argmax(axis=1)]
         self._sharpness = _sharpness(held_out, self._labels)
-        self._on_templates = _discriminant(*self._template_rows(slice(None), self.turns))
-        self._by_fold = [self._on_templates] * FOLDS
-        vectors = overall(self._embeddings[:, : self.turns])
-        self._index = LikenessIndex(vectors.reshape(-1, vectors.shape[-1]))
+        self.teach(self._embeddings[:0, 0], self.classes[:0], self.classes[:0])
+
+    def teach(self, embeddings: Array, class_ids: Array, folds: Array) -> None:
+        """Take boxes whose class a person gave as further examples."""
+        vectors, labels = self._template_rows(slice(None), self.turns)
+        self._vectors = np.vstack([vectors, detailed(embeddings)])
+        self._known = np.concatenate([labels, np.searchsorted(self.classes, class_ids)])
+        self._folds = np.concatenate([np.full(len(labels), -1), folds])
+        self.trust = len(folds) / (len(folds) + _CALIBRATING_VERDICTS)
+        self._on_examples = _discriminant(self._vectors, self._known)
+        self._by_fold = [self._on_examples] * FOLDS
+        turned = overall(self._embeddings[:, : self.turns])
+        self._index = LikenessIndex(np.vstack([turned.reshape(len(labels), -1), overall(embeddings)]))
+
+    def guess(self, embeddings: Array) -> Array:
+        """Class ids, from the examples alone."""
+        return np.asarray(self.classes[_scores(embeddings, self._on_examples).argmax(axis=1)])
 
     def adapt(self, embeddings: Array, folds: Array) -> None:
         """Learn how the classes look in this footage, from boxes that are known to be parts."""
         if len(self.classes) == 1 or not len(embeddings):
             return
-        scores = _scores(embeddings, self._on_templates)
-        guesses, margins = scores.argmax(axis=1), np.diff(np.sort(scores)[:, -2:])[:, 0]
-        chosen = np.zeros(len(embeddings), bool)
-        for label in np.unique(guesses):
-            own = np.flatnonzero(guesses == label)
-            clearest = own[np.argsort(-margins[own], kind="stable")[: int(_CLEAREST_SHARE * len(own))]]
-            chosen[clearest[spread(len(clearest), _MAX_BOXES_A_CLASS)]] = True
-        vectors, labels = self._template_rows(slice(None), self.turns)
-        self._by_fold = [
-            _discriminant(np.vstack([vectors, detailed(embeddings[rows])]), np.concatenate([labels, guesses[rows]]))
-            for rows in (chosen & (folds != fold) for fold in range(FOLDS))
-        ]
+        vectors, taught = detailed(embeddings), self._folds >= 0
+        guesses, chosen = _clearest(_scores(embeddings, self._on_examples))
+
+        def fit(examples: Array | slice, rows: Array) -> Linear:
+            return _discriminant(
+                np.vstack([self._vectors[examples], vectors[rows]]),
+                np.concatenate([self._known[examples], guesses[rows]]),
+            )
+
+        if taught.any():
+            # Verdicts come from the hardest boxes, which pull a fit askew until the ordinary ones are put back.
+            guesses, chosen = _clearest(_scores(embeddings, fit(slice(None), chosen)))
+            held_out = np.zeros((len(taught), len(self.classes)))
+            for fold in range(FOLDS):
+                weights, bias = fit(self._folds != fold, chosen & (folds != fold))
+                held_out[self._folds == fold] = self._vectors[self._folds == fold] @ weights + bias
+            self._sharpness *= (_sharpness(held_out[taught], self._known[taught]) / self._sharpness) ** self.trust
+        self._by_fold = [fit(slice(None), chosen & (folds != fold)) for fold in range(FOLDS)]
 
     def log_chances(self, embeddings: Array, fold: int) -> Array:
         """Return (embeddings, classes)."""
@@ -64,12 +85,11 @@ class Classifier:
     def look_alikes(self, embeddings: Array) -> Array:
         if LOOK_ALIKE not in self.classes:
             return np.zeros(len(embeddings), bool)
-        guesses = self.classes[_scores(embeddings, self._on_templates).argmax(axis=1)]
         # Look-alikes may be of many kinds, which one mean describes badly, so a nearest neighbour counts too.
         cosines, positions = self._index.nearest(overall(embeddings), 16)
-        is_look_alike = self.classes[self._labels[positions // self.turns]] == LOOK_ALIKE
+        is_look_alike = self.classes[self._known[positions]] == LOOK_ALIKE
         nearest, nearest_part = (np.where(rows, cosines, -1).max(axis=1) for rows in (is_look_alike, ~is_look_alike))
-        return np.asarray((guesses == LOOK_ALIKE) | (nearest > nearest_part + _NEARER_BY))
+        return np.asarray((self.guess(embeddings) == LOOK_ALIKE) | (nearest > nearest_part + _NEARER_BY))
 
     def _held_out(self, turns: int) -> Array:
         """Each template's scores from a fit that did not see it. A class's only template cannot be held out."""
@@ -89,6 +109,17 @@ class Classifier:
 
 def _scores(embeddings: Array, fit: Linear) -> Array:
     return np.asarray(detailed(embeddings) @ fit[0] + fit[1])
+
+
+def _clearest(scores: Array) -> tuple[Array, Array]:
+    """Each box's best label, and whether it is among the clearest of that label."""
+    guesses, margins = scores.argmax(axis=1), np.diff(np.sort(scores)[:, -2:])[:, 0]
+    chosen = np.zeros(len(scores), bool)
+    for label in np.unique(guesses):
+        own = np.flatnonzero(guesses == label)
+        clearest = own[np.argsort(-margins[own], kind="stable")[: int(_CLEAREST_SHARE * len(own))]]
+        chosen[clearest[spread(len(clearest), _MAX_BOXES_A_CLASS)]] = True
+    return guesses, chosen
 
 
 def _discriminant(vectors: Array, labels: Array) -> Linear:

@@ -3,31 +3,37 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from labelfactory.core.progress import Progress
 from labelfactory.labeling.deciding.cosine import CosineDecider
 from labelfactory.labeling.deciding.fused import FusedDecider
-from labelfactory.run.decisions import Cuts
+from labelfactory.labeling.lessons import gather_lessons
+from labelfactory.run.decisions import Decisions, write_decisions
 from labelfactory.run.evidence import Evidence
+from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection, count_frames, thinned
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, Source
 from labelfactory.run.plan import Plan
+from labelfactory.run.rulings import Rulings
 
 _SAMPLE_FRAMES = 2000
 _SAMPLE_BOXES = 12_000
 
 
-def decide(
-    job: Job, plan: Plan, evidence: Evidence, selection: Selection, progress: Progress
-) -> tuple[Cuts, Iterator[tuple[Source, Frame]]]:
-    settings = job.recipe.deciding
-    decider = (
-        CosineDecider(plan, settings)
-        if settings.method == "cosine"
-        else FusedDecider(plan, _sample(evidence, selection), settings)
-    )
+Decider = CosineDecider | FusedDecider
+
+
+def fit_decider(run: Run, job: Job, plan: Plan, selection: Selection, rulings: Rulings, progress: Progress) -> Decider:
+    settings, lessons = job.recipe.deciding, gather_lessons(run, job, plan, rulings, progress)
+    if settings.method == "cosine":
+        return CosineDecider(plan, settings, lessons)
+    return FusedDecider(plan, _sample(run.evidence(job), selection, rulings), settings, lessons)
+
+
+def decide(run: Run, job: Job, plan: Plan, selection: Selection, progress: Progress) -> Decisions:
+    """Learn from the verdicts so far, and replace the run's decisions."""
+    rulings, evidence = run.rulings(job), run.evidence(job)
+    decider = fit_decider(run, job, plan, selection, rulings, progress)
 
     def decided() -> Iterator[tuple[Source, Frame]]:
         with progress.stage("Deciding", count_frames(selection), "frames") as advance:
@@ -36,23 +42,23 @@ def decide(
                     yield source, replace(frame, origin=source.name)
                     advance(1)
 
-    return decider.cuts, decided()
+    return write_decisions(run.decisions_folder, job, decider.cuts, decided(), rulings)
 
 
-def _sample(evidence: Evidence, selection: Selection) -> list[Frame]:
+def _sample(evidence: Evidence, selection: Selection, rulings: Rulings) -> list[Frame]:
     """Frames with boxes, spread over the run. Content sets the order, so file names and copies change nothing."""
     distinct = {source.look_key: (source, indices) for source, indices in selection}
     frames = (
         frame
-        for pair in thinned([distinct[key] for key in sorted(distinct)], _SAMPLE_FRAMES)
-        for frame in evidence.read(*pair)
+        for source, indices in thinned([distinct[key] for key in sorted(distinct)], _SAMPLE_FRAMES)
+        for frame in evidence.read(source, indices)
+        if not rulings.is_held_out(source.digest, frame.time_s)
     )
     kept: list[Frame] = []
     step, boxes = 1, 0
     for number, frame in enumerate(frame for frame in frames if len(frame.boxes)):
         if number % step == 0:
-            # A copy, since a slice would keep its whole shard in memory.
-            kept.append(replace(frame, boxes=frame.boxes.take(np.arange(len(frame.boxes)))))
+            kept.append(frame.detached())
             boxes += len(frame.boxes)
         if boxes > _SAMPLE_BOXES and len(kept) > 1:
             kept, step = kept[::2], 2 * step

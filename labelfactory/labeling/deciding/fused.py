@@ -1,21 +1,24 @@
 """labelfactory's own deciding: is it a part, which part, and what does its track say."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from labelfactory.core.arrays import Array
+from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.embeddings import overall
 from labelfactory.core.recipe import DecidingSettings
 from labelfactory.labeling.deciding import tracks
 from labelfactory.labeling.deciding.classifier import Classifier
+from labelfactory.labeling.deciding.correcting import Corrector
 from labelfactory.labeling.deciding.cuts import find_cuts
 from labelfactory.labeling.deciding.folds import fold_of, folds_of_boxes
 from labelfactory.labeling.deciding.overlaps import outdone
 from labelfactory.labeling.deciding.scoring import Scorer
+from labelfactory.labeling.lessons import NO_PART, Lesson
 from labelfactory.run.decisions import Cuts
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
@@ -24,27 +27,88 @@ from labelfactory.tracking.linking import Linker
 
 # Scores are divided by this to lie between 0 and 1, which puts the usual template at 0.8.
 _FULL_SCORE = 1.25
-_CLEAR_CLASS = 0.7
+# The chance that a class needs: with no verdicts, and once many have shown how far the chances can be trusted.
+_CLEAR_CLASS, _CLEAR_CLASS_CHECKED = 0.7, 0.55
+_MAX_ANCHORS = 200
+# What is left of a box's chance when a better box overlaps it, or it is more like a look-alike.
+_RULED_OUT = 0.15
 # A video is settled this many frames at a time, each block with some frames of the blocks beside it.
 _BLOCK_FRAMES = 512
 _CONTEXT_FRAMES = 16
 
 
 class FusedDecider:
-    def __init__(self, plan: Plan, sample: Sequence[Frame], settings: DecidingSettings) -> None:
+    def __init__(
+        self, plan: Plan, sample: Sequence[Frame], settings: DecidingSettings, lessons: Sequence[Lesson] = ()
+    ) -> None:
         self._settings, self._next_track = settings, 0
         self._classifier = Classifier(plan.examples)
         self._parts = self._classifier.classes != LOOK_ALIKE
+        lessons = [kept for lesson in lessons if len((kept := self._still_true(lesson)).rows)]
+        self._answers: dict[tuple[str, int], dict[int, bool]] = defaultdict(dict)
+        if lessons:
+            self._teach_classes(lessons)
         self._scorer = Scorer(plan, self._classifier, sample)
-        self._cuts = find_cuts(np.zeros(0), settings.strictness)
+        scores = [self._scorer.score(frame) for frame in sample]
+        standing = self._standing(sample, scores)
+        self._clear_class = _CLEAR_CLASS + (_CLEAR_CLASS_CHECKED - _CLEAR_CLASS) * self._classifier.trust
+        unsteered = find_cuts(standing, strictness=0)
+        self._cuts = find_cuts(standing, settings.strictness)
+        self._corrector = Corrector(sample, unsteered)
+        if lessons:
+            self._teach_parts(lessons, plan)
+            scores = [self._corrected(frame, own)[0] for frame, own in zip(sample, scores, strict=True)]
         if sample:
-            scores = np.concatenate([self._scorer.score(frame) for frame in sample])
-            standing = self._scorer.standing(sample, scores)
-            self._cuts = find_cuts(scores[standing], settings.strictness)
-            parts = standing & (scores >= find_cuts(scores[standing], strictness=0).accept)
+            joined = np.concatenate(scores)
+            parts = self._scorer.standing(sample, joined) & (joined >= unsteered.accept)
+            parts &= np.concatenate([np.isnan(self._answered(frame)) for frame in sample])
             embeddings = np.concatenate([frame.boxes["embedding"] for frame in sample])
             self._classifier.adapt(embeddings[parts], folds_of_boxes(sample)[parts])
         self.cuts = Cuts(accept=self._cuts.accept / _FULL_SCORE, reject=self._cuts.reject / _FULL_SCORE)
+
+    def _standing(self, sample: Sequence[Frame], scores: Sequence[Array]) -> Array:
+        joined = np.concatenate([np.zeros(0), *scores])
+        return joined[self._scorer.standing(sample, joined)] if sample else joined
+
+    def _still_true(self, lesson: Lesson) -> Lesson:
+        """A box that was rejected before some class was added may be of that class."""
+        guesses = self._classifier.guess(lesson.frame.boxes["embedding"][lesson.rows])
+        kept = (lesson.class_ids != NO_PART) | np.isin(guesses, [*lesson.known, LOOK_ALIKE])
+        return replace(lesson, rows=lesson.rows[kept], class_ids=lesson.class_ids[kept])
+
+    def _teach_classes(self, lessons: Sequence[Lesson]) -> None:
+        class_ids = np.concatenate([lesson.class_ids for lesson in lessons])
+        embeddings = np.concatenate([lesson.frame.boxes["embedding"][lesson.rows] for lesson in lessons])
+        folds = np.concatenate([np.full(len(lesson.rows), fold_of(lesson.frame)) for lesson in lessons])
+        parts = class_ids != NO_PART
+        self._classifier.teach(embeddings[parts], class_ids[parts], folds[parts])
+
+    def _teach_parts(self, lessons: Sequence[Lesson], plan: Plan) -> None:
+        described = []
+        for lesson in lessons:
+            frame = lesson.frame
+            described.append(self._corrector.describe(frame, self._scorer.score(frame)).take(lesson.rows))
+            if lesson.is_current:
+                answers = zip(lesson.rows.tolist(), (lesson.class_ids != NO_PART).tolist(), strict=True)
+                self._answers[frame.origin, frame.index].update(answers)
+        is_part = np.concatenate([lesson.class_ids != NO_PART for lesson in lessons])
+        examples = plan.examples
+        templates = examples.embeddings[examples.usable & (examples.class_ids != LOOK_ALIKE), 0]
+        self._corrector.fit(Boxes.join(described), is_part, templates[spread(len(templates), _MAX_ANCHORS)])
+
+    def _answered(self, frame: Frame) -> Array:
+        """1 for each box that a lesson calls a part, 0 for one that it does not, and otherwise NaN."""
+        answers = self._answers.get((frame.origin, frame.index), {})
+        answered = np.full(len(frame.boxes), np.nan)
+        answered[list(answers)] = list(answers.values())
+        return answered
+
+    def _corrected(self, frame: Frame, scores: Array) -> tuple[Array, Array]:
+        scores, chances = self._corrector.correct(frame, scores)
+        # So that an accepted box outdoes its rivals, and a rejected one no longer hides them.
+        answered = self._answered(frame)
+        held = np.where(answered == 1, _FULL_SCORE * 2, np.minimum(scores, self._cuts.reject - 1e-3))
+        return np.where(np.isnan(answered), scores, held), chances
 
     def decide(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         """Decide one source's frames, given in time order."""
@@ -62,10 +126,11 @@ class FusedDecider:
     def _scored(self, frame: Frame, linker: Linker) -> Frame:
         """Swap a frame's embeddings for the few numbers that settling needs."""
         count = len(frame.boxes)
-        score, track = np.zeros(count), np.full(count, -1)
+        score, part_chance, track = np.zeros(count), np.zeros(count), np.full(count, -1)
         chances, look_alike, lost = np.zeros((count, len(self._parts))), np.zeros(count, bool), np.zeros(count, bool)
         if count:
-            embeddings, score = frame.boxes["embedding"], self._scorer.score(frame)
+            embeddings = frame.boxes["embedding"]
+            score, part_chance = self._corrected(frame, self._scorer.score(frame))
             chances = self._classifier.log_chances(embeddings, fold_of(frame))
             look_alike, lost = self._classifier.look_alikes(embeddings), outdone(frame.boxes.xyxy, score)
             if frame.time is not None and self._settings.tracks:
@@ -74,7 +139,13 @@ class FusedDecider:
         return replace(
             frame,
             boxes=Boxes(
-                frame.boxes.xyxy, score=score, log_chances=chances, look_alike=look_alike, outdone=lost, track=track
+                frame.boxes.xyxy,
+                score=score,
+                part_chance=np.where(lost | look_alike, _RULED_OUT, 1) * part_chance,
+                log_chances=chances,
+                look_alike=look_alike,
+                outdone=lost,
+                track=track,
             ),
         )
 
@@ -92,7 +163,7 @@ class FusedDecider:
             Reason.LOOK_ALIKE: boxes["look_alike"],
             Reason.FLICKER: tracks.flickering(boxes, self._cuts),
             Reason.BETWEEN_CUTS: weak & ~tracks.supported(boxes, self._cuts),
-            Reason.CLASS_UNCLEAR: chances.max(axis=1) < _CLEAR_CLASS,
+            Reason.CLASS_UNCLEAR: chances.max(axis=1) < self._clear_class,
             Reason.SURE_TRACK: weak,
         }
         decided = Boxes(
@@ -101,6 +172,8 @@ class FusedDecider:
             class_id=self._classifier.classes[self._parts][chances.argmax(axis=1)].astype(np.int32),
             reason=np.select(list(rules.values()), list(rules), Reason.LIKE_TEMPLATES).astype(np.int16),
             track=boxes["track"].astype(np.int64),
+            part_chance=boxes["part_chance"].astype(np.float32),
+            class_chance=chances.max(axis=1).astype(np.float32),
         )
         return [replace(frame, boxes=own) for frame, own in zip(frames, decided.split(counts), strict=True)]
 

@@ -83,21 +83,45 @@ def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class
 def save_cuts(cuts: Sequence[Cut], out: Path) -> dict[str, list[Path]]:
     """Add each crop to its class's folder. Names come from the content, so nothing is overwritten or saved twice."""
     for name in {cut.class_name for cut in cuts}:
-        check_class_name(name)
-        if "/" in name or "\\" in name or name.startswith("."):
-            raise InputError(
-                f"The class '{name}' cannot be a folder's name: it has a slash, or starts with a dot. Rename it."
-            )
-    encoded = [(cut, _png(cut, picture)) for cut, picture in _with_pictures(cuts)]
+        check_folder_name(name)
+    files = [
+        crop_file(picture, _in_pixels(cut, picture), cut.file.name, out / cut.class_name)
+        for cut, picture in _with_pictures(cuts)
+    ]
     saved = defaultdict(list)
-    for cut, content in encoded:
-        folder = out / cut.class_name
-        if not folder.exists():
-            write_atomically(folder / OUTPUT_MARKER, "")
-        path = folder / f"{PurePosixPath(cut.file.name).stem[:60]}-{hashlib.sha256(content).hexdigest()[:8]}.png"
-        write_atomically(path, content)
-        saved[cut.class_name].append(path)
+    for path, content in files:
+        save_crop(path, content)
+        saved[path.parent.name].append(path)
     return dict(saved)
+
+
+def check_folder_name(name: str) -> None:
+    check_class_name(name)
+    if "/" in name or "\\" in name or name.startswith("."):
+        raise InputError(
+            f"The class '{name}' cannot be a folder's name: it has a slash, or starts with a dot. Rename it."
+        )
+
+
+def crop_file(picture: Image.Image, corners: Sequence[float], source_name: str, folder: Path) -> tuple[Path, bytes]:
+    buffer = io.BytesIO()
+    picture.crop(pixel_bounds(np.array(corners))).save(buffer, "PNG")
+    content = buffer.getvalue()
+    return folder / f"{PurePosixPath(source_name).stem[:60]}-{hashlib.sha256(content).hexdigest()[:8]}.png", content
+
+
+def save_crop(path: Path, content: bytes) -> None:
+    if not path.parent.exists():
+        write_atomically(path.parent / OUTPUT_MARKER, "")
+    write_atomically(path, content)
+
+
+def remove_crop(path: Path) -> None:
+    """A class's folder that was made for it goes too, since `expand` refuses an empty one."""
+    path.unlink(missing_ok=True)
+    if [file.name for file in path.parent.glob("*")] == [OUTPUT_MARKER]:
+        (path.parent / OUTPUT_MARKER).unlink()
+        path.parent.rmdir()
 
 
 def _coco_cuts(files: Sequence[MediaFile], path: Path) -> Iterator[Cut]:
@@ -156,12 +180,10 @@ def _with_pictures(cuts: Sequence[Cut]) -> Iterator[tuple[Cut, Image.Image]]:
             raise InputError(f"No template can be cut from {file.name}: {error}.") from None
 
 
-def _png(cut: Cut, picture: Image.Image) -> bytes:
+def _in_pixels(cut: Cut, picture: Image.Image) -> list[float]:
     box = Boxes([cut.corners]).moved(scale=picture.size if cut.in_shares else (1, 1)).clipped(*picture.size)
     if not len(box):
         raise InputError(
             f"The box {list(cut.corners)} lies outside {cut.file.name}, which is {picture.width} x {picture.height}."
         )
-    buffer = io.BytesIO()
-    picture.crop(pixel_bounds(box.xyxy[0])).save(buffer, "PNG")
-    return buffer.getvalue()
+    return list(box.xyxy[0])

@@ -1,0 +1,104 @@
+"""How long review takes on a run of a million boxes, made by repeating the demo's evidence along a long video."""
+
+import argparse
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from expand import python, table
+
+from labelfactory.core.progress import SILENT
+from labelfactory.demo.job import run_demo
+from labelfactory.labeling.deciding.decider import decide
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.sources import find_media
+from labelfactory.run.folder import Run
+from labelfactory.run.intake import take_in
+from labelfactory.run.plan import Plan
+
+RATE = 2
+
+
+def write_blank_video(path: Path, frames: int, size: tuple[int, int]) -> None:
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libx264", RATE, {"preset": "ultrafast"}, width=size[0], height=size[1])
+        blank = av.VideoFrame.from_ndarray(np.zeros((size[1], size[0], 3), np.uint8)).reformat(format="yuv420p")
+        for index in range(frames):
+            blank.pts = index
+            container.mux(stream.encode(blank))
+        container.mux(stream.encode())
+
+
+def build(work: Path, boxes: int) -> Run:
+    demo, run = Run.open(run_demo(work / "demo")[0].run), Run(work / "run")
+    job = demo.job()
+    with demo.footage() as footage:
+        seen = list(demo.evidence(job).read(*footage.select(job.sources, job.sampling)[0]))
+    plan = Plan.load(demo.plan_folder(job))
+    write_blank_video(work / "long.mp4", -(-boxes // sum(len(f.boxes) for f in seen)) * len(seen), seen[0].size)
+    with run.writing(), run.footage() as footage:
+        job.sources, job.sampling = take_in(find_media([work / "long.mp4"]), {}, run.folder, [], SILENT), Sampling()
+        run.save_job(job)
+        plan.save(run.plan_folder(job))
+        selection, evidence = footage.select(job.sources, job.sampling), run.evidence(job)
+        for shard in evidence.unfinished_shards(selection):
+            frames = [
+                replace(seen[index % len(seen)], origin=source.look_key, index=index, time=Fraction(index, RATE))
+                for source, index in shard.frames
+            ]
+            evidence.write(shard, frames)
+        decide(run, job, plan, selection, SILENT)
+    return run
+
+
+def time_open(run: Run) -> tuple[float, float]:
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "labelfactory", "review", "open", str(run.folder), "--no-browser"]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    next(line for line in process.stderr if "press Ctrl-C" in line)
+    seconds = time.perf_counter() - started
+    process.send_signal(signal.SIGINT)
+    return seconds, os.wait4(process.pid, 0)[2].ru_maxrss / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/large"), help="needs 4 GB for each million")
+    parser.add_argument("--boxes", type=int, default=1_000_000)
+    options = parser.parse_args()
+    run = Run(options.work / "run")
+    run = run if run.has_decisions else build(options.work, options.boxes)
+    total = run.decisions().counts.total
+    print(f"{total.accepted + total.doubtful + total.rejected:,} boxes on {total.frames:,} frames.\n")
+    seconds, gigabytes = time_open(run)
+    rows = [["`review open`, until the App answers", f"{seconds:.0f} s, in {gigabytes:.1f} GB"]]
+
+    def timed(name: str, *arguments: object) -> None:
+        started = time.perf_counter()
+        python("-m", "labelfactory", "review", name, run.folder, *arguments)
+        rows.append([f"`review {name}`", f"{time.perf_counter() - started:.0f} s"])
+
+    timed("queue", "--out", options.work / "queue.json")
+    queue = json.loads((options.work / "queue.json").read_text())
+    with (options.work / "verdicts.csv").open("w") as file:
+        names = {entry["id"]: entry["name"] for entry in queue["categories"]}
+        agreed = [
+            (b["box_id"], "reject" if b["state"] == "rejected" else names[b["category_id"]])
+            for b in queue["annotations"]
+        ]
+        csv.writer(file).writerows([("box_id", "verdict"), *agreed])
+    timed("apply", options.work / "verdicts.csv")
+    table(["command", "time"], rows)
+
+
+if __name__ == "__main__":
+    main()

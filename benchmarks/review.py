@@ -1,0 +1,161 @@
+"""What a simulated reviewer's verdicts do for the default runs of `expand.py`, which are made if they are missing."""
+
+import argparse
+import json
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+from expand import STRIDES, Bench, pair, python, table
+from matplotlib.figure import Figure
+
+from labelfactory.core.coco import read_coco
+from labelfactory.core.geometry import iou
+from labelfactory.core.progress import SILENT
+from labelfactory.labeling.deciding.decider import decide
+from labelfactory.pipeline.review import take_verdicts
+from labelfactory.quality.matching import MATCH_IOU, match
+from labelfactory.review.issuing import learning_queue
+from labelfactory.review.queue_file import write_queue_file
+from labelfactory.review.shortlist import shortlist
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.folder import Run
+from labelfactory.run.outcomes import State, in_state, reviewed
+from labelfactory.run.plan import Plan
+
+CURVE_ROUNDS = (10, 15, 25, 25, 25, 50)
+CURVES = ("this queue", "a random queue", "this queue, no learning")
+
+
+class Trial:
+    """A private copy of a set's run, and its truth."""
+
+    def __init__(self, shared: Path, name: str, original: Path, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        self.run = Run.open(Path(shutil.copytree(original, folder)))
+        self.scorer, self.truth_file = shared / "bin/score", shared / "data/boxes" / name / "truth.json"
+        self.stride, self.queue, self.table = STRIDES[name], folder / "queue.json", folder / "verdicts.csv"
+        self.unreviewed = self.decide().copied_to(folder / "unreviewed")
+
+    def decide(self) -> Decisions:
+        job = self.run.job()
+        with self.run.footage() as footage:
+            selection = footage.select(job.sources, job.sampling)
+        return decide(self.run, job, Plan.load(self.run.plan_folder(job)), selection, SILENT)
+
+    def simulate_reviewer(self) -> None:
+        self.table.write_text(python(self.scorer, "review", self.truth_file, self.queue))
+
+    def review(self, size: int, random: np.random.Generator | None = None) -> None:
+        decisions = self.run.decisions()
+        if random:
+            picks = shortlist(decisions, lambda _, f: random.random(len(f.boxes)) * ~reviewed(f.boxes), size, False)
+        else:
+            picks = learning_queue(self.run, decisions, size, "simulated")
+        write_queue_file(picks, decisions.job, self.queue)
+        self.simulate_reviewer()
+        take_verdicts(self.run, self.table, "simulated")
+        self.decide()
+
+    def without_learning(self) -> Decisions:
+        self.unreviewed.rulings = self.run.decisions().rulings
+        return self.unreviewed
+
+    def count(self, decisions: Decisions) -> dict:
+        """`errors` are wrong boxes and missed parts. `unproposed` are the missed parts that no candidate covers."""
+        truth = {(f.file_name, f.frame_index or 0): f for f in read_coco(self.truth_file) if not f.template_source}
+        ids = {name: class_id for class_id, name in enumerate(decisions.job.class_names)}
+        found = true = right = unproposed = 0
+        for source, frame in decisions.frames():
+            if frame.index % self.stride == 0 and (labelled := truth.get((source.name, frame.index))):
+                parts = labelled.boxes.take(np.isin(labelled.boxes["name"], list(ids)))
+                parts = parts.with_columns(class_id=[ids[name] for name in parts["name"]])
+                accepted = in_state(frame.boxes, State.ACCEPTED)
+                found, true, right = found + len(accepted), true + len(parts), right + int(match(accepted, parts).sum())
+                unproposed += int((iou(parts.xyxy, frame.boxes.xyxy).max(axis=1, initial=0) < MATCH_IOU).sum())
+        scores = {"precision": right / found, "recall": right / true, "f1": 2 * right / (found + true)}
+        return scores | {"errors": found + true - 2 * right, "unproposed": unproposed}
+
+
+def two_rounds(trial: Trial) -> dict:
+    """As a user would, through the commands."""
+    folder, seconds = trial.run.folder, []
+    for _ in range(2):
+        python("-m", "labelfactory", "review", "queue", folder, "--size", 50, "--out", trial.queue)
+        trial.simulate_reviewer()
+        started = time.perf_counter()
+        python("-m", "labelfactory", "review", "apply", folder, trial.table)
+        seconds.append(time.perf_counter() - started)
+    python("-m", "labelfactory", "export", folder, "--format", "boxes", "--out", folder / "boxes.json")
+    score = python(trial.scorer, "boxes", trial.truth_file, folder / "boxes.json", "--stride", trial.stride)
+    learnt, unlearnt = trial.count(trial.run.decisions()), trial.count(trial.without_learning())
+    return json.loads(score) | {"seconds": max(seconds), "learnt": learnt, "unlearnt": unlearnt}
+
+
+def curves(own: Trial, random: Trial) -> dict[str, list[float]]:
+    scores, chance = {name: [own.count(own.run.decisions())["f1"]] for name in CURVES}, np.random.default_rng(0)
+    for size in CURVE_ROUNDS:
+        own.review(size)
+        random.review(size, chance)
+        states = (own.run.decisions(), random.run.decisions(), own.without_learning())
+        for name, decisions in zip(CURVES, states, strict=True):
+            scores[name].append(own.count(decisions)["f1"])
+    return scores
+
+
+def plot(by_set: dict[str, dict[str, list[float]]], path: Path) -> None:
+    figure = Figure(figsize=(3.4 * len(by_set), 3.4), layout="constrained")
+    for axes, (name, scores) in zip(figure.subplots(1, len(by_set), squeeze=False)[0], by_set.items(), strict=True):
+        for curve, values in scores.items():
+            axes.plot(np.cumsum([0, *CURVE_ROUNDS]), values, marker="o", label=curve)
+        axes.set(title=name, xlabel="simulated verdicts", ylabel="F1")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(CURVES))
+    figure.savefig(path, dpi=110)
+
+
+def show_errors(results: dict[str, dict]) -> None:
+    """The reviewed boxes are right either way, so all the errors that are left are on the others."""
+    rows, removed = [], {False: [], True: []}
+    for name, result in results.items():
+        rows.append([name])
+        for with_unproposed, shares in removed.items():
+            before, after = (
+                result[kind]["errors"] - (0 if with_unproposed else result[kind]["unproposed"])
+                for kind in ("unlearnt", "learnt")
+            )
+            shares.append(1 - after / before if before else -float(after))
+            rows[-1].append(f"{before} to {after} ({shares[-1]:.0%})")
+    rows.append(["mean", *(f"{np.mean(shares):.0%}" for shares in removed.values())])
+    table(["set", "errors on unreviewed boxes, without and with learning", "with parts that were never proposed"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds data/boxes and bin/score")
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark"))
+    parser.add_argument("--sets", nargs="+", choices=STRIDES, default=list(STRIDES))
+    options = parser.parse_args()
+    if not (data := options.shared / "data/boxes").is_dir():
+        print(f"Skipped: the evaluation sets are not in {data}.")
+        return
+    bench, results, by_set = Bench(options.shared, options.work / "auto", "auto"), {}, {}
+    for name in options.sets:
+        bench.measure(name, "default", data / name)
+        rounds, own, random = (
+            Trial(options.shared, name, bench.work / f"{name}.default/run", options.work / "review" / f"{name}.{kind}")
+            for kind in ("rounds", "own", "random")
+        )
+        results[name], by_set[name] = two_rounds(rounds), curves(own, random)
+
+    rows = [[name, pair(result), f"{result['seconds']:.0f}"] for name, result in results.items()]
+    table(["set", "precision, recall after two rounds of 50", "slower `review apply`, s"], rows)
+    show_errors(results)
+    rows = [[name, curve, *(f"{f1:.3f}" for f1 in by_set[name][curve])] for name in by_set for curve in CURVES]
+    table(["set", "F1 after so many verdicts", *map(str, np.cumsum([0, *CURVE_ROUNDS]))], rows)
+    plot(by_set, options.work / "review" / "curves.png")
+    print(f"Plot: {options.work / 'review' / 'curves.png'}")
+
+
+if __name__ == "__main__":
+    main()

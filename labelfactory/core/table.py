@@ -1,0 +1,60 @@
+"""Reading a CSV table as spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import read_text
+
+MAX_TABLE_MB = 50
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_ROWS = 50
+
+
+def read_table(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
+    """Return each row's number, as a spreadsheet shows it, and its trimmed cells in `columns`.
+
+    The header is the first row that names all of `columns`. Other columns, rows above it and empty rows are ignored.
+    """
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a spreadsheet's own file. Save it as CSV UTF-8.")
+    text = read_text(path, MAX_TABLE_MB)
+    for separator in _SEPARATORS:
+        rows = _rows(text, separator, path)
+        for _, cells in islice(rows, _HEADER_WITHIN_ROWS):
+            header = [_column_name(cell) for cell in cells]
+            if set(columns) <= set(header):
+                return list(_below(header, rows, columns, path))
+    raise InputError(f"{path} has no header row that names the columns {' and '.join(columns)}. Add one.")
+
+
+def _rows(text: str, separator: str, path: Path) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from enumerate(([cell.strip() for cell in cells] for cells in reader), 1)
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Look for a quote that is not closed.") from None
+
+
+def _below(
+    header: list[str], rows: Iterator[tuple[int, list[str]]], columns: Sequence[str], path: Path
+) -> Iterator[tuple[int, dict[str, str]]]:
+    for column in columns:
+        if header.count(column) > 1:
+            raise InputError(f"{path} has two columns called {column}. Remove one.")
+    for number, cells in rows:
+        if any(cells[len(header) :]):
+            raise InputError(f"{path}, row {number} has more cells than the header. Quote text that holds a separator.")
+        named = dict(zip(header, cells + [""] * len(header), strict=False))
+        row = {column: named[column] for column in columns}
+        # Tables that were joined end to end repeat their header.
+        if any(row.values()) and [_column_name(cell) for cell in row.values()] != list(columns):
+            yield number, row
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s_-]+", "_", cell.lstrip("\ufeff").casefold())

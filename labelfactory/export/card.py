@@ -1,0 +1,68 @@
+"""The dataset card: what an export holds, how good it is, and where it came from."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import yaml
+
+from labelfactory.quality.audit import Audit
+from labelfactory.quality.statements import interval, provenance, statements
+from labelfactory.run.decisions import Decisions
+
+CARD_NAME = "DATASET_CARD.md"
+CARD_OPENING = "# Dataset card\n\nModel-labelled by labelfactory"
+_MAX_LISTED_SOURCES = 200
+
+
+def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
+    """`holds` says in a sentence what the export holds."""
+    job, counts = decisions.job, decisions.counts
+    classes = []
+    for class_id, name in job.present_classes.items():
+        figure = audit.by_class.get(name)
+        checked = [f"{figure.precision:.1%}", interval(figure), figure.checked] if figure else ["", "", 0]
+        classes.append([class_id, name, len(job.classes[class_id].crops), counts.by_class[name].accepted, *checked])
+    sources = [[source.name, source.camera, source.digest] for source in job.sources if source.readable]
+    recipe = yaml.safe_dump(_without_paths(job.recipe.model_dump(mode="json")), allow_unicode=True, sort_keys=False)
+    parts = [
+        "# Dataset card",
+        provenance(audit),
+        holds,
+        "## Quality",
+        "\n".join(f"- {line}" for line in statements(audit)),
+        "The figures are for all of the run's accepted boxes, from which an export's frames are chosen.",
+        _table(["id", "class", "templates", "accepted", "precision", "95% interval", "checked"], classes),
+        "## Models",
+        _table(
+            ["model", "fingerprint"],
+            [[_without_paths(name), _without_paths(job.revisions[name])] for name in job.recipe.models],
+        ),
+        "## Recipe",
+        "\n".join(f"    {line}" for line in recipe.splitlines()),
+        "## Sources",
+        f"Sources: {len(sources):,}. Sampled at {job.sampling}, they gave {counts.total.frames:,} frames.",
+        _table(["source", "camera", "fingerprint"], sources[:_MAX_LISTED_SOURCES]),
+    ]
+    if len(sources) > _MAX_LISTED_SOURCES:
+        parts.append(f"Only the first {_MAX_LISTED_SOURCES} are listed.")
+    return "\n\n".join(parts).encode(errors="replace").decode() + "\n"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([_as_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _as_text(cell: object) -> str:
+    """An underscore within a word marks nothing up, and names are easier to search for with it left alone."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(cell).split()))
+
+
+def _without_paths(value: object) -> object:
+    """A card travels with its dataset, and should not describe the machine that made it."""
+    if isinstance(value, dict):
+        return {key: _without_paths(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(inner) for inner in value]
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

@@ -1,0 +1,1 @@
+"""People's review: what to show them, and reading what they say."""

@@ -1,0 +1,95 @@
+"""What stands between the browser and FiftyOne's server."""
+
+import time
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from fiftyone.server.events import get_state
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from labelfactory.core.errors import InputError
+from labelfactory.review.app.documents import FIELD
+from labelfactory.review.app.pictures import Pictures
+
+_LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
+# The App's page would otherwise fetch a font from another company.
+_NOTHING_FROM_OUTSIDE = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
+
+
+class Gate:
+    """Serves only the frames on offer, refuses other sites' pages, and notices when the last tab closes."""
+
+    def __init__(
+        self, app: ASGIApp, pictures: Pictures, first_page: str, before_edit: Callable[[str], None] | None
+    ) -> None:
+        """`before_edit` is given the label id of a crop that the editor is about to change."""
+        self._before_edit = before_edit
+        self._app, self._pictures, self._first_page = app, pictures, first_page
+        self._tabs = 0
+        self._last_closed: float | None = None
+
+    @property
+    def seconds_unwatched(self) -> float:
+        """0 until a tab has been opened."""
+        return 0 if self._tabs or self._last_closed is None else time.monotonic() - self._last_closed
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif scope["type"] != "http":
+            await send({"type": "websocket.close"})
+        elif (response := await self._own_response(Request(scope))) is not None:
+            await response(scope, receive, send)
+        else:
+            await self._pass_on(scope, receive, send)
+
+    async def _own_response(self, request: Request) -> Response | None:
+        host = request.headers.get("host", "")
+        foreign = urlsplit(request.headers.get("origin", f"//{host}")).netloc != host
+        if foreign or urlsplit(f"//{host}").hostname not in _LOCAL_NAMES:
+            return PlainTextResponse("The App answers only its own page, at localhost.", 403)
+        path = request.url.path
+        # Each sitting has a dataset of its own, so a tab that is reloaded from an earlier one is sent on.
+        if path == "/" or (path.startswith("/datasets/labelfactory-") and path != urlsplit(self._first_page).path):
+            return RedirectResponse(self._first_page)
+        if request.method == "PATCH" and _view_hides_boxes():
+            return PlainTextResponse("Saving would delete the boxes that this view hides. Remove its filter.", 409)
+        if (
+            request.method == "PATCH"
+            and self._before_edit
+            and (crop := request.query_params.get("generated_sample_id"))
+        ):
+            await run_in_threadpool(self._before_edit, crop)
+        if path.rstrip("/") != "/media":
+            return None
+        try:
+            jpeg = await run_in_threadpool(self._pictures.jpeg, request.query_params["filepath"])
+        except (KeyError, InputError):
+            return PlainTextResponse("No such frame can be read.", 404)
+        return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
+
+    async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["Content-Security-Policy"] = _NOTHING_FROM_OUTSIDE
+            await send(message)
+
+        # Each open tab holds one stream of events.
+        is_tab = scope["path"] == "/events"
+        self._tabs += is_tab
+        try:
+            await self._app(scope, receive, with_policy)
+        finally:
+            if is_tab:
+                self._tabs, self._last_closed = self._tabs - 1, time.monotonic()
+
+
+def _view_hides_boxes() -> bool:
+    view = get_state().view
+    if view is None or view._is_patches:
+        return False
+    return any(path.split(".")[0] == FIELD for path in view._get_filtered_fields() or ())

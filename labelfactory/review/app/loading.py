@@ -1,0 +1,115 @@
+"""Putting a run in the App: its queues, as much else as loads in a moment, and the saved views."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import fiftyone as fo
+from bson import ObjectId
+
+from labelfactory.core.arrays import spread
+from labelfactory.report.pictures import STATE_COLOURS
+from labelfactory.review.app.datasets import add_frames, new_dataset
+from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, as_fields, in_shares
+from labelfactory.review.app.edits import LoadedBox, LoadedFrame
+from labelfactory.review.app.pictures import Pictures
+from labelfactory.review.shortlist import Pick, distinct_frames
+from labelfactory.review.shown import shown_boxes
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.frames import Frame
+from labelfactory.run.job import Job, Source
+from labelfactory.run.outcomes import Reason, State, reviewed
+
+_MAX_FRAMES, _MAX_BOXES = 1000, 15_000
+_FRAMES_TO_CHECK_IN_FULL = 20
+_ATTRIBUTES = {
+    **dict.fromkeys(("state", "reason", "verdict", "whole_track"), fo.StringField),
+    **dict.fromkeys(("track", "queue", "audit"), fo.IntField),
+}
+
+
+@dataclass(frozen=True)
+class Load:
+    frames: list[tuple[Source, Frame]]
+    # By sample id, in the same order.
+    loaded: dict[str, LoadedFrame]
+    documents: list[Document]
+
+
+def review_dataset(name: str, job: Job) -> fo.Dataset:
+    dataset = new_dataset(name, list(job.present_classes.values()))
+    dataset.add_sample_field(REJECTED_FIELD, fo.EmbeddedDocumentField, embedded_doc_type=fo.Detections)
+    fields = (FIELD, REJECTED_FIELD)
+    for field in fields:
+        for attribute, kind in _ATTRIBUTES.items():
+            dataset.add_sample_field(f"{field}.detections.{attribute}", kind)
+    for path in ("complete", "check_in_full"):
+        dataset.add_sample_field(path, fo.BooleanField)
+    colours = STATE_COLOURS | {State.REJECTED: "#d73027"}
+    by_state = [{"value": state.name.lower(), "color": colour} for state, colour in colours.items()]
+    dataset.app_config.color_scheme = fo.ColorScheme(
+        color_by="value",
+        fields=[{"path": field, "colorByAttribute": "state", "valueColors": by_state} for field in fields],
+    )
+    dataset.app_config.active_fields = fo.ActiveFields(paths=[FIELD, "complete"])
+    dataset.save()
+    return dataset
+
+
+def load_frames(
+    dataset: fo.Dataset, decisions: Decisions, queues: Mapping[str, Sequence[Pick]], pictures: Pictures
+) -> Load:
+    """Add the frames, and return their boxes to be written. `queues` are keyed by the attribute that ranks them."""
+    ranks: dict[str, dict[str, int]] = {}
+    for attribute, picks in queues.items():
+        for rank, pick in enumerate(picks, 1):
+            ranks.setdefault(pick.box.box_id, {})[attribute] = rank
+    frames, in_full = _choose(decisions, {pick.box.frame_key for picks in queues.values() for pick in picks})
+    load, names = Load(frames, {}, []), decisions.job.class_names
+    for sample_id, (source, frame) in zip(add_frames(dataset, frames, pictures), frames, strict=True):
+        key, boxes, documents = (source.digest, frame.index), {}, []
+        columns = (frame.boxes[name] for name in ("class_id", "score", "reason", "track"))
+        rows = zip(shown_boxes(source, frame), *(c.tolist() for c in (*columns, reviewed(frame.boxes))), strict=True)
+        for box, class_id, score, code, track, by_person in rows:
+            label_id, reason = ObjectId(), Reason(code)
+            boxes[str(label_id)] = LoadedBox(box=box, class_id=class_id, state=reason.state, reviewed=by_person)
+            document = {
+                "_id": label_id,
+                "_cls": "Detection",
+                "attributes": {},
+                "tags": [],
+                "label": names[class_id],
+                "bounding_box": in_shares(box.shown, frame.size),
+                "confidence": round(score, 2),
+                "state": reason.state.name.lower(),
+                "reason": reason.text,
+            }
+            documents.append(document | ({"track": track} if track >= 0 else {}) | ranks.get(box.box_id, {}))
+        complete = key in decisions.rulings.complete
+        load.loaded[sample_id] = LoadedFrame(
+            digest=key[0], index=key[1], time_s=frame.time_s, size=frame.size, complete=complete, boxes=boxes
+        )
+        flags = {"complete": complete, "check_in_full": key in in_full}
+        load.documents.append({"_id": ObjectId(sample_id), **flags, **as_fields(documents)})
+    return load
+
+
+def _choose(
+    decisions: Decisions, queued: set[tuple[str, int]]
+) -> tuple[list[tuple[Source, Frame]], set[tuple[str, int]]]:
+    """Return the queues' frames with an even spread of the others, and a random few to check in full."""
+    total = decisions.counts.total
+    boxes_a_frame = max(1, (total.accepted + total.doubtful + total.rejected) / max(1, total.frames))
+    evenly = set(spread(total.frames, min(_MAX_FRAMES, int(_MAX_BOXES / boxes_a_frame))))
+    # Always the same frames, so that the work can be spread over several sittings.
+    at_random = set(
+        random.Random(decisions.job.run_id).sample(range(total.frames), min(total.frames, _FRAMES_TO_CHECK_IN_FULL))
+    )
+    frames, in_full = {}, set()
+    for position, (source, frame) in enumerate(distinct_frames(decisions)):
+        key = source.digest, frame.index
+        if position in at_random:
+            in_full.add(key)
+        if position in evenly or key in in_full or key in queued or key in decisions.rulings.complete:
+            frames[key] = source, frame.detached()
+    return list(frames.values()), in_full

@@ -1,0 +1,43 @@
+"""The App's pictures. Each is decoded when the browser asks for it, so no size of run delays the start."""
+
+import io
+import threading
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from PIL import Image
+
+from labelfactory.run.footage import Footage
+from labelfactory.run.job import Source
+
+_KEPT_PICTURES = 64
+
+
+class Pictures:
+    def __init__(self, footage: Footage) -> None:
+        self._footage, self._lock = footage, threading.Lock()
+        self._frames: dict[str, tuple[Source, int]] = {}
+        self._found: set[str] = set()
+        self._cached = lru_cache(_KEPT_PICTURES)(self._jpeg)
+
+    def offer(self, source: Source, index: int) -> str:
+        """Return the path by which the App may ask for a frame. No such file exists."""
+        if source.digest not in self._found:
+            self._footage.locate(source)  # Media that has moved is better named now than shown as broken pictures.
+            self._found.add(source.digest)
+        path = str(PurePosixPath("/labelfactory", source.digest, f"{index}.jpg"))
+        self._frames[path] = source, index
+        return path
+
+    def picture(self, path: str) -> Image.Image:
+        """Raises `KeyError` for a path that was not offered, and `InputError` for a frame that cannot be read."""
+        with self._lock:
+            return self._footage.picture(*self._frames[path])
+
+    def jpeg(self, path: str) -> bytes:
+        return self._cached(path)
+
+    def _jpeg(self, path: str) -> bytes:
+        buffer = io.BytesIO()
+        self.picture(path).save(buffer, "JPEG", quality=92)
+        return buffer.getvalue()

@@ -1,0 +1,10 @@
+"""The entry point of the FiftyOne plugin, which FiftyOne loads by its path."""
+
+from typing import Any
+
+
+def register(plugin: Any) -> None:
+    from labelfactory.review.app import buttons, desk
+
+    for button in buttons.BUTTONS if desk.Desk.current else ():
+        plugin.register(button)

@@ -1,0 +1,54 @@
+"""Running FiftyOne's server in this process, until the reviewer is done."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from fiftyone.server.app import app
+from fiftyone.server.events import set_port
+from hypercorn.asyncio import serve
+from hypercorn.config import Config
+
+from labelfactory.review.app.gate import Gate
+from labelfactory.review.app.pictures import Pictures
+
+SAVE_EVERY_S = 1
+# Long enough for a page to reload.
+_CLOSED_AFTER_S = 10
+
+
+def serve_app(
+    listener: socket.socket,
+    first_page: str,
+    pictures: Pictures,
+    save: Callable[[], object],
+    announce: Callable[[int], None],
+    before_edit: Callable[[str], None] | None = None,
+) -> None:
+    """Call `save` every second. Return when the last tab has closed, or on a signal to stop."""
+    port, gate, config = listener.getsockname()[1], Gate(app, pictures, first_page, before_edit), Config()
+    set_port(port)
+    # A tab left over from an earlier sitting would fill the terminal with these. The App shows its own errors.
+    logging.getLogger("strawberry.execution").disabled = True
+    config.bind, config.errorlog, config.graceful_timeout = [f"fd://{os.dup(listener.fileno())}"], None, 1
+
+    async def until_done() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, stop.set)
+        await asyncio.to_thread(announce, port)
+        while not stop.is_set() and gate.seconds_unwatched < _CLOSED_AFTER_S:
+            await asyncio.to_thread(save)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), SAVE_EVERY_S)
+        # Streams of events are cut off from here on, and asyncio would print a traceback for each.
+        loop.set_exception_handler(lambda *_: None)
+
+    try:
+        asyncio.run(serve(gate, config, shutdown_trigger=until_done))  # type: ignore[arg-type]
+    except* OSError as errors:
+        raise errors.exceptions[0] from None  # Such as a full disk, which has a message of its own.

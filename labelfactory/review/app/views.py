@@ -1,0 +1,68 @@
+"""The grid of crops, and the saved views."""
+
+from collections.abc import Mapping, Sequence
+
+import fiftyone as fo
+from pymongo import DeleteMany, ReplaceOne
+
+from labelfactory.review.app.datasets import collection_of
+from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, boxes_in
+
+FIRST_VIEW, FIRST_VIEW_SLUG = "Review these first", "review-these-first"
+_FRAME_FIELDS = ["source", "time_s"]
+
+
+class Crops:
+    """FiftyOne makes a view of crops as a copy, which it never refreshes. All ours share one, kept in step here."""
+
+    def __init__(self, dataset: fo.Dataset) -> None:
+        self.view: fo.DatasetView = dataset.to_patches(FIELD, other_fields=_FRAME_FIELDS)
+        self._frames, self._name = collection_of(dataset), self.view._dataset.name
+        self._collection = collection_of(self.view._dataset)
+
+    def are_in(self, view: fo.DatasetView) -> bool:
+        return bool(view._dataset.name == self._name)
+
+    def refill(self) -> None:
+        self._collection.delete_many({})
+        self.follow(list(self._frames.find()))
+
+    def follow(self, frames: Sequence[Document]) -> None:
+        """Rejected boxes are crops too, and show in the same field."""
+        database = self._frames.database
+        if (stored := database.datasets.find_one({"name": self._name})) is None:
+            return
+        if stored["sample_collection_name"] != self._collection.name:  # The App's own reload button made it anew.
+            self._collection, frames = database[stored["sample_collection_name"]], list(self._frames.find())
+        changes: list[DeleteMany | ReplaceOne[Document]] = []
+        for frame in frames:
+            shared = {name: frame[name] for name in frame if name not in (REJECTED_FIELD, "complete", "check_in_full")}
+            shared |= {"_sample_id": frame["_id"], "_dataset_id": stored["_id"]}
+            boxes = {box["_id"]: box for box in boxes_in(frame)}
+            changes.append(DeleteMany({"_sample_id": frame["_id"], "_id": {"$nin": list(boxes)}}))
+            changes += [
+                ReplaceOne({"_id": key}, shared | {"_id": key, FIELD: box}, upsert=True) for key, box in boxes.items()
+            ]
+        if changes:
+            self._collection.bulk_write(changes, ordered=False)
+
+
+def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int, str]) -> None:
+    """A queue's view drops each box once it has a verdict, so what is left to do is what is in sight."""
+    verdict, state, score = (f"{FIELD}.{name}" for name in ("verdict", "state", "confidence"))
+    waiting = crops.exists(verdict, False)
+    views = {
+        FIRST_VIEW: waiting.exists(f"{FIELD}.queue").sort_by(f"{FIELD}.queue"),
+        "Audit sample": waiting.exists(f"{FIELD}.audit").sort_by(f"{FIELD}.audit"),
+        "Doubtful boxes": crops.match({state: "doubtful"}).sort_by(score, reverse=True),
+        "Rejected boxes": crops.match({state: "rejected"}).sort_by(score, reverse=True),
+        "Your verdicts": crops.exists(verdict),
+        "Frames": dataset.exists("filepath"),
+        "Check in full": dataset.match({"check_in_full": True}),
+    }
+    for class_id, name in classes.items():
+        # The id keeps apart names that FiftyOne would make one slug of.
+        of_class = crops.match({f"{FIELD}.label": name, state: {"$ne": "rejected"}})
+        views[f"Class {class_id}: {name[:60]}"] = of_class.sort_by(score)
+    for name, view in views.items():
+        dataset.save_view(name, view)

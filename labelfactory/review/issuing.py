@@ -1,0 +1,115 @@
+"""Issuing a reviewer's queue: for learning, or as an audit's random sample."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+import numpy as np
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError
+from labelfactory.review.shortlist import Pick, shortlist
+from labelfactory.review.teaching import doubt, most_teaching
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.folder import Run
+from labelfactory.run.frames import Frame, box_ids
+from labelfactory.run.job import Source
+from labelfactory.run.outcomes import State, reopened, reviewed, states
+from labelfactory.run.queues import Queue, QueuedBox
+
+MAX_QUEUE_SIZE = 2000
+# A queue is chosen from this many times its size of the most doubtful boxes, within limits.
+_POOL_TIMES, _POOL_RANGE = 12, (600, 4000)
+# A reviewer's latest queue is theirs alone for so long.
+_RESERVED_FOR = timedelta(days=1)
+
+
+def learning_queue(run: Run, decisions: Decisions, size: int, reviewer: str) -> list[Pick]:
+    require_size(size)
+    labels_key, rulings = decisions.index.labels_key, decisions.rulings
+    with run.queues.issuing() as earlier:
+        reserved = _reserved(earlier, reviewer)
+        audits = _audits_of(earlier, decisions)
+        is_taken = _finder(box for queue in reserved + audits for box in queue.boxes)
+        is_taken_again = _finder(box for queue in reserved for box in queue.boxes if box.reopened)
+        # Track numbers mean something only under the same labels.
+        rivals = [queue for queue in reserved if queue.purpose == "learning" and queue.labels_key == labels_key]
+        tracks = {int(box.group) for queue in rivals for box in queue.boxes if box.group.isdigit()}
+
+        def ranks_of(source: Source, frame: Frame) -> Array:
+            closed = is_taken(source, frame) | rulings.is_held_out(source.digest, frame.time_s)
+            if tracks:
+                closed |= np.array([track in tracks for track in frame.boxes["track"].tolist()], bool)
+            closed = np.where(reopened(frame.boxes), is_taken_again(source, frame), closed)
+            return np.where(closed, 0, doubt(frame.boxes))
+
+        pool = shortlist(decisions, ranks_of, int(np.clip(_POOL_TIMES * size, *_POOL_RANGE)), one_a_track=True)
+        picks = most_teaching(pool, run.evidence(decisions.job), size)
+        run.queues.add(_queue("learning", picks, decisions, reviewer))
+    return picks
+
+
+def audit_queue(run: Run, decisions: Decisions, size: int, reviewer: str, only_whole: bool = False) -> list[Pick]:
+    """Every accepted box that nobody has reviewed is as likely as any other.
+
+    The labels fix the order, so asking again cannot find a luckier sample: it gives the unanswered boxes, then more.
+    """
+    require_size(size)
+    seed = int(decisions.index.labels_key, 16)
+    by_track: Counter[int] = Counter()
+    with run.queues.issuing() as earlier:
+        reserved = _reserved(_audits_of(earlier, decisions), reviewer)
+        is_taken = _finder(box for queue in reserved for box in queue.boxes)
+
+        def ranks_of(source: Source, frame: Frame) -> Array:
+            eligible = (states(frame.boxes) == State.ACCEPTED) & ~reviewed(frame.boxes)
+            by_track.update(frame.boxes["track"][eligible].tolist())
+            lots = 1 - np.random.default_rng([seed, int(source.digest, 16), frame.index]).random(len(eligible))
+            return np.where(eligible & ~is_taken(source, frame), lots, 0)
+
+        picks = shortlist(decisions, ranks_of, size, one_a_track=False)
+        queue = _queue("audit", picks, decisions, reviewer)
+        queue.population, queue.only_whole = by_track.total(), only_whole
+        pairs = sum(count * (count - 1) for track, count in by_track.items() if track >= 0)
+        queue.track_sharing = pairs / max(1, queue.population * (queue.population - 1))
+        run.queues.add(queue)
+    return picks
+
+
+def require_size(size: int) -> None:
+    if not 1 <= size <= MAX_QUEUE_SIZE:
+        raise InputError(f"A queue holds from 1 to {MAX_QUEUE_SIZE:,} boxes. Short rounds teach the most, so try 50.")
+
+
+def _audits_of(earlier: Sequence[Queue], decisions: Decisions) -> list[Queue]:
+    return [queue for queue in earlier if queue.purpose == "audit" and queue.labels_key == decisions.index.labels_key]
+
+
+def _reserved(earlier: Sequence[Queue], reviewer: str) -> list[Queue]:
+    latest = {(queue.reviewer, queue.purpose): queue for queue in earlier if queue.reviewer != reviewer}
+    return [queue for queue in latest.values() if datetime.now(UTC) - queue.at < _RESERVED_FOR]
+
+
+def _finder(boxes: Iterable[QueuedBox]) -> Callable[[Source, Frame], Array]:
+    """Return a function that marks those of a frame's boxes that are among `boxes`."""
+    listed = defaultdict(set)
+    for box in boxes:
+        listed[box.frame_key].add(box.box_id)
+
+    def marks(source: Source, frame: Frame) -> Array:
+        if ids := listed.get((source.digest, frame.index)):
+            return np.array([box_id in ids for box_id in box_ids(source, frame, frame.boxes)], bool)
+        return np.zeros(len(frame.boxes), bool)
+
+    return marks
+
+
+def _queue(purpose: Literal["learning", "audit"], picks: Sequence[Pick], decisions: Decisions, reviewer: str) -> Queue:
+    return Queue(
+        purpose=purpose,
+        reviewer=reviewer,
+        labels_key=decisions.index.labels_key,
+        sources=list(dict.fromkeys(pick.source for pick in picks)),
+        boxes=[pick.box for pick in picks],
+    )

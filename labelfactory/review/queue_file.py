@@ -1,0 +1,58 @@
+"""A queue for use without the App: a file in the form of the boxes file, and a sheet of crops with a table to fill."""
+
+import csv
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import write_atomically
+from labelfactory.export.boxes_file import annotations_of, frame_entry, write_coco_form
+from labelfactory.report.pages import render
+from labelfactory.report.pictures import data_url, in_context
+from labelfactory.review.shortlist import Pick
+from labelfactory.run.footage import Footage
+from labelfactory.run.job import Job
+from labelfactory.run.outcomes import Reason
+
+KIND = "review queue"
+SHEET_NAME, TABLE_NAME = "sheet.html", "verdicts.csv"
+
+
+def write_queue_file(picks: Sequence[Pick], job: Job, out: Path) -> None:
+    """Annotations are in the order to review them."""
+    frames = {(pick.source.name, pick.frame.index): pick for pick in picks}
+    image_ids = {key: number for number, key in enumerate(frames, 1)}
+    images = ({"id": image_ids[key], **frame_entry(pick.source, pick.frame)} for key, pick in frames.items())
+    annotations = (
+        entry | {"state": _reason(pick).state.name.lower()}
+        for pick in picks
+        for entry in annotations_of(pick.source, pick.frame, pick.boxes, image_ids[pick.source.name, pick.frame.index])
+    )
+    write_coco_form(out, KIND, job.class_names, images, annotations)
+
+
+def require_free_sheet(folder: Path) -> None:
+    for name in (SHEET_NAME, TABLE_NAME):
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists, and may hold someone's work. Choose another --sheet.")
+
+
+def write_sheet(picks: Sequence[Pick], job: Job, footage: Footage, folder: Path) -> None:
+    images = {}
+    for pick in sorted(picks, key=lambda pick: (pick.source.name, pick.frame.index)):
+        with suppress(UnreadableError):
+            picture = footage.picture(pick.source, pick.frame.index)
+            images[pick.box.box_id] = data_url(in_context(picture, pick.boxes.xyxy[0]))
+    crops = [(images.get(pick.box.box_id, ""), job.class_names[pick.boxes["class_id"][0]]) for pick in picks]
+    write_atomically(folder / SHEET_NAME, render("sheet.html", crops=crops, classes=job.present_classes.values()))
+    # The table holds none of the user's text, so a spreadsheet finds no formula in it.
+    table = io.StringIO()
+    rows = [(number, pick.box.box_id, "") for number, pick in enumerate(picks, 1)]
+    csv.writer(table).writerows([("crop", "box_id", "verdict"), *rows])
+    write_atomically(folder / TABLE_NAME, table.getvalue())
+
+
+def _reason(pick: Pick) -> Reason:
+    return Reason(pick.boxes["reason"][0])

@@ -1,0 +1,66 @@
+"""Putting a reviewer's verdicts in the log, each under its purpose."""
+
+import getpass
+import unicodedata
+import uuid
+from collections.abc import Iterable, Sequence
+
+from labelfactory.core.errors import InputError
+from labelfactory.run.decisions import DecisionsIndex
+from labelfactory.run.folder import Run
+from labelfactory.run.job import Source
+from labelfactory.run.log import Batch, Mark, Purpose, Verdict
+from labelfactory.run.queues import audited_ids
+
+_MAX_NAME_LENGTH = 100
+_AUDITED_TRACK = "audit-"
+
+
+def reviewer_name(given: str | None) -> str:
+    """One person is one reviewer, in whatever letter case the name is typed."""
+    try:
+        name = unicodedata.normalize("NFC", getpass.getuser() if given is None else given).strip().casefold()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return "reviewer"
+    if not name or len(name) > _MAX_NAME_LENGTH or not name.isprintable():
+        raise InputError(f"--reviewer needs a printable name of up to {_MAX_NAME_LENGTH} characters.")
+    return name
+
+
+def new_track_click(on_audited_box: bool) -> str:
+    """Name a verdict on a whole track. To learn from an audited box's track would be to learn from the box."""
+    return _AUDITED_TRACK * on_audited_box + uuid.uuid4().hex[:12]
+
+
+def record(
+    run: Run,
+    seen: DecisionsIndex,
+    reviewer: str,
+    verdicts: Sequence[Verdict] = (),
+    marks: Sequence[Mark] = (),
+    sources: Iterable[Source] = (),
+    sitting: str = "",
+) -> None:
+    """`seen` are the decisions that the reviewer had before them. `sources` are any that its job no longer has."""
+    if not verdicts and not marks:
+        return
+    job = seen.job
+    audited, test = audited_ids(run.queues.read(), seen.labels_key), run.rulings(job).test
+
+    def purpose_of(verdict: Verdict) -> Purpose:
+        if verdict.frame_key in test:
+            return "test"
+        return "audit" if verdict.box_id in audited or verdict.track.startswith(_AUDITED_TRACK) else "learning"
+
+    used = {place.digest for place in (*verdicts, *marks)}
+    batch = Batch(
+        run_id=job.run_id,
+        reviewer=reviewer,
+        labels_key=seen.labels_key,
+        classes=job.present_classes,
+        sources=list({s.digest: s for s in (*sources, *reversed(job.sources)) if s.digest in used}.values()),
+        sitting=sitting,
+        verdicts=[verdict.model_copy(update={"purpose": purpose_of(verdict)}) for verdict in verdicts],
+        marks=list(marks),
+    )
+    run.log.append(batch)

@@ -1,0 +1,65 @@
+"""Which boxes would teach the most: the unsure, those that stand for many others, and no two alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labelfactory.core.arrays import Array, unit
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.embeddings import overall
+from labelfactory.core.geometry import iou
+from labelfactory.review.shortlist import Pick
+from labelfactory.run.evidence import Evidence
+from labelfactory.run.outcomes import Reason, State, reopened, reviewed, states
+
+# Above any doubt, so that boxes which were sent back come first.
+REOPENED_RANK = 10.0
+# A wrong label harms more than a missing one.
+_WRONG_LABEL_WEIGHT = 0.3
+_RIVAL_IOU = 0.25
+_COSINE_REACH = 0.4
+_CROWD_POWER = 0.3
+# How much of its doubt a box loses when one just like it is queued.
+_ANSWERED_BY_TWIN = 0.7
+
+
+def doubt(boxes: Boxes) -> Array:
+    """How likely a verdict is to correct each box, and 0 where it is settled."""
+    part, right = boxes["part_chance"], boxes["part_chance"] * boxes["class_chance"]
+    risk = np.minimum(right, 1 - right) + _WRONG_LABEL_WEIGHT * (1 - right) * (states(boxes) == State.ACCEPTED)
+    settled = reviewed(boxes)
+    if settled.any():
+        # A reviewer who sees such a box alone may accept it, and the part would then have two.
+        beside = (iou(boxes.xyxy, boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED]) > _RIVAL_IOU).any(axis=1)
+        settled |= beside & (states(boxes) == State.REJECTED)
+    return np.where(reopened(boxes), REOPENED_RANK, np.maximum(risk, part - right).clip(1e-6) * ~settled)
+
+
+def most_teaching(pool: Sequence[Pick], evidence: Evidence, size: int) -> list[Pick]:
+    first = [pick for pick in pool if pick.rank >= REOPENED_RANK][:size]
+    pool = [pick for pick in pool if pick.rank < REOPENED_RANK]
+    if not pool:
+        return first
+    looks = looks_of(pool, evidence)
+    looks = unit(looks - looks.mean(axis=0))
+    alike = np.exp((looks @ looks.T - 1) / _COSINE_REACH)
+    left = np.array([pick.rank for pick in pool], np.float32)
+    corners = np.array([pick.frame.boxes.xyxy[pick.row] for pick in pool])
+    frames = np.array([id(pick.frame) for pick in pool])
+    chosen: list[Pick] = first
+    while len(chosen) < size and left.any():
+        best = int((left * (alike @ left) ** _CROWD_POWER).argmax())
+        chosen.append(pool[best])
+        left = np.where(left > 0, (left * (1 - _ANSWERED_BY_TWIN * alike[best])).clip(1e-12), 0)
+        left[(frames == frames[best]) & (iou(corners[[best]], corners)[0] > _RIVAL_IOU)] = 0
+    return chosen
+
+
+def looks_of(picks: Sequence[Pick], evidence: Evidence) -> Array:
+    """Each box's stored unit vector, read in the order that the shards lie in."""
+    looks = {}
+    for at in sorted(range(len(picks)), key=lambda at: (picks[at].source.name, picks[at].frame.index)):
+        pick = picks[at]
+        (frame,) = evidence.read(pick.source, np.array([pick.frame.index]))
+        looks[at] = overall(frame.boxes["embedding"][pick.row])
+    return np.stack([looks[at] for at in range(len(picks))])

@@ -1,0 +1,64 @@
+"""Issued queues. They are kept so that their ids still resolve after a rerun, and audit verdicts are known as such."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, Field
+
+from labelfactory.core.recipe import Region
+from labelfactory.core.stored import read_stored, write_stored
+from labelfactory.run.job import Source
+from labelfactory.run.log import STAMPED_FILES, ShownBox, next_name
+
+
+class QueuedBox(ShownBox):
+    shown: Region
+    # Shared by the boxes of one track.
+    group: str
+
+
+class Queue(BaseModel):
+    format: Literal[1] = 1
+    purpose: Literal["learning", "audit"]
+    reviewer: str
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    labels_key: str
+    sources: list[Source]
+    boxes: list[QueuedBox]
+    # For an audit: how many boxes it was drawn from, and the chance that two of them share a track.
+    population: int = 0
+    track_sharing: float = 0
+    # In the App, people also meet a sample's boxes while hunting for errors, so it counts only once all are judged.
+    only_whole: bool = False
+
+
+class Queues:
+    def __init__(self, review_folder: Path) -> None:
+        self._folder = review_folder / "queues"
+
+    def read(self) -> list[Queue]:
+        """Oldest first."""
+        return [read_stored(path, Queue) for path in sorted(self._folder.glob(STAMPED_FILES))]
+
+    @contextmanager
+    def issuing(self) -> Iterator[list[Queue]]:
+        """Yield the earlier queues, and keep others from issuing one meanwhile, so that no two get the same box."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._folder / ".labelfactory-lock"):
+            yield self.read()
+
+    def add(self, queue: Queue) -> None:
+        write_stored(self._folder / next_name(self._folder.glob(STAMPED_FILES)), queue)
+
+
+def audited_ids(queues: Sequence[Queue], labels_key: str) -> set[str]:
+    """The boxes whose verdicts are an audit's: those of the current audit, and those last offered by an older one."""
+    last = {box.box_id: queue.purpose for queue in queues for box in queue.boxes}
+    current = (queue for queue in queues if queue.purpose == "audit" and queue.labels_key == labels_key)
+    return {box_id for box_id, purpose in last.items() if purpose == "audit"} | {
+        box.box_id for queue in current for box in queue.boxes
+    }

@@ -1,0 +1,143 @@
+"""The real App, started by the real command, in headless Chromium."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE_S = 120
+FLAGS = [
+    *("--no-sandbox", "--enable-unsafe-swiftshader"),
+    # Nothing but the App under test is reached.
+    *("--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
+]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result
+
+
+class Command:
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+        wait_until(lambda: "press Ctrl-C" in self.output or process.poll() is not None)
+        assert process.poll() is None, self.output
+        self.address = re.search(r"http://localhost:\d+", self.output)[0]
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def send(self, number):
+        """To the whole group, as a terminal does."""
+        os.killpg(self.process.pid, number)
+
+    def finish(self):
+        assert self.process.wait(PATIENCE_S) == 0, self.output
+        assert "Traceback" not in self.output
+        return self.output
+
+
+@contextmanager
+def running(log, *arguments, **environment):
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "labelfactory", *map(str, arguments), "--no-browser"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            env=os.environ | environment,
+        )
+    try:
+        yield Command(process, log)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+class Tab:
+    def __init__(self, page, address):
+        self.page, self.fetched = page, []
+        page.set_default_timeout(PATIENCE_S * 1000)
+        page.on("response", lambda response: self.fetched.append(response.url))
+        page.goto(address)
+        self._crops = page.locator("[data-cy=fo-grid] [data-cy=looker]")
+        self._crops.first.wait_for()
+        page.get_by_text("Dismiss", exact=True).click()
+
+    def show(self, view, count=None):
+        self.page.goto(f"{self.page.url.split('?')[0]}?view={view}")
+        self._crops.first.wait_for()
+        if count:
+            self.sees(count)
+
+    def sees(self, text):
+        expect(self.page.locator("body")).to_contain_text(text, timeout=PATIENCE_S * 1000)
+
+    def wait_until(self, condition):
+        """Playwright hears the page's events only while it is the one waiting."""
+        wait_until(lambda: self.page.wait_for_timeout(100) or condition())
+
+    def select(self, position):
+        crop = self._crops.nth(position)
+
+        # The grid is drawn again after each verdict, and a click on the old one is lost.
+        def ticked():
+            crop.hover()
+            box = crop.locator("input[type=checkbox]")
+            if box.count() and not box.is_checked():
+                crop.click(position={"x": 19, "y": 19})
+            self.page.wait_for_timeout(700)
+            return self.page.locator("[data-cy=action-manage-selected]").count() and box.count() and box.is_checked()
+
+        wait_until(ticked)
+
+    def press(self, label, choice=None):
+        self.page.get_by_text(label, exact=True).locator("visible=true").last.click()
+        if choice:
+            self.page.get_by_role("radio", name=choice).click()
+            self.press("Execute")
+
+    def draw(self, position, shares, class_name):
+        """Open a frame and drag a box over it. `shares` are its corners, as shares of the canvas."""
+        self._crops.nth(position).click()
+        self.press("Annotate")
+        self.page.locator("[data-cy=detection-mode]").click()
+        canvas = self.page.locator("[data-cy=modal] canvas").last
+        left, top, right, bottom = shares
+
+        def drawn():
+            self.page.wait_for_timeout(1000)
+            area = canvas.bounding_box()
+            self.page.mouse.move(area["x"] + left * area["width"], area["y"] + top * area["height"])
+            self.page.mouse.down()
+            self.page.mouse.move(area["x"] + right * area["width"], area["y"] + bottom * area["height"], steps=8)
+            self.page.mouse.up()
+            self.page.wait_for_timeout(1500)
+            return self.page.get_by_role("radio").count()
+
+        wait_until(drawn)
+        self.page.get_by_role("radio", name=class_name).click()
+
+
+@contextmanager
+def browsing(address):
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
+        yield Tab(browser.new_page(viewport={"width": 1920, "height": 1000}), address)

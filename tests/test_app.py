@@ -1,0 +1,204 @@
+"""The FiftyOne App, with a real MongoDB."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import urllib.error
+import urllib.request
+from urllib.parse import quote
+
+import psutil
+import pymongo
+import pytest
+from browser import browsing, running, wait_until
+from PIL import Image
+from results import boxes_of, run_on
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.recipe_file import load_recipe
+from labelfactory.labeling.templates.folder import load_templates
+from labelfactory.review.app import mongod
+from labelfactory.run.folder import Run
+
+BESIDE_THE_BELT = (0.15, 0.02, 0.25, 0.12)
+
+
+def verdicts_of(folder):
+    return [verdict for batch in Run.open(folder).log.read().values() for verdict in batch.verdicts]
+
+
+def labels_of(folder):
+    boxes = boxes_of(folder)
+    return {box["box_id"]: (boxes["categories"][box["category_id"]]["name"], box) for box in boxes["annotations"]}
+
+
+def server_of(command):
+    (server,) = [child for child in psutil.Process(command.process.pid).children(True) if child.name() == "mongod"]
+    return server
+
+
+def frames_in(uri, run_folder):
+    (sitting,) = (json.loads(path.read_text()) for path in run_folder.glob("review/sittings/*/sitting.json"))
+    return pymongo.MongoClient(uri)[sitting["database"]][sitting["collection"]]
+
+
+def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a_rerun(conveyor, tmp_path):
+    run, before = conveyor / "run", labels_of(conveyor / "run")
+    gears = sum(name == "gear" for name, _ in before.values())
+    with running(tmp_path / "log", "review", "open", run, "--size", 5) as app:
+        with browsing(app.address) as tab:
+            tab.sees("5 patches")
+            tab.show("class-1-gear", f"{gears} patches")
+            tab.select(0)
+            tab.press("Reject")
+            tab.sees(f"{gears - 1} patches")
+            tab.select(3)
+            tab.press("Class", "bracket")
+            tab.sees(f"{gears - 2} patches")
+            tab.show("frames")
+            tab.draw(1, BESIDE_THE_BELT, "gear")
+            tab.wait_until(lambda: any(v.shown is None and v.class_id == 1 for v in verdicts_of(run)))
+            assert all(url.startswith((app.address, "blob:", "data:")) for url in tab.fetched)
+        assert "Accepted boxes went from" in app.finish()  # Closing the tab ended it.
+    assert not list((run / "review" / "sittings").iterdir())
+
+    recipe = load_recipe()
+    looser = recipe.model_copy(update={"deciding": recipe.deciding.model_copy(update={"strictness": -0.5})})
+    keep_all = recipe.dataset.model_copy(update={"val_share": 0, "near_duplicates": "keep"})
+    run_on(conveyor, recipe=looser.model_copy(update={"dataset": keep_all}))
+    (rejected, reclassified, *_, drawn), after = verdicts_of(run), labels_of(run)
+    assert before[rejected.box_id][0] == before[reclassified.box_id][0] == "gear"
+    assert rejected.box_id not in after
+    assert after[reclassified.box_id][0] == "bracket"
+    ((name, box),) = [(name, box) for name, box in after.values() if box["bbox"][1] + box["bbox"][3] < 0.14 * 384]
+    assert (name, box["reviewed"]) == ("gear", True)
+    (label_file,) = (run / "dataset" / "labels").glob(f"*/*-{drawn.index:07d}.txt")
+    assert any(line.startswith("1 ") and float(line.split()[2]) < 0.12 for line in label_file.read_text().splitlines())
+
+
+def test_the_other_buttons(conveyor, tmp_path, cli):
+    run, before = conveyor / "run", labels_of(conveyor / "run")
+    with running(tmp_path / "log", "review", "open", run, "--size", 6) as app, browsing(app.address) as tab:
+        tab.show("check-in-full")
+        tab.select(5)
+        tab.press("Complete")
+        tab.sees("Frames marked complete: 1")
+        tab.show("class-0-bracket")
+        tab.select(4)
+        tab.press("Alike")
+        tab.sees("Sorted by likeness")
+        tab.select(0)
+        tab.press("Track", "no part")
+        tab.sees("Gave the verdict to")
+        tab.press("Learn")
+        tab.sees("Accepted boxes went from")
+        tab.show("audit-sample", "6 patches")
+        tab.press("Confirm rest")
+        tab.press("Execute")
+        tab.sees("Confirmed 6")
+        app.send(signal.SIGINT)
+        app.finish()
+    along = {verdict.box_id for verdict in verdicts_of(run) if verdict.track}
+    (track,) = {before[box_id][1]["track_id"] for box_id in along}
+    assert along == {box_id for box_id, (_, box) in before.items() if box["track_id"] == track}
+    assert len(along) > 1
+    assert not along & set(labels_of(run))
+    audit = json.loads(cli("audit", run, "--json").stdout)
+    assert (audit["checked"] - audit["wrong"] >= 6, audit["stale"], audit["complete_frames"]) == (True, False, 1)
+
+
+def test_two_people_work_at_once_and_killing_everything_loses_nothing(conveyor, tmp_path, cli):
+    run = conveyor / "run"
+    with running(tmp_path / "one", "review", "open", run, "--size", 5, "--reviewer", "one") as one:
+        server = server_of(one)
+        assert not server.net_connections("inet")
+        assert {c.laddr.ip for c in psutil.Process(one.process.pid).net_connections("inet")} == {"127.0.0.1"}
+        assert f"ssh -N -L {one.address.split(':')[-1]}:127.0.0.1:" in one.output or "DISPLAY" in os.environ
+        frames = frames_in(f"mongodb://{quote(server.cmdline()[4], safe='')}/?journal=true", run)
+        with running(tmp_path / "two", "review", "open", run, "--size", 5, "--reviewer", "two") as two:
+            assert one.address != two.address
+            two.send(signal.SIGHUP)
+            two.finish()
+        one.send(signal.SIGSTOP)  # So that the edit is in the database alone.
+        frames.update_one({"time_s": 3}, {"$pop": {"boxes.detections": 1}})
+        server.kill()
+        one.send(signal.SIGKILL)
+    first, second = (
+        {b.group for b in queue.boxes} for queue in Run.open(run).queues.read() if queue.purpose == "learning"
+    )
+    assert len(first) == len(second) == 5
+    assert not first & second
+    assert not verdicts_of(run)
+    assert "not yet in the log: 1" in cli("review", "pull", run).stdout
+    (verdict,) = verdicts_of(run)
+    assert (verdict.time_s, verdict.class_id) == (3, None)
+    assert verdict.box_id not in labels_of(run)
+    assert "not yet in the log: 0" in cli("review", "pull", run).stdout
+
+
+def test_a_users_own_server_is_used_and_left_clean_and_the_app_serves_only_its_own(conveyor, tmp_path):
+    def status_of(path, **headers):
+        try:
+            return urllib.request.urlopen(urllib.request.Request(app.address + path, headers=headers)).status
+        except urllib.error.HTTPError as refusal:
+            return refusal.code
+
+    run = conveyor / "run"
+    with mongod.local_server(tmp_path / "theirs") as uri:
+        with running(tmp_path / "log", "review", "open", run, FIFTYONE_DATABASE_URI=uri) as app:
+            assert not psutil.Process(app.process.pid).children()
+            frames = frames_in(uri, run)
+            assert status_of(f"/media?filepath={frames.find_one()['filepath']}") == 200
+            assert status_of(f"/media?filepath={quote(str(run / 'run.json'))}") == 404
+            assert status_of("/fiftyone", Host="elsewhere.invalid") == 403
+            assert status_of("/fiftyone", Origin="http://elsewhere.invalid") == 403
+            frames.update_one({"time_s": 3}, {"$set": {"boxes.detections.0.tags": ["Reject"]}})
+            app.send(signal.SIGTERM)
+            app.finish()
+        assert [verdict.class_id for verdict in verdicts_of(run)] == [None]
+        assert not list(frames.database.datasets.find())
+
+
+def test_the_database_stops_when_its_command_is_killed(conveyor, tmp_path):
+    with running(tmp_path / "log", "review", "open", conveyor / "run") as app:
+        server = server_of(app)
+        app.send(signal.SIGKILL)
+        assert wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_box_drawn_in_templates_pick_is_saved_as_a_template(finished_conveyor, tmp_path):
+    out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4]
+    with running(tmp_path / "log", "templates", "pick", finished_conveyor / "media", "--out", out, *arguments) as app:
+        with browsing(app.address) as tab:
+            tab.sees("4 samples")
+            tab.draw(0, (0.3, 0.3, 0.5, 0.6), "M2.5 screw")
+            tab.wait_until(lambda: list(out.glob("M2.5 screw/*.png")))
+        app.send(signal.SIGINT)
+        assert "labelfactory expand" in app.finish()
+    assert list(load_templates(out).classes) == ["M2.5 screw"]
+    (crop,) = out.glob("*/*.png")
+    assert Image.open(crop).size == pytest.approx((128, 115), rel=0.15)
+
+
+def test_without_a_working_mongod_the_message_gives_the_command(monkeypatch, tmp_path):
+    (tmp_path / "mongod").write_text("#!/bin/sh\necho db version v4.4.1\n")
+    (tmp_path / "mongod").chmod(0o755)
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setattr(mongod.importlib.util, "find_spec", lambda _: None)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match="labelfactory review setup"):
+        mongod.require_mongod()
+
+
+def test_a_port_in_use_and_a_server_that_is_down_are_named(finished_conveyor, tmp_path, cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert (
+            f"Port {port} is in use" in cli("review", "open", finished_conveyor / "run", "--port", port, code=2).stderr
+        )
+    uri = f"mongodb://me:hunter2@{quote(str(tmp_path / 'none.sock'), safe='')}"
+    done = cli("review", "open", finished_conveyor / "run", code=2, env=os.environ | {"FIFTYONE_DATABASE_URI": uri})
+    assert "unset FIFTYONE_DATABASE_URI" in done.stderr
+    assert "hunter2" not in done.stderr

@@ -1,0 +1,151 @@
+"""Learning from verdicts, on the conveyor with the real models."""
+
+import json
+import os
+import shutil
+
+import pytest
+from results import boxes_of, dataset_files, run_on
+from reviewing import accepted_on, answer, complete, draw, ids_on, queue_of
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.recipe_file import load_recipe
+from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.media.sampling import Sampling
+from labelfactory.pipeline.expand import expand
+from labelfactory.pipeline.held_out import evaluate_on_test_set, freeze_test_set
+from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.summary import summarise
+from labelfactory.run.folder import Run
+
+BRACKET, GEAR = 0, 1
+
+
+@pytest.fixture
+def run(conveyor):
+    return Run.open(conveyor / "run")
+
+
+def ids_of(run, class_id):
+    return [box["box_id"] for box in boxes_of(run.folder)["annotations"] if box["category_id"] == class_id]
+
+
+def reject_half_the_gears(run):
+    """As if gears were a look-alike that the user does not want."""
+    answer(run, dict.fromkeys(ids_of(run, GEAR)[::2], "reject") | dict.fromkeys(ids_of(run, BRACKET)[::3], "bracket"))
+
+
+def test_rejections_teach_the_boxes_that_nobody_reviewed_with_no_model(run, no_models):
+    no_models()
+    gears, brackets, before = ids_of(run, GEAR), ids_of(run, BRACKET), dataset_files(run.folder)
+    reject_half_the_gears(run)
+    assert "older than some verdicts" in summarise(run).notes[-1]
+    changes = learn(run)
+    assert len(ids_of(run, GEAR)) <= 1
+    assert set(brackets) <= set(ids_of(run, BRACKET))
+    assert changes.lost == len(gears[1::2]) - len(ids_of(run, GEAR))
+    assert dataset_files(run.folder) != before
+    assert "reviewed in part" in run.report.read_text()
+    assert not any("older than" in note for note in summarise(run).notes)
+
+
+def test_the_papers_filter_learns_too(conveyor):
+    recipe = load_recipe()
+    recipe = recipe.model_copy(update={"deciding": recipe.deciding.model_copy(update={"method": "cosine"})})
+    run = Run.open(run_on(conveyor, recipe=recipe, sampling=Sampling(start=3)).run)
+    reject_half_the_gears(run)
+    assert learn(run).lost > 0
+
+
+def test_audit_verdicts_correct_their_boxes_and_teach_nothing(run, cli):
+    key, sample = run.decisions().index.labels_key, queue_of(run, 10, audit=True)
+    assert not {box["box_id"] for box in sample} & {box["box_id"] for box in queue_of(run, 200)}
+    answer(run, {box["box_id"]: "reject" for box in sample})
+    changes = learn(run)
+    assert (changes.before.accepted - changes.after.accepted, changes.lost) == (10, 0)
+    assert run.decisions().index.labels_key == key
+    assert "Precision 0.0%" in run.report.read_text()
+    assert "Precision 0.0%" in (run.dataset / "DATASET_CARD.md").read_text()
+
+
+def test_a_queue_has_one_box_a_track_and_never_asks_twice(run):
+    first = queue_of(run, 15, reviewer="first")
+    tracks = [box["track_id"] for box in first if "track_id" in box]
+    assert len(first) == 15
+    assert len(tracks) == len(set(tracks)) > 0
+    names = run.job().class_names
+    answer(run, {b["box_id"]: names[b["category_id"]] if b["state"] == "accepted" else "reject" for b in first})
+    assert not {box["box_id"] for box in first} & {box["box_id"] for box in queue_of(run, 200, reviewer="first")}
+
+
+def test_verdicts_outlive_other_sampling_and_another_plan_and_a_drawn_box_is_embedded_once(conveyor, run, no_models):
+    corners, rejected = (100, 4, 160, 40), ids_of(run, GEAR)[-1]
+    draw(run, 1, corners, GEAR)
+    answer(run, {rejected: "reject"})
+    expected = accepted_on(run, 1), len(accepted_on(run, -1))
+    next((conveyor / "templates" / "gear").iterdir()).unlink()
+    run_on(conveyor, sampling=Sampling(fps=1, end=3))
+    run_on(conveyor)
+    assert (corners, GEAR) in accepted_on(run, 1)
+    assert (len(accepted_on(run, 1)), len(accepted_on(run, -1))) == (len(expected[0]), expected[1])
+    no_models()
+    assert learn(run).lost == 0
+
+
+def test_new_footage_and_a_new_run_gain_even_when_the_reviewed_footage_is_gone(conveyor, run, tmp_path):
+    reject_half_the_gears(run)
+    learn(run)
+    shutil.rmtree(conveyor / "media")
+    render_conveyor(tmp_path / "later.mp4", tmp_path / "later.json", seconds=4)
+    truth = json.loads((tmp_path / "later.json").read_text())
+    assert sum(box["category_id"] == GEAR for box in truth["annotations"]) > 5 * 5  # Every fifth frame is sampled.
+    other = expand([tmp_path / "later.mp4"], conveyor / "templates", tmp_path / "other", verdicts=[run.folder])
+    for summary in (other, run_on(conveyor, tmp_path / "later.mp4")):
+        assert summary.result.by_class["gear"].accepted <= 1 < summary.result.by_class["bracket"].accepted
+
+
+def test_a_frozen_test_set_is_kept_from_learning_and_training_and_scores_any_run(conveyor, run, tmp_path, cli):
+    with pytest.raises(InputError, match="no complete frame"):
+        freeze_test_set(run)
+    parts = len(accepted_on(run, 9))
+    draw(run, 9, (100, 4, 160, 40), GEAR)
+    complete(run, 9)
+    learn(run)
+    learner = Run.open(shutil.copytree(run.folder, tmp_path / "learner"))
+    cli("review", "freeze", run.folder)
+    times = [image["time_s"] for image in json.loads((run.dataset / "contents.json").read_text())["images"].values()]
+    assert times
+    assert all(abs(time - 4.5) > 1 for time in times)
+    assert not any(map(run.decisions().rulings.teaches, run.decisions().rulings))
+    assert len(accepted_on(run, 9)) == parts + 1
+
+    answer(run, {ids_on(run, 9)[-1]: "reject"})  # Frozen means that this changes no score.
+    learn(run)
+    scores = json.loads(cli("eval", run.folder, "--json").stdout)
+    assert (scores["found"], scores["true"], scores["precision"]) == (parts, parts + 1, 1)
+    with pytest.raises(InputError, match="has learnt from"):
+        evaluate_on_test_set(learner, run)
+    shutil.rmtree(learner.review)
+    expand([conveyor / "media"], conveyor / "templates", learner.folder, sampling=Sampling(end=2))
+    overall = evaluate_on_test_set(learner, run).overall
+    assert (overall.found, overall.true, overall.precision) == (parts, parts + 1, 1)
+
+
+def test_verdicts_given_while_another_command_writes_are_kept(run):
+    rejected = ids_of(run, GEAR)[0]
+    with run.writing():
+        answer(run, {rejected: "reject"})
+        assert rejected not in ids_of(run, GEAR)
+        assert rejected not in [box["box_id"] for box in queue_of(run, 200)]
+
+
+def test_apply_and_audit_need_neither_fiftyone_nor_torch(run, cli):
+    (run.folder / "table.csv").write_text(f"box_id,verdict\n{ids_of(run, GEAR)[0]},reject\n")
+    for words in (
+        ["review", "apply", run.folder, run.folder / "table.csv"],
+        ["review", "pull", run.folder],
+        ["audit", run.folder],
+    ):
+        imports = cli(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        assert " typer\n" in imports
+        assert not any(f" {name}\n" in imports for name in ("torch", "fiftyone", "pymongo"))
