@@ -45,7 +45,7 @@ def test_independent_checks_give_the_exact_interval():
 
 def test_checks_on_one_track_count_once_until_they_are_seen_to_differ():
     assert estimate([(n // 10, n >= 10) for n in range(50)]).effective == pytest.approx(5)
-    assert estimate([(n // 10, n % 10 >= 2) for n in range(50)]).effective > 40
+    assert estimate([(n // 10, n % 10 >= 2) for n in range(50)]).effective > 10
 
 
 def test_the_interval_holds_the_precision_when_errors_run_along_tracks():

@@ -8,6 +8,8 @@ from pydantic import BaseModel
 from scipy.special import betaincinv
 
 _TAIL = 0.025
+# A sample of few groups can miss the ones that are wrong throughout, and then shows less correlation than there is.
+_LOWEST_CORRELATION = 0.4
 
 
 class Estimate(BaseModel):
@@ -29,7 +31,7 @@ def estimate(checks: Sequence[tuple[Hashable, bool]]) -> Estimate:
     pairs = sum(size * (size - 1) / 2 for size in sizes.values())
     mixed_pairs = sum(rights[group] * (size - rights[group]) for group, size in sizes.items())
     # A group counts as one check until its checks are seen to differ, since a few errors can show nothing else.
-    correlation = max(0, 1 - mixed_pairs / (2 * share * (1 - share) * pairs + 1))
+    correlation = max(_LOWEST_CORRELATION, 1 - mixed_pairs / (2 * share * (1 - share) * pairs + 1))
     effective = count / (1 + correlation * 2 * pairs / count)
     low, high = exact_interval(share, effective)
     return Estimate(

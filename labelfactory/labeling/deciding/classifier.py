@@ -17,8 +17,8 @@ _ALL_TURNS = 4
 _POSE_LOSS = 0.25
 _NEARER_BY = 0.02
 # Of each class's boxes, the clearest share is learnt from, up to a number that cannot drown its templates.
-_CLEAREST_SHARE = 0.8
-_MAX_BOXES_A_CLASS = 100
+# The third number weighs the embedding's detail. Verdicts keep the fit honest, so with them all three can be bolder.
+_UNCHECKED, _CHECKED = np.array([0.8, 100, 1]), np.array([0.95, 250, 1.7])
 # With this many verdicts, they count as much as the templates in setting how sure the chances are.
 _CALIBRATING_VERDICTS = 10
 
@@ -60,17 +60,18 @@ class Classifier:
         if len(self.classes) == 1 or not len(embeddings):
             return
         vectors, taught = detailed(embeddings), self._folds >= 0
-        guesses, chosen = _clearest(_scores(embeddings, self._on_examples))
+        share, limit, detail = _UNCHECKED + self.trust * (_CHECKED - _UNCHECKED)
+        guesses, chosen = _clearest(_scores(embeddings, self._on_examples), share, int(limit))
+        emphasis = np.repeat([1, 1, detail], embeddings.shape[-1]).astype(np.float32)
 
         def fit(examples: Array | slice, rows: Array) -> Linear:
-            return _discriminant(
-                np.vstack([self._vectors[examples], vectors[rows]]),
-                np.concatenate([self._known[examples], guesses[rows]]),
-            )
+            stacked = np.vstack([self._vectors[examples], vectors[rows]])
+            weights, bias = _discriminant(stacked * emphasis, np.concatenate([self._known[examples], guesses[rows]]))
+            return weights * emphasis[:, None], bias
 
         if taught.any():
             # Verdicts come from the hardest boxes, which pull a fit askew until the ordinary ones are put back.
-            guesses, chosen = _clearest(_scores(embeddings, fit(slice(None), chosen)))
+            guesses, chosen = _clearest(_scores(embeddings, fit(slice(None), chosen)), share, int(limit))
             held_out = np.zeros((len(taught), len(self.classes)))
             for fold in range(FOLDS):
                 weights, bias = fit(self._folds != fold, chosen & (folds != fold))
@@ -111,14 +112,14 @@ def _scores(embeddings: Array, fit: Linear) -> Array:
     return np.asarray(detailed(embeddings) @ fit[0] + fit[1])
 
 
-def _clearest(scores: Array) -> tuple[Array, Array]:
+def _clearest(scores: Array, share: float, limit: int) -> tuple[Array, Array]:
     """Each box's best label, and whether it is among the clearest of that label."""
     guesses, margins = scores.argmax(axis=1), np.diff(np.sort(scores)[:, -2:])[:, 0]
     chosen = np.zeros(len(scores), bool)
     for label in np.unique(guesses):
         own = np.flatnonzero(guesses == label)
-        clearest = own[np.argsort(-margins[own], kind="stable")[: int(_CLEAREST_SHARE * len(own))]]
-        chosen[clearest[spread(len(clearest), _MAX_BOXES_A_CLASS)]] = True
+        clearest = own[np.argsort(-margins[own], kind="stable")[: int(share * len(own))]]
+        chosen[clearest[spread(len(clearest), limit)]] = True
     return guesses, chosen
 
 

@@ -19,7 +19,7 @@ from labelfactory.run.decisions import Cuts
 from labelfactory.run.frames import Frame
 
 # Log odds: for each unit of score, at the accept cut, and at most. No score alone makes a box certain.
-_SLOPE, _AT_CUT, _HIGHEST = 14.0, 0.8, 3.8
+_SLOPE, _AT_CUT, _HIGHEST = 14.0, 0.8, 5.0
 # How far each kind of resemblance may move the log odds, as a standard deviation.
 _LOOKS, _FEATURE, _SIZE, _PLACE, _OVERLAPS, _CUE, _ALL = 4.5, 1.5, 1.0, 1.5, 3.0, 2.5, 0.7
 # The fall in cosine, and the change in log size, over which a resemblance fades.
