@@ -50,7 +50,7 @@ class Trial:
     def review(self, size: int, random: np.random.Generator | None = None) -> None:
         decisions = self.run.decisions()
         if random:
-            picks = shortlist(decisions, lambda _, f: random.random(len(f.boxes)) * ~reviewed(f.boxes), size, False)
+            picks = shortlist(decisions, lambda boxes: random.random(len(boxes)) * ~reviewed(boxes), size)
         else:
             picks = learning_queue(self.run, decisions, size, "simulated")
         write_queue_file(picks, decisions.job, self.queue)

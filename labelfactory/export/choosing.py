@@ -54,9 +54,8 @@ def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[s
     entries, duplicates, copies = [], DuplicateFinder(), CopyFinder()
     rulings = decisions.rulings
     # Seen first, so that a frame which repeats a test frame is dropped wherever it lies.
-    for source, frame in decisions.frames() if rulings.test else ():
-        if (source.digest, frame.index) in rulings.test:
-            duplicates.is_repeat(frame, in_state(frame.boxes, State.ACCEPTED))
+    for _, frame in decisions.frames(lambda source, index: (source.digest, index) in rulings.test):
+        duplicates.is_repeat(frame, in_state(frame.boxes, State.ACCEPTED))
     for position, (source, frame) in enumerate(decisions.frames()):
         item = _item(source, frame)
         if source.is_video:

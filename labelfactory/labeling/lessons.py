@@ -87,11 +87,9 @@ def _thinned(rulings: Sequence[Ruling]) -> list[Ruling]:
 def _looked_at(run: Run, job: Job, rulings: Rulings, keys: Sequence[FrameKey]) -> Iterator[tuple[FrameKey, Frame]]:
     """Those of the frames that this plan's evidence holds, whether or not they are sampled now."""
     sources, evidence = rulings.sources | {source.digest: source for source in job.sources}, run.evidence(job)
-    for digest, index in keys:
-        if not len(evidence.missing(sources[digest], np.array([index]))):
-            (frame,) = evidence.read(sources[digest], np.array([index]))
-            if not frame.problem:
-                yield (digest, index), frame.detached()
+    for source, frame in evidence.read_some((sources[digest], index) for digest, index in keys):
+        if not frame.problem:
+            yield (source.digest, frame.index), frame.detached()
 
 
 def _lesson(ruling: Ruling, frame: Frame, is_current: bool, row: int) -> Lesson:

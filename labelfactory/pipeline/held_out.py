@@ -64,8 +64,7 @@ def evaluate_on_test_set(run: Run, owner: Run, progress: Progress = SILENT) -> E
     count = len(waiting)
     decided = [
         (source, frame, waiting.pop((source.digest, frame.index)))
-        for source, frame in decisions.machine_frames()
-        if (source.digest, frame.index) in waiting
+        for source, frame in decisions.machine_frames(lambda source, index: (source.digest, index) in waiting)
     ]
     decided += _look_now(run, owner, decisions, waiting, progress)
     names = decisions.job.class_names

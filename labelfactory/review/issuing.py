@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.review.shortlist import Pick, shortlist
 from labelfactory.review.teaching import doubt, most_teaching
@@ -35,16 +36,17 @@ def learning_queue(run: Run, decisions: Decisions, size: int, reviewer: str) -> 
         is_taken_again = _finder(box for queue in reserved for box in queue.boxes if box.reopened)
         # Track numbers mean something only under the same labels.
         rivals = [queue for queue in reserved if queue.purpose == "learning" and queue.labels_key == labels_key]
-        tracks = {int(box.group) for queue in rivals for box in queue.boxes if box.group.isdigit()}
+        tracks = [int(box.group) for queue in rivals for box in queue.boxes if box.group.isdigit()]
 
-        def ranks_of(source: Source, frame: Frame) -> Array:
+        def ranks_of(boxes: Boxes) -> Array:
+            return np.where(np.isin(boxes["track"], tracks) & ~reopened(boxes), 0, doubt(boxes))
+
+        def is_closed(source: Source, frame: Frame) -> Array:
             closed = is_taken(source, frame) | rulings.is_held_out(source.digest, frame.time_s)
-            if tracks:
-                closed |= np.array([track in tracks for track in frame.boxes["track"].tolist()], bool)
-            closed = np.where(reopened(frame.boxes), is_taken_again(source, frame), closed)
-            return np.where(closed, 0, doubt(frame.boxes))
+            return np.where(reopened(frame.boxes), is_taken_again(source, frame), closed)
 
-        pool = shortlist(decisions, ranks_of, int(np.clip(_POOL_TIMES * size, *_POOL_RANGE)), one_a_track=True)
+        pool_size = int(np.clip(_POOL_TIMES * size, *_POOL_RANGE))
+        pool = shortlist(decisions, ranks_of, pool_size, one_a_track=True, is_closed=is_closed)
         picks = most_teaching(pool, run.evidence(decisions.job), size)
         run.queues.add(_queue("learning", picks, decisions, reviewer))
     return picks
@@ -62,19 +64,25 @@ def audit_queue(run: Run, decisions: Decisions, size: int, reviewer: str, only_w
         reserved = _reserved(_audits_of(earlier, decisions), reviewer)
         is_taken = _finder(box for queue in reserved for box in queue.boxes)
 
-        def ranks_of(source: Source, frame: Frame) -> Array:
-            eligible = (states(frame.boxes) == State.ACCEPTED) & ~reviewed(frame.boxes)
-            by_track.update(frame.boxes["track"][eligible].tolist())
-            lots = 1 - np.random.default_rng([seed, int(source.digest, 16), frame.index]).random(len(eligible))
-            return np.where(eligible & ~is_taken(source, frame), lots, 0)
+        def ranks_of(boxes: Boxes) -> Array:
+            eligible = (states(boxes) == State.ACCEPTED) & ~reviewed(boxes)
+            by_track.update(boxes["track"][eligible].tolist())
+            return np.where(eligible, lots(seed, boxes["number"]), 0)
 
-        picks = shortlist(decisions, ranks_of, size, one_a_track=False)
+        picks = shortlist(decisions, ranks_of, size, is_closed=is_taken)
         queue = _queue("audit", picks, decisions, reviewer)
         queue.population, queue.only_whole = by_track.total(), only_whole
         pairs = sum(count * (count - 1) for track, count in by_track.items() if track >= 0)
         queue.track_sharing = pairs / max(1, queue.population * (queue.population - 1))
         run.queues.add(queue)
     return picks
+
+
+def lots(seed: int, numbers: Array) -> Array:
+    """A random number in (0, 1] for each of `numbers`, which stays the same whichever others are asked for."""
+    first = int(numbers.min()) if len(numbers) else 0
+    stream = np.random.Generator(np.random.PCG64(seed).advance(first))
+    return np.asarray(1 - stream.random(int(numbers.max(initial=first)) - first + 1)[numbers - first])
 
 
 def require_size(size: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from heapq import nlargest
 
 import numpy as np
@@ -11,8 +11,9 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.review.shown import shown_boxes
 from labelfactory.run.decisions import Decisions
-from labelfactory.run.frames import Frame
+from labelfactory.run.frames import Frame, FrameFile
 from labelfactory.run.job import Source
+from labelfactory.run.overruling import overrule
 from labelfactory.run.queues import QueuedBox
 
 
@@ -33,29 +34,61 @@ class Pick:
         return shown_boxes(self.source, replace(self.frame, boxes=self.boxes))[0]
 
 
-def distinct_frames(decisions: Decisions) -> Iterator[tuple[Source, Frame]]:
-    """A verdict holds for every copy of a file, so only one copy is reviewed."""
-    names = {source.look_key: source.name for source in reversed(decisions.job.sources)}
-    return ((source, frame) for source, frame in decisions.frames() if names[source.look_key] == source.name)
-
-
 def shortlist(
-    decisions: Decisions, ranks_of: Callable[[Source, Frame], Array], size: int, one_a_track: bool
+    decisions: Decisions,
+    ranks_of: Callable[[Boxes], Array],
+    size: int,
+    one_a_track: bool = False,
+    is_closed: Callable[[Source, Frame], Array] | None = None,
 ) -> list[Pick]:
-    """Best first. A box with a rank of 0 is never listed."""
+    """Best first, leaving out boxes that have a rank of 0, or that `is_closed` marks on their frame.
+
+    `ranks_of` sees each box once, with its place in the run as `number`: a frame with verdicts alone, the rest in bulk.
+    """
     best: dict[object, Pick] = {}
-    bar = 0.0
-    for source, frame in distinct_frames(decisions):
-        ranks = ranks_of(source, frame)
-        if not len(rows := np.flatnonzero(ranks > bar)):
-            continue
-        kept = frame.detached()
-        for row in rows.tolist():
-            track = int(frame.boxes["track"][row])
-            key = track if one_a_track and track >= 0 else (source.name, frame.index, row)
-            if key not in best or ranks[row] > best[key].rank:
-                best[key] = Pick(source, kept, row, float(ranks[row]))
-        if len(best) >= 2 * size:
-            best = dict(nlargest(size, best.items(), key=lambda item: item[1].rank))
-            bar = min(pick.rank for pick in best.values())
+    bar, numbered = 0.0, 0
+    for file in decisions.files():
+        ranked, frame_at = _ranked(decisions, file, numbered, ranks_of), cache(partial(_frame_at, decisions, file))
+        numbered += len(file.boxes)
+        ranked = ranked.take(np.argsort(-ranked["rank"], kind="stable")[: int((ranked["rank"] > bar).sum())])
+        for rank, at, row, track in zip(
+            *(ranked[name].tolist() for name in ("rank", "at", "row", "track")), strict=True
+        ):
+            key = track if one_a_track and track >= 0 else (*file.keys[at], row)
+            if rank <= bar or (key in best and rank <= best[key].rank):
+                continue
+            source, frame = frame_at(at)
+            if is_closed is None or not is_closed(source, frame)[row]:
+                best[key] = Pick(source, frame, row, rank)
+            if len(best) >= 2 * size:
+                best = dict(nlargest(size, best.items(), key=lambda item: item[1].rank))
+                bar = min(pick.rank for pick in best.values())
     return nlargest(size, best.values(), key=lambda pick: pick.rank)
+
+
+def frames_on_tracks(decisions: Decisions, tracks: list[int]) -> Iterator[tuple[Source, Frame]]:
+    for file in decisions.files():
+        rows = np.flatnonzero(np.isin(file.boxes["track"], tracks))
+        yield from (_frame_at(decisions, file, at) for at in np.unique(np.searchsorted(file.starts, rows, "right") - 1))
+
+
+def _frame_at(decisions: Decisions, file: FrameFile, at: int) -> tuple[Source, Frame]:
+    source = decisions.sources[file.keys[at][0]]
+    return source, overrule(file.frame(at).detached(), source.digest, decisions.rulings)
+
+
+def _ranked(decisions: Decisions, file: FrameFile, numbered: int, ranks_of: Callable[[Boxes], Array]) -> Boxes:
+    """Each box's rank and track, its frame's position in the file, and its row in that frame."""
+    sources = [decisions.sources[name] for name, _ in file.keys]
+    distinct = np.array([source.name in decisions.distinct_sources for source in sources])
+    touched = np.array([decisions.rulings.touches(s.digest, key[1]) for s, key in zip(sources, file.keys, strict=True)])
+    at = np.repeat(np.arange(len(sources)), file.counts)
+    in_bulk = file.boxes.with_columns(at=at, row=np.arange(len(at)) - np.array(file.starts)[at])
+    parts = [in_bulk.take((distinct & ~touched)[at])]
+    for position in np.flatnonzero(distinct & touched).tolist():
+        boxes = _frame_at(decisions, file, position)[1].boxes
+        parts.append(boxes.with_columns(at=np.full(len(boxes), position), row=np.arange(len(boxes))))
+    starts = numbered + np.array(file.starts)
+    return Boxes.join(
+        [part.with_columns(rank=ranks_of(part.with_columns(number=starts[part["at"]] + part["row"]))) for part in parts]
+    )

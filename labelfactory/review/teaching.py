@@ -1,5 +1,6 @@
 """Which boxes would teach the most: the unsure, those that stand for many others, and no two alike."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.embeddings import overall
+from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.review.shortlist import Pick
 from labelfactory.run.evidence import Evidence
@@ -40,7 +42,7 @@ def most_teaching(pool: Sequence[Pick], evidence: Evidence, size: int) -> list[P
     pool = [pick for pick in pool if pick.rank < REOPENED_RANK]
     if not pool:
         return first
-    looks = looks_of(pool, evidence)
+    looks = _looks_of(pool, evidence)
     looks = unit(looks - looks.mean(axis=0))
     alike = np.exp((looks @ looks.T - 1) / _COSINE_REACH)
     left = np.array([pick.rank for pick in pool], np.float32)
@@ -55,11 +57,16 @@ def most_teaching(pool: Sequence[Pick], evidence: Evidence, size: int) -> list[P
     return chosen
 
 
-def looks_of(picks: Sequence[Pick], evidence: Evidence) -> Array:
-    """Each box's stored unit vector, read in the order that the shards lie in."""
-    looks = {}
-    for at in sorted(range(len(picks)), key=lambda at: (picks[at].source.name, picks[at].frame.index)):
-        pick = picks[at]
-        (frame,) = evidence.read(pick.source, np.array([pick.frame.index]))
-        looks[at] = overall(frame.boxes["embedding"][pick.row])
+def _looks_of(picks: Sequence[Pick], evidence: Evidence) -> Array:
+    """Each box's stored unit vector."""
+    on_frame = defaultdict(list)
+    for at, pick in enumerate(picks):
+        on_frame[pick.source, pick.frame.index].append(at)
+    looks = {
+        at: overall(frame.boxes["embedding"][picks[at].row])
+        for source, frame in evidence.read_some(on_frame)
+        for at in on_frame[source, frame.index]
+    }
+    if len(looks) < len(picks):
+        raise InputError("Some of the run's evidence is missing. Run `labelfactory expand` again to remake it.")
     return np.stack([looks[at] for at in range(len(picks))])

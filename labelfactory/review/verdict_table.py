@@ -81,9 +81,12 @@ def _find_boxes(ids: Collection[str], decisions: Decisions, queues: list[Queue],
     frames = {
         match.groups() for box_id in ids if box_id not in found and (match := re.match(r"b(\w{12})\w*-(\d+)-", box_id))
     }
+
+    def wanted(source: Source, index: int) -> bool:
+        return (source.digest[:12], str(index)) in frames
+
     # The machine's own boxes too, since a person's box may have replaced one that an earlier boxes file listed.
-    for source, frame in chain(decisions.frames(), decisions.machine_frames()) if frames else ():
-        if (source.digest[:12], str(frame.index)) in frames:
-            for box in shown_boxes(source, frame):
-                found.setdefault(box.box_id, box.model_copy(update={"reopened": False}))
+    for source, frame in chain(decisions.frames(wanted), decisions.machine_frames(wanted)) if frames else ():
+        for box in shown_boxes(source, frame):
+            found.setdefault(box.box_id, box.model_copy(update={"reopened": False}))
     return found

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Literal
@@ -13,13 +13,15 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from labelfactory.core.stored import write_stored
-from labelfactory.run.frames import Frame, load_frames, save_frames
+from labelfactory.run.frames import Frame, FrameFile, save_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason, State, in_state
 from labelfactory.run.overruling import overrule
 from labelfactory.run.rulings import Rulings
 
 _FRAMES_A_FILE = 512
+
+Wanted = Callable[[Source, int], bool]
 
 
 class Cuts(BaseModel):
@@ -91,16 +93,26 @@ class Decisions:
     def __init__(self, folder: Path, index: DecisionsIndex, rulings: Rulings) -> None:
         self._folder, self.index, self.rulings = folder, index, rulings
         self.job, self.cuts, self.counts = index.job, index.cuts, index.counts
+        self.sources = {source.name: source for source in self.job.sources}
+        # A verdict holds for every copy of a file, so only the first of them is reviewed.
+        self.distinct_sources = set({source.look_key: source.name for source in reversed(self.job.sources)}.values())
 
-    def frames(self) -> Iterator[tuple[Source, Frame]]:
-        """Yield every readable sampled frame, source by source and in time order, with all verdicts applied."""
-        return ((source, overrule(frame, source.digest, self.rulings)) for source, frame in self.machine_frames())
+    def frames(self, wanted: Wanted | None = None) -> Iterator[tuple[Source, Frame]]:
+        """Yield every readable sampled frame, source by source and in time order, with all verdicts applied.
 
-    def machine_frames(self) -> Iterator[tuple[Source, Frame]]:
+        `wanted` is asked about each source and frame index in turn, and the frames that it refuses cost little.
+        """
+        return ((source, overrule(frame, source.digest, self.rulings)) for source, frame in self.machine_frames(wanted))
+
+    def machine_frames(self, wanted: Wanted | None = None) -> Iterator[tuple[Source, Frame]]:
         """The same frames before any person's verdict is laid over them."""
-        sources = {source.name: source for source in self.job.sources}
-        for name in self.index.files:
-            yield from ((sources[frame.origin], frame) for frame in load_frames(self._folder / name))
+        for file in self.files():
+            for at, (name, index) in enumerate(file.keys):
+                if wanted is None or wanted(self.sources[name], index):
+                    yield self.sources[name], file.frame(at)
+
+    def files(self) -> Iterator[FrameFile]:
+        return (FrameFile(self._folder / name) for name in self.index.files)
 
     def copied_to(self, folder: Path) -> "Decisions":
         """A copy that stays readable while the run is decided again."""

@@ -1,7 +1,7 @@
 """What looking found under one plan, a file a shard."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -80,6 +80,15 @@ class Evidence:
         order = np.argsort(held, kind="stable")
         for index, number in zip(indices.tolist(), holder[order[np.searchsorted(held[order], indices)]], strict=True):
             yield self._load(shards[number][0])[source.look_key, index]
+
+    def read_some(self, frames: Iterable[tuple[Source, int]]) -> Iterator[tuple[Source, Frame]]:
+        """Read scattered frames, in the order that they are stored. Any that are missing are passed over."""
+        by_source = defaultdict(list)
+        for source, index in frames:
+            by_source[source].append(index)
+        for source, wanted in by_source.items():
+            if len(held := np.setdiff1d(wanted, self.missing(source, np.array(wanted)))):
+                yield from ((source, frame) for frame in self.read(source, held))
 
 
 def _frames_by_key(path: Path) -> dict[tuple[str, int], Frame]:

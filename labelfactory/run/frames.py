@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -56,15 +57,26 @@ def save_frames(path: Path, frames: Sequence[Frame]) -> None:
     save_arrays(path, {"frames": rows}, arrays | boxes.columns)
 
 
+class FrameFile:
+    """All of a file's boxes at once. Cutting them into frames is the slow part, so it is done on request."""
+
+    def __init__(self, path: Path) -> None:
+        header, arrays = load_arrays(path)
+        self.counts, self._thumbnails, self._rows = arrays.pop("counts"), arrays.pop("thumbnails"), header["frames"]
+        self.boxes = Boxes(arrays.pop("xyxy"), **arrays)
+        self.starts: list[int] = list(accumulate(self.counts.tolist(), initial=0))
+        # The origin and index of each frame.
+        self.keys: list[tuple[str, int]] = [(row[0], row[1]) for row in self._rows]
+
+    def frame(self, at: int) -> Frame:
+        origin, index, time, width, height, *rest = self._rows[at]
+        boxes = self.boxes.take(slice(self.starts[at], self.starts[at + 1]))
+        return Frame(origin, index, time and Fraction(time), (width, height), self._thumbnails[at], boxes, *rest)
+
+
 def load_frames(path: Path) -> list[Frame]:
-    header, arrays = load_arrays(path)
-    counts, thumbnails = arrays.pop("counts"), arrays.pop("thumbnails")
-    boxes = Boxes(arrays.pop("xyxy"), **arrays)
-    frames = []
-    for row, own, thumbnail in zip(header["frames"], boxes.split(counts.tolist()), thumbnails, strict=True):
-        origin, index, time, width, height, *rest = row
-        frames.append(Frame(origin, index, time and Fraction(time), (width, height), thumbnail, own, *rest))
-    return frames
+    file = FrameFile(path)
+    return [file.frame(at) for at in range(len(file.keys))]
 
 
 def list_frames(path: Path) -> list[tuple[str, int]]:

@@ -20,12 +20,11 @@ _ALONG_TRACK_IOU = 0.3
 
 def overrule(frame: Frame, digest: str, rulings: Rulings) -> Frame:
     """The machine's rows keep their order. Boxes that it never proposed are added after them."""
-    own, complete = rulings.by_frame.get((digest, frame.index), []), rulings.complete.get((digest, frame.index))
-    tracks = list(rulings.along_tracks(digest, frame.index))
-    if frame.problem or not (own or complete or tracks):
+    if frame.problem or not rulings.touches(digest, frame.index):
         return frame
+    own, complete = rulings.by_frame.get((digest, frame.index), []), rulings.complete.get((digest, frame.index))
     boxes = frame.boxes.take(np.arange(len(frame.boxes)))
-    for corners, class_id in tracks if len(boxes) else []:
+    for corners, class_id in rulings.along_tracks(digest, frame.index) if len(boxes) else []:
         overlap = iou(corners[None], boxes.xyxy)[0]
         if overlap.max() > _ALONG_TRACK_IOU:
             _rule(boxes, int(overlap.argmax()), class_id)

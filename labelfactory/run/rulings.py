@@ -122,6 +122,12 @@ class Rulings:
         last = ruling.last
         return last.purpose == "learning" and not ruling.disputed and not self.is_held_out(last.digest, last.time_s)
 
+    def touches(self, digest: str, index: int) -> bool:
+        """Whether any verdict or mark bears on the frame."""
+        if (digest, index) in self.by_frame or (digest, index) in self.complete:
+            return True
+        return digest in self._tracks and any(True for _ in self.along_tracks(digest, index))
+
     def along_tracks(self, digest: str, index: int) -> Iterator[tuple[Array, int | None]]:
         """Where each track that was judged as a whole should be on a frame between its boxes, and its class."""
         for track in self._tracks.get(digest, {}).values():

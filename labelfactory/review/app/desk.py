@@ -24,7 +24,7 @@ from labelfactory.review.app.sittings import DATABASE_FOLDER, SITTING_FILE
 from labelfactory.review.app.views import Crops, save_views
 from labelfactory.review.issuing import audit_queue, learning_queue
 from labelfactory.review.recording import new_track_click
-from labelfactory.review.shortlist import distinct_frames
+from labelfactory.review.shortlist import frames_on_tracks
 from labelfactory.review.shown import shown_boxes
 from labelfactory.review.verdict_table import REJECT, class_id_of, verdict_on
 from labelfactory.run.folder import Run
@@ -191,18 +191,18 @@ class Desk:
     def _unloaded_verdicts(self, clicks: dict[int, str], class_name: str | None) -> Iterator[Verdict]:
         class_id = None if class_name is None else class_id_of(class_name, self.decisions.job.present_classes)
         loaded = {frame.frame_key for frame in self._sitting.frames.values()}
-        for source, frame in distinct_frames(self.decisions) if clicks else ():
-            tracks = frame.boxes["track"].tolist()
-            if not clicks.keys().isdisjoint(tracks) and (source.digest, frame.index) not in loaded:
-                pairs = zip(shown_boxes(source, frame), tracks, strict=True)
+        for source, frame in frames_on_tracks(self.decisions, list(clicks)):
+            if (source.digest, frame.index) not in loaded:
+                pairs = zip(shown_boxes(source, frame), frame.boxes["track"].tolist(), strict=True)
                 yield from (verdict_on(box, class_id, track=clicks[track]) for box, track in pairs if track in clicks)
 
     def _read_looks(self) -> Iterator[tuple[str, Array]]:
         evidence = self._run.evidence(self.decisions.job)
-        for (source, frame), loaded in zip(self.frames, self._sitting.frames.values(), strict=True):
-            (seen,) = evidence.read(source, np.array([frame.index]))
+        label_ids = {frame.frame_key: frame.boxes for frame in self._sitting.frames.values()}
+        for source, seen in evidence.read_some((source, frame.index) for source, frame in self.frames):
+            looks = overall(seen.boxes["embedding"]).astype(np.float16)
             # Boxes that a person drew come last, and have no row in the evidence.
-            yield from zip(loaded.boxes, overall(seen.boxes["embedding"]).astype(np.float16), strict=False)
+            yield from zip(label_ids[source.digest, seen.index], looks, strict=False)
 
 
 def _judged(verdict: str, class_name: str | None) -> Document:

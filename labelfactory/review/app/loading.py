@@ -1,5 +1,6 @@
 """Putting a run in the App: its queues, as much else as loads in a moment, and the saved views."""
 
+import itertools
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from labelfactory.review.app.datasets import add_frames, new_dataset
 from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, as_fields, in_shares
 from labelfactory.review.app.edits import LoadedBox, LoadedFrame
 from labelfactory.review.app.pictures import Pictures
-from labelfactory.review.shortlist import Pick, distinct_frames
+from labelfactory.review.shortlist import Pick
 from labelfactory.review.shown import shown_boxes
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
@@ -105,11 +106,14 @@ def _choose(
     at_random = set(
         random.Random(decisions.job.run_id).sample(range(total.frames), min(total.frames, _FRAMES_TO_CHECK_IN_FULL))
     )
-    frames, in_full = {}, set()
-    for position, (source, frame) in enumerate(distinct_frames(decisions)):
-        key = source.digest, frame.index
+    in_full, positions = set(), itertools.count()
+
+    def wanted(source: Source, index: int) -> bool:
+        key, position = (source.digest, index), next(positions)
         if position in at_random:
             in_full.add(key)
-        if position in evenly or key in in_full or key in queued or key in decisions.rulings.complete:
-            frames[key] = source, frame.detached()
+        chosen = position in evenly or key in in_full or key in queued or key in decisions.rulings.complete
+        return chosen and source.name in decisions.distinct_sources
+
+    frames = {(source.digest, frame.index): (source, frame.detached()) for source, frame in decisions.frames(wanted)}
     return list(frames.values()), in_full
