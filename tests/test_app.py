@@ -106,7 +106,8 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
     assert len(along) > 1
     assert not along & set(labels_of(run))
     audit = json.loads(cli("audit", run, "--json").stdout)
-    assert (audit["checked"] - audit["wrong"] >= 6, audit["stale"], audit["complete_frames"]) == (True, False, 1)
+    assert (audit["checked"], audit["precision"], audit["stale"], audit["complete_frames"]) == (6, 1, False, 1)
+    assert [verdict.purpose for verdict in verdicts_of(run)[-7:]] == ["learning"] + ["audit"] * 6
 
 
 def test_two_people_work_at_once_and_killing_everything_loses_nothing(conveyor, tmp_path, cli):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from decided import ACCEPTED, decided_run, write_photos
+from footage import numbered, write_video
 from reviewing import answer, complete, draw, ids_on, queue_of
 from scipy.stats import binomtest
 
@@ -60,7 +61,7 @@ def test_the_interval_holds_the_precision_when_errors_run_along_tracks():
 
 
 def test_the_checks_asked_for_are_just_enough():
-    more = checks_needed(estimate([(n, True) for n in range(50)]), 0.979, 10_000, 0)
+    more = checks_needed(estimate([(n, True) for n in range(50)]), 0.979, 10_000)
     enough, too_few = (estimate([(n, True) for n in range(50 + count)]).low for count in (more, more - 1))
     assert enough >= 0.979 > too_few
 
@@ -101,8 +102,24 @@ def test_errors_met_while_browsing_the_app_are_not_taken_for_an_audit(run):
     boxes = [pick.box for pick in audit_queue(run, run.decisions(), 10, "first", only_whole=True)]
     answer(run, {boxes[0].box_id: "reject"})
     assert audit(run).precision is None
+    assert all(map(run.decisions().rulings.teaches, run.decisions().rulings))
     answer(run, {box.box_id: CLASSES[box.machine_class_id] for box in boxes[1:]})
     assert audit(run).precision == 0.9
+
+
+def test_a_sampled_box_that_is_drawn_over_as_another_class_counts_as_wrong(run):
+    first, *others = (pick.box for pick in audit_queue(run, run.decisions(), 5, "first"))
+    position = next(n for n in range(10) if first.box_id in ids_on(run, n))
+    draw(run, position, tuple(edge + 1 for edge in first.shown), 1 - first.machine_class_id)
+    answer(run, {box.box_id: CLASSES[box.machine_class_id] for box in others})
+    assert audit(run).precision == 0.8
+
+
+def test_neighbouring_frames_are_not_independent_in_a_video_without_tracks(tmp_path):
+    write_video(tmp_path / "media" / "a.mp4", [numbered(n) for n in range(10)])
+    run = decided(tmp_path)
+    check(run, 50)
+    assert (audit(run).checked, audit(run).effective_checks) == (50, 1)
 
 
 def test_recall_counts_what_a_person_had_to_draw_or_reclassify_as_missed(run):

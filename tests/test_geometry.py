@@ -5,7 +5,7 @@ from torchvision.ops import box_iou, nms
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import best_of_overlaps, iou, share_inside
+from labelfactory.core.geometry import best_of_overlaps, iou, iou_of_pair, share_inside
 from labelfactory.labeling.tiling import views_of
 
 
@@ -81,3 +81,8 @@ def test_every_part_is_whole_in_some_view_and_maps_back_to_its_place(seed):
         assert np.allclose(back.xyxy, parts.xyxy[back["number"]], atol=0.05)
         found.update(back["number"].tolist())
     assert len(found) == 300
+
+
+def test_the_overlap_of_a_pair_is_that_of_the_table():
+    corners = np.sort(np.random.default_rng(0).uniform(0, 50, (30, 2, 2)), axis=1).reshape(-1, 4)
+    assert np.allclose([[iou_of_pair(first, second) for second in corners] for first in corners], iou(corners, corners))

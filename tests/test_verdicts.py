@@ -68,6 +68,8 @@ def test_a_box_moved_away_leaves_nothing_behind_and_can_be_judged_again(run):
     elsewhere = (10, 55, 40, 85)
     record(run, run.decisions().index, "first", [verdict_on(shown_boxes(*frame_at(run, 0))[0], 0, corners=elsewhere)])
     assert accepted_on(run) == [(elsewhere, 0)]
+    answer(run, {ids_on(run)[0]: "reject"})
+    assert accepted_on(run) == [(elsewhere, 0)]
     answer(run, {ids_on(run)[-1]: "reject"})
     assert accepted_on(run) == []
 
@@ -83,6 +85,23 @@ def test_two_people_who_draw_one_part_give_one_box(run):
     draw(run, 0, (10, 55, 40, 85), 0)
     draw(run, 0, (11, 56, 41, 86), 0, "second")
     assert len(accepted_on(run)) == 2
+
+
+def test_one_who_accepts_and_one_who_draws_another_class_there_disagree(run):
+    answer(run, {ids_on(run)[0]: "gear"})
+    draw(run, 0, (12, 11, 42, 41), 1, "second")
+    assert (accepted_on(run), reasons_on(run)[0]) == ([], Reason.REVIEWERS_DISAGREE)
+
+
+@pytest.mark.parametrize("corners", [LEFT, (10, 55, 40, 85)])
+def test_undoing_a_verdict_brings_back_what_stood_before(run, corners):
+    answer(run, {ids_on(run)[0]: "reject"})
+    answer(run, {ids_on(run)[0]: CLASSES[1]}, "second")
+    verdict = verdict_on(shown_boxes(*frame_at(run, 0))[0], 0, corners=corners)
+    record(run, run.decisions().index, "third", [verdict], sitting="one")
+    assert accepted_on(run) == [(corners, 0)]
+    record(run, run.decisions().index, "third", [verdict.model_copy(update={"withdrawn": True})], sitting="one")
+    assert (accepted_on(run), reasons_on(run)[0]) == ([], Reason.REVIEWERS_DISAGREE)
 
 
 def test_a_reviewer_may_change_their_mind_whatever_the_case_of_their_name(run):
@@ -102,6 +121,8 @@ def test_a_conflict_heads_the_queue_until_someone_who_saw_it_there_settles_it(ru
     assert [queued["box_id"] for queued in queue_of(run, 1, reviewer="third")] == [box]
     answer(run, {box: CLASSES[1]}, "third")
     assert accepted_on(run) == [(LEFT, 1)]
+    answer(run, {box: "gear"}, "fourth")
+    assert reasons_on(run)[0] == Reason.REVIEWERS_DISAGREE
 
 
 def test_a_complete_frame_has_only_what_was_accepted_whatever_a_later_model_finds(run, tmp_path):

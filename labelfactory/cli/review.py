@@ -144,7 +144,12 @@ def apply(
 
 
 @app.command()
-def freeze(run: RunFolder, reviewer: Reviewer = None, media_root: MediaRoot = None) -> None:
+def freeze(
+    run: RunFolder,
+    again: Annotated[bool, typer.Option("--again", help="Update frames that are already frozen, too.")] = False,
+    reviewer: Reviewer = None,
+    media_root: MediaRoot = None,
+) -> None:
     """Make the frames marked complete a test set for `eval`, kept out of learning and of the dataset.
 
     Example: labelfactory review freeze runs/line3
@@ -154,7 +159,7 @@ def freeze(run: RunFolder, reviewer: Reviewer = None, media_root: MediaRoot = No
     from labelfactory.run.folder import Run
 
     opened = Run.open(run, media_root)
-    show(f"Frames frozen as the test set: {freeze_test_set(opened, reviewer):,}.")
+    show(f"Frames frozen into the test set: {freeze_test_set(opened, reviewer, again):,}.")
     _learn(opened)
 
 

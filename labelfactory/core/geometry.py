@@ -1,5 +1,7 @@
 """Overlap between xyxy arrays."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from labelfactory.core.arrays import Array
@@ -22,6 +24,16 @@ def iou(first: Array, second: Array) -> Array:
     shared = intersections(first, second)
     result: Array = shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-9)
     return result
+
+
+def iou_of_pair(first: Sequence[float], second: Sequence[float]) -> float:
+    """For two boxes, where making arrays would be most of the work."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    if width <= 0 or height <= 0:
+        return 0
+    both = sum((right - left) * (bottom - top) for left, top, right, bottom in (first, second))
+    return width * height / (both - width * height)
 
 
 def share_inside(first: Array, second: Array) -> Array:

@@ -11,12 +11,13 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou, pixel_bounds
 from labelfactory.core.progress import Progress
+from labelfactory.run.cases import SAME_BOX_IOU, Ruling
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
 from labelfactory.run.job import Job
 from labelfactory.run.overruling import matching_rows
 from labelfactory.run.plan import Plan
-from labelfactory.run.rulings import SAME_BOX_IOU, FrameKey, Ruling, Rulings
+from labelfactory.run.rulings import FrameKey, Rulings
 
 NO_PART = -1
 # Fitting takes the cube of the number of examples.
@@ -41,8 +42,7 @@ class Lesson:
 
 def gather_lessons(run: Run, job: Job, plan: Plan, rulings: Rulings, progress: Progress) -> list[Lesson]:
     taught = _thinned([ruling for ruling in rulings if rulings.teaches(ruling)])
-    complete = [key for key, (mark, _) in rulings.complete.items() if not rulings.is_held_out(key[0], mark.time_s)]
-    complete = complete[-_MAX_COMPLETE_FRAMES:]
+    complete = [mark.frame_key for mark in rulings.taught_complete[-_MAX_COMPLETE_FRAMES:]]
     if not taught and not complete:
         return []
     store = run.reviewed_frames(job, plan)

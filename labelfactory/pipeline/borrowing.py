@@ -15,13 +15,13 @@ def borrow_verdicts(run: Run, job: Job, lender: Run, progress: Progress) -> None
     if not batches:
         raise InputError(f"{lender.folder} has no verdicts. Review it first, or leave out --verdicts.")
     ours = {name: class_id for class_id, name in job.present_classes.items()}
-    ids = {class_id: ours[name] for class_id, name in theirs.items() if name in ours}
+    ids: dict[int | None, int] = {class_id: ours[name] for class_id, name in theirs.items() if name in ours}
     if not ids:
         raise InputError(
             f"{lender.folder} labels {', '.join(theirs.values())}, and these templates share no class name with it."
         )
     if lacking := [name for name in theirs.values() if name not in ours]:
-        progress.say(f"Left out: the verdicts of {lender.folder} for {', '.join(lacking)}, which are no classes here.")
+        progress.say(f"Boxes of {', '.join(lacking)} in {lender.folder} count as rejected: this run has no such class.")
     for path in (lender.review / "evidence").glob("*/*.safetensors"):
         if not (copy := run.review / path.relative_to(lender.review)).exists():
             with atomic_path(copy) as partial:

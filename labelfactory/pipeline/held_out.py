@@ -18,30 +18,31 @@ from labelfactory.run.folder import Run
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.plan import Plan
-from labelfactory.run.rulings import FrameKey, Rulings
+from labelfactory.run.rulings import FrameKey, Rulings, nearness_to
 
 
 @dataclass(frozen=True)
 class _TestFrame:
     source: Source
+    time_s: float | None
     # With the column `name`.
     boxes: Boxes
     # The classes that it was checked for.
     names: list[str]
 
 
-def freeze_test_set(run: Run, reviewer: str | None = None) -> int:
-    """Freeze each complete frame as it now stands, and return how many there are."""
+def freeze_test_set(run: Run, reviewer: str | None = None, again: bool = False) -> int:
+    """Add the complete frames to the test set, and return how many. With `again`, those in it take later verdicts."""
     decisions = run.decisions()
     rulings = decisions.rulings
     marks = [
         mark.model_copy(update={"state": "test"})
         for key, (mark, _) in rulings.complete.items()
-        if not any(ruling.disputed for ruling in rulings.by_frame.get(key, []))
+        if (again or key not in rulings.test) and not any(ruling.disputed for ruling in rulings.by_frame.get(key, []))
     ]
     if not marks:
         raise InputError(
-            f"{run.folder} has no complete frame that is free of disputes. In `labelfactory review open`, "
+            f"{run.folder} has no complete frame to add, that is free of disputes. In `labelfactory review open`, "
             "correct the frames of the view 'Check in full', and press 'Complete'."
         )
     record(run, decisions.index, reviewer_name(reviewer), marks=marks, sources=rulings.sources.values())
@@ -56,11 +57,10 @@ def evaluate_on_test_set(run: Run, owner: Run, progress: Progress = SILENT) -> E
         raise InputError(
             f"{run.folder} has verdicts that it has not learnt from. Run `labelfactory review pull` first."
         )
-    learnt = {ruling.last.frame_key for ruling in rulings if rulings.teaches(ruling)}
-    learnt |= {key for key, (mark, _) in rulings.complete.items() if not rulings.is_held_out(key[0], mark.time_s)}
-    waiting = {key: frame for key, frame in truth.items() if key not in learnt}
+    is_learnt = nearness_to([*(ruling.last for ruling in rulings if rulings.teaches(ruling)), *rulings.taught_complete])
+    waiting = {key: frame for key, frame in truth.items() if not is_learnt(key[0], frame.time_s)}
     if not waiting:
-        raise InputError(f"{run.folder} has learnt from verdicts on every test frame, so none can score it.")
+        raise InputError(f"{run.folder} has learnt from verdicts on or beside every test frame, so none can score it.")
     count = len(waiting)
     decided = [
         (source, frame, waiting.pop((source.digest, frame.index)))
@@ -83,13 +83,13 @@ def _test_frames(owner: Run) -> dict[FrameKey, _TestFrame]:
     sources = Rulings(batches, job).sources | {source.digest: source for source in job.sources}
     frames = {}
     for count, batch in enumerate(batches.values(), 1):
-        if frozen := [mark.frame_key for mark in batch.marks if mark.state == "test"]:
+        if frozen := {mark.frame_key: mark.time_s for mark in batch.marks if mark.state == "test"}:
             then = Rulings(dict(islice(batches.items(), count)), job)
-            for key in frozen:
+            for key, time_s in frozen.items():
                 parts = [(r.corners, r.class_id) for r in then.by_frame.get(key, []) if r.class_id is not None]
                 boxes = Boxes([corners for corners, _ in parts], name=[job.class_names[n] for _, n in parts])
                 known = then.complete[key][1].classes if key in then.complete else batch.classes
-                frames[key] = _TestFrame(sources[key[0]], boxes, [job.class_names[n].casefold() for n in known])
+                frames[key] = _TestFrame(sources[key[0]], time_s, boxes, [job.class_names[n].casefold() for n in known])
     if not frames:
         raise InputError(
             f"{owner.folder} has no test set. Give --truth, or make one with `labelfactory review freeze`."

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from labelfactory.core.geometry import iou_of_pair
 from labelfactory.quality.intervals import Estimate, checks_needed, estimate
 from labelfactory.quality.matching import MATCH_IOU
+from labelfactory.run.cases import Ruling
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.log import ShownBox
 from labelfactory.run.overruling import matching_rows
 from labelfactory.run.queues import Queue, QueuedBox
-from labelfactory.run.rulings import Ruling, Rulings, overlap_of
+from labelfactory.run.rulings import Rulings
 
 # The share of right labels that the method's paper reports.
 DEFAULT_TARGET = 0.979
-# Parts that a video shows within so many seconds tend to be found or missed together.
-_RECALL_GROUP_S = 10
 
 
 class Precision(BaseModel):
@@ -68,7 +68,7 @@ def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFA
     audit = Audit(
         target=target,
         recall=_recall(decisions),
-        verdicts=len({id(ruling.last) for ruling in rulings}),
+        verdicts=sum(1 for _ in rulings),
         disputed=sum(ruling.disputed for ruling in rulings),
         complete_frames=len(rulings.complete),
         test_frames=len(rulings.test),
@@ -76,13 +76,13 @@ def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFA
     rounds = defaultdict(list)
     for queue in queues:
         if queue.purpose == "audit" and not (
-            queue.only_whole and len(list(_checks(queue.boxes, rulings))) < len(queue.boxes)
+            queue.only_whole and len(list(_checks(queue.boxes, queue.labels_key, rulings))) < len(queue.boxes)
         ):
             rounds[queue.labels_key].append(queue)
     # The current labels' sample if any of it is answered, or else the latest that is.
     for key in [labels_key, *reversed(list(rounds))]:
         sample = {box.box_id: box for queue in rounds[key] for box in queue.boxes}
-        if checks := list(_checks(sample.values(), rulings)):
+        if checks := list(_checks(sample.values(), key, rulings)):
             break
     else:
         return audit
@@ -94,14 +94,15 @@ def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFA
     audit.by_class = {name: Precision.of(estimate(own)) for name, own in sorted(by_class.items())}
     audit.stale, audit.population, audit.unanswered = key != labels_key, first.population, len(sample) - len(checks)
     if not audit.stale and overall.share > target:
-        audit.more_checks = checks_needed(overall, target, first.population, first.track_sharing)
+        audit.more_checks = checks_needed(overall, target, first.population)
     return audit
 
 
-def _checks(sample: Iterable[QueuedBox], rulings: Rulings) -> Iterator[tuple[QueuedBox, bool]]:
+def _checks(sample: Iterable[QueuedBox], labels_key: str, rulings: Rulings) -> Iterator[tuple[QueuedBox, bool]]:
     for box in sample:
-        # A later learning verdict was chosen for being hard, so it is no part of a random sample.
-        own = [ruling for ruling in rulings.by_frame.get(box.frame_key, []) if ruling.first.purpose != "learning"]
+        # A box that a learning queue offers under later labels is chosen for being hard, and is no random check.
+        on_frame = rulings.by_frame.get(box.frame_key, [])
+        own = [r for r in on_frame if r.first.purpose != "learning" or r.first_labels_key == labels_key]
         named = [ruling for ruling in own if ruling.first.box_id == box.box_id]
         matched = [
             ruling for ruling, row in zip(own, matching_rows(np.array([box.shown]), own), strict=True) if row == 0
@@ -114,7 +115,7 @@ def _stands(box: ShownBox, ruling: Ruling) -> bool:
     """Whether the machine's box was right. One that reviewers disagree on is not."""
     if ruling.disputed or box.shown is None or ruling.class_id is None or ruling.class_id != box.machine_class_id:
         return False
-    return overlap_of(box.shown, ruling.corners) >= MATCH_IOU
+    return iou_of_pair(box.shown, ruling.corners) >= MATCH_IOU
 
 
 def _recall(decisions: Decisions) -> Recall | None:
@@ -122,7 +123,7 @@ def _recall(decisions: Decisions) -> Recall | None:
     rulings, job = decisions.rulings, decisions.job
     own = {key: pair for key, pair in rulings.complete.items() if pair[1].run_id == job.run_id}
     checks = [
-        ((key[0], (mark.time_s or 0) // _RECALL_GROUP_S), _stands(ruling.first, ruling))
+        (mark.moment, _stands(ruling.first, ruling))
         for key, (mark, _) in own.items()
         for ruling in rulings.by_frame.get(key, [])
         if ruling.class_id is not None

@@ -21,6 +21,8 @@ class Estimate(BaseModel):
     # How many independent checks these are worth, and how alike the checks of one group were taken to be.
     effective: float
     correlation: float
+    # The chance that two checks are in one group.
+    sharing: float
 
 
 def estimate(checks: Sequence[tuple[Hashable, bool]]) -> Estimate:
@@ -42,6 +44,7 @@ def estimate(checks: Sequence[tuple[Hashable, bool]]) -> Estimate:
         right=rights.total(),
         effective=effective,
         correlation=correlation,
+        sharing=2 * pairs / max(1, count * (count - 1)),
     )
 
 
@@ -51,14 +54,11 @@ def exact_interval(share: float, count: float) -> tuple[float, float]:
     return low, float(betaincinv(right + 1, wrong, 1 - _TAIL)) if wrong else 1
 
 
-def checks_needed(found: Estimate, target: float, population: int, sharing: float) -> int:
-    """How many more checks bring the lower end to `target` if errors go on as before, or else all that are left.
-
-    `sharing` is the chance that two members of the population are in one group.
-    """
+def checks_needed(found: Estimate, target: float, population: int) -> int:
+    """How many more checks bring the lower end to `target` if errors go on as before, or else all that are left."""
 
     def suffices(count: int) -> bool:
-        return exact_interval(found.share, count / (1 + found.correlation * (count - 1) * sharing))[0] >= target
+        return exact_interval(found.share, count / (1 + found.correlation * (count - 1) * found.sharing))[0] >= target
 
     counts = range(found.checked + 1, population + 1)
     return 0 if found.low >= target else min(bisect_left(counts, True, key=suffices) + 1, len(counts))

@@ -1,6 +1,6 @@
 """Issuing a reviewer's queue: for learning, or as an audit's random sample."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -32,7 +32,7 @@ def learning_queue(run: Run, decisions: Decisions, size: int, reviewer: str) -> 
     with run.queues.issuing() as earlier:
         reserved = _reserved(earlier, reviewer)
         audits = _audits_of(earlier, decisions)
-        is_taken = _finder(box for queue in reserved + audits for box in queue.boxes)
+        is_taken = _finder(box for queue in reserved + audits if not queue.only_whole for box in queue.boxes)
         is_taken_again = _finder(box for queue in reserved for box in queue.boxes if box.reopened)
         # Track numbers mean something only under the same labels.
         rivals = [queue for queue in reserved if queue.purpose == "learning" and queue.labels_key == labels_key]
@@ -59,21 +59,19 @@ def audit_queue(run: Run, decisions: Decisions, size: int, reviewer: str, only_w
     """
     require_size(size)
     seed = int(decisions.index.labels_key, 16)
-    by_track: Counter[int] = Counter()
+    eligible_counts = []
     with run.queues.issuing() as earlier:
         reserved = _reserved(_audits_of(earlier, decisions), reviewer)
         is_taken = _finder(box for queue in reserved for box in queue.boxes)
 
         def ranks_of(boxes: Boxes) -> Array:
             eligible = (states(boxes) == State.ACCEPTED) & ~reviewed(boxes)
-            by_track.update(boxes["track"][eligible].tolist())
+            eligible_counts.append(int(eligible.sum()))
             return np.where(eligible, lots(seed, boxes["number"]), 0)
 
         picks = shortlist(decisions, ranks_of, size, is_closed=is_taken)
         queue = _queue("audit", picks, decisions, reviewer)
-        queue.population, queue.only_whole = by_track.total(), only_whole
-        pairs = sum(count * (count - 1) for track, count in by_track.items() if track >= 0)
-        queue.track_sharing = pairs / max(1, queue.population * (queue.population - 1))
+        queue.population, queue.only_whole = sum(eligible_counts), only_whole
         run.queues.add(queue)
     return picks
 

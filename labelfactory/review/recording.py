@@ -2,7 +2,6 @@
 
 import getpass
 import unicodedata
-import uuid
 from collections.abc import Iterable, Sequence
 
 from labelfactory.core.errors import InputError
@@ -13,7 +12,6 @@ from labelfactory.run.log import Batch, Mark, Purpose, Verdict
 from labelfactory.run.queues import audited_ids
 
 _MAX_NAME_LENGTH = 100
-_AUDITED_TRACK = "audit-"
 
 
 def reviewer_name(given: str | None) -> str:
@@ -25,11 +23,6 @@ def reviewer_name(given: str | None) -> str:
     if not name or len(name) > _MAX_NAME_LENGTH or not name.isprintable():
         raise InputError(f"--reviewer needs a printable name of up to {_MAX_NAME_LENGTH} characters.")
     return name
-
-
-def new_track_click(on_audited_box: bool) -> str:
-    """Name a verdict on a whole track. To learn from an audited box's track would be to learn from the box."""
-    return _AUDITED_TRACK * on_audited_box + uuid.uuid4().hex[:12]
 
 
 def record(
@@ -45,12 +38,13 @@ def record(
     if not verdicts and not marks:
         return
     job = seen.job
-    audited, test = audited_ids(run.queues.read(), seen.labels_key), run.rulings(job).test
+    audited = audited_ids(run.queues.read(), seen.labels_key)
+    test = {mark.frame_key for batch in run.log.read().values() for mark in batch.marks if mark.state == "test"}
 
     def purpose_of(verdict: Verdict) -> Purpose:
         if verdict.frame_key in test:
             return "test"
-        return "audit" if verdict.box_id in audited or verdict.track.startswith(_AUDITED_TRACK) else "learning"
+        return "audit" if verdict.box_id in audited else verdict.purpose
 
     used = {place.digest for place in (*verdicts, *marks)}
     batch = Batch(

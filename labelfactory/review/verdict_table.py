@@ -77,7 +77,12 @@ def _folded(text: str) -> str:
 def _find_boxes(ids: Collection[str], decisions: Decisions, queues: list[Queue], reviewer: str) -> dict[str, ShownBox]:
     # A box is taken as this reviewer's queue last showed it. Only that can say that they knew of a dispute.
     own_last = sorted(queues, key=lambda queue: queue.reviewer == reviewer)
-    found: dict[str, ShownBox] = {box.box_id: box for queue in own_last for box in queue.boxes if box.box_id in ids}
+    found: dict[str, ShownBox] = {
+        box.box_id: box.model_copy(update={"reopened": box.reopened and queue.reviewer == reviewer})
+        for queue in own_last
+        for box in queue.boxes
+        if box.box_id in ids
+    }
     frames = {
         match.groups() for box_id in ids if box_id not in found and (match := re.match(r"b(\w{12})\w*-(\d+)-", box_id))
     }

@@ -14,6 +14,7 @@ from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.run.job import Source
 
 Purpose = Literal["learning", "audit", "test"]
+_MOMENT_S = 10
 STAMPED_FILES = "[0-9]" * 20 + "-*.json"
 
 
@@ -27,6 +28,11 @@ class Place(BaseModel):
     @property
     def frame_key(self) -> tuple[str, int]:
         return self.digest, self.index
+
+    @property
+    def moment(self) -> str:
+        """Shared by frames whose parts tend to be right or wrong together, for where no track says which those are."""
+        return f"{self.digest} {(self.time_s or 0) // _MOMENT_S:.0f}"
 
 
 class ShownBox(Place):
@@ -48,8 +54,13 @@ class Verdict(ShownBox):
     purpose: Purpose = "learning"
     # Shared by the verdicts that one click gave to a whole track.
     track: str = ""
-    # Takes back this reviewer's verdict on the box.
+    # Takes back this sitting's verdicts on the box.
     withdrawn: bool = False
+
+    @property
+    def is_placed(self) -> bool:
+        """Drawn or moved by hand."""
+        return self.shown != self.corners
 
 
 class Mark(Place):
@@ -70,12 +81,11 @@ class Batch(BaseModel):
     verdicts: list[Verdict] = []
     marks: list[Mark] = []
 
-    def in_classes(self, ids: Mapping[int, int]) -> "Batch":
-        """Translate to another run's class ids, leaving out verdicts for classes that it lacks."""
+    def in_classes(self, ids: Mapping[int | None, int]) -> "Batch":
+        """Translate to another run's class ids. A part of a class that it lacks is a rejection there."""
         verdicts = [
-            verdict.model_copy(update={"class_id": None if own is None else ids[own], "machine_class_id": None})
+            verdict.model_copy(update={"class_id": ids.get(verdict.class_id), "machine_class_id": None})
             for verdict in self.verdicts
-            if (own := verdict.class_id) is None or own in ids
         ]
         classes = {ids[own]: name for own, name in self.classes.items() if own in ids}
         return self.model_copy(update={"verdicts": verdicts, "classes": classes})

@@ -9,9 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou, share_inside
+from labelfactory.run.cases import SAME_BOX_IOU, Ruling
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
-from labelfactory.run.rulings import SAME_BOX_IOU, Ruling, Rulings
+from labelfactory.run.rulings import Rulings
 
 _NESTED_SHARE = 0.85
 # Between a track's judged boxes its place is only a guess.

@@ -17,7 +17,7 @@ from labelfactory.run.log import STAMPED_FILES, ShownBox, next_name
 
 class QueuedBox(ShownBox):
     shown: Region
-    # Shared by the boxes of one track.
+    # Shared by the boxes of one track, or in a video without tracks by those of one moment.
     group: str
 
 
@@ -29,9 +29,8 @@ class Queue(BaseModel):
     labels_key: str
     sources: list[Source]
     boxes: list[QueuedBox]
-    # For an audit: how many boxes it was drawn from, and the chance that two of them share a track.
+    # For an audit: how many boxes it was drawn from.
     population: int = 0
-    track_sharing: float = 0
     # In the App, people also meet a sample's boxes while hunting for errors, so it counts only once all are judged.
     only_whole: bool = False
 
@@ -56,7 +55,11 @@ class Queues:
 
 
 def audited_ids(queues: Sequence[Queue], labels_key: str) -> set[str]:
-    """The boxes whose verdicts are an audit's: those of the current audit, and those last offered by an older one."""
+    """The boxes whose verdicts are an audit's: those of the current audit, and those last offered by an older one.
+
+    A sample in the App binds nothing: there, a verdict is an audit's if it is given in the sample's view.
+    """
+    queues = [queue for queue in queues if not queue.only_whole]
     last = {box.box_id: queue.purpose for queue in queues for box in queue.boxes}
     current = (queue for queue in queues if queue.purpose == "audit" and queue.labels_key == labels_key)
     return {box_id for box_id, purpose in last.items() if purpose == "audit"} | {

@@ -21,9 +21,8 @@ from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, W
 from labelfactory.review.app.edits import ACCEPT, Sitting, hand_in, said_about
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.sittings import DATABASE_FOLDER, SITTING_FILE
-from labelfactory.review.app.views import Crops, save_views
+from labelfactory.review.app.views import Crops, purpose_of_view, save_views
 from labelfactory.review.issuing import audit_queue, learning_queue
-from labelfactory.review.recording import new_track_click
 from labelfactory.review.shortlist import frames_on_tracks
 from labelfactory.review.shown import shown_boxes
 from labelfactory.review.verdict_table import REJECT, class_id_of, verdict_on
@@ -67,15 +66,10 @@ class Desk:
             self._hand_in(list(self._collection.find()) if everything else self._watcher.edited())
 
     def before_edit(self, label_id: str) -> None:
-        """To edit a rejected crop is to accept it. The editor would not find its box in the other field."""
+        """To edit a crop is to accept it. That also brings a rejected one to the only field where the editor looks."""
         with self._lock:
             for frame in self._frames_with([label_id]):
-                boxes = [
-                    box | _judged(ACCEPT, None)
-                    if str(box["_id"]) == label_id and box.get("state") == "rejected"
-                    else box
-                    for box in boxes_in(frame)
-                ]
+                boxes = [box | _judged(ACCEPT, None) if str(box["_id"]) == label_id else box for box in boxes_in(frame)]
                 self._collection.update_one({"_id": frame["_id"]}, {"$set": as_fields(boxes)})
 
     def judge(self, label_ids: Collection[str], verdict: str, class_name: str | None = None) -> None:
@@ -99,9 +93,7 @@ class Desk:
             own = [
                 box for frame in self._frames_with(label_ids) for box in boxes_in(frame) if str(box["_id"]) in label_ids
             ]
-            clicks = {
-                box["track"]: new_track_click(bool(box.get("audit"))) for box in own if box.get("track") is not None
-            }
+            clicks = {box["track"]: uuid.uuid4().hex[:12] for box in own if box.get("track") is not None}
             along = self._frames_where("track", list(clicks))
             ids = {
                 *label_ids,
@@ -136,7 +128,7 @@ class Desk:
         with self._lock:
             self.save(everything=True)
             changes = self._learn()
-            self._load()
+            self._load(lambda: self.save(everything=True))  # The editor may have saved more meanwhile.
         return changes
 
     def _hand_in(self, frames: Sequence[Document], unloaded: Sequence[Verdict] = ()) -> None:
@@ -148,13 +140,14 @@ class Desk:
             self._told |= edits.problems
         self.crops.follow(frames)
 
-    def _load(self) -> None:
+    def _load(self, before_clearing: Callable[[], None] = lambda: None) -> None:
         run, reviewer = self._run, self._reviewer
         # Track numbers change when anyone's verdicts are learnt from, and must stay as this reviewer saw them.
         shutil.rmtree(self._folder / "decisions", ignore_errors=True)
         decisions = run.decisions().copied_to(self._folder / "decisions")
         queues = {"audit": audit_queue(run, decisions, self._size, reviewer, only_whole=True)}
         queues["queue"] = learning_queue(run, decisions, self._size, reviewer)
+        before_clearing()
         self.dataset.clear()
         load = loading.load_frames(self.dataset, decisions, queues, self._pictures)
         write_frames(self._collection, load.documents)
@@ -190,11 +183,16 @@ class Desk:
 
     def _unloaded_verdicts(self, clicks: dict[int, str], class_name: str | None) -> Iterator[Verdict]:
         class_id = None if class_name is None else class_id_of(class_name, self.decisions.job.present_classes)
+        purpose = purpose_of_view()
         loaded = {frame.frame_key for frame in self._sitting.frames.values()}
         for source, frame in frames_on_tracks(self.decisions, list(clicks)):
             if (source.digest, frame.index) not in loaded:
                 pairs = zip(shown_boxes(source, frame), frame.boxes["track"].tolist(), strict=True)
-                yield from (verdict_on(box, class_id, track=clicks[track]) for box, track in pairs if track in clicks)
+                yield from (
+                    verdict_on(box, class_id, track=clicks[track], purpose=purpose)
+                    for box, track in pairs
+                    if track in clicks
+                )
 
     def _read_looks(self) -> Iterator[tuple[str, Array]]:
         evidence = self._run.evidence(self.decisions.job)
@@ -207,4 +205,6 @@ class Desk:
 
 def _judged(verdict: str, class_name: str | None) -> Document:
     state = "accepted" if verdict == ACCEPT else "rejected"
-    return {"verdict": verdict, "state": state, "whole_track": None} | ({"label": class_name} if class_name else {})
+    return {"verdict": verdict, "state": state, "purpose": purpose_of_view(), "whole_track": None} | (
+        {"label": class_name} if class_name else {}
+    )

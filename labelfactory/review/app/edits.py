@@ -25,7 +25,6 @@ class LoadedBox(BaseModel):
     box: ShownBox
     class_id: int
     state: State
-    reviewed: bool
 
 
 class LoadedFrame(Place):
@@ -86,7 +85,8 @@ def _new_edits(sitting: Sitting, documents: Iterable[Document], batches: Iterabl
         earlier = logged.get(frame.frame_key, {})
         now = {v.box_id: v for v in _verdicts(frame, document, sitting.seen.job.present_classes, edits.problems)}
         edits.verdicts += [verdict for box_id, verdict in now.items() if not _same(verdict, earlier.get(box_id))]
-        edits.verdicts += _taken_back(frame, [verdict for box_id, verdict in earlier.items() if box_id not in now])
+        undone = [verdict for box_id, verdict in earlier.items() if box_id not in now and not verdict.withdrawn]
+        edits.verdicts += [verdict.model_copy(update={"withdrawn": True}) for verdict in undone]
         if (complete := bool(document.get("complete"))) != marked.get(frame.frame_key, frame.complete):
             state: Literal["complete", "incomplete"] = "complete" if complete else "incomplete"
             edits.marks.append(Mark(digest=frame.digest, index=frame.index, time_s=frame.time_s, state=state))
@@ -122,26 +122,14 @@ def _verdicts(
             continue
         moved = class_id is not None and not np.allclose(corners or (), was.box.shown or (), rtol=0, atol=_UNMOVED_PX)
         if said or moved or class_id != was.class_id or _vouched_for(frame, document, was):
-            track = box.get("whole_track") or ""
-            yield verdict_on(was.box, class_id, corners=corners if moved else was.box.shown, track=track)
+            details = {"track": box.get("whole_track") or "", "purpose": box.get("purpose") or "learning"}
+            yield verdict_on(was.box, class_id, corners=corners if moved else was.box.shown, **details)
 
 
 def _vouched_for(frame: LoadedFrame, document: Document, loaded: LoadedBox) -> bool:
     """Marking a frame complete accepts every box that it shows."""
     newly_complete = bool(document.get("complete")) and not frame.complete
-    return newly_complete and loaded.state != State.REJECTED and not loaded.reviewed
-
-
-def _taken_back(frame: LoadedFrame, undone: Iterable[Verdict]) -> Iterator[Verdict]:
-    by_id = {loaded.box.box_id: loaded for loaded in frame.boxes.values()}
-    for verdict in undone:
-        loaded = by_id.get(verdict.box_id)
-        if loaded and loaded.reviewed:  # Back to the verdict that it came with.
-            restored = verdict_on(loaded.box, loaded.class_id if loaded.state == State.ACCEPTED else None)
-        else:
-            restored = verdict.model_copy(update={"withdrawn": True})
-        if not _same(restored, verdict):
-            yield restored
+    return newly_complete and loaded.state != State.REJECTED
 
 
 def _same(new: Verdict, old: Verdict | None) -> bool:

@@ -19,12 +19,12 @@ from labelfactory.review.shown import shown_boxes
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, Source
-from labelfactory.run.outcomes import Reason, State, reviewed
+from labelfactory.run.outcomes import Reason, State
 
 _MAX_FRAMES, _MAX_BOXES = 1000, 15_000
 _FRAMES_TO_CHECK_IN_FULL = 20
 _ATTRIBUTES = {
-    **dict.fromkeys(("state", "reason", "verdict", "whole_track"), fo.StringField),
+    **dict.fromkeys(("state", "reason", "verdict", "purpose", "whole_track"), fo.StringField),
     **dict.fromkeys(("track", "queue", "audit"), fo.IntField),
 }
 
@@ -70,10 +70,10 @@ def load_frames(
     for sample_id, (source, frame) in zip(add_frames(dataset, frames, pictures), frames, strict=True):
         key, boxes, documents = (source.digest, frame.index), {}, []
         columns = (frame.boxes[name] for name in ("class_id", "score", "reason", "track"))
-        rows = zip(shown_boxes(source, frame), *(c.tolist() for c in (*columns, reviewed(frame.boxes))), strict=True)
-        for box, class_id, score, code, track, by_person in rows:
+        rows = zip(shown_boxes(source, frame), *(c.tolist() for c in columns), strict=True)
+        for box, class_id, score, code, track in rows:
             label_id, reason = ObjectId(), Reason(code)
-            boxes[str(label_id)] = LoadedBox(box=box, class_id=class_id, state=reason.state, reviewed=by_person)
+            boxes[str(label_id)] = LoadedBox(box=box, class_id=class_id, state=reason.state)
             document = {
                 "_id": label_id,
                 "_cls": "Detection",

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import fiftyone as fo
+from fiftyone.server.events import get_state
 from pymongo import DeleteMany, ReplaceOne
 
 from labelfactory.review.app.datasets import collection_of
 from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, boxes_in
+from labelfactory.run.log import Purpose
 
 FIRST_VIEW, FIRST_VIEW_SLUG = "Review these first", "review-these-first"
 _FRAME_FIELDS = ["source", "time_s"]
@@ -45,6 +47,13 @@ class Crops:
             ]
         if changes:
             self._collection.bulk_write(changes, ordered=False)
+
+
+def purpose_of_view() -> Purpose:
+    """A verdict is an audit's when it is given in the sample's view, however that has been sorted or narrowed."""
+    view = get_state().view
+    in_audit = view is not None and any(getattr(stage, "field", None) == f"{FIELD}.audit" for stage in view._stages)
+    return "audit" if in_audit else "learning"
 
 
 def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int, str]) -> None:
