@@ -12,9 +12,10 @@ from labelfactory.export.boxes_file import annotations_of, frame_entry, write_co
 from labelfactory.report.pages import render
 from labelfactory.report.pictures import data_url, in_context
 from labelfactory.review.shortlist import Pick
+from labelfactory.review.verdict_table import REJECT
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Job
-from labelfactory.run.outcomes import Reason
+from labelfactory.run.outcomes import Reason, State
 
 KIND = "review queue"
 SHEET_NAME, TABLE_NAME = "sheet.html", "verdicts.csv"
@@ -45,13 +46,17 @@ def write_sheet(picks: Sequence[Pick], job: Job, footage: Footage, folder: Path)
         with suppress(UnreadableError):
             picture = footage.picture(pick.source, pick.frame.index)
             images[pick.box.box_id] = data_url(in_context(picture, pick.boxes.xyxy[0]))
-    crops = [(images.get(pick.box.box_id, ""), job.class_names[pick.boxes["class_id"][0]]) for pick in picks]
+    crops = [(images.get(pick.box.box_id, ""), _guess(pick, job)) for pick in picks]
     write_atomically(folder / SHEET_NAME, render("sheet.html", crops=crops, classes=job.present_classes.values()))
     # The table holds none of the user's text, so a spreadsheet finds no formula in it.
     table = io.StringIO()
     rows = [(number, pick.box.box_id, "") for number, pick in enumerate(picks, 1)]
     csv.writer(table).writerows([("crop", "box_id", "verdict"), *rows])
     write_atomically(folder / TABLE_NAME, table.getvalue())
+
+
+def _guess(pick: Pick, job: Job) -> str:
+    return REJECT if _reason(pick).state == State.REJECTED else job.class_names[pick.boxes["class_id"][0]]
 
 
 def _reason(pick: Pick) -> Reason:

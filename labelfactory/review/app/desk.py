@@ -17,7 +17,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.core.stored import write_stored
 from labelfactory.review.app import loading
 from labelfactory.review.app.datasets import collection_of, write_frames
-from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, Watcher, as_fields, boxes_in
+from labelfactory.review.app.documents import COMPLETE, FIELD, REJECTED_FIELD, Document, Watcher, as_fields, boxes_in
 from labelfactory.review.app.edits import ACCEPT, Sitting, hand_in, said_about
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.sittings import DATABASE_FOLDER, SITTING_FILE
@@ -63,6 +63,8 @@ class Desk:
     def save(self, everything: bool = False) -> None:
         """Put the edits since the last call in the log."""
         with self._lock:
+            if tagged := {key: verdict for verdict in (ACCEPT, REJECT) for key in self.crops.tagged(verdict)}:
+                self._edit(tagged, lambda box: _judged(tagged[str(box["_id"])], None))
             self._hand_in(list(self._collection.find()) if everything else self._watcher.edited())
 
     def before_edit(self, label_id: str) -> None:
@@ -109,9 +111,9 @@ class Desk:
         """Mark the frames complete, or unmark them if they all are. Return what they now are."""
         with self._lock:
             chosen = {"_id": {"$in": [ObjectId(key) for key in sample_ids]}}
-            complete = not all(frame.get("complete") for frame in self._collection.find(chosen))
+            complete = not all(frame.get(COMPLETE) for frame in self._collection.find(chosen))
             # The frame's time stamp stays, or the editor's next save of a box just drawn would be refused.
-            self._collection.update_many(chosen, {"$set": {"complete": complete}})
+            self._collection.update_many(chosen, {"$set": {COMPLETE: COMPLETE if complete else None}})
             self._hand_in(list(self._collection.find(chosen)))
         return complete
 

@@ -11,6 +11,9 @@ from labelfactory.core.recipe import Region
 # Rejected boxes have a field of their own. A filter could not hide them: the App's editor deletes what a view hides.
 FIELD, REJECTED_FIELD = "boxes", "rejected"
 
+# The value of a frame's field of the same name, which the grid shows on it. Other frames have none.
+COMPLETE = "complete"
+
 Document = dict[str, Any]
 Collection = pymongo.collection.Collection[Document]
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from labelfactory.core.errors import InputError
-from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, boxes_in, corners_of
+from labelfactory.review.app.documents import COMPLETE, FIELD, REJECTED_FIELD, Document, boxes_in, corners_of
 from labelfactory.review.recording import record
 from labelfactory.review.verdict_table import REJECT, class_id_of, verdict_on
 from labelfactory.run.decisions import DecisionsIndex
@@ -87,7 +87,7 @@ def _new_edits(sitting: Sitting, documents: Iterable[Document], batches: Iterabl
         edits.verdicts += [verdict for box_id, verdict in now.items() if not _same(verdict, earlier.get(box_id))]
         undone = [verdict for box_id, verdict in earlier.items() if box_id not in now and not verdict.withdrawn]
         edits.verdicts += [verdict.model_copy(update={"withdrawn": True}) for verdict in undone]
-        if (complete := bool(document.get("complete"))) != marked.get(frame.frame_key, frame.complete):
+        if (complete := bool(document.get(COMPLETE))) != marked.get(frame.frame_key, frame.complete):
             state: Literal["complete", "incomplete"] = "complete" if complete else "incomplete"
             edits.marks.append(Mark(digest=frame.digest, index=frame.index, time_s=frame.time_s, state=state))
     return edits
@@ -128,7 +128,7 @@ def _verdicts(
 
 def _vouched_for(frame: LoadedFrame, document: Document, loaded: LoadedBox) -> bool:
     """Marking a frame complete accepts every box that it shows."""
-    newly_complete = bool(document.get("complete")) and not frame.complete
+    newly_complete = bool(document.get(COMPLETE)) and not frame.complete
     return newly_complete and loaded.state != State.REJECTED
 
 

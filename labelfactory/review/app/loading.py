@@ -11,7 +11,7 @@ from bson import ObjectId
 from labelfactory.core.arrays import spread
 from labelfactory.report.pictures import STATE_COLOURS
 from labelfactory.review.app.datasets import add_frames, new_dataset
-from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, as_fields, in_shares
+from labelfactory.review.app.documents import COMPLETE, FIELD, REJECTED_FIELD, Document, as_fields, in_shares
 from labelfactory.review.app.edits import LoadedBox, LoadedFrame
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.shortlist import Pick
@@ -44,15 +44,15 @@ def review_dataset(name: str, job: Job) -> fo.Dataset:
     for field in fields:
         for attribute, kind in _ATTRIBUTES.items():
             dataset.add_sample_field(f"{field}.detections.{attribute}", kind)
-    for path in ("complete", "check_in_full"):
-        dataset.add_sample_field(path, fo.BooleanField)
+    dataset.add_sample_field(COMPLETE, fo.StringField)
+    dataset.add_sample_field("check_in_full", fo.BooleanField)
     colours = STATE_COLOURS | {State.REJECTED: "#d73027"}
     by_state = [{"value": state.name.lower(), "color": colour} for state, colour in colours.items()]
     dataset.app_config.color_scheme = fo.ColorScheme(
         color_by="value",
         fields=[{"path": field, "colorByAttribute": "state", "valueColors": by_state} for field in fields],
     )
-    dataset.app_config.active_fields = fo.ActiveFields(paths=[FIELD, "complete"])
+    dataset.app_config.active_fields = fo.ActiveFields(paths=[FIELD, COMPLETE])
     dataset.save()
     return dataset
 
@@ -90,7 +90,7 @@ def load_frames(
         load.loaded[sample_id] = LoadedFrame(
             digest=key[0], index=key[1], time_s=frame.time_s, size=frame.size, complete=complete, boxes=boxes
         )
-        flags = {"complete": complete, "check_in_full": key in in_full}
+        flags = {COMPLETE: COMPLETE if complete else None, "check_in_full": key in in_full}
         load.documents.append({"_id": ObjectId(sample_id), **flags, **as_fields(documents)})
     return load
 

@@ -1,5 +1,6 @@
 """The grid of crops, and the saved views."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import fiftyone as fo
@@ -7,7 +8,7 @@ from fiftyone.server.events import get_state
 from pymongo import DeleteMany, ReplaceOne
 
 from labelfactory.review.app.datasets import collection_of
-from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, boxes_in
+from labelfactory.review.app.documents import COMPLETE, FIELD, REJECTED_FIELD, Document, boxes_in
 from labelfactory.run.log import Purpose
 
 FIRST_VIEW, FIRST_VIEW_SLUG = "Review these first", "review-these-first"
@@ -25,6 +26,13 @@ class Crops:
     def are_in(self, view: fo.DatasetView) -> bool:
         return bool(view._dataset.name == self._name)
 
+    def tagged(self, word: str) -> set[str]:
+        """Label ids. FiftyOne passes on to the frame neither a crop's own tags, nor those of a rejected box."""
+        tag = re.compile(rf"^\s*{word}\s*$", re.IGNORECASE)
+        return {
+            str(crop["_id"]) for crop in self._collection.find({"$or": [{"tags": tag}, {f"{FIELD}.tags": tag}]}, [])
+        }
+
     def refill(self) -> None:
         self._collection.delete_many({})
         self.follow(list(self._frames.find()))
@@ -38,7 +46,9 @@ class Crops:
             self._collection, frames = database[stored["sample_collection_name"]], list(self._frames.find())
         changes: list[DeleteMany | ReplaceOne[Document]] = []
         for frame in frames:
-            shared = {name: frame[name] for name in frame if name not in (REJECTED_FIELD, "complete", "check_in_full")}
+            shared: Document = {
+                name: frame[name] for name in frame if name not in (REJECTED_FIELD, COMPLETE, "check_in_full")
+            } | {"tags": []}
             shared |= {"_sample_id": frame["_id"], "_dataset_id": stored["_id"]}
             boxes = {box["_id"]: box for box in boxes_in(frame)}
             changes.append(DeleteMany({"_sample_id": frame["_id"], "_id": {"$nin": list(boxes)}}))
