@@ -116,17 +116,19 @@ def plot(by_set: dict[str, dict[str, list[float]]], path: Path) -> None:
 
 def show_errors(results: dict[str, dict]) -> None:
     """The reviewed boxes are right either way, so all the errors that are left are on the others."""
-    rows, removed = [], {False: [], True: []}
-    for name, result in results.items():
-        rows.append([name])
-        for with_unproposed, shares in removed.items():
-            before, after = (
-                result[kind]["errors"] - (0 if with_unproposed else result[kind]["unproposed"])
-                for kind in ("unlearnt", "learnt")
-            )
-            shares.append(1 - after / before if before else -float(after))
-            rows[-1].append(f"{before} to {after} ({shares[-1]:.0%})")
-    rows.append(["mean", *(f"{np.mean(shares):.0%}" for shares in removed.values())])
+    columns = []
+    for uncounted in ("unproposed", None):
+        counts = np.array(
+            [
+                [r[kind]["errors"] - r[kind].get(uncounted, 0) for kind in ("unlearnt", "learnt")]
+                for r in results.values()
+            ]
+        )
+        # A set with no errors left to remove counts as 0%.
+        removed = (counts[:, 0] - counts[:, 1]) / np.maximum(counts[:, 0], 1)
+        cells = [f"{before} to {after} ({share:.0%})" for (before, after), share in zip(counts, removed, strict=True)]
+        columns.append([*cells, f"{removed.mean():.0%}", f"{1 - counts[:, 1].sum() / max(counts[:, 0].sum(), 1):.0%}"])
+    rows = [list(row) for row in zip([*results, "mean of the sets", "all errors pooled"], *columns, strict=True)]
     table(["set", "errors on unreviewed boxes, without and with learning", "with parts that were never proposed"], rows)
 
 
