@@ -45,6 +45,7 @@ def test_the_conveyor_is_labelled_and_gives_a_dataset(finished_conveyor):
 def test_the_report_is_self_contained_and_has_every_section(finished_conveyor):
     page = (finished_conveyor / "run" / "report.html").read_text()
     assert re.findall(r"<h2>(.*?)</h2>", page) == [
+        "Quality",
         "Sample frames",
         "Templates and prompts",
         "Scores and cuts",
