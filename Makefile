@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 # --inexact keeps what you added yourself, such as the test tools.
-SYNC := $(UV) sync --locked --inexact --extra review
+SYNC := $(UV) sync --locked --inexact --extra review --extra openvino $(addprefix --extra ,$(EXTRAS))
 
 .PHONY: install dev demo test lint benchmark
 
@@ -25,11 +25,13 @@ lint: dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-benchmark: install
+benchmark: dev
 	.venv/bin/python benchmarks/expand.py
 	.venv/bin/python benchmarks/review.py
 	.venv/bin/python benchmarks/audit.py
 	.venv/bin/python benchmarks/large_run.py
+	.venv/bin/python benchmarks/detector.py
+	.venv/bin/python benchmarks/runtimes.py
 
 $(UV):
 	$(PYTHON) -m venv .tools

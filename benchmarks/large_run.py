@@ -56,7 +56,7 @@ def build(work: Path, boxes: int) -> Run:
                 for source, index in shard.frames
             ]
             evidence.write(shard, frames)
-        decide(run, job, plan, selection, SILENT)
+        decide(run, job, selection, SILENT)
     return run
 
 

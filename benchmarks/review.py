@@ -22,7 +22,6 @@ from labelfactory.review.shortlist import shortlist
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import State, in_state, reviewed
-from labelfactory.run.plan import Plan
 
 CURVE_ROUNDS = (10, 15, 25, 25, 25, 50)
 CURVES = ("this queue", "a random queue", "this queue, no learning")
@@ -42,7 +41,7 @@ class Trial:
         job = self.run.job()
         with self.run.footage() as footage:
             selection = footage.select(job.sources, job.sampling)
-        return decide(self.run, job, Plan.load(self.run.plan_folder(job)), selection, SILENT)
+        return decide(self.run, job, selection, SILENT)
 
     def simulate_reviewer(self) -> None:
         self.table.write_text(python(self.scorer, "review", self.truth_file, self.queue))

@@ -13,7 +13,8 @@ from labelfactory.core.recipe_file import load_recipe
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.expand import expand
-from labelfactory.pipeline.held_out import evaluate_on_test_set, freeze_test_set
+from labelfactory.pipeline.held_out import freeze_test_set
+from labelfactory.pipeline.held_out_scores import evaluate_on_test_set
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.summary import summarise
 from labelfactory.run.folder import Run

@@ -8,7 +8,7 @@ from footage import belt_with, difference, save_turned
 from PIL import Image
 
 from labelfactory.core.errors import InputError, UnreadableError
-from labelfactory.media.photos import check_photo, read_photo
+from labelfactory.media.photos import photo_size, read_photo
 
 PICTURE, _ = belt_with(("bracket", 10, 10), ("gear", 100, 30), size=(200, 128))
 GREY = PICTURE.convert("L")
@@ -65,7 +65,7 @@ def png_claiming(path, width, height):
     return path
 
 
-@pytest.mark.parametrize("reader", [check_photo, read_photo])
+@pytest.mark.parametrize("reader", [photo_size, read_photo])
 def test_over_200_megapixels_is_refused_from_the_header(tmp_path, reader):
     with pytest.raises(InputError, match="limit of 200 megapixels") as refusal:
         reader(png_claiming(tmp_path / "huge.png", 15_000, 14_000))
@@ -73,7 +73,7 @@ def test_over_200_megapixels_is_refused_from_the_header(tmp_path, reader):
 
 
 def test_under_200_megapixels_is_allowed(tmp_path):
-    assert check_photo(png_claiming(tmp_path / "large.png", 14_000, 14_000)) is None
+    assert photo_size(png_claiming(tmp_path / "large.png", 14_000, 14_000)) is None
 
 
 def test_half_a_jpeg_is_unreadable(tmp_path):

@@ -6,11 +6,19 @@ from typing import Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import MaxImages, MaxSize, MediaRoot, RecipeName
+from labelfactory.cli.options import (
+    SOURCES_SKIPPED,
+    End,
+    EveryFrame,
+    Fps,
+    MaxImages,
+    MaxSize,
+    MediaRoot,
+    RecipeName,
+    Start,
+    sampling_of,
+)
 from labelfactory.core.errors import InputError
-from labelfactory.core.times import parse_rate, parse_time
-
-SOURCES_SKIPPED = 3
 
 
 def demo(
@@ -37,10 +45,10 @@ def expand(
     media: Annotated[
         list[Path] | None, typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")
     ] = None,
-    fps: Annotated[str | None, typer.Option(metavar="N", help="Frames a second to sample.  [default: 2]")] = None,
-    every_frame: Annotated[bool, typer.Option("--every-frame", help="Sample every frame.")] = False,
-    start: Annotated[str, typer.Option(metavar="TIME", help="Start of each video, as 83.5 or 1:23.5.")] = "0",
-    end: Annotated[str | None, typer.Option(metavar="TIME", help="End of each video.")] = None,
+    fps: Fps = None,
+    every_frame: EveryFrame = False,
+    start: Start = "0",
+    end: End = None,
     sample: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")
     ] = None,
@@ -63,19 +71,15 @@ def expand(
     from labelfactory.cli.console import TerminalProgress, say, show
     from labelfactory.cli.tables import show_summary
     from labelfactory.core.recipe_file import load_recipe
-    from labelfactory.media.sampling import Sampling
     from labelfactory.pipeline import expand as pipeline
     from labelfactory.pipeline.request import moved_media
     from labelfactory.run.folder import Run
 
-    if fps is not None and every_frame:
-        raise InputError("Give --fps or --every-frame, not both.")
+    sampling = sampling_of(fps, every_frame, start, end, sample)
     if media_root is not None:
         media = moved_media(media or [], media_root, Run(out, media_root))
     if not media:
         raise InputError("Name the MEDIA to label: videos, photos or folders of them.")
-    rate = None if every_frame else parse_rate("2" if fps is None else fps)
-    sampling = Sampling(fps=rate, start=parse_time(start), end=None if end is None else parse_time(end), sample=sample)
     settings = load_recipe(recipe)
     settings = settings.model_copy(update={"dataset": settings.dataset.bounded(max_images, max_size)})
     try:

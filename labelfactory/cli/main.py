@@ -7,7 +7,7 @@ from typing import cast
 
 import typer
 
-from labelfactory.cli import expand, results, review, templates
+from labelfactory.cli import detect, expand, results, review, templates, train
 from labelfactory.core.errors import InputError
 
 app = typer.Typer(
@@ -20,10 +20,12 @@ app = typer.Typer(
 )
 app.command()(expand.demo)
 app.command()(expand.expand)
+app.command()(detect.detect)
 app.command()(results.status)
 app.command()(results.export)
 app.command("eval")(results.evaluate)
 app.command()(review.audit)
+app.add_typer(train.app, name="train")
 app.add_typer(review.app, name="review")
 app.add_typer(templates.app, name="templates")
 

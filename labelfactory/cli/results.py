@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 import typer
 
 from labelfactory.cli.options import AsJson, MaxImages, MaxSize, MediaRoot, RunFolder
-from labelfactory.core.errors import InputError
 
 
 def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None) -> None:
@@ -52,37 +51,31 @@ def export(
 
 
 def evaluate(
-    run: RunFolder,
+    scored: Annotated[
+        list[Path], typer.Argument(metavar="RUN", help="A run or a model folder. Give more to compare them.")
+    ],
     truth: Annotated[Path | None, typer.Option(metavar="FILE", help="True boxes, as a COCO file.")] = None,
     test_set: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="The run whose test set to score on.  [default: RUN's own]")
+        Path | None, typer.Option(metavar="RUN", help="The run whose test set to score on.  [default: the first run's]")
     ] = None,
     as_json: AsJson = False,
     media_root: MediaRoot = None,
 ) -> None:
-    """Score a run's accepted boxes against true ones, or on a test set from `review freeze`.
-
-    Example: labelfactory eval runs/line4 --test-set runs/line3
+    """Score runs against true boxes, or runs and detectors on a test set from `review freeze`.
 
     Example: labelfactory eval runs/line3 --truth checked.json
+
+    Example: labelfactory eval models/old models/new --test-set runs/line3
     """
     from labelfactory.cli.console import TerminalProgress
-    from labelfactory.cli.tables import show_evaluation
-    from labelfactory.pipeline.export import latest_decisions
-    from labelfactory.quality import evaluation
-    from labelfactory.run.folder import Run
+    from labelfactory.cli.tables import show_comparison, show_evaluation
+    from labelfactory.pipeline.scoring import score_all
 
-    opened = Run.open(run, media_root)
-    if truth is None:
-        from labelfactory.pipeline.held_out import evaluate_on_test_set
-
-        result = evaluate_on_test_set(opened, Run.open(test_set or run, media_root), TerminalProgress())
-    elif test_set is None:
-        result = evaluation.evaluate(latest_decisions(opened, TerminalProgress()), truth)
-    else:
-        raise InputError("Give --truth or --test-set, not both.")
+    results = score_all(scored, truth, test_set, media_root, TerminalProgress())
     if as_json:
-        details = asdict(result)
-        print(json.dumps(details.pop("overall") | details, indent=1))
+        details = {str(path): (entry := asdict(result)).pop("overall") | entry for path, result in results.items()}
+        print(json.dumps(details if len(scored) > 1 else details[str(scored[0])], indent=1))
+    elif len(scored) > 1:
+        show_comparison({str(path): result for path, result in results.items()})
     else:
-        show_evaluation(result)
+        show_evaluation(results[scored[0]])

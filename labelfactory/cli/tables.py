@@ -14,7 +14,7 @@ def show_summary(summary: Summary) -> None:
     result = summary.result
     if result is None:
         show(f"Unfinished: {summary.frames_looked_at:,} of {summary.frames_sampled:,} frames looked at.")
-        show("Unless it is still running, run the same `labelfactory expand` again to resume.")
+        show("Unless it is still running, run the same `expand` or `detect` again to resume.")
     else:
         total = result.total
         show(f"{total.accepted:,} boxes accepted, on {total.frames_with_boxes:,} of {total.frames:,} frames.\n")
@@ -22,7 +22,8 @@ def show_summary(summary: Summary) -> None:
         rows = [
             (name, t.accepted, t.doubtful, t.rejected, prompts.get(name, "")) for name, t in result.by_class.items()
         ]
-        show_table(("class", "accepted", "doubtful", "rejected", "prompt and score"), rows)
+        header = ["class", "accepted", "doubtful", "rejected", *["prompt and score"] * bool(prompts)]
+        show_table(header, [row[: len(header)] for row in rows])
         if result.by_camera:
             show()
             by_camera = [(name, t.frames, t.accepted, t.doubtful, t.rejected) for name, t in result.by_camera.items()]
@@ -61,10 +62,10 @@ def show_audit(audit: Audit) -> None:
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
-    _show_scores("class", {**evaluation.by_class, "(all)": evaluation.overall})
+    show_scores("class", {**evaluation.by_class, "(all)": evaluation.overall})
     if len(evaluation.by_camera) > 1:
         show()
-        _show_scores("camera", evaluation.by_camera)
+        show_scores("camera", evaluation.by_camera)
     overall = evaluation.overall
     show(
         f"\nPrecision {overall.precision:.3f} and recall {overall.recall:.3f}, "
@@ -75,11 +76,23 @@ def show_evaluation(evaluation: Evaluation) -> None:
     if evaluation.template_frames:
         show(f"Not scored: {evaluation.template_frames:,} frames that templates were cut from.")
     if evaluation.learnt_frames:
-        show(f"Not scored: {evaluation.learnt_frames:,} frames whose verdicts this run has learnt from.")
+        show(f"Not scored: {evaluation.learnt_frames:,} frames that it has learnt from, or beside.")
     if evaluation.other_classes:
         show(f"Not scored: classes that the run lacks ({', '.join(evaluation.other_classes)}).")
 
 
-def _show_scores(heading: str, scores: Mapping[str, Score]) -> None:
+def show_comparison(evaluations: Mapping[str, Evaluation]) -> None:
+    show_scores("", {name: evaluation.overall for name, evaluation in evaluations.items()})
+    classes = sorted({name for evaluation in evaluations.values() for name in evaluation.by_class})
+    rows = [
+        [name, *(e.by_class[name].f1 if name in e.by_class else "" for e in evaluations.values())] for name in classes
+    ]
+    show()
+    show_table(("F1 by class", *evaluations), rows)
+    if len({(evaluation.frames, evaluation.overall.true) for evaluation in evaluations.values()}) > 1:
+        show("\nThese were not scored on the same boxes. Score each alone to see what was left out.")
+
+
+def show_scores(heading: str, scores: Mapping[str, Score]) -> None:
     rows = [(name, s.precision, s.recall, s.f1, s.ap50, s.found, s.true) for name, s in scores.items()]
     show_table((heading, "precision", "recall", "F1", "AP50", "found", "true"), rows)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from labelfactory.cli.options import NoBrowser, Port, RecipeName
+from labelfactory.cli.options import Media, NoBrowser, Port, RecipeName
 from labelfactory.core.errors import InputError
 from labelfactory.core.times import parse_time
 
@@ -17,7 +17,7 @@ app = typer.Typer(help="Make and check the crops that say what to find.", no_arg
 
 @app.command()
 def pick(
-    media: Annotated[list[Path], typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")],
+    media: Media,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The templates folder to add to.")] = Path("crops"),
     classes: Annotated[
         list[str] | None,
@@ -47,7 +47,7 @@ def pick(
 
 @app.command()
 def cut(
-    media: Annotated[list[Path], typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")],
+    media: Media,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The templates folder to add to.")],
     boxes: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A COCO file, or YOLO labels: a folder, a .txt or data.yaml.")

@@ -51,6 +51,12 @@ class Boxes:
     def with_columns(self, **columns: ArrayLike) -> Self:
         return type(self)(self.xyxy, **{**self.columns, **columns})
 
+    def blanks_at(self, xyxy: ArrayLike, **columns: ArrayLike) -> Self:
+        """New boxes with these boxes' columns, to be joined to them. A column that is not given is 0."""
+        count = len(type(self)(xyxy))
+        filled = {name: np.full(count, columns.get(name, 0), column.dtype) for name, column in self.columns.items()}
+        return type(self)(xyxy, **filled)
+
     def moved(self, scale: tuple[float, float] = (1, 1), shift: tuple[float, float] = (0, 0)) -> Self:
         """Scale about the origin, then shift."""
         return type(self)(self.xyxy * np.tile(scale, 2) + np.tile(shift, 2), **self.columns)

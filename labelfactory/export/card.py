@@ -24,7 +24,8 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
         checked = [f"{figure.precision:.1%}", interval(figure), figure.checked] if figure else ["", "", 0]
         classes.append([class_id, name, len(job.classes[class_id].crops), counts.by_class[name].accepted, *checked])
     sources = [[source.name, source.camera, source.digest] for source in job.sources if source.readable]
-    recipe = yaml.safe_dump(_without_paths(job.recipe.model_dump(mode="json")), allow_unicode=True, sort_keys=False)
+    settings = job.recipe.model_dump(mode="json", include={"cameras", "dataset"} if job.detector else None)
+    recipe = yaml.safe_dump(_without_paths(settings), allow_unicode=True, sort_keys=False)
     parts = [
         "# Dataset card",
         provenance(audit),
@@ -36,7 +37,7 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
         "## Models",
         _table(
             ["model", "fingerprint"],
-            [[_without_paths(name), _without_paths(job.revisions[name])] for name in job.recipe.models],
+            [map(_without_paths, model) for model in job.models.items()],
         ),
         "## Recipe",
         "\n".join(f"    {line}" for line in recipe.splitlines()),
@@ -49,7 +50,7 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
     return "\n\n".join(parts).encode(errors="replace").decode() + "\n"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     lines = [header, ["---"] * len(header), *([_as_text(cell) for cell in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

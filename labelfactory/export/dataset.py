@@ -23,6 +23,7 @@ from labelfactory.export.ledger import EDITED_FOLDER, Ledger
 from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage
+from labelfactory.run.outcomes import reviewed
 
 LAYOUTS = {"yolo": yolo, "coco": coco, "voc": voc}
 CONTENTS_NAME = "contents.json"
@@ -116,7 +117,13 @@ def _jpeg(item: Item, footage: Footage) -> bytes:
 
 def _origin(item: Item) -> dict[str, Any]:
     masked = item.in_exported_pixels(item.masks).xyxy.astype(float).round(1).tolist()
-    return frame_entry(item.source, item.frame) | {"camera": item.source.camera, "split": item.split, "masked": masked}
+    return frame_entry(item.source, item.frame) | {
+        "digest": item.source.digest,
+        "camera": item.source.camera,
+        "split": item.split,
+        "masked": masked,
+        "reviewed_boxes": int(reviewed(item.labels).sum()),
+    }
 
 
 def _count(items: Sequence[Item], left_out: Counter[str]) -> DatasetCounts:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 import numpy as np
 from PIL import Image
 
+from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import pixel_bounds
 from labelfactory.media.cameras import region_in_pixels
@@ -51,10 +52,19 @@ class Item:
     def painted(self, picture: Image.Image) -> Image.Image:
         """Hide doubtful boxes and all outside the region of interest: either may hold parts that have no label."""
         region = region_in_pixels(self.source.roi, picture.size)
-        result = Image.new("RGB", picture.size, MASK_COLOUR)
-        result.paste(picture.crop(region), region)
-        for mask in self.masks.xyxy:
-            result.paste(MASK_COLOUR, pixel_bounds(mask))
-        for bounds in map(pixel_bounds, self.labels.xyxy):
-            result.paste(picture.crop(bounds), bounds)
-        return result.resize(self.size, Image.Resampling.LANCZOS)
+        return painted_out(picture, self.masks.xyxy, self.labels.xyxy, region).resize(
+            self.size, Image.Resampling.LANCZOS
+        )
+
+
+def painted_out(
+    picture: Image.Image, masks: Array, labels: Array, region: tuple[int, int, int, int] | None = None
+) -> Image.Image:
+    """A copy that is grey under the masks and outside the region, except where a label lies."""
+    result = Image.new("RGB", picture.size, MASK_COLOUR)
+    result.paste(picture.crop(region), region)
+    for mask in masks:
+        result.paste(MASK_COLOUR, pixel_bounds(mask))
+    for bounds in map(pixel_bounds, labels):
+        result.paste(picture.crop(bounds), bounds)
+    return result

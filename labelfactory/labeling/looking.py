@@ -1,8 +1,6 @@
 """Looking: a shard's frames become stored candidates. It reads pixels and the plan, and never a decision."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
 from itertools import islice
 
 import numpy as np
@@ -10,16 +8,16 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.errors import UnreadableError
 from labelfactory.core.geometry import best_of_overlaps, pixel_bounds, share_inside
 from labelfactory.labeling.cues import proposer_cue
+from labelfactory.labeling.decoding import Decoded, decoded_frames
 from labelfactory.labeling.tiling import View, views_of
 from labelfactory.labeling.toolkit import Toolkit
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.media.prefetch import prefetched
 from labelfactory.run.evidence import Shard
 from labelfactory.run.footage import Footage
-from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
+from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.plan import Plan
 
@@ -32,15 +30,6 @@ _FRAMES_A_BATCH_ON_GPU = 8
 _VIEWS_AT_ONCE = 32
 
 
-@dataclass(frozen=True)
-class _Decoded:
-    source: Source
-    index: int
-    time: Fraction | None
-    picture: Image.Image | None
-    problem: str = ""
-
-
 class Looker:
     def __init__(self, plan: Plan, toolkit: Toolkit, footage: Footage) -> None:
         self._plan, self._toolkit, self._footage = plan, toolkit, footage
@@ -51,28 +40,14 @@ class Looker:
             readable = [(item.source, item.picture) for item in batch if item.picture is not None]
             found = iter(self._candidates(readable) if readable else [])
             for item in batch:
-                key = (item.source.look_key, item.index, item.time)
-                if item.picture is None:
-                    yield Frame(*key, (0, 0), np.zeros((THUMBNAIL_SIDE,) * 2, np.uint8), Boxes([]), item.problem)
-                    continue
-                boxes, passed_over = next(found)
-                region = region_in_pixels(item.source.roi, item.picture.size)
-                thumbnail = item.picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX, region).convert("L")
-                yield Frame(*key, item.picture.size, np.asarray(thumbnail), boxes, passed_over=passed_over)
+                yield item.as_frame(Boxes([])) if item.picture is None else item.as_frame(*next(found))
 
-    def _decode(self, shard: Shard) -> Generator[list[_Decoded], None, None]:
+    def _decode(self, shard: Shard) -> Generator[list[Decoded], None, None]:
         # A CPU gains nothing from batches, and without them a frame's result does not depend on its neighbours.
         size = 1 if self._toolkit.device.is_cpu else _FRAMES_A_BATCH_ON_GPU
-        decoded = (self._decode_one(source, index) for source, index in shard.frames)
+        decoded = decoded_frames(shard, self._footage)
         while batch := list(islice(decoded, size)):
             yield batch
-
-    def _decode_one(self, source: Source, index: int) -> _Decoded:
-        time = self._footage.timeline(source).time(index) if source.is_video else None
-        try:
-            return _Decoded(source, index, time, self._footage.picture(source, index))
-        except UnreadableError as error:
-            return _Decoded(source, index, time, None, str(error))
 
     def _candidates(self, frames: Sequence[tuple[Source, Image.Image]]) -> list[tuple[Boxes, int]]:
         """Return each frame's embedded candidates, and how many proposals were passed over."""

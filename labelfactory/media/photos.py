@@ -48,11 +48,15 @@ _TURNS = {
 }
 
 
-def check_photo(path: Path) -> None:
-    """Read only the header: raise if the file is no picture, or is over the size limit."""
+def photo_size(path: Path) -> tuple[int, int]:
+    """The upright size, from the header alone. Raises if the file is no picture, or is over the size limit."""
     try:
         with Image.open(path) as image:
             _refuse_oversize(path, image)
+            # A PNG's `getexif` would decode it, and a TIFF's size is upright already.
+            tags = image.getexif() if "exif" in image.info else {}
+            on_its_side = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if on_its_side else image.size
     except _DECODING_ERRORS as error:
         _raise_if_the_disk_failed(error)
         raise UnreadableError("it is not a picture in a known format") from None

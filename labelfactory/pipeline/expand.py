@@ -48,7 +48,7 @@ def expand(
         plan = _look(run, job, request.templates, footage, selection, progress)
         findings = check_templates(request.templates, job.class_names, plan.examples)
         job.findings = [finding.message for finding in findings]
-        publish(run, decide(run, job, plan, selection, progress), plan, progress)
+        publish(run, decide(run, job, selection, progress), progress)
         job.finished = True
         run.save_job(job)
         return summarise(run)

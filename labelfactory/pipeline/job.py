@@ -16,6 +16,10 @@ from labelfactory.run.plan import Plan
 
 def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, Selection]:
     earlier = run.job() if run.has_job else None
+    if earlier and earlier.detector:
+        raise InputError(
+            f"{run.folder} is a run of `detect`, whose boxes `expand` would replace. Choose another --out."
+        )
     if earlier and not run.has_decisions and not Plan.exists(run.plan_folder(earlier)):
         earlier = None  # It stopped before doing any work, so it binds nothing.
     recipe = request.recipe
@@ -38,7 +42,7 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
     )
     with run.footage() as footage:
         selection = footage.select(job.sources, job.sampling)
-    _require_frames(job, selection)
+    require_frames(job, selection)
     # A run with nothing left to look at needs no model, not even on disk.
     if not _is_fully_looked_at(run, job, selection):
         job.revisions = _revisions(recipe)
@@ -46,7 +50,7 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
     return job, selection
 
 
-def _require_frames(job: Job, selection: Selection) -> None:
+def require_frames(job: Job, selection: Selection) -> None:
     if not any(source.readable for source in job.sources):
         problems = "".join(f"\n  {source.name}: {source.problem}" for source in job.sources[:20])
         raise InputError(f"None of the media can be read:{problems}")

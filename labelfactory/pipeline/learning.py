@@ -14,7 +14,6 @@ from labelfactory.run.decisions import Decisions, Tally
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import State, reviewed, states
 from labelfactory.run.overruling import overrule
-from labelfactory.run.plan import Plan
 
 # Long enough for another reviewer's learning to end, and short enough not to sit through an `expand`.
 _WAIT_S = 60
@@ -45,10 +44,9 @@ def learn(run: Run, progress: Progress = SILENT, wait_s: float = _WAIT_S) -> Cha
         job = before.job
         with run.footage() as footage:
             selection = footage.select(job.sources, job.sampling)
-        plan = Plan.load(run.plan_folder(job))
-        after = decide(run, job, plan, selection, progress)
+        after = decide(run, job, selection, progress)
         try:
-            publish(run, after, plan, progress)
+            publish(run, after, progress)
         except InputError as error:
             raise InputError(
                 f"The verdicts are kept, but the dataset and report were not refreshed: {error} "

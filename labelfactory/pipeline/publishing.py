@@ -10,9 +10,12 @@ from labelfactory.run.folder import Run
 from labelfactory.run.plan import Plan
 
 
-def publish(run: Run, decisions: Decisions, plan: Plan, progress: Progress) -> None:
-    job, audit = decisions.job, audit_of(decisions, run.queues.read())
+def publish(run: Run, decisions: Decisions, progress: Progress) -> None:
+    job, audit, dataset = decisions.job, audit_of(decisions, run.queues.read()), None
     with run.footage() as footage:
-        dataset = write_dataset(decisions, audit, footage, "yolo", run.dataset, job.recipe.dataset, progress)
+        # A detector's own boxes would teach it nothing, so its run has a dataset only once it is reviewed.
+        if not job.detector or decisions.rulings.batches:
+            dataset = write_dataset(decisions, audit, footage, "yolo", run.dataset, job.recipe.dataset, progress)
+        plan = None if job.detector else Plan.load(run.plan_folder(job))
         notes = notes_on(job, decisions.counts, dataset)
-        write_report(run.report, decisions, audit, plan, footage, dataset.model_dump(), notes)
+        write_report(run.report, decisions, audit, plan, footage, dataset.model_dump() if dataset else None, notes)

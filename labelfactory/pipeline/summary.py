@@ -84,7 +84,9 @@ def notes_on(job: Job, counts: Counts, dataset: DatasetCounts | None) -> list[st
     """What the user should know or act on."""
     notes = []
     absent = [name for name, tally in counts.by_class.items() if not tally.accepted]
-    if not counts.total.accepted:
+    if not counts.total.accepted and job.detector:
+        notes.append("No boxes: the detector finds none of its parts in this footage.")
+    elif not counts.total.accepted:
         notes.append(
             "No boxes: the footage does not seem to show the parts in the templates. "
             "If it does, cut the templates from this footage, with `labelfactory templates cut`."

@@ -40,9 +40,9 @@ def in_context(picture: Image.Image, box: Array) -> Image.Image:
     return square
 
 
-def with_boxes(picture: Image.Image, boxes: Boxes, class_names: Sequence[str]) -> Image.Image:
-    """A smaller copy with its accepted and doubtful boxes drawn."""
-    small = ImageOps.contain(picture, (_FRAME_SIDE, _FRAME_SIDE))
+def with_boxes(picture: Image.Image, boxes: Boxes, class_names: Sequence[str], side: int = _FRAME_SIDE) -> Image.Image:
+    """A copy, with a longer side of `side`, and its accepted and doubtful boxes drawn."""
+    small = ImageOps.contain(picture, (side, side))
     shown = boxes.take(states(boxes) != State.REJECTED).moved(
         (small.width / picture.width, small.height / picture.height)
     )

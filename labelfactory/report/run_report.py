@@ -24,9 +24,9 @@ def write_report(
     path: Path,
     decisions: Decisions,
     audit: Audit,
-    plan: Plan,
+    plan: Plan | None,
     footage: Footage,
-    dataset: Mapping[str, object],
+    dataset: Mapping[str, object] | None,
     notes: Sequence[str],
 ) -> None:
     """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on."""
@@ -38,7 +38,7 @@ def write_report(
         counts=decisions.counts,
         cuts=decisions.cuts,
         plan=plan,
-        templates=_template_pictures(plan),
+        templates=_template_pictures(plan) if plan else {},
         look_alike=LOOK_ALIKE,
         samples=take_samples(decisions, footage),
         dataset=dataset,

@@ -14,8 +14,8 @@ from labelfactory.review.shortlist import Pick
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.outcomes import Reason, State, reopened, reviewed, states
 
-# Above any doubt, so that boxes which were sent back come first.
-REOPENED_RANK = 10.0
+# Above any doubt: boxes that were sent back come first, and then those that a trained detector contests.
+_REOPENED_RANK, _CONTESTED_RANK = 10.0, 5.0
 # A wrong label harms more than a missing one.
 _WRONG_LABEL_WEIGHT = 0.3
 _RIVAL_IOU = 0.25
@@ -34,13 +34,15 @@ def doubt(boxes: Boxes) -> Array:
         # A reviewer who sees such a box alone may accept it, and the part would then have two.
         beside = (iou(boxes.xyxy, boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED]) > _RIVAL_IOU).any(axis=1)
         settled |= beside & (states(boxes) == State.REJECTED)
-    return np.where(reopened(boxes), REOPENED_RANK, np.maximum(risk, part - right).clip(1e-6) * ~settled)
+    contested = boxes.columns.get("contested", 0)
+    rank = np.where(contested > 0, _CONTESTED_RANK + contested, np.maximum(risk, part - right).clip(1e-6))
+    return np.where(reopened(boxes), _REOPENED_RANK, rank * ~settled)
 
 
 def most_teaching(pool: Sequence[Pick], evidence: Evidence, size: int) -> list[Pick]:
-    first = [pick for pick in pool if pick.rank >= REOPENED_RANK][:size]
-    pool = [pick for pick in pool if pick.rank < REOPENED_RANK]
-    if not pool:
+    first = [pick for pick in pool if pick.rank >= _CONTESTED_RANK][:size]
+    pool = [pick for pick in pool if pick.rank < _CONTESTED_RANK]
+    if not pool or len(first) == size:
         return first
     looks = _looks_of(pool, evidence)
     looks = unit(looks - looks.mean(axis=0))

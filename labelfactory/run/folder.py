@@ -1,16 +1,18 @@
 """The run folder: where each part of it lies, and who may write there."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from labelfactory.core.arrays import DamagedFileError
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, fingerprint, sole_writer
 from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.run.decisions import Decisions, DecisionsIndex
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.footage import Footage
+from labelfactory.run.frames import Frame, load_frames
 from labelfactory.run.job import Job
 from labelfactory.run.log import Log
 from labelfactory.run.plan import Plan
@@ -32,6 +34,8 @@ class Run:
         self._evidence = folder / "evidence"
         self.decisions_folder = folder / "decisions"
         self.review = folder / "review"
+        self.videos = folder / "drawn-videos"
+        self.second_opinion = self.review / "second-opinion.safetensors"
         self.sittings = self.review / "sittings"
         self.log, self.queues = Log(self.review), Queues(self.review)
 
@@ -86,12 +90,15 @@ class Run:
 
     def decisions(self) -> Decisions:
         if not self.has_decisions:
-            raise InputError(f"{self.folder} is not finished. Run the same `labelfactory expand` again to resume it.")
+            raise InputError(f"{self.folder} is not finished. Run the same `expand` or `detect` again to resume it.")
         index = read_stored(self.decisions_folder / "index.json", DecisionsIndex)
         return Decisions(self.decisions_folder, index, self.rulings(index.job))
 
     def rulings(self, job: Job) -> Rulings:
-        return Rulings(self.log.read(), job)
+        detected: list[Frame] = []
+        with suppress(DamagedFileError):  # Most runs have none, and the next training makes it again.
+            detected = load_frames(self.second_opinion)
+        return Rulings(self.log.read(), job, detected)
 
     def reviewed_frames(self, job: Job, plan: Plan) -> ReviewedFrames:
         """Any run whose models and crop size are the same can use them."""

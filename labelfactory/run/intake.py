@@ -10,7 +10,7 @@ from labelfactory.core.errors import UnreadableError
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Camera
 from labelfactory.media.cameras import camera_of
-from labelfactory.media.photos import check_photo
+from labelfactory.media.photos import photo_size
 from labelfactory.media.sources import MediaFile
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Source
@@ -59,7 +59,7 @@ def _opened(source: Source, file: MediaFile, digests: Mapping[tuple[Path, int, i
         if not stat.st_size:
             raise UnreadableError("the file is empty")
         if not file.is_video:
-            check_photo(file.path)
+            photo_size(file.path)
         digest = digests.get((file.path, stat.st_size, stat.st_mtime_ns)) or file.digest()
     except OSError as error:
         raise UnreadableError(f"it cannot be opened ({error.strerror})") from None

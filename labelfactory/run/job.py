@@ -47,8 +47,18 @@ class PartClass(BaseModel):
     crops: list[str]
 
 
+class TrainedDetector(BaseModel):
+    """What a run of `detect` needs to know of its model, even when that is gone."""
+
+    path: Path
+    digest: str
+    architecture: str
+    classes: list[str]
+    cut: float
+
+
 class Job(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     # Fixed by the run's first job. It keeps one run's export from replacing another's.
     run_id: str
     classes: list[PartClass]
@@ -62,6 +72,8 @@ class Job(BaseModel):
     findings: list[str] = []
     # Set last, once the dataset and the report are written.
     finished: bool = False
+    # Set in a run of `detect`, which has no templates and no plan. Format 1 has no such runs.
+    detector: TrainedDetector | None = None
 
     @property
     def class_names(self) -> list[str]:
@@ -70,11 +82,23 @@ class Job(BaseModel):
     @property
     def present_classes(self) -> dict[int, str]:
         """By id, without the classes whose folder is gone."""
-        return {class_id: part.name for class_id, part in enumerate(self.classes) if part.crops}
+        detected = self.detector.classes if self.detector else []
+        return {
+            class_id: part.name for class_id, part in enumerate(self.classes) if part.crops or part.name in detected
+        }
+
+    @property
+    def models(self) -> dict[str, str]:
+        """The fingerprint of each model that looked at the footage, by its name."""
+        if self.detector:
+            return {self.detector.architecture: self.detector.digest}
+        return {name: self.revisions[name] for name in self.recipe.models}
 
     @property
     def plan_key(self) -> str:
         """Changes with whatever changes the evidence. Names, paths, sampling and deciding do not."""
+        if self.detector:
+            return fingerprint([self.detector.digest, self.detector.cut])
         recipe = self.recipe
         return fingerprint(
             {

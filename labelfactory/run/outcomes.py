@@ -20,6 +20,7 @@ class Reason(IntEnum):
     LIKE_TEMPLATES = 0
     SURE_TRACK = 1
     REVIEWER_ACCEPTED = 2
+    DETECTED = 3
     BETWEEN_CUTS = 100
     CLASS_UNCLEAR = 101
     REVIEWERS_DISAGREE = 102
@@ -31,6 +32,8 @@ class Reason(IntEnum):
     REVIEWER_REJECTED = 204
     NOT_ON_COMPLETE_FRAME = 205
     OVERLAPS_REVIEWED = 206
+    WEAKLY_DETECTED = 207
+    ONLY_DETECTED = 208
 
     @property
     def state(self) -> State:
@@ -56,6 +59,9 @@ _TEXTS = {
     Reason.REVIEWER_REJECTED: "a reviewer rejected it",
     Reason.NOT_ON_COMPLETE_FRAME: "left out of a frame that a reviewer marked complete",
     Reason.OVERLAPS_REVIEWED: "on or inside a reviewer's box",
+    Reason.DETECTED: "over the detector's cut",
+    Reason.WEAKLY_DETECTED: "well under the detector's cut",
+    Reason.ONLY_DETECTED: "found only by the trained detector",
 }
 _CODES = np.arange(max(Reason) + 1)
 _IS_REVIEWED = np.isin(

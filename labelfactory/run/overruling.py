@@ -13,6 +13,7 @@ from labelfactory.run.cases import SAME_BOX_IOU, Ruling
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
 from labelfactory.run.rulings import Rulings
+from labelfactory.run.second_opinion import with_second_opinion
 
 _NESTED_SHARE = 0.85
 # Between a track's judged boxes its place is only a guess.
@@ -38,11 +39,15 @@ def overrule(frame: Frame, digest: str, rulings: Rulings) -> Frame:
             _reject_around(boxes, ruling, spared=rows)
     for ruling, row in zip(own, rows.tolist(), strict=True):
         if row < 0 and (ruling.class_id is not None or ruling.disputed):
-            boxes, row = Boxes.join([boxes, _unproposed(boxes, min(ruling.known))]), len(boxes)
+            added = boxes.blanks_at([ruling.corners], class_id=min(ruling.known), track=-1)
+            boxes, row = Boxes.join([boxes, added]), len(boxes)
         if row >= 0:
             _apply(boxes, row, ruling)
     _drop_rivals(boxes)
-    return replace(frame, boxes=boxes)
+    frame = replace(frame, boxes=boxes)
+    if complete or (detected := rulings.second_opinion.get((digest, frame.index))) is None:
+        return frame
+    return with_second_opinion(frame, detected, np.reshape([ruling.corners for ruling in own], (-1, 4)))
 
 
 def matching_rows(xyxy: Array, rulings: Sequence[Ruling]) -> Array:
@@ -81,12 +86,6 @@ def _reject_around(boxes: Boxes, ruling: Ruling, spared: Array) -> None:
     covered = iou(np.array([ruling.corners]), boxes.xyxy)[0] > SAME_BOX_IOU
     covered[spared[spared >= 0]] = False
     boxes["reason"][covered] = Reason.REVIEWER_REJECTED
-
-
-def _unproposed(like: Boxes, class_id: int) -> Boxes:
-    blank = Boxes(np.zeros((1, 4)), **{name: np.zeros(1, column.dtype) for name, column in like.columns.items()})
-    blank["track"][0], blank["class_id"][0] = -1, class_id
-    return blank
 
 
 def _drop_rivals(boxes: Boxes) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.files import fingerprint
 from labelfactory.run.cases import FrameCases, Ruling
+from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, Source
 from labelfactory.run.log import Batch, Mark, Place
 
@@ -19,7 +20,8 @@ TEST_GAP_S = 1.0
 
 
 class Rulings:
-    def __init__(self, batches: Mapping[str, Batch], job: Job) -> None:
+    def __init__(self, batches: Mapping[str, Batch], job: Job, detected: Iterable[Frame] = ()) -> None:
+        """`detected` are a trained detector's boxes, on frames whose origin is a digest."""
         self.batches = dict(batches)
         self.key = fingerprint([[name, len(batch.verdicts)] for name, batch in batches.items()])
         self.sources: dict[str, Source] = {s.digest: s for batch in batches.values() for s in batch.sources}
@@ -37,6 +39,10 @@ class Rulings:
                 else:
                     self.complete.pop(mark.frame_key, None)
         present = frozenset(job.present_classes)
+        self.second_opinion = {
+            (frame.origin, frame.index): frame.boxes.take(np.isin(frame.boxes["class_id"], list(present)))
+            for frame in detected
+        }
         self.by_frame: dict[FrameKey, list[Ruling]] = {
             key: rulings for key, own in sorted(cases.items()) if (rulings := list(own.rulings(present)))
         }
@@ -59,8 +65,8 @@ class Rulings:
         return [mark for mark, _ in self.complete.values() if not self.is_held_out(mark.digest, mark.time_s)]
 
     def touches(self, digest: str, index: int) -> bool:
-        """Whether any verdict or mark bears on the frame."""
-        if (digest, index) in self.by_frame or (digest, index) in self.complete:
+        """Whether any verdict, mark or second opinion bears on the frame."""
+        if any((digest, index) in known for known in (self.by_frame, self.complete, self.second_opinion)):
             return True
         return digest in self._tracks and any(True for _ in self.along_tracks(digest, index))
 
@@ -77,7 +83,7 @@ class Rulings:
 def nearness_to(places: Iterable[Place]) -> Callable[[str, float | None], bool]:
     """Return a test of whether a source's frame at some time is one of these, or beside one."""
     by_source: dict[str, list[float]] = defaultdict(list)
-    for place in sorted(places, key=lambda place: place.index):
+    for place in sorted(places, key=lambda place: place.time_s or 0):
         by_source[place.digest].append(place.time_s or 0)
 
     def is_near(digest: str, time_s: float | None) -> bool:

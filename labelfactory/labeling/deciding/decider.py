@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from labelfactory.core.progress import Progress
+from labelfactory.labeling.deciding.by_cut import CutDecider
 from labelfactory.labeling.deciding.cosine import CosineDecider
 from labelfactory.labeling.deciding.fused import FusedDecider
 from labelfactory.labeling.lessons import gather_lessons
@@ -20,20 +21,23 @@ _SAMPLE_FRAMES = 2000
 _SAMPLE_BOXES = 12_000
 
 
-Decider = CosineDecider | FusedDecider
+Decider = CosineDecider | CutDecider | FusedDecider
 
 
-def fit_decider(run: Run, job: Job, plan: Plan, selection: Selection, rulings: Rulings, progress: Progress) -> Decider:
+def fit_decider(run: Run, job: Job, selection: Selection, rulings: Rulings, progress: Progress) -> Decider:
+    if job.detector:  # It learns from verdicts by being trained again.
+        return CutDecider(job.detector, job)
+    plan = Plan.load(run.plan_folder(job))
     settings, lessons = job.recipe.deciding, gather_lessons(run, job, plan, rulings, progress)
     if settings.method == "cosine":
         return CosineDecider(plan, settings, lessons)
     return FusedDecider(plan, _sample(run.evidence(job), selection, rulings), settings, lessons)
 
 
-def decide(run: Run, job: Job, plan: Plan, selection: Selection, progress: Progress) -> Decisions:
+def decide(run: Run, job: Job, selection: Selection, progress: Progress) -> Decisions:
     """Learn from the verdicts so far, and replace the run's decisions."""
     rulings, evidence = run.rulings(job), run.evidence(job)
-    decider = fit_decider(run, job, plan, selection, rulings, progress)
+    decider = fit_decider(run, job, selection, rulings, progress)
 
     def decided() -> Iterator[tuple[Source, Frame]]:
         with progress.stage("Deciding", count_frames(selection), "frames") as advance:

@@ -38,9 +38,9 @@ def read_yolo(path: Path) -> dict[str, Boxes]:
     names_file = (
         path if path.is_file() and not is_one_file else next((place for place in places if place.is_file()), None)
     )
-    names = _class_names(names_file) if names_file else None
+    names = read_class_names(names_file) if names_file else None
     return {
-        label_key(file.relative_to(folder).as_posix()): _read_labels(file, names)
+        label_key(file.relative_to(folder).as_posix()): read_labels(file, names)
         for file in files
         if _is_label_file(file)
     }
@@ -57,7 +57,7 @@ def _is_label_file(path: Path) -> bool:
     return path.name.lower() not in _NOT_LABELS and not path.name.lower().startswith("readme.")
 
 
-def _class_names(path: Path) -> dict[int, str]:
+def read_class_names(path: Path) -> dict[int, str]:
     text = read_text(path, _MAX_FILE_MB)
     if path.suffix.lower() not in (".yaml", ".yml"):
         return dict(enumerate(line.strip() for line in text.splitlines() if line.strip()))
@@ -72,7 +72,7 @@ def _class_names(path: Path) -> dict[int, str]:
     return by_id
 
 
-def _read_labels(path: Path, names: dict[int, str] | None) -> Boxes:
+def read_labels(path: Path, names: dict[int, str] | None) -> Boxes:
     corners, classes = [], []
     for number, line in enumerate(read_text(path, _MAX_FILE_MB).splitlines(), 1):
         if not line.strip() or line.lstrip().startswith("#"):

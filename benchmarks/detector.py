@@ -1,0 +1,115 @@
+"""Detectors trained on `expand`'s unreviewed labels, and their teacher, scored on footage that none was trained on.
+
+Each finished step is kept in --work, so the same command resumes. Run nothing else meanwhile.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from expand import python, table
+
+SETS = ("pets-people", "microcontrollers", "bolts-washers")
+# Ultralytics' pretrained weights are a download from GitHub. Give --yolo yolov5nu.pt where that can be reached.
+YOLO_FROM_SCRATCH = "yolov5n.yaml"
+MODELS = ("teacher", "default", "yolo")
+
+
+def labelfactory(*arguments: object) -> float:
+    started = time.perf_counter()
+    python("-m", "labelfactory", *arguments)
+    return time.perf_counter() - started
+
+
+@dataclass
+class Split:
+    shared: Path
+    name: str
+    work: Path
+
+    def __post_init__(self) -> None:
+        self.data, self.run = self.shared / "data/boxes" / self.name, self.work / "run"
+        media = sorted((self.data / "media").iterdir())
+        if self.name == "pets-people":
+            self.learnt, self.unseen = [*media, "--end", 60, "--fps", 5], [*media, "--start", 60, "--fps", 5]
+            self.only = r"#[67]\d\d$"
+        else:
+            self.unseen = media[4::5]
+            self.learnt = [path for path in media if path not in self.unseen]
+            self.only = f"^({'|'.join(re.escape(path.name) for path in self.unseen)})#"
+
+    def label(self) -> None:
+        if not (self.run / "report.html").exists():
+            labelfactory("expand", *self.learnt, "--templates", self.data / "templates", "--out", self.run)
+
+    def measure(self, model: str, minutes: float, yolo: str) -> dict:
+        result, scored = self.work / f"{model}.json", self.work / f"{model}-unseen"
+        if result.exists():
+            return json.loads(result.read_text())
+        self.label()
+        shutil.rmtree(scored, ignore_errors=True)
+        if model == "teacher":
+            # With the plan that labelled the training footage.
+            shutil.copytree(self.run, scored)
+            seconds = labelfactory("expand", *self.unseen, "--templates", self.data / "templates", "--out", scored)
+        else:
+            if not (self.work / model / "card.json").exists():
+                trainer = ["--trainer", "ultralytics", "--model", yolo] if model == "yolo" else []
+                labelfactory("train", "detector", self.run, "--out", self.work / model, "--minutes", minutes, *trainer)
+            seconds = labelfactory("detect", self.work / model, *self.unseen, "--out", scored)
+        labelfactory("export", scored, "--format", "boxes", "--out", scored / "boxes.json")
+        score = python(
+            self.shared / "bin/score", "boxes", self.data / "truth.json", scored / "boxes.json", "--only", self.only
+        )
+        frames = len(json.loads((scored / "boxes.json").read_text())["images"])
+        result.write_text(json.dumps(json.loads(score) | {"fps": frames / seconds}))
+        return json.loads(result.read_text())
+
+
+def show_speed(split: Split) -> None:
+    """`detect --every-frame`, from start to finish, beside the plain loop on every twentieth frame."""
+    media, out = split.data / "media", split.work / "speed"
+    loop = [split.shared / "bin/plain-loop", media, "--classes", "person", "--stride", 20]
+    plain = json.loads(python(*loop, "--out", split.work / "plain.json"))["seconds_a_frame"]
+    rows = [["plain-loop", f"{plain:.3f}", "1"]]
+    for runtime in ("openvino", "onnxruntime"):
+        shutil.rmtree(out, ignore_errors=True)
+        seconds = labelfactory(
+            "detect", split.work / "default", media, "--out", out, "--every-frame", "--runtime", runtime
+        )
+        seconds /= json.loads(python("-m", "labelfactory", "status", out, "--json"))["frames_sampled"]
+        rows.append([f"`detect --runtime {runtime}`", f"{seconds:.3f}", f"{plain / seconds:.0f}"])
+    table(["command", "s a frame", "times as fast"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds data/boxes and bin")
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/detector"))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--yolo", default=YOLO_FROM_SCRATCH)
+    parser.add_argument("--no-speed", action="store_true")
+    options = parser.parse_args()
+    if not (options.shared / "data/boxes").is_dir():
+        print(f"Skipped: the evaluation sets are not in {options.shared / 'data/boxes'}.")
+        return
+    splits, rows = [Split(options.shared, name, options.work / name) for name in options.sets], []
+    for split in splits:
+        for model in options.models:
+            result = split.measure(model, options.minutes, options.yolo)
+            figures = [f"{result[key]:.3f}" for key in ("precision", "recall", "f1")]
+            rows.append([split.name, options.yolo if model == "yolo" else model, *figures, f"{result['fps']:.1f}"])
+    table(["set", "model", "precision", "recall", "F1", "frames a second, whole command"], rows)
+    for split in splits:
+        if split.name == "pets-people" and "default" in options.models and not options.no_speed:
+            show_speed(split)
+
+
+if __name__ == "__main__":
+    main()

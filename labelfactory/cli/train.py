@@ -1,0 +1,70 @@
+"""`train`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.wording import counted
+
+app = typer.Typer(help="Train a small model for one scene.", no_args_is_help=True)
+
+
+@app.command()
+def detector(
+    datasets: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or YOLO datasets.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder. The same command resumes it.")],
+    minutes: Annotated[
+        float | None, typer.Option(metavar="N", help="The time to spend.  [default: 15, or all it needs on a GPU]")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train for so many steps instead.")] = None,
+    trainer: Annotated[
+        Literal["default", "ultralytics"], typer.Option(help="Ultralytics is an AGPL extra.")
+    ] = "default",
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="For Ultralytics, such as yolov5nu.pt.  [default: yolo11n.pt]"),
+    ] = None,
+    without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A class to leave out.")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()] = "auto",
+    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], typer.Option()] = "auto",
+) -> None:
+    """Train a real-time detector on a run's dataset, and write it as ONNX with a report.
+
+    Example: labelfactory train detector runs/line3 --out models/line3 --minutes 15
+    """
+    from labelfactory.cli.console import TerminalProgress, say, show
+    from labelfactory.cli.tables import show_scores
+    from labelfactory.detector.card import MODEL_NAME, REPORT_NAME
+    from labelfactory.detector.training import Settings
+    from labelfactory.pipeline.train import USEFUL_F1, train_on
+
+    if model and trainer == "default":
+        raise InputError("--model names one of Ultralytics' models, so it needs --trainer ultralytics.")
+    yolo = (model or "yolo11n.pt") if trainer == "ultralytics" else None
+    settings = Settings(
+        ultralytics=yolo,
+        minutes=minutes,
+        steps=steps,
+        seed=seed,
+        device=device,
+        precision=precision,
+        without=without or [],
+    )
+    try:
+        card, contested = train_on(datasets, out, settings, TerminalProgress())
+    except KeyboardInterrupt:
+        say("Stopped. All but the last minute is kept: run the same command again to resume.")
+        raise
+    show_scores("class", {**card.by_class, "(all)": card.overall})
+    show(f"\n{card.scored_against}\n")
+    show(f"Model:  {out / MODEL_NAME}, with a score cut of {card.cut}")
+    show(f"Report: {out / REPORT_NAME}")
+    if card.overall.f1 < USEFUL_F1:
+        show("Note: this detector has learnt little. Give it more minutes or more footage, or review the labels.")
+    for run, count in contested.items():
+        show(f"It disagrees with {run} on {counted(count, 'box')}." + " Those head its review queue." * bool(count))
+    show(f"\nNext:\n  labelfactory detect {shlex.quote(str(out))} VIDEOS --out runs/detected --video")

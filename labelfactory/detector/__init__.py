@@ -1,0 +1,1 @@
+"""Training, compiling and running the small detector."""

@@ -1,0 +1,61 @@
+"""A detector's model folder: an ONNX file, and a card that says how to run it."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import file_digest
+from labelfactory.core.stored import read_stored
+from labelfactory.detector.finding import PAD_LEVEL, SAME_OBJECT_IOU
+from labelfactory.detector.framing import STRIDE, Framing
+from labelfactory.quality.evaluation import Score
+from labelfactory.training.history import History
+
+CARD_NAME, MODEL_NAME, REPORT_NAME = "card.json", "model.onnx", "report.html"
+
+
+class Preprocessing(Framing):
+    """Beside the framing, these are for programs that run the model without labelfactory."""
+
+    input: str = "float32 (1, 3, height, width): RGB from 0 to 1, padded at the right and bottom"
+    output: str = (
+        "(1, 4 + classes, cells): centre x, centre y, width and height in input pixels, then each class's score"
+    )
+    pad_to_multiple: int = STRIDE
+    pad_level: int = PAD_LEVEL
+    suppress_iou: float = SAME_OBJECT_IOU
+
+
+class Card(BaseModel):
+    format: Literal[1] = 1
+    kind: Literal["detector"] = "detector"
+    architecture: str
+    classes: list[str] = Field(min_length=1)
+    preprocessing: Preprocessing
+    # A box is accepted from this score up.
+    cut: float = Field(gt=0, le=1)
+    dataset_fingerprint: str
+    model_digest: str
+    train_images: int
+    val_images: int
+    # What the scores below are measured against, in a sentence.
+    scored_against: str
+    overall: Score
+    by_class: dict[str, Score]
+    training: History
+    # The times of the frames that it was trained or validated on, by their source's digest. `eval` leaves them out.
+    frames_seen: dict[str, list[float]]
+
+
+def read_card(folder: Path) -> Card:
+    """Refuses a folder whose model is not the one that its card describes."""
+    if not (folder / CARD_NAME).is_file():
+        raise InputError(
+            f"{folder} is not a finished model: it has no {CARD_NAME}. Give the --out of `labelfactory train detector`."
+        )
+    card, model = read_stored(folder / CARD_NAME, Card), folder / MODEL_NAME
+    if not model.is_file() or file_digest(model) != card.model_digest:
+        raise InputError(f"{model} is missing or damaged. Copy the model folder again, or train it again.")
+    return card

@@ -1,0 +1,170 @@
+"""What a detector learns from: the datasets of runs, or any YOLO datasets, joined by class name."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from pydantic import BaseModel
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError, suggest
+from labelfactory.core.files import file_digest, fingerprint, read_text
+from labelfactory.core.progress import Progress
+from labelfactory.core.recipe import Region
+from labelfactory.export.dataset import CONTENTS_NAME
+from labelfactory.labeling.templates.yolo_labels import read_class_names, read_labels
+from labelfactory.media.photos import PHOTO_SUFFIXES, photo_size
+from labelfactory.media.sources import walk
+
+_ENTRY_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset/data.yaml")
+_MAX_LIST_MB = 100
+
+
+@dataclass(frozen=True)
+class Example:
+    path: Path
+    size: tuple[int, int]
+    # In pixels, with the column `class_id`.
+    boxes: Boxes
+    # Regions that may hold parts with no label.
+    ignored: Array
+    # The classes that its dataset labels. It says nothing about the others.
+    class_ids: tuple[int, ...]
+    # How many of its labels labelfactory made and nobody reviewed, or None in another program's dataset.
+    machine_labels: int | None
+
+
+@dataclass(frozen=True)
+class Examples:
+    classes: list[str]
+    train: list[Example]
+    val: list[Example]
+    fingerprint: str
+    # The times of the images' frames in each source, by its digest, where labelfactory wrote the dataset.
+    frames: dict[str, list[float]]
+
+    @property
+    def checked(self) -> list[Example]:
+        """What the model is scored on: the training images, where no validation image has a box."""
+        return self.val if self.has_val else self.train
+
+    @property
+    def has_val(self) -> bool:
+        return any(len(example.boxes) for example in self.val)
+
+    @property
+    def box_counts(self) -> Counter[int]:
+        return Counter(class_id for example in self.train for class_id in example.boxes["class_id"].tolist())
+
+
+def read_examples(datasets: Sequence[Path], without: Sequence[str], progress: Progress) -> Examples:
+    entries = list(dict.fromkeys(_entry_of(path).resolve() for path in datasets))
+    names_of = {entry: read_class_names(entry) for entry in entries}
+    classes = list(dict.fromkeys(names[key] for names in names_of.values() for key in sorted(names)))
+    for name in without:
+        if name not in classes:
+            raise InputError(f"--without {name} names no class. {suggest(name, classes)}")
+    classes = [name for name in classes if name not in without]
+    listed = [
+        (entry, split, path) for entry in entries for split in ("train", "val") for path in _images_of(entry, split)
+    ]
+    origins = {entry: _origins_in(entry.parent) for entry in entries}
+    by_split: dict[str, list[Example]] = {"train": [], "val": []}
+    contents: dict[str, list[object]] = {"train": [], "val": []}
+    trained_on = set()
+    with progress.stage("Reading the dataset", len(listed), "images") as advance:
+        # Training images first, so that one which is on both sides is left out of validation.
+        for entry, split, path in sorted(listed, key=lambda item: item[1]):
+            example, digest = _example(path, names_of[entry], classes, origins[entry].get(path)), file_digest(path)
+            if split == "train" or digest not in trained_on:
+                by_split[split].append(example)
+                contents[split].append([digest, example.boxes.xyxy.tolist(), example.boxes["class_id"].tolist()])
+            trained_on |= {digest} if split == "train" else set()
+            advance(1)
+    frames = defaultdict(list)
+    for origin in (origin for own in origins.values() for origin in own.values() if origin.digest):
+        frames[origin.digest].append(origin.time_s)
+    examples = Examples(classes, by_split["train"], by_split["val"], fingerprint([classes, contents]), dict(frames))
+    _require_boxes(examples, entries)
+    return examples
+
+
+def _require_boxes(examples: Examples, entries: Sequence[Path]) -> None:
+    counts, where = examples.box_counts, ", ".join(map(str, entries))
+    if not counts:
+        raise InputError(f"{where} has no boxes to train on. Label footage that shows the parts first.")
+    if empty := [name for class_id, name in enumerate(examples.classes) if not counts[class_id]]:
+        raise InputError(
+            f"{where} has no training boxes of {', '.join(empty)}. Add footage that shows them, "
+            "or leave them out with --without NAME."
+        )
+
+
+def _entry_of(path: Path) -> Path:
+    if path.is_file():
+        return path
+    for name in _ENTRY_NAMES:
+        if (path / name).is_file():
+            return path / name
+    if (path / "run.json").is_file():
+        raise InputError(f"{path} has no dataset yet. Finish its `expand`, or if `detect` made it, review it first.")
+    raise InputError(f"{path} is neither a run nor a YOLO dataset: it has no data.yaml.")
+
+
+def _images_of(entry: Path, split: str) -> Iterator[Path]:
+    """A split is a folder, a list of images in a text file, or several of these."""
+    settings: Any = yaml.load(read_text(entry, _MAX_LIST_MB), yaml.BaseLoader)
+    given = settings.get(split) or []
+    for name in (name.replace("\\", "/") for name in ([given] if isinstance(given, str) else given)):
+        # Roboflow writes ../train/images for a folder beside the file, and `path` is often another machine's.
+        places = (
+            entry.parent / settings.get("path", "") / name,
+            entry.parent / name,
+            entry.parent / name.removeprefix("../"),
+        )
+        if (place := next((place for place in places if place.exists()), None)) is None:
+            raise InputError(f"{entry} names '{name}' as its {split} images, and that does not exist.")
+        if place.is_dir():
+            yield from walk(place, PHOTO_SUFFIXES)
+        else:
+            lines = read_text(place, _MAX_LIST_MB).replace("\\", "/").splitlines()
+            yield from (place.parent / line.strip() for line in lines if line.strip())
+
+
+class _Origin(BaseModel):
+    masked: list[Region]
+    reviewed_boxes: int = 0
+    digest: str = ""
+    time_s: float = 0
+
+
+def _origins_in(folder: Path) -> dict[Path, _Origin]:
+    """What is known of each image, where labelfactory wrote the dataset."""
+    try:
+        images = json.loads((folder / CONTENTS_NAME).read_bytes())["images"]
+        return {folder / name: _Origin.model_validate(image) for name, image in images.items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _example(path: Path, names: dict[int, str], classes: list[str], origin: _Origin | None) -> Example:
+    try:
+        size = photo_size(path)
+    except InputError as error:
+        raise InputError(f"{path} cannot be trained on: {error}. Remove it, or export the dataset again.") from None
+    before, found, after = path.with_suffix(".txt").as_posix().rpartition("/images/")
+    places = [Path(f"{before}/labels/{after}")] * bool(found) + [path.with_suffix(".txt")]
+    label_file = next((place for place in places if place.is_file()), None)
+    labels = (read_labels(label_file, names) if label_file else Boxes([], name=[])).moved(scale=size).clipped(*size)
+    ids = {name: class_id for class_id, name in enumerate(classes)}
+    class_ids = np.array([ids.get(name, -1) for name in labels["name"].tolist()], int)
+    boxes = Boxes(labels.xyxy, class_id=class_ids).take(class_ids >= 0)
+    ignored = np.vstack([Boxes(origin.masked if origin else []).xyxy, labels.xyxy[class_ids < 0]])
+    labelled = tuple(ids[name] for name in names.values() if name in ids)
+    return Example(path, size, boxes, ignored, labelled, max(0, len(boxes) - origin.reviewed_boxes) if origin else None)

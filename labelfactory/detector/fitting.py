@@ -1,0 +1,87 @@
+"""Training the default detector, and writing it as ONNX."""
+
+import logging
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from labelfactory.core.arrays import Array, spread
+from labelfactory.core.files import atomic_path
+from labelfactory.core.progress import Progress
+from labelfactory.detector.augmenting import Cropper
+from labelfactory.detector.examples import Examples
+from labelfactory.detector.finding import find_boxes
+from labelfactory.detector.framing import STRIDE, Framing
+from labelfactory.detector.loss import detection_loss
+from labelfactory.detector.network import Network
+from labelfactory.detector.validating import FLOOR, Validation
+from labelfactory.models.device import Device
+from labelfactory.training.history import Budget, History
+from labelfactory.training.loop import Task, train
+
+ARCHITECTURE = "ResNet-18 with a dense head"
+_HEAD_RATE, _BACKBONE_RATE, _WEIGHT_DECAY = 3e-3, 1e-3, 0.02
+# A CPU gains nothing from large batches, and more steps learn more.
+_PIXELS_A_BATCH = {True: 8 * 224**2, False: 32 * 224**2}
+_MIN_BATCH = 6
+# Checks come out of the training time.
+_CHECKED_PIXELS = 12_000_000
+
+
+def fit(
+    examples: Examples,
+    framing: Framing,
+    budget: Budget,
+    device: Device,
+    checkpoint: Path,
+    key: str,
+    seed: int,
+    progress: Progress,
+) -> tuple[Network, History]:
+    torch.manual_seed(seed)
+    network = Network(len(examples.classes), framing.part_side).to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    cropper = Cropper(examples.train, framing)
+    batch = max(_MIN_BATCH, round(_PIXELS_A_BATCH[device.is_cpu] / cropper.side**2))
+    checked = [
+        examples.checked[at] for at in spread(len(examples.checked), max(4, _CHECKED_PIXELS // framing.long_side**2))
+    ]
+
+    def loss(random: np.random.Generator) -> torch.Tensor:
+        crops = [cropper.draw(random) for _ in range(batch)]
+        pixels = torch.from_numpy(np.stack([crop.pixels for crop in crops])).to(device.name).permute(0, 3, 1, 2) / 255
+        with device.autocast():
+            dense = network.dense(pixels)
+        return detection_loss(dense, crops)
+
+    def infer(pixels: Array) -> Array:
+        with device.autocast():
+            return np.asarray(network(torch.from_numpy(pixels).to(device.name)).cpu())
+
+    def quality() -> float:
+        return Validation.run(partial(find_boxes, infer=infer, framing=framing, floor=FLOOR), checked).average_precision
+
+    head = [weight for part in (network.pyramid, network.tower, network.head) for weight in part.parameters()]
+    groups = [{"params": head, "lr": _HEAD_RATE}, {"params": network.stages.parameters(), "lr": _BACKBONE_RATE}]
+    optimizer = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
+    return network, train(Task(network, optimizer, loss, quality, key), budget, device, checkpoint, seed, progress)
+
+
+def write_onnx(network: Network, path: Path) -> None:
+    """Height and width may be any multiples of 32."""
+    network = network.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    sides = {axis: STRIDE * torch.export.Dim(name, min=1, max=512) for axis, name in ((2, "rows"), (3, "columns"))}
+    # The exporter warns of packages and deprecations that are nothing to a user.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), atomic_path(path) as partial_file:
+        example = (torch.zeros(1, 3, 4 * STRIDE, 6 * STRIDE),)
+        program = torch.onnx.export(
+            network, example, input_names=["images"], output_names=["cells"], dynamic_shapes=(sides,), verbose=False
+        )
+        assert program is not None
+        # Each node would otherwise carry a stack trace, with this machine's paths.
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()
+        partial_file.write_bytes(program.model_proto.SerializeToString())

@@ -1,0 +1,51 @@
+"""How large a detector sees a frame, and in which tiles. The sizes of the boxes decide."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from labelfactory.detector.examples import Example
+
+# Every network here takes sides that are multiples of this.
+STRIDE = 32
+# In the network's pixels: the smaller parts are brought to this size, though never enlarged for it.
+_WANTED_SIDE = 26
+_SHORTEST_LONG_SIDE = 384
+_TILE_SIDE = 1280
+
+
+class Framing(BaseModel):
+    # A frame is resized until its longer side is this.
+    long_side: int = Field(ge=STRIDE, le=16384)
+    # If it is then larger than `tile_side`, it is cut into tiles that overlap by `part_side`.
+    tile_side: int = Field(ge=2 * STRIDE)
+    # The longer side of the larger parts, after resizing.
+    part_side: int = Field(ge=1)
+
+    def resized(self, size: tuple[int, int]) -> tuple[int, int]:
+        scale = self.long_side / max(size)
+        return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+    def spans(self, length: int) -> list[tuple[int, int]]:
+        """Equal tiles along one side of the resized frame."""
+        if length <= self.tile_side:
+            return [(0, length)]
+        overlap = min(self.part_side + STRIDE, self.tile_side // 2)
+        count = math.ceil((length - overlap) / (self.tile_side - overlap))
+        side = math.ceil((length - overlap) / count) + overlap
+        return [(start, start + side) for start in np.linspace(0, length - side, count).round().astype(int).tolist()]
+
+
+def framing_for(examples: Sequence[Example]) -> Framing:
+    shares = np.concatenate([example.boxes.sizes / max(example.size) for example in examples])
+    native = float(np.median([max(example.size) for example in examples]))
+    wanted = _WANTED_SIDE / float(np.quantile(np.sqrt(shares.prod(axis=1)), 0.1))
+    long_side = padded(max(min(wanted, native), _SHORTEST_LONG_SIDE))
+    part_side = math.ceil(np.quantile(shares.max(axis=1), 0.95) * long_side)
+    return Framing(long_side=long_side, tile_side=_TILE_SIDE, part_side=part_side)
+
+
+def padded(length: float) -> int:
+    return STRIDE * math.ceil(length / STRIDE)

@@ -1,0 +1,133 @@
+"""Datasets in, a model folder out."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from labelfactory.core.arrays import spread
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import file_digest, fingerprint
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.stored import read_stored, write_stored
+from labelfactory.detector.card import CARD_NAME, MODEL_NAME, REPORT_NAME, Card, Preprocessing
+from labelfactory.detector.examples import Examples, read_examples
+from labelfactory.detector.finding import find_boxes
+from labelfactory.detector.framing import Framing, framing_for
+from labelfactory.detector.reporting import write_detector_report
+from labelfactory.detector.runtimes import load_runtime
+from labelfactory.detector.ultralytics_trainer import fit_ultralytics, require_ultralytics
+from labelfactory.detector.validating import FLOOR, Validation
+from labelfactory.training.history import Budget, History
+from labelfactory.training.model_folder import training_in
+
+CPU_MINUTES = 15
+# On a GPU, with no time given: so many steps an image, within limits.
+_STEPS_AN_IMAGE, _STEP_RANGE = 10, (4000, 40_000)
+# Of the time given, this is kept for writing the model and the report.
+_FINISHING_S = 30
+_MAX_VALIDATED = 300
+
+
+class Settings(BaseModel):
+    minutes: float | None = None
+    # For training that can be repeated exactly, since a time's worth of steps varies.
+    steps: int | None = None
+    seed: int = 0
+    # An Ultralytics model to train in place of the default detector, such as yolo11n.pt.
+    ultralytics: str | None = None
+    device: str = "auto"
+    precision: str = "auto"
+    # Classes to leave out. Their boxes are neither taught, nor taught as background.
+    without: list[str] = []
+
+
+def train_detector(
+    datasets: Sequence[Path], out: Path, settings: Settings | None = None, progress: Progress = SILENT
+) -> Card:
+    """Each dataset is a run, or a YOLO dataset's folder or data.yaml. Calling it again after a kill resumes."""
+    started, settings = time.monotonic(), settings or Settings()
+    if settings.minutes is not None and not 0 < settings.minutes < float("inf"):
+        raise InputError("--minutes must be a number above 0.")
+    if settings.ultralytics:
+        require_ultralytics()
+    examples = read_examples(datasets, settings.without, progress)
+    framing = framing_for(examples.train)
+
+    # These import torch, which a mistake in the input should not wait for.
+    from labelfactory.detector.fitting import ARCHITECTURE, fit, write_onnx
+    from labelfactory.models.device import choose_device
+
+    device = choose_device(settings.device, settings.precision)
+    with training_in(out, [MODEL_NAME, REPORT_NAME, CARD_NAME], _holds_a_model(out)) as work:
+        progress.say(
+            f"Training on {len(examples.train):,} images, at a longer side of {framing.long_side} px ({device})."
+        )
+        budget = _budget(settings, len(examples.train), device.is_cpu, time.monotonic() - started)
+        key = fingerprint([examples.fingerprint, settings.model_dump(exclude={"device", "precision"})])
+        if name := settings.ultralytics:
+            history = fit_ultralytics(
+                name, examples, framing, budget, device.name, work / key, settings.seed, work / MODEL_NAME, progress
+            )
+            return _describe(work, f"Ultralytics {Path(name).stem} (AGPL-3.0)", examples, framing, history)
+        network, history = fit(
+            examples, framing, budget, device, work / "checkpoint.safetensors", key, settings.seed, progress
+        )
+        write_onnx(network, work / MODEL_NAME)
+        return _describe(work, ARCHITECTURE, examples, framing, history)
+
+
+def _holds_a_model(folder: Path) -> bool:
+    with suppress(InputError, OSError):
+        return bool(read_stored(folder / CARD_NAME, Card))
+    return False
+
+
+def _budget(settings: Settings, images: int, on_cpu: bool, used_s: float) -> Budget:
+    minutes = settings.minutes or (CPU_MINUTES if on_cpu and not settings.steps else None)
+    if minutes is None:
+        return Budget(steps=settings.steps or min(max(_STEPS_AN_IMAGE * images, _STEP_RANGE[0]), _STEP_RANGE[1]))
+    return Budget(seconds=max(60 * minutes - used_s - _FINISHING_S, 30 * minutes), steps=settings.steps)
+
+
+def _describe(work: Path, architecture: str, examples: Examples, framing: Framing, history: History) -> Card:
+    """The cut and the scores come from the ONNX file, since that is what will be run."""
+    find = partial(find_boxes, infer=load_runtime(work / MODEL_NAME)[1], framing=framing, floor=FLOOR)
+    validation = Validation.run(find, [examples.checked[at] for at in spread(len(examples.checked), _MAX_VALIDATED)])
+    cut = validation.best_cut()
+    card = Card(
+        architecture=architecture,
+        classes=examples.classes,
+        preprocessing=Preprocessing(**dict(framing)),
+        cut=cut,
+        dataset_fingerprint=examples.fingerprint,
+        model_digest=file_digest(work / MODEL_NAME),
+        train_images=len(examples.train),
+        val_images=len(examples.val),
+        scored_against=_scored_against(examples),
+        overall=validation.score(cut),
+        by_class={name: validation.score(cut, class_id) for class_id, name in enumerate(examples.classes)},
+        training=history,
+        frames_seen=examples.frames,
+    )
+    write_detector_report(work / REPORT_NAME, card, validation)
+    write_stored(work / CARD_NAME, card)
+    return card
+
+
+def _scored_against(examples: Examples) -> str:
+    if not examples.has_val:
+        return "There are no validation labels, so the cut and these scores are from the training images, and flatter."
+    made = [example.machine_labels for example in examples.val if example.machine_labels is not None]
+    total = sum(len(example.boxes) for example in examples.val)
+    if sum(made):
+        return (
+            f"Of the {total:,} validation labels, {sum(made):,} are machine-made and were not reviewed. "
+            "So these scores show agreement with the machine, not accuracy."
+        )
+    if len(made) == len(examples.val):
+        return "A reviewer accepted or drew every validation label. Parts that nobody labelled are not counted."
+    return "These scores are against the dataset's own validation labels, whose origin labelfactory does not know."

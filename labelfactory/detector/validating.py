@@ -1,0 +1,70 @@
+"""A detector against its validation labels: its quality, its cut, and what it confuses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import iou, share_inside
+from labelfactory.detector.examples import Example
+from labelfactory.media.photos import read_photo
+from labelfactory.quality.evaluation import Score
+from labelfactory.quality.matching import MATCH_IOU, average_precision, match
+
+# The lowest score that validation looks at.
+FLOOR = 0.05
+CUTS = np.linspace(FLOOR, 0.9, 86).round(2)
+# A small validation set cannot tell apart cuts whose F1 is this near, so the middle one of them is taken.
+_AS_GOOD = 0.015
+
+
+@dataclass(frozen=True)
+class Validation:
+    examples: Sequence[Example]
+    # With the further column `right`.
+    found: list[Boxes]
+
+    @classmethod
+    def run(cls, find: Callable[[Image.Image], Boxes], examples: Sequence[Example]) -> "Validation":
+        found = []
+        for example in examples:
+            boxes = find(read_photo(example.path))
+            boxes = boxes.with_columns(right=match(boxes, example.boxes))
+            unknown = (share_inside(boxes.xyxy, example.ignored) > 0.5).any(axis=1) | ~np.isin(
+                boxes["class_id"], example.class_ids
+            )
+            found.append(boxes.take(boxes["right"] | ~unknown))
+        return cls(examples, found)
+
+    @property
+    def average_precision(self) -> float:
+        boxes = Boxes.join(self.found)
+        return average_precision(boxes["score"], boxes["right"], sum(len(example.boxes) for example in self.examples))
+
+    def score(self, cut: float, class_id: int | None = None) -> Score:
+        boxes, true = Boxes.join(self.found), np.concatenate([example.boxes["class_id"] for example in self.examples])
+        boxes = boxes.take((boxes["score"] >= cut) & ((boxes["class_id"] == class_id) | (class_id is None)))
+        marks = list(zip(boxes["score"].tolist(), boxes["right"].tolist(), strict=True))
+        return Score.of(marks, len(true) if class_id is None else int((true == class_id).sum()))
+
+    def best_cut(self) -> float:
+        f1 = np.array([self.score(cut).f1 for cut in CUTS])
+        return float(np.median(CUTS[f1 >= f1.max() - _AS_GOOD]).round(2)) if f1.any() else 0.5
+
+    def confusion(self, cut: float, classes: int) -> Array:
+        """Rows are labels and columns detections. The last of each is for no box."""
+        table = np.zeros((classes + 1, classes + 1), int)
+        for example, boxes in zip(self.examples, self.found, strict=True):
+            boxes, true = boxes.take(boxes["score"] >= cut), example.boxes["class_id"]
+            overlap, free = iou(boxes.xyxy, example.boxes.xyxy), np.ones(len(true), bool)
+            for row, class_id in enumerate(boxes["class_id"]):
+                if (overlap[row] * free).max(initial=0) >= MATCH_IOU:
+                    free[best := (overlap[row] * free).argmax()] = False
+                    table[true[best], class_id] += 1
+                else:
+                    table[classes, class_id] += 1
+            np.add.at(table[:, classes], true[free], 1)
+        return table

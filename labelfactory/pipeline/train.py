@@ -1,0 +1,35 @@
+"""Training a detector on runs: bring their datasets up to date first, and compare it with them afterwards."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.detector.card import Card
+from labelfactory.detector.training import Settings, train_detector
+from labelfactory.export.dataset import read_contents
+from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.second_opinion import give_second_opinion
+from labelfactory.run.folder import Run
+
+# Under this validation F1, a detector's disagreements would only crowd the review queue.
+USEFUL_F1 = 0.5
+
+
+def train_on(
+    datasets: Sequence[Path], out: Path, settings: Settings | None = None, progress: Progress = SILENT
+) -> tuple[Card, dict[Path, int]]:
+    """Return the model's card, and how many boxes it contests in each of the datasets that is a run."""
+    runs, contested = [run for run in map(Run, datasets) if run.has_decisions], {}
+    for run in runs:
+        rulings, contents = run.decisions().rulings, read_contents(run.dataset)
+        # An older dataset would lack corrections, and could hold frames that are now the test set's.
+        if rulings.batches and (contents is None or contents.log_key != rulings.key):
+            learn(run, progress)
+    card = train_detector(datasets, out, settings, progress)
+    for run in runs if card.overall.f1 >= USEFUL_F1 else []:
+        try:
+            contested[run.folder] = give_second_opinion(out, run, progress)
+        except InputError as error:
+            progress.say(f"The detector was not compared with {run.folder}: {error}")
+    return card, contested

@@ -1,0 +1,93 @@
+"""The training loop: seeding, schedule, checks, checkpoints and progress."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import Progress
+from labelfactory.models.device import Device
+from labelfactory.training.checkpoints import copy_of, resume, save_checkpoint
+from labelfactory.training.history import Budget, Check, History
+
+_CHECKS = 8
+_SAVE_EVERY_S = 60
+_WARM_UP_SHARE = 0.04
+_MAX_GRADIENT_NORM = 10
+# Validation sets are small and noisy, so later weights win unless they are clearly worse.
+_CLEARLY_WORSE = 0.015
+
+
+@dataclass(frozen=True)
+class Task:
+    model: torch.nn.Module
+    # Its groups' learning rates are the peaks of the schedule.
+    optimizer: torch.optim.Optimizer
+    # The loss on a batch drawn with the given generator.
+    loss: Callable[[np.random.Generator], torch.Tensor]
+    # How good the model now is on the validation set. Higher is better.
+    quality: Callable[[], float]
+    # Names the data and the settings.
+    key: str
+
+
+def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: int, progress: Progress) -> History:
+    """Leave the model with its best weights. Called again after a kill, it spends only what is left of the budget."""
+    model, optimizer = task.model, task.optimizer
+    peaks = [group["lr"] for group in optimizer.param_groups]
+    history, best = resume(checkpoint, task.key, model, optimizer)
+    if history.steps:
+        progress.say(f"Resuming from step {history.steps:,}.")
+    scaler = torch.amp.GradScaler(torch.device(device.name).type, enabled=device.dtype == torch.float16)
+    started, saved, losses, shown = time.monotonic() - history.seconds, time.monotonic(), [], 0
+    with progress.stage("Training", 100, "%") as advance:
+        while (spent := budget.spent(history.seconds, history.steps)) < 1 or not best:
+            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
+                group["lr"] = peak * _schedule(spent)
+            losses.append(_step(task, scaler, np.random.default_rng([seed, history.steps])))
+            history.steps, history.seconds = history.steps + 1, time.monotonic() - started
+            now = budget.spent(history.seconds, history.steps)
+            if now * _CHECKS >= len(history.checks) + 1:
+                check = _check(task, history, losses)
+                progress.say(f"Step {check.step:,}: loss {check.loss:.3f}, validation {check.quality:.3f}.")
+                if check.quality >= max(other.quality for other in history.checks) - _CLEARLY_WORSE:
+                    best, history.best_step = copy_of(model.state_dict()), history.steps
+            if now == 1 or time.monotonic() - saved > _SAVE_EVERY_S:
+                save_checkpoint(checkpoint, task.key, history, model, optimizer, best)
+                saved = time.monotonic()
+            advance(int(100 * now) - shown)
+            shown = int(100 * now)
+    model.load_state_dict(best)
+    model.eval()
+    return history
+
+
+def _schedule(spent: float) -> float:
+    return min(1, 0.05 + spent / _WARM_UP_SHARE) * (0.01 + 0.99 * (1 + math.cos(math.pi * spent)) / 2)
+
+
+def _step(task: Task, scaler: torch.amp.GradScaler, random: np.random.Generator) -> float:
+    task.model.train()
+    task.optimizer.zero_grad()
+    loss = task.loss(random)
+    scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+    scaler.unscale_(task.optimizer)
+    torch.nn.utils.clip_grad_norm_(task.model.parameters(), _MAX_GRADIENT_NORM)
+    scaler.step(task.optimizer)
+    scaler.update()
+    return loss.item()
+
+
+def _check(task: Task, history: History, losses: list[float]) -> Check:
+    if not math.isfinite(loss := float(np.mean(losses))):
+        raise InputError("Training diverged: its loss is no longer a number. Train again with `--precision float32`.")
+    losses.clear()
+    task.model.eval()
+    with torch.inference_mode():
+        history.checks.append(Check(step=history.steps, seconds=history.seconds, loss=loss, quality=task.quality()))
+    return history.checks[-1]

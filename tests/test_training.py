@@ -1,0 +1,137 @@
+"""The training loop, and what a detector is fed. No pretrained model is needed."""
+
+import numpy as np
+import pytest
+import torch
+from decided import write_photos
+from PIL import Image
+from scipy import ndimage
+
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
+from labelfactory.core.geometry import iou
+from labelfactory.core.progress import SILENT
+from labelfactory.detector.augmenting import Crop, Cropper
+from labelfactory.detector.examples import read_examples
+from labelfactory.detector.finding import find_boxes
+from labelfactory.detector.framing import Framing, framing_for
+from labelfactory.detector.loss import detection_loss
+from labelfactory.models.device import choose_device
+from labelfactory.training import loop
+from labelfactory.training.history import Budget
+
+
+def fit_line(checkpoint, die_at=None, qualities=None):
+    torch.manual_seed(0)
+    model, calls = torch.nn.Linear(3, 1), iter(range(10**6))
+
+    def loss(random):
+        if next(calls) == die_at:
+            raise KeyboardInterrupt
+        points = torch.tensor(random.normal(size=(8, 3)), dtype=torch.float32)
+        return (model(points)[:, 0] - points.sum(dim=1)).square().mean()
+
+    scores = iter(qualities or [1] * 8)
+    task = loop.Task(model, torch.optim.AdamW(model.parameters(), 0.1), loss, lambda: next(scores), "line")
+    history = loop.train(task, Budget(steps=80), choose_device("cpu", "float32"), checkpoint, 0, SILENT)
+    return history, model.weight.tolist(), next(calls)
+
+
+def test_training_that_is_killed_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_SAVE_EVERY_S", -1)
+    with pytest.raises(KeyboardInterrupt):
+        fit_line(tmp_path / "killed", die_at=35)
+    _, weights, steps = fit_line(tmp_path / "killed")
+    assert (weights, steps) == (fit_line(tmp_path / "whole")[1], 45)
+    assert weights[0] == pytest.approx([1, 1, 1], abs=0.05)
+
+
+def test_earlier_weights_are_kept_only_if_clearly_better(tmp_path):
+    worse, noisy = (fit_line(tmp_path / str(last), qualities=[0.5, 0.9] + [last] * 6) for last in (0.8, 0.89))
+    assert (worse[0].best_step, noisy[0].best_step) == (20, 80)
+    assert worse[1] != noisy[1]
+
+
+def write_dataset(folder, names, labels, entry="train: images/train\n"):
+    write_photos(folder / "images" / "train", [f"{number}.png" for number in range(len(labels))])
+    (folder / "labels" / "train").mkdir(parents=True)
+    for number, text in enumerate(labels):
+        (folder / "labels" / "train" / f"{number}.txt").write_text(text)
+    (folder / "data.yaml").write_text(f"{entry}names: {names}\n")
+    return folder
+
+
+def test_datasets_join_by_class_name_and_each_speaks_only_for_its_own(tmp_path):
+    first = write_dataset(tmp_path / "a", "[no, nut]", ["0 .5 .5 .5 .5\n1 .1 .1 .1 .1", ""])
+    second = write_dataset(tmp_path / "b", "[nut]", ["0 .5 .5 .2 .2"], "path: /elsewhere\ntrain: ../images/train\n")
+    examples = read_examples([first, second / "data.yaml"], [], SILENT)
+    assert examples.classes == ["no", "nut"]
+    assert [(e.boxes["class_id"].tolist(), e.class_ids) for e in examples.train] == [
+        ([0, 1], (0, 1)),
+        ([], (0, 1)),
+        ([1], (1,)),
+    ]
+    assert examples.train[0].boxes.xyxy[0].tolist() == [40, 24, 120, 72]
+    assert read_examples([first], ["no"], SILENT).train[0].ignored.tolist() == [[40, 24, 120, 72]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "entry", "message"),
+    [
+        ([""], "train: images/train\n", "has no boxes to train on"),
+        (["0 .5 .5 .5 .5"], "train: images/train\n", "has no training boxes of nut"),
+        (["2 .5 .5 .5 .5"], "train: images/train\n", "line 1: the class 2 is not among"),
+        (["0 .5 .5 .5 .5"], "train: pictures\n", "names 'pictures' as its train images"),
+    ],
+)
+def test_a_dataset_that_cannot_teach_is_refused(tmp_path, labels, entry, message):
+    with pytest.raises(InputError, match=message):
+        read_examples([write_dataset(tmp_path, "[bolt, nut]", labels, entry)], [], SILENT)
+
+
+def test_a_crops_boxes_stay_on_their_parts_through_every_turn_and_mirror(tmp_path):
+    folder = write_dataset(tmp_path, "[nut]", ["0 .25 .25 .25 .2", "0 .75 .5 .1 .5"])
+    for number, corners in enumerate([(50, 45, 150, 105), (280, 75, 320, 225)]):
+        picture = Image.new("RGB", (400, 300))
+        picture.paste("white", corners)
+        picture.save(folder / "images" / "train" / f"{number}.png")
+    examples = read_examples([folder], [], SILENT).train
+    cropper, random, checked = Cropper(examples, framing_for(examples)), np.random.default_rng(0), 0
+    assert cropper.turns
+    assert cropper.mirrors
+    for crop in (cropper.draw(random) for _ in range(60)):
+        if len(crop.boxes):
+            rows, columns = np.nonzero(crop.pixels.min(axis=2) > 150 * (crop.pixels.max() / 255) + 50)
+            assert (
+                iou(crop.boxes.xyxy, np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]])) > 0.85
+            )
+            checked += 1
+    assert checked > 30
+
+
+def test_doubtful_regions_and_unlabelled_classes_are_not_taught_as_background():
+    dense = torch.zeros(1, 4 + 2, 8, 8, requires_grad=True)
+    crop = Crop(np.zeros(0), Boxes([], class_id=np.zeros(0, int)), np.array([[0, 0, 32, 64]]), (0,))
+    detection_loss(dense, [crop]).backward()
+    pushed = dense.grad[0, 4:] != 0
+    assert pushed[0, :, 4:].all()
+    assert not pushed[0, :, :4].any()
+    assert not pushed[1].any()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tiles_find_each_part_once_wherever_the_seams_fall(seed):
+    def infer(pixels):
+        """Boxes each white square that it sees, whole or cut."""
+        found = ndimage.find_objects(ndimage.label(pixels[0, 0] > 0.9)[0])
+        rows = [
+            [(x.start + x.stop) / 2, (y.start + y.stop) / 2, x.stop - x.start, y.stop - y.start, 0.9] for y, x in found
+        ]
+        return np.reshape(rows, (-1, 5)).T[None]
+
+    picture, shift = Image.new("RGB", (1000, 700)), np.random.default_rng(seed).integers(0, 50, 2)
+    parts = np.array([[x, y, x + 40, y + 40] for x in range(0, 900, 61) for y in range(0, 600, 67)]) + np.tile(shift, 2)
+    for corners in parts.tolist():
+        picture.paste("white", corners)
+    found = find_boxes(picture, infer, Framing(long_side=1000, tile_side=320, part_side=40), 0.5)
+    assert sorted(found.xyxy.tolist()) == sorted(parts.tolist())
