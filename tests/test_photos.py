@@ -73,7 +73,7 @@ def test_over_200_megapixels_is_refused_from_the_header(tmp_path, reader):
 
 
 def test_under_200_megapixels_is_allowed(tmp_path):
-    assert photo_size(png_claiming(tmp_path / "large.png", 14_000, 14_000)) is None
+    assert photo_size(png_claiming(tmp_path / "large.png", 14_000, 14_000)) == (14_000, 14_000)
 
 
 def test_half_a_jpeg_is_unreadable(tmp_path):
