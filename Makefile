@@ -17,8 +17,9 @@ dev: $(UV)
 demo: install
 	.venv/bin/labelfactory demo
 
+# Two processes of one thread each use two cores better than one process does.
 test: dev
-	.venv/bin/pytest
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: dev
 	.venv/bin/ruff check .
@@ -27,6 +28,11 @@ lint: dev
 
 benchmark: dev
 	.venv/bin/python benchmarks/expand.py
+	.venv/bin/python benchmarks/carrying.py
+	.venv/bin/python benchmarks/scaling.py
+	.venv/bin/python benchmarks/hand_over.py
+	.venv/bin/python benchmarks/sizing.py
+	.venv/bin/python benchmarks/proposer_runtimes.py
 	.venv/bin/python benchmarks/review.py
 	.venv/bin/python benchmarks/audit.py
 	.venv/bin/python benchmarks/large_run.py

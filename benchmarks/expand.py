@@ -75,19 +75,23 @@ class Bench:
             "--recipe",
             place / "recipe.yaml",
         ]
-        started = time.perf_counter()
-        with (place / "log.txt").open("w") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "labelfactory", *map(str, arguments)], stdout=log, stderr=log
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        if status:
-            sys.exit(f"expand failed: see {place / 'log.txt'}")
+        seconds, gigabytes = timed(arguments, place / "log.txt")
         python("-m", "labelfactory", "export", place / "run", "--format", "boxes", "--out", place / "boxes.json")
         total = json.loads(python("-m", "labelfactory", "status", place / "run", "--json"))["result"]["total"]
-        gigabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
         return total | {"seconds_a_frame": seconds / total["frames"], "gigabytes": gigabytes}
+
+
+def timed(arguments: list, log: Path) -> tuple[float, float]:
+    """Run a whole labelfactory command, and return its seconds and its peak memory in GB."""
+    started = time.perf_counter()
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "labelfactory", *map(str, arguments)], stdout=file, stderr=file
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments[0]} failed: see {log}")
+    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def python(*arguments: object) -> str:

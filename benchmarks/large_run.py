@@ -1,15 +1,18 @@
-"""How long review takes on a run of a million boxes, made by repeating the demo's evidence along a long video."""
+"""Deciding and review on a million boxes, made by repeating the demo's evidence, with noise, along a long video."""
 
 import argparse
 import csv
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from fractions import Fraction
+from multiprocessing import get_context
 from pathlib import Path
 
 import av
@@ -17,13 +20,14 @@ import numpy as np
 from expand import python, table
 
 from labelfactory.core.progress import SILENT
-from labelfactory.demo.job import run_demo
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
 from labelfactory.run.folder import Run
+from labelfactory.run.frames import Frame
 from labelfactory.run.intake import take_in
 from labelfactory.run.plan import Plan
+from labelfactory.run.shards import shards_of
 
 RATE = 2
 
@@ -39,7 +43,8 @@ def write_blank_video(path: Path, frames: int, size: tuple[int, int]) -> None:
 
 
 def build(work: Path, boxes: int) -> Run:
-    demo, run = Run.open(run_demo(work / "demo")[0].run), Run(work / "run")
+    python("-m", "labelfactory", "demo", "--out", work / "demo")
+    demo, run = Run.open(work / "demo"), Run(work / "run")
     job = demo.job()
     with demo.footage() as footage:
         seen = list(demo.evidence(job).read(*footage.select(job.sources, job.sampling)[0]))
@@ -50,14 +55,35 @@ def build(work: Path, boxes: int) -> Run:
         run.save_job(job)
         plan.save(run.plan_folder(job))
         selection, evidence = footage.select(job.sources, job.sampling), run.evidence(job)
-        for shard in evidence.unfinished_shards(selection):
+        random = np.random.default_rng(0)
+        for shard in shards_of(job, selection):
             frames = [
-                replace(seen[index % len(seen)], origin=source.look_key, index=index, time=Fraction(index, RATE))
-                for source, index in shard.frames
+                replace(
+                    varied(seen[index % len(seen)], random),
+                    origin=source.look_key,
+                    index=index,
+                    time=Fraction(index, RATE),
+                )
+                for source, index in shard
             ]
             evidence.write(shard, frames)
-        decide(run, job, selection, SILENT)
     return run
+
+
+def varied(frame: Frame, random: np.random.Generator) -> Frame:
+    """No two boxes share an embedding, as none do where nothing is carried."""
+    noisy = {}
+    for name in ("embedding", "feature"):
+        column = frame.boxes[name]
+        noisy[name] = (column + 0.004 * (random.random(column.shape, np.float32) - 0.5)).astype(np.float16)
+    return frame.with_boxes(frame.boxes.with_columns(**noisy))
+
+
+def decide_alone(folder: Path) -> tuple[float, float]:
+    started, run = time.perf_counter(), Run(folder)
+    with run.footage() as footage:
+        decide(run, run.job(), footage.select(run.job().sources, run.job().sampling), SILENT)
+    return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def time_open(run: Run) -> tuple[float, float]:
@@ -77,10 +103,12 @@ def main() -> None:
     options = parser.parse_args()
     run = Run(options.work / "run")
     run = run if run.has_decisions else build(options.work, options.boxes)
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        rows = [["deciding", "{:.0f} s, in {:.1f} GB".format(*fresh.submit(decide_alone, run.folder).result())]]
     total = run.decisions().counts.total
     print(f"{total.accepted + total.doubtful + total.rejected:,} boxes on {total.frames:,} frames.\n")
     seconds, gigabytes = time_open(run)
-    rows = [["`review open`, until the App answers", f"{seconds:.0f} s, in {gigabytes:.1f} GB"]]
+    rows.append(["`review open`, until the App answers", f"{seconds:.0f} s, in {gigabytes:.1f} GB"])
 
     def timed(name: str, *arguments: object) -> None:
         started = time.perf_counter()

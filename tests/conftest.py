@@ -2,13 +2,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from cluster import loopback_only
 
 from labelfactory.core.files import shipped
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.pipeline.expand import expand
+from labelfactory.pipeline.station import Station
 
 os.environ.update(FIFTYONE_DO_NOT_TRACK="true", YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false")
 
@@ -47,6 +50,19 @@ def conveyor(finished_conveyor, tmp_path) -> Path:
 
 
 @pytest.fixture
+def looked_at(monkeypatch):
+    """The frames whose evidence is made."""
+    frames, store = [], Station.store
+
+    def spy(self, allowed, shard, advance):
+        frames.extend((source.name, index) for source, index in shard)
+        return store(self, allowed, shard, advance)
+
+    monkeypatch.setattr(Station, "store", spy)
+    return frames
+
+
+@pytest.fixture
 def no_models(monkeypatch):
     def refuse(*_):
         raise AssertionError("a model was needed")
@@ -55,3 +71,10 @@ def no_models(monkeypatch):
         monkeypatch.setattr(name, refuse)
         for name in ("labelfactory.labeling.toolkit.Toolkit", "labelfactory.pipeline.job.revision")
     ]
+
+
+@pytest.fixture
+def namespace():
+    # Ray's sockets lie under it, and their paths must be short.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, loopback_only(Path(home)) as namespace:
+        yield namespace

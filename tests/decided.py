@@ -12,12 +12,12 @@ from labelfactory.core.recipe_file import load_recipe
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
 from labelfactory.run.decisions import Cuts, write_decisions
-from labelfactory.run.evidence import Shard
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
 from labelfactory.run.intake import take_in
 from labelfactory.run.job import Job, PartClass
 from labelfactory.run.outcomes import Reason
+from labelfactory.run.shards import Shard
 
 ACCEPTED, DOUBTFUL, REJECTED = Reason.LIKE_TEMPLATES, Reason.BETWEEN_CUTS, Reason.UNLIKE_TEMPLATES
 
@@ -61,7 +61,7 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None):
 
 def write_evidence(evidence, frames):
     """Random embeddings, in place of any that an earlier call wrote."""
-    random, shard = np.random.default_rng(0), Shard(tuple((source, frame.index) for source, frame in frames))
+    random, shard = np.random.default_rng(0), Shard([(source, np.array([frame.index])) for source, frame in frames])
     shutil.rmtree(evidence.folder, ignore_errors=True)
     seen = [
         replace(

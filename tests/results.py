@@ -13,6 +13,10 @@ def run_on(conveyor, *media, **options):
     return expand(media or [conveyor / "media"], conveyor / "templates", conveyor / "run", **options)
 
 
+def command(conveyor, *more):
+    return ["expand", conveyor / "media", "--templates", conveyor / "templates", "--out", conveyor / "run", *more]
+
+
 def boxes_of(run_folder):
     with tempfile.TemporaryDirectory() as folder:
         export_run(Run.open(run_folder), "boxes", Path(folder, "boxes.json"))

@@ -7,11 +7,12 @@ import pytest
 
 from labelfactory.core.arrays import unit
 from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import iou, share_inside
 from labelfactory.core.recipe_file import load_recipe
 from labelfactory.labeling.deciding.classifier import Classifier
 from labelfactory.labeling.deciding.cuts import find_cuts
 from labelfactory.labeling.deciding.fused import FusedDecider
-from labelfactory.labeling.deciding.overlaps import outdone
+from labelfactory.labeling.deciding.overlaps import Overlaps
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import Cues, Examples, Plan
@@ -106,7 +107,25 @@ def test_turned_copies_are_used_unless_pose_is_the_class():
 
 def test_pieces_and_groups_are_outdone_but_a_sure_part_inside_another_stays():
     xyxy = np.array([[0, 0, 100, 100], [10, 10, 30, 30], [0, 0, 300, 300], [60, 60, 80, 80], [5, 5, 100, 100]], float)
-    assert outdone(xyxy, np.array([1.1, 0.8, 0.95, 1.0, 1.05])).tolist() == [False, True, True, False, True]
+    scores = np.array([1.1, 0.8, 0.95, 1.0, 1.05])
+    assert Overlaps(xyxy, np.array([5])).outdone(scores).tolist() == [False, True, True, False, True]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_outdoing_many_frames_at_once_equals_a_greedy_pass_over_each(seed):
+    random = np.random.default_rng(seed)
+    counts = random.integers(0, 40, 8)
+    corners = random.uniform(0, 100, (counts.sum(), 2))
+    xyxy, scores = (
+        np.hstack([corners, corners + random.uniform(5, 60, corners.shape)]),
+        random.uniform(0.5, 1.2, len(corners)),
+    )
+    frame_of, kept = np.repeat(np.arange(8), counts), np.zeros(len(xyxy), bool)
+    inside = share_inside(xyxy, xyxy) > 0.85
+    clashes = ((iou(xyxy, xyxy) > 0.45) | inside.T | inside & (scores < 0.9)[:, None]) & (frame_of == frame_of[:, None])
+    for row in np.argsort(-scores):
+        kept[row] = not (clashes[row] & kept).any()
+    assert (Overlaps(xyxy, counts).outdone(scores) == ~kept).all()
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -94,7 +94,8 @@ def test_verdicts_outlive_other_sampling_and_another_plan_and_a_drawn_box_is_emb
 
 
 def test_new_footage_and_a_new_run_gain_even_when_the_reviewed_footage_is_gone(conveyor, run, tmp_path):
-    reject_half_the_gears(run)
+    # With only half rejected, the templates hold the other gears right at the cut, where rounding decides.
+    answer(run, dict.fromkeys(ids_of(run, GEAR), "reject") | dict.fromkeys(ids_of(run, BRACKET)[::3], "bracket"))
     learn(run)
     shutil.rmtree(conveyor / "media")
     render_conveyor(tmp_path / "later.mp4", tmp_path / "later.json", seconds=4)
@@ -102,7 +103,8 @@ def test_new_footage_and_a_new_run_gain_even_when_the_reviewed_footage_is_gone(c
     assert sum(box["category_id"] == GEAR for box in truth["annotations"]) > 5 * 5  # Every fifth frame is sampled.
     other = expand([tmp_path / "later.mp4"], conveyor / "templates", tmp_path / "other", verdicts=[run.folder])
     for summary in (other, run_on(conveyor, tmp_path / "later.mp4")):
-        assert summary.result.by_class["gear"].accepted <= 1 < summary.result.by_class["bracket"].accepted
+        assert summary.result.by_class["gear"].accepted == 0
+        assert summary.result.by_class["bracket"].accepted > 1
 
 
 def test_a_frozen_test_set_is_kept_from_learning_and_training_and_scores_any_run(conveyor, run, tmp_path, cli):

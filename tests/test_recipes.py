@@ -24,6 +24,7 @@ def test_shipped_recipes_name_the_models_that_the_manual_promises():
     assert summary == {
         "default": ("owlvit", False, "fused"),
         "grounding-dino": ("grounding-dino", True, "fused"),
+        "hand-over": ("owlvit", False, "fused"),
         "paper": ("glip", True, "cosine"),
     }
 

@@ -18,6 +18,7 @@ def test_a_released_run_opens_whole_and_can_be_reviewed(archive, tmp_path):
     with tarfile.open(archive) as stored:
         stored.extractall(tmp_path, filter="data")
     run, then = Run.open(tmp_path / "run"), json.loads((tmp_path / "boxes.json").read_text())
+    then["annotations"] = [{"carried": False} | box for box in then["annotations"]]
     assert boxes_of(run.folder) == then
     assert summarise(run).result.total.accepted == len(then["annotations"])
 

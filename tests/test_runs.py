@@ -11,31 +11,13 @@ from fractions import Fraction
 
 import pytest
 from footage import belt_with, numbered, write_video
-from results import boxes_of, dataset_files, found_on, run_on
+from results import boxes_of, command, dataset_files, found_on, run_on
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe_file import load_recipe
-from labelfactory.labeling.looking import Looker
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.expand import expand
 from labelfactory.run.folder import Run
-
-
-@pytest.fixture
-def looked_at(monkeypatch):
-    """The frames that reach the models."""
-    frames, look = [], Looker.look
-
-    def spy(self, shard):
-        frames.extend((source.name, index) for source, index in shard.frames)
-        return look(self, shard)
-
-    monkeypatch.setattr(Looker, "look", spy)
-    return frames
-
-
-def command(conveyor, *more):
-    return ["expand", conveyor / "media", "--templates", conveyor / "templates", "--out", conveyor / "run", *more]
 
 
 def test_pilots_are_reused_and_the_full_run_equals_a_clean_one(conveyor, finished_conveyor, looked_at):
@@ -62,12 +44,12 @@ def test_more_media_costs_only_the_new_part_and_copies_cost_nothing(conveyor, lo
 
 
 def test_shard_boundaries_neither_drop_nor_repeat_a_frame(conveyor, monkeypatch, looked_at):
-    monkeypatch.setattr("labelfactory.run.evidence.SHARD_FRAMES", 2)
+    monkeypatch.setattr("labelfactory.run.shards.SHARD_FRAMES", 2)
     stamps = [5000, 5033, 5300, 5310, 5900]
     video = write_video(
         conveyor / "uneven.mkv", [numbered(index) for index in range(5)], stamps=stamps, options={"bf": "2"}
     )
-    run_on(conveyor, video, sampling=Sampling(fps=None))
+    run_on(conveyor, video, sampling=Sampling(fps=None), carry=False)
     assert [index for _, index in looked_at] == list(range(5))
     assert [image["time_s"] for image in boxes_of(conveyor / "run")["images"]] == [0, 0.033, 0.3, 0.31, 0.9]
 

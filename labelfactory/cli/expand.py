@@ -2,22 +2,27 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from labelfactory.cli.options import (
+    MEDIA_OR_URLS,
     SOURCES_SKIPPED,
     End,
+    Engine,
     EveryFrame,
     Fps,
     MaxImages,
     MaxSize,
     MediaRoot,
     RecipeName,
+    Shard,
     Start,
     sampling_of,
+    share_of,
 )
+from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 
 
@@ -42,9 +47,7 @@ def demo(
 def expand(
     templates: Annotated[Path, typer.Option(metavar="DIR", help="A folder a class, with about ten crops in each.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder. The same command resumes it.")],
-    media: Annotated[
-        list[Path] | None, typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")
-    ] = None,
+    given: Annotated[list[str] | None, MEDIA_OR_URLS] = None,
     fps: Fps = None,
     every_frame: EveryFrame = False,
     start: Start = "0",
@@ -59,47 +62,61 @@ def expand(
     max_images: MaxImages = None,
     max_size: MaxSize = None,
     media_root: MediaRoot = None,
-    engine: Annotated[Literal["local"], typer.Option(help="Where shards run.")] = "local",
+    engine: Engine = "local",
+    shard: Shard = None,
     no_carry: Annotated[
-        bool, typer.Option("--no-carry", help="Run the models on every sampled frame, as by default.")
+        bool, typer.Option("--no-carry", help="Run the models on every sampled frame, even where little changes.")
+    ] = False,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Only time a sample, and print the hours and disk needed.")
     ] = False,
 ) -> None:
     """Find the templates' parts in videos and photos, and write a YOLO dataset and a report.
 
     Example: labelfactory expand line3/ --templates crops/ --out runs/line3 --sample 40
     """
-    from labelfactory.cli.console import TerminalProgress, say, show
-    from labelfactory.cli.tables import show_summary
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.tables import show_forecast, show_share, show_summary
     from labelfactory.core.recipe_file import load_recipe
     from labelfactory.pipeline import expand as pipeline
+    from labelfactory.pipeline.forecast import forecast
     from labelfactory.pipeline.request import moved_media
     from labelfactory.run.folder import Run
 
-    sampling = sampling_of(fps, every_frame, start, end, sample)
-    if media_root is not None:
-        media = moved_media(media or [], media_root, Run(out, media_root))
+    sampling, share = sampling_of(fps, every_frame, start, end, sample), share_of(shard)
+    media = moved_media(given or [], media_root, Run(out, media_root)) if media_root else given
     if not media:
         raise InputError("Name the MEDIA to label: videos, photos or folders of them.")
     settings = load_recipe(recipe)
     settings = settings.model_copy(update={"dataset": settings.dataset.bounded(max_images, max_size)})
-    try:
-        summary = pipeline.expand(media, templates, out, settings, sampling, TerminalProgress(), verdicts or [])
-    except KeyboardInterrupt:
-        say("Stopped. Finished work is kept: run the same command again to resume.")
-        raise
-    show_summary(summary)
-    if sampling.is_pilot:
+    job = (media, templates, out, settings, sampling, TerminalProgress())
+    with resumable():
+        if plan:
+            show_forecast(forecast(*job, carry=not no_carry, engine=engine), settings.hand_over.enabled)
+            return
+        summary = pipeline.expand(*job, verdicts or [], carry=not no_carry, engine=engine, share=share)
+    (show_share if share else show_summary)(summary)
+    if sampling.is_pilot and not share:
         kept = {
             "--fps": fps,
             "--recipe": None if recipe == "default" else recipe,
+            "--engine": None if engine == "local" else engine,
             "--max-images": max_images,
             "--max-size": max_size,
         }
-        words = [*media, "--templates", templates, "--out", out, *(["--every-frame"] if every_frame else [])]
+        words = [
+            *media,
+            "--templates",
+            templates,
+            "--out",
+            out,
+            *["--every-frame"] * every_frame,
+            *["--no-carry"] * no_carry,
+        ]
         words += [word for flag, value in kept.items() if value is not None for word in (flag, value)]
         command = shlex.join(["labelfactory", "expand", *map(str, words)])
         show(f"\nNext: look at the report. The full run reuses this work:\n  {command}")
-    else:
+    elif not share:
         command = shlex.join(["labelfactory", "review", "open", str(out)])
         show(f"\nNext: look at the report. A few minutes of review improve the labels, and measure them:\n  {command}")
     if summary.problems:

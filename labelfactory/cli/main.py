@@ -1,14 +1,15 @@
 """The program's entry point, and how errors become exit codes."""
 
-import errno
 import io
+import os
 import sys
 from typing import cast
 
 import typer
 
 from labelfactory.cli import detect, expand, results, review, templates, train
-from labelfactory.core.errors import InputError
+from labelfactory.core.cores import stated_cores
+from labelfactory.core.errors import InputError, is_disk_full
 
 app = typer.Typer(
     help="Turn ten crops of a part and hours of video into a YOLO dataset. Start with: labelfactory demo",
@@ -33,12 +34,14 @@ app.add_typer(templates.app, name="templates")
 def main() -> None:
     # A class name that the terminal's encoding lacks must not stop the summary.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    if cores := stated_cores():
+        os.environ["OMP_NUM_THREADS"] = str(cores)  # NumPy, FAISS and torch read it when they are imported.
     try:
         app(prog_name="labelfactory")
     except InputError as error:
         _fail(str(error), 2)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if is_disk_full(error):
             _fail("The disk is full. Finished work is kept: free some space, and run the same command again.", 1)
         if error.errno is None:
             raise

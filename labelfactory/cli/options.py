@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +11,7 @@ from labelfactory.core.times import parse_rate, parse_time
 
 if TYPE_CHECKING:
     from labelfactory.media.sampling import Sampling
+    from labelfactory.run.shards import Share
 
 SOURCES_SKIPPED = 3
 
@@ -28,10 +30,31 @@ Port = Annotated[
 ]
 NoBrowser = Annotated[bool, typer.Option("--no-browser", help="Only print the App's address.")]
 Media = Annotated[list[Path], typer.Argument(metavar="MEDIA", help="Videos, photos and folders of them.")]
+MEDIA_OR_URLS = typer.Argument(
+    metavar="MEDIA", help="Videos, photos and folders of them, or URLs such as s3://plant/line3."
+)
+Engine = Annotated[
+    Literal["local", "ray"], typer.Option(help="Where the work runs: in this process, or on Ray (see RAY_ADDRESS).")
+]
+Shard = Annotated[
+    str | None,
+    typer.Option(metavar="I/N", help="As task I of N, only look at a share. Then run once without it, to finish."),
+]
 Fps = Annotated[str | None, typer.Option(metavar="N", help="Frames a second to sample.  [default: 2]")]
 EveryFrame = Annotated[bool, typer.Option("--every-frame", help="Sample every frame.")]
 Start = Annotated[str, typer.Option(metavar="TIME", help="Start of each video, as 83.5 or 1:23.5.")]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="End of each video.")]
+
+
+def share_of(shard: str | None) -> "Share | None":
+    from labelfactory.run.shards import Share
+
+    if shard is None:
+        return None
+    given = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard)
+    if not given or not 0 <= int(given[1]) <= int(given[2]) > 0:
+        raise InputError(f"--shard is I/N, where I runs from 0 to N-1 or from 1 to N, as in 3/8. It is not '{shard}'.")
+    return Share(int(given[1]), int(given[2]))
 
 
 def sampling_of(

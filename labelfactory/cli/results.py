@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import AsJson, MaxImages, MaxSize, MediaRoot, RunFolder
+from labelfactory.cli.options import AsJson, Engine, MaxImages, MaxSize, MediaRoot, RunFolder
+from labelfactory.cli.stopping import resumable
 
 
 def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None) -> None:
@@ -33,6 +34,7 @@ def export(
     max_images: MaxImages = None,
     max_size: MaxSize = None,
     media_root: MediaRoot = None,
+    engine: Engine = "local",
 ) -> None:
     """Write a run's labels as a YOLO, COCO or VOC dataset, or as one boxes file.
 
@@ -43,7 +45,8 @@ def export(
     from labelfactory.pipeline.export import export_run
     from labelfactory.run.folder import Run
 
-    counts = export_run(Run.open(run, media_root), layout, out, max_images, max_size, TerminalProgress())
+    with resumable():
+        counts = export_run(Run.open(run, media_root), layout, out, max_images, max_size, TerminalProgress(), engine)
     if counts is None:
         show(f"Boxes file: {out}")
     else:

@@ -1,6 +1,9 @@
 """Summaries and scores as text."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from rich.filesize import decimal
 
 from labelfactory.cli.console import show, show_table
 from labelfactory.export.dataset import DatasetCounts
@@ -8,6 +11,9 @@ from labelfactory.pipeline.summary import Summary
 from labelfactory.quality.audit import Audit
 from labelfactory.quality.evaluation import Evaluation, Score
 from labelfactory.quality.statements import interval, provenance, statements
+
+if TYPE_CHECKING:
+    from labelfactory.pipeline.forecast import Forecast
 
 
 def show_summary(summary: Summary) -> None:
@@ -17,7 +23,8 @@ def show_summary(summary: Summary) -> None:
         show("Unless it is still running, run the same `expand` or `detect` again to resume.")
     else:
         total = result.total
-        show(f"{total.accepted:,} boxes accepted, on {total.frames_with_boxes:,} of {total.frames:,} frames.\n")
+        show(f"{total.accepted:,} boxes accepted, on {total.frames_with_boxes:,} of {total.frames:,} frames.")
+        show(f"{result.shortcuts}\n".lstrip())
         prompts = {name: ", ".join(f"'{p.text}' {p.score:.2f}" for p in kept) for name, kept in summary.prompts.items()}
         rows = [
             (name, t.accepted, t.doubtful, t.rejected, prompts.get(name, "")) for name, t in result.by_class.items()
@@ -36,10 +43,42 @@ def show_summary(summary: Summary) -> None:
             show("\n".join(["", provenance(result.audit), *statements(result.audit)]))
         if result.unreadable_frames:
             show(f"Unreadable frames: {result.unreadable_frames:,}")
-    for name, problem in summary.problems.items():
-        show(f"Not read in full: {name}: {problem}.")
+    _show_problems(summary)
     for note in summary.notes:
         show(f"Note: {note}")
+
+
+def show_share(summary: Summary) -> None:
+    show(f"This task is done. The run has {summary.frames_looked_at:,} of its {summary.frames_sampled:,} frames.")
+    _show_problems(summary)
+    show("Once all tasks have ended, run the same command without --shard to decide and export.")
+
+
+def _show_problems(summary: Summary) -> None:
+    for name, problem in summary.problems.items():
+        show(f"Not read in full: {name}: {problem}.")
+
+
+def show_forecast(forecast: "Forecast", hands_over: bool) -> None:
+    needed = forecast.evidence_bytes + forecast.dataset_bytes
+    show(f"Frames: {forecast.frames:,} sampled, and {forecast.frames_left:,} still to do.")
+    show(f"        The models will look at about {forecast.looks:,} of those.")
+    show(f"Time:   about {_hours(forecast.looking_hours + forecast.finishing_hours)} on one worker.")
+    show(f"        Looking takes {_hours(forecast.looking_hours)} of it, and more workers divide that.")
+    show(f"Disk:   about {decimal(needed)}, and {decimal(forecast.free_bytes)} is free.")
+    show(
+        f"        {decimal(forecast.evidence_bytes)} of evidence, and "
+        f"{decimal(forecast.dataset_bytes)} for up to {forecast.images:,} dataset images."
+    )
+    show(f"\nExtrapolated from {forecast.frames_timed:,} frames. {forecast.timed_on}")
+    if hands_over:
+        show("These figures are for the foundation models alone, with no hand-over.")
+    if needed > forecast.free_bytes:
+        show("That may not fit. Bound the dataset with --max-images or --max-size, or choose another --out.")
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.1f} hours" if hours >= 1 else f"{hours:.2f} hours ({hours * 60:.1f} minutes)"
 
 
 def show_dataset(place: str, counts: DatasetCounts) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
 
@@ -36,11 +37,11 @@ def detector(
 
     Example: labelfactory train detector runs/line3 --out models/line3 --minutes 15
     """
-    from labelfactory.cli.console import TerminalProgress, say, show
+    from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_scores
-    from labelfactory.detector.card import MODEL_NAME, REPORT_NAME
+    from labelfactory.detector.card import MODEL_NAME, REPORT_NAME, USEFUL_F1
     from labelfactory.detector.training import Settings
-    from labelfactory.pipeline.train import USEFUL_F1, train_on
+    from labelfactory.pipeline.train import train_on
 
     if model and trainer == "default":
         raise InputError("--model names one of Ultralytics' models, so it needs --trainer ultralytics.")
@@ -54,11 +55,8 @@ def detector(
         precision=precision,
         without=without or [],
     )
-    try:
+    with resumable("All but the last minute"):
         card, contested = train_on(datasets, out, settings, TerminalProgress())
-    except KeyboardInterrupt:
-        say("Stopped. All but the last minute is kept: run the same command again to resume.")
-        raise
     show_scores("class", {**card.by_class, "(all)": card.overall})
     show(f"\n{card.scored_against}\n")
     show(f"Model:  {out / MODEL_NAME}, with a score cut of {card.cut}")

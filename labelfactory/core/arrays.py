@@ -14,24 +14,25 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import write_atomically
 
 Array = NDArray[Any]
-FORMAT_VERSION = 1
 
 
 class DamagedFileError(InputError):
     """A stored file that something other than labelfactory has cut short or changed."""
 
 
-def save_arrays(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def save_arrays(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Array], version: int = 1) -> None:
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    write_atomically(path, save(contiguous, {"header": json.dumps({"format": FORMAT_VERSION, **header})}))
+    write_atomically(path, save(contiguous, {"header": json.dumps({"format": version, **header})}))
 
 
-def load_arrays(path: Path, names: Iterable[str] | None = None) -> tuple[dict[str, Any], dict[str, Array]]:
+def load_arrays(
+    path: Path, names: Iterable[str] | None = None, version: int = 1
+) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the header and the named arrays, or all of them. The file is memory-mapped, so the rest costs nothing."""
     try:
         with safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["header"])
-            require_format(path, header.pop("format"), FORMAT_VERSION)
+            require_format(path, header.pop("format"), version)
             return header, {name: file.get_tensor(name) for name in (file.keys() if names is None else names)}
     except (SafetensorError, FileNotFoundError):
         raise DamagedFileError(f"{path} is damaged or missing. Run `labelfactory expand` again to remake it.") from None

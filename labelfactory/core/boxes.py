@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from labelfactory.core.arrays import Array
 
+_FLAGS = np.zeros(0, bool)
+
 
 class Boxes:
     """Float pixel xyxy boxes on an upright picture, with named columns of one row a box.
@@ -30,8 +32,9 @@ class Boxes:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """Stack one or more parts that have the same columns."""
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0].columns}
+        """Stack one or more parts. A column that some of them lack is 0 there."""
+        kinds = {name: column for part in parts for name, column in part.columns.items()}
+        columns = {name: np.concatenate([part.get(name, kind) for part in parts]) for name, kind in kinds.items()}
         return cls(np.concatenate([part.xyxy for part in parts]), **columns)
 
     def __len__(self) -> int:
@@ -40,9 +43,15 @@ class Boxes:
     def __getitem__(self, name: str) -> Array:
         return self.columns[name]
 
+    def get(self, name: str, like: Array = _FLAGS) -> Array:
+        """A column that may be absent, and is then zeros of the same kind as `like`."""
+        return self.columns[name] if name in self.columns else np.zeros((len(self), *like.shape[1:]), like.dtype)
+
     def take(self, rows: Array | np.bool_ | slice) -> Self:
         """Select rows of every column by mask, positions or slice."""
-        return type(self)(self.xyxy[rows], **{name: column[rows] for name, column in self.columns.items()})
+        taken = object.__new__(type(self))  # The shapes need no second check, and this is called for every frame.
+        taken.xyxy, taken.columns = self.xyxy[rows], {name: column[rows] for name, column in self.columns.items()}
+        return taken
 
     def split(self, counts: Iterable[int]) -> list[Self]:
         """Undo `join`, given each part's length."""
@@ -50,6 +59,10 @@ class Boxes:
 
     def with_columns(self, **columns: ArrayLike) -> Self:
         return type(self)(self.xyxy, **{**self.columns, **columns})
+
+    def only(self, *names: str) -> Self:
+        """Keep those of the named columns that there are."""
+        return type(self)(self.xyxy, **{name: self[name] for name in names if name in self.columns})
 
     def blanks_at(self, xyxy: ArrayLike, **columns: ArrayLike) -> Self:
         """New boxes with these boxes' columns, to be joined to them. A column that is not given is 0."""

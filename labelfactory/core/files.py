@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from labelfactory.core.errors import BusyError, InputError
+from labelfactory.core.remote import Location
 
 # A folder holding this file was written by labelfactory, and is never searched for media.
 OUTPUT_MARKER = ".labelfactory-output"
@@ -61,7 +62,7 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def file_digest(path: Path, *, sampled: bool = False) -> str:
+def file_digest(path: Location, *, sampled: bool = False) -> str:
     """Hash a file's content. With `sampled`, read at most 64 MB, spread from its first byte to its last."""
     size = path.stat().st_size
     with path.open("rb") as file:

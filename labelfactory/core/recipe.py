@@ -76,6 +76,17 @@ class DatasetSettings(Settings):
         return self.model_validate(self.model_dump() | bounds)
 
 
+class HandOverSettings(Settings):
+    """These have their defaults here, since a stored job may have none."""
+
+    enabled: bool = False
+    sample: int = Field(default=600, ge=10)
+    minutes: float | None = Field(default=None, gt=0)
+    steps: int | None = Field(default=None, ge=1)
+    checks: int = Field(default=3, ge=1)
+    min_agreement: float = Field(default=0.8, gt=0, le=1)
+
+
 class Recipe(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"), AnyCase]
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase]
@@ -87,6 +98,13 @@ class Recipe(Settings):
     cameras: dict[str, Camera]
     deciding: DecidingSettings
     dataset: DatasetSettings
+    hand_over: HandOverSettings = HandOverSettings()
+
+    @model_validator(mode="after")
+    def _hand_over_can_be_decided(self) -> Self:
+        if self.hand_over.enabled and self.deciding.method != "fused":
+            raise ValueError("hand_over needs deciding.method: fused")
+        return self
 
     @property
     def models(self) -> list[str]:

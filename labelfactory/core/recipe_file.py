@@ -30,7 +30,7 @@ def load_recipe(name: str | Path = "default") -> Recipe:
         return Recipe.model_validate(_settings(path, []))
     except ValidationError as invalid:
         problems = [
-            f"{'.'.join(map(str, error['loc']))}: {error['msg'].removeprefix('Value error, ')}"
+            f"{'.'.join(map(str, error['loc'])) or 'the recipe'}: {error['msg'].removeprefix('Value error, ')}"
             + (f", not '{error['input']}'" if isinstance(error["input"], str) else "")
             for error in invalid.errors()
         ]
@@ -59,7 +59,7 @@ def _settings(path: Path, children: list[Path]) -> dict[str, Any]:
     if "model" not in proposer and str(proposer.get("kind", "")).lower() not in ("", settings["proposer"]["kind"]):
         raise InputError(f"{path} changes proposer.kind. Give proposer.model too.")
     for key, value in own.items():
-        merges = isinstance(value, dict) and isinstance(settings[key], dict)
+        merges = isinstance(value, dict) and isinstance(settings.get(key), dict)
         settings[key] = settings[key] | value if merges else value
     return settings
 

@@ -14,6 +14,8 @@ from labelfactory.quality.evaluation import Score
 from labelfactory.training.history import History
 
 CARD_NAME, MODEL_NAME, REPORT_NAME = "card.json", "model.onnx", "report.html"
+# Under this validation F1, a detector is not heard against the foundation models.
+USEFUL_F1 = 0.5
 
 
 class Preprocessing(Framing):

@@ -26,6 +26,10 @@ _ENTRY_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset/data.yaml")
 _MAX_LIST_MB = 100
 
 
+class NoBoxesError(InputError):
+    """Some class has nothing to learn from."""
+
+
 @dataclass(frozen=True)
 class Example:
     path: Path
@@ -98,9 +102,9 @@ def read_examples(datasets: Sequence[Path], without: Sequence[str], progress: Pr
 def _require_boxes(examples: Examples, entries: Sequence[Path]) -> None:
     counts, where = examples.box_counts, ", ".join(map(str, entries))
     if not counts:
-        raise InputError(f"{where} has no boxes to train on. Label footage that shows the parts first.")
+        raise NoBoxesError(f"{where} has no boxes to train on. Label footage that shows the parts first.")
     if empty := [name for class_id, name in enumerate(examples.classes) if not counts[class_id]]:
-        raise InputError(
+        raise NoBoxesError(
             f"{where} has no training boxes of {', '.join(empty)}. Add footage that shows them, "
             "or leave them out with --without NAME."
         )

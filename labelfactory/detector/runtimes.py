@@ -1,13 +1,13 @@
 """Running an ONNX file with the fastest runtime that is installed."""
 
 import importlib.util
-import os
 import sys
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from labelfactory.core.cores import allotted_cores
 from labelfactory.core.errors import InputError
 from labelfactory.detector.finding import Infer
 
@@ -15,22 +15,24 @@ RuntimeName = Literal["auto", "onnxruntime", "openvino"]
 _CUDA = "CUDAExecutionProvider"
 
 
+def require_runtime(name: RuntimeName) -> None:
+    if name == "openvino" and not importlib.util.find_spec("openvino"):
+        raise InputError("OpenVINO is not installed. In labelfactory's folder, run:\n  make install")
+
+
 def load_runtime(model: Path, name: RuntimeName = "auto") -> tuple[str, Infer]:
     """Return the runtime's description, and a function that runs the model."""
-    has_openvino = importlib.util.find_spec("openvino") is not None
-    if name == "openvino" and not has_openvino:
-        raise InputError("OpenVINO is not installed. In labelfactory's folder, run:\n  make install")
+    require_runtime(name)
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    has_cuda = _CUDA in onnxruntime.get_available_providers()
-    if name == "openvino" or (name == "auto" and has_openvino and not has_cuda):
+    if name == "openvino" or (name == "auto" and importlib.util.find_spec("openvino") and not has_cuda()):
         return _openvino(model)
     options = onnxruntime.SessionOptions()
     # It would otherwise take every core of the machine, and keep them spinning while a frame is decoded.
-    options.intra_op_num_threads = _cores()
+    options.intra_op_num_threads = allotted_cores()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model, options, [_CUDA] * has_cuda + ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, [_CUDA] * has_cuda() + ["CPUExecutionProvider"])
     where = "CUDA" if _CUDA in session.get_providers() else "CPU"
     return f"ONNX Runtime on {where}", lambda pixels: session.run(None, {"images": pixels})[0]
 
@@ -42,14 +44,16 @@ def _openvino(model: Path) -> tuple[str, Infer]:
 
     core = openvino.Core()
     network = core.read_model(model)
-    compiled = core.compile_model(network, "CPU", {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": _cores()})
+    compiled = core.compile_model(
+        network, "CPU", {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": allotted_cores()}
+    )
     request, precision = compiled.create_infer_request(), compiled.get_property("INFERENCE_PRECISION_HINT")
     return f"OpenVINO in {precision.get_type_name()}", lambda pixels: np.asarray(
         request.infer([pixels], share_inputs=True)[0]
     )
 
 
-def _cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    return int(wanted) if wanted.isdigit() and int(wanted) else allowed
+def has_cuda() -> bool:
+    import onnxruntime
+
+    return _CUDA in onnxruntime.get_available_providers()

@@ -1,19 +1,19 @@
-"""Shards one after another, in this process."""
+"""Tasks one after another, in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
 
-from labelfactory.core.progress import Progress
-from labelfactory.run.evidence import Evidence, Shard
-from labelfactory.run.frames import Frame
+from labelfactory.core.progress import Advance, Progress
+from labelfactory.engine.base import Engine, Result, Task
 
 
-def run_shards(
-    look: Callable[[Shard], Iterator[Frame]], shards: Sequence[Shard], evidence: Evidence, progress: Progress
-) -> None:
-    with progress.stage("Looking", sum(len(shard.frames) for shard in shards), "frames") as advance:
-        for shard in shards:
-            frames = []
-            for frame in look(shard):
-                frames.append(frame)
-                advance(1)
-            evidence.write(shard, frames)
+class LocalEngine(Engine):
+    def call(self, work: Callable[[Progress], Result], device: str, progress: Progress) -> Result:
+        return work(progress)
+
+    def map(
+        self, work: Callable[[Task, Advance], Result], tasks: Sequence[Task], device: str, advance: Advance
+    ) -> Iterator[tuple[int, Result]]:
+        return enumerate(work(task, advance) for task in tasks)
+
+
+LOCAL = LocalEngine()

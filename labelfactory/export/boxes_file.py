@@ -12,7 +12,7 @@ from labelfactory.export import coco
 from labelfactory.export.card import CARD_OPENING, dataset_card
 from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
-from labelfactory.run.frames import Frame, box_ids
+from labelfactory.run.frames import PROVENANCE, Frame, box_ids
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state, reviewed
 
@@ -60,11 +60,21 @@ def frame_entry(source: Source, frame: Frame) -> Entry:
 
 def annotations_of(source: Source, frame: Frame, boxes: Boxes, image_id: int) -> Iterator[Entry]:
     """`write_coco_form` numbers them."""
-    columns = (boxes.xyxy, boxes["class_id"], boxes["score"], boxes["track"], reviewed(boxes))
+    columns = (
+        boxes.xyxy,
+        boxes["class_id"],
+        boxes["score"],
+        boxes["track"],
+        reviewed(boxes),
+        *map(boxes.get, PROVENANCE),
+    )
     rows = zip(box_ids(source, frame, boxes), *(column.tolist() for column in columns), strict=True)
-    for box_id, corners, class_id, score, track, by_person in rows:
-        extra = {"score": round(score, 4), "box_id": box_id} | ({"track_id": track} if track >= 0 else {})
-        yield coco.annotation(0, image_id, class_id, corners) | extra | ({"reviewed": True} if by_person else {})
+    for box_id, corners, class_id, score, track, by_person, carried, handed_as in rows:
+        extra = {"score": round(score, 4), "box_id": box_id, "carried": carried} | (
+            {"track_id": track} if track >= 0 else {}
+        )
+        extra |= {name: True for name, holds in (("reviewed", by_person), ("handed_over", handed_as)) if holds}
+        yield coco.annotation(0, image_id, class_id, corners) | extra
 
 
 def _opening(kind: str) -> str:

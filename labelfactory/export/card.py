@@ -43,6 +43,7 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
         "\n".join(f"    {line}" for line in recipe.splitlines()),
         "## Sources",
         f"Sources: {len(sources):,}. Sampled at {job.sampling}, they gave {counts.total.frames:,} frames.",
+        *filter(None, [counts.shortcuts]),
         _table(["source", "camera", "fingerprint"], sources[:_MAX_LISTED_SOURCES]),
     ]
     if len(sources) > _MAX_LISTED_SOURCES:

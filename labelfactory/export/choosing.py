@@ -44,8 +44,7 @@ def choose_frames(decisions: Decisions, settings: DatasetSettings) -> Choice:
     splits = {entry.position: entry.split for entry in kept}
     items = [
         replace(_item(source, frame), max_size=settings.max_size, split=splits[position])
-        for position, (source, frame) in enumerate(decisions.frames())
-        if position in splits
+        for position, (source, frame) in zip(sorted(splits), decisions.frames_at(splits), strict=True)
     ]
     return Choice(items, +left_out)
 
@@ -54,7 +53,9 @@ def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[s
     entries, duplicates, copies = [], DuplicateFinder(), CopyFinder()
     rulings = decisions.rulings
     # Seen first, so that a frame which repeats a test frame is dropped wherever it lies.
-    for _, frame in decisions.frames(lambda source, index: (source.digest, index) in rulings.test):
+    for _, frame in (
+        decisions.frames(lambda source, index: (source.digest, index) in rulings.test) if rulings.test else ()
+    ):
         duplicates.is_repeat(frame, in_state(frame.boxes, State.ACCEPTED))
     for position, (source, frame) in enumerate(decisions.frames()):
         item = _item(source, frame)
@@ -76,7 +77,8 @@ def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[s
 
 
 def _item(source: Source, frame: Frame) -> Item:
-    labels, masks = in_state(frame.boxes, State.ACCEPTED), in_state(frame.boxes, State.DOUBTFUL)
+    labels = in_state(frame.boxes.only("class_id", "reason", "carried"), State.ACCEPTED)
+    masks = in_state(frame.boxes.only("reason"), State.DOUBTFUL)
     # Without its views into the file that it came from, which would stay in memory with it.
     return Item(source, replace(frame, boxes=_NO_BOXES, thumbnail=_NO_BOXES.xyxy), labels, masks)
 

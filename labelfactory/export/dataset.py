@@ -1,23 +1,24 @@
 """Writing a dataset folder in any of the formats."""
 
-import io
 import json
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint, sole_writer
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import DatasetSettings
+from labelfactory.engine.base import Engine
+from labelfactory.engine.local import LOCAL
 from labelfactory.export import coco, voc, yolo
 from labelfactory.export.boxes_file import frame_entry
 from labelfactory.export.card import CARD_NAME, dataset_card
 from labelfactory.export.choosing import choose_frames
+from labelfactory.export.images import write_images
 from labelfactory.export.items import Item
 from labelfactory.export.ledger import EDITED_FOLDER, Ledger
 from labelfactory.quality.audit import Audit
@@ -46,6 +47,7 @@ def write_dataset(
     out: Path,
     settings: DatasetSettings,
     progress: Progress = SILENT,
+    engine: Engine = LOCAL,
 ) -> DatasetCounts:
     """Write or update the dataset in `out`. Images that would come out the same are left in place."""
     if out.exists() and not out.is_dir():
@@ -56,17 +58,13 @@ def write_dataset(
         ledger.claim([*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME, CARD_NAME])
         choice = choose_frames(decisions, settings)
         try:
-            items = []
-            with progress.stage("Writing images", len(choice.items), "images") as advance:
-                for item in choice.items:
-                    try:
-                        ledger.put(layout.image_name(item), _image_key(item), partial(_jpeg, item, footage))
-                        items.append(item)
-                    except UnreadableError:
-                        choice.left_out[_UNREADABLE] += 1
-                    advance(1)
+            by_name = {layout.image_name(item): item for item in choice.items}
+            for name in write_images(by_name, ledger, footage, engine, progress):
+                choice.left_out[_UNREADABLE] += 1
+                del by_name[name]
+            items = list(by_name.values())
             counts = _count(items, choice.left_out)
-            images = {layout.image_name(item): _origin(item) for item in items}
+            images = {name: _origin(item) for name, item in by_name.items()}
             contents = {"format": 1, "labels": "model-labelled", "classes": class_names, "counts": counts.model_dump()}
             contents |= {"log_key": decisions.index.log_key, "images": images}
             _put_text(ledger, CONTENTS_NAME, json.dumps(contents, indent=1))
@@ -101,18 +99,7 @@ def read_contents(dataset: Path) -> Contents | None:
 
 
 def _put_text(ledger: Ledger, name: str, text: str) -> None:
-    ledger.put(name, fingerprint(text), text.encode)
-
-
-def _image_key(item: Item) -> str:
-    painted = [item.masks.xyxy.tolist(), item.labels.xyxy.tolist()] if len(item.masks) else None
-    return fingerprint([item.source.look_key, item.frame.index, item.size, painted])
-
-
-def _jpeg(item: Item, footage: Footage) -> bytes:
-    buffer = io.BytesIO()
-    item.painted(footage.picture(item.source, item.frame.index)).save(buffer, "JPEG", quality=95)
-    return buffer.getvalue()
+    ledger.put(name, fingerprint(text), text.encode())
 
 
 def _origin(item: Item) -> dict[str, Any]:
@@ -123,6 +110,7 @@ def _origin(item: Item) -> dict[str, Any]:
         "split": item.split,
         "masked": masked,
         "reviewed_boxes": int(reviewed(item.labels).sum()),
+        "carried_boxes": int(item.labels.get("carried").sum()),
     }
 
 

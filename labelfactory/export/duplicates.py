@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import faiss
 import numpy as np
@@ -18,47 +18,52 @@ Payload = TypeVar("Payload")
 _SAME_CELL = 6
 _SAME_BOX_IOU = 0.8
 _NEIGHBOURS = 8
-# The memory of distinct frames starts again at this many, so that it does not grow with the footage.
-_REMEMBERED_FRAMES = 50_000
+# A distinct frame takes about 0.6 kB. The memory starts again at this many, so that it stays bounded.
+_REMEMBERED_FRAMES = 500_000
 _OPENING_FRAMES = 16
 
 
 class _Pictures(Generic[Payload]):
+    """A graph index, whose search slows with the logarithm of its size. It stores a byte a cell."""
+
     def __init__(self, cells: int) -> None:
-        self._index = faiss.IndexHNSWFlat(cells, 16)
-        self.held: list[tuple[bytes, Payload]] = []
+        self._index = faiss.index_factory(cells, "HNSW16,SQ8_direct")
+        self.held: list[Payload] = []
 
     def add(self, picture: Array, payload: Payload) -> None:
         self._index.add(picture.reshape(1, -1).astype(np.float32))
-        self.held.append((picture.tobytes(), payload))
+        self.held.append(payload)
 
     def same_as(self, picture: Array) -> Iterator[Payload]:
-        """The latest picture is always tried, since a still camera gives more equal ones than a search returns."""
-        nearest = self._index.search(picture.reshape(1, -1).astype(np.float32), _NEIGHBOURS)[1][0]
-        for cells, payload in self.held[-1:] + [self.held[position] for position in nearest if position >= 0]:
-            if np.abs(np.frombuffer(cells, np.uint8) - picture.ravel().astype(int)).max() <= _SAME_CELL:
-                yield payload
+        cells = picture.reshape(1, -1).astype(np.float32)
+        for position in self._near(cells):
+            if position >= 0 and np.abs(self._index.reconstruct(position) - cells).max() <= _SAME_CELL:
+                yield self.held[position]
 
-
-class _Labels(NamedTuple):
-    class_ids: list[int]
-    in_shares: Array
+    def _near(self, cells: Array) -> Iterator[int]:
+        """The latest comes first: a still camera gives more equal pictures than a search returns, and needs none."""
+        yield len(self.held) - 1
+        yield from self._index.search(cells, _NEIGHBOURS)[1][0].tolist()
 
 
 class DuplicateFinder:
     def __init__(self) -> None:
-        self._originals: _Pictures[_Labels] = _Pictures(THUMBNAIL_SIDE**2)
+        # With each picture, the bytes of its sorted class ids and of its boxes in shares of the frame.
+        self._originals: _Pictures[bytes] = _Pictures(THUMBNAIL_SIDE**2)
 
     def is_repeat(self, frame: Frame, labels: Boxes) -> bool:
         """Compare with earlier frames of any source. Boxes count too: a small part barely shows in a thumbnail."""
-        own = _Labels(sorted(labels["class_id"].tolist()), labels.xyxy / np.array(frame.size * 2, np.float32))
-        for other in self._originals.same_as(frame.thumbnail):
-            overlaps = iou(own.in_shares, other.in_shares).max(axis=1, initial=0)
-            if other.class_ids == own.class_ids and (overlaps >= _SAME_BOX_IOU).all():
+        own = np.column_stack([np.sort(labels["class_id"]), labels.xyxy / (frame.size * 2)]).astype(np.float32)
+        for stored in self._originals.same_as(frame.thumbnail):
+            other = np.frombuffer(stored, np.float32).reshape(-1, 5)
+            if (
+                np.array_equal(own[:, 0], other[:, 0])
+                and (iou(own[:, 1:], other[:, 1:]) >= _SAME_BOX_IOU).any(axis=1).all()
+            ):
                 return True
         if len(self._originals.held) >= _REMEMBERED_FRAMES:
             self._originals = _Pictures(THUMBNAIL_SIDE**2)
-        self._originals.add(frame.thumbnail, own)
+        self._originals.add(frame.thumbnail, own.tobytes())
         return False
 
 

@@ -1,7 +1,6 @@
 """Updating a folder of generated files without touching anything that a person put or changed there."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -29,7 +28,11 @@ class Ledger:
     def __init__(self, folder: Path, owner: str) -> None:
         """`owner` says what is exported. A folder that holds another owner's export is refused."""
         self._owner = owner
-        self._folder, self._file, self._staging = folder, folder / LEDGER_NAME, folder / ".labelfactory-staging"
+        self._folder, self._file, self.staging = (
+            folder,
+            folder / LEDGER_NAME,
+            folder.absolute() / ".labelfactory-staging",
+        )
         # For each file, the versions that may be in place, as [what it was made from, digest].
         self._known: dict[str, list[list[str]]] = {}
         if self._file.is_file():
@@ -48,16 +51,21 @@ class Ledger:
             if path.is_file() or (path.is_dir() and any(path.iterdir())):
                 raise InputError(f"{path} exists and is not from an earlier export. Choose another --out.")
 
-    def put(self, name: str, made_from: str, make: Callable[[], bytes]) -> None:
-        """Keep the file in place if it is intact and was made from the same things. Otherwise stage a new one."""
-        version = self._version_in_place(name)
-        if version is None or version[0] != made_from:
-            staged = self._staging / name
-            staged.parent.mkdir(parents=True, exist_ok=True)
-            staged.write_bytes(make())
-            version = [made_from, file_digest(staged)]
-            self._staged.append(name)
+    def put(self, name: str, made_from: str, content: bytes) -> None:
+        if not self.keeps(name, made_from):
+            self.takes(name, made_from, stage(self.staging / name, content))
+
+    def keeps(self, name: str, made_from: str) -> bool:
+        """Keep the file in place, if it is intact and was made from the same things."""
+        if (version := self._version_in_place(name)) is None or version[0] != made_from:
+            return False
         self._wanted[name] = version
+        return True
+
+    def takes(self, name: str, made_from: str, digest: str) -> None:
+        """Take a new file, which has been staged."""
+        self._wanted[name] = [made_from, digest]
+        self._staged.append(name)
 
     def commit(self) -> list[str]:
         """Put staged files in place and remove stale ones. Return the edited files, which are set aside instead."""
@@ -73,12 +81,12 @@ class Ledger:
             self._mark(self._folder / top)
         for name in self._staged:
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self._staging / name).replace(self._folder / name)
+            (self.staging / name).replace(self._folder / name)
         self._save({name: [version] for name, version in self._wanted.items()})
         return edited
 
     def discard_staged(self) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
+        shutil.rmtree(self.staging, ignore_errors=True)
 
     def _version_in_place(self, name: str) -> list[str] | None:
         with suppress(FileNotFoundError):
@@ -94,12 +102,19 @@ class Ledger:
         (self._folder / name).replace(free)
 
     def _save(self, files: dict[str, list[list[str]]]) -> None:
-        write_stored(self._file, _Stored(owner=self._owner, files=files))
+        write_stored(self._file, _Stored(owner=self._owner, files=dict(sorted(files.items()))))
 
     @staticmethod
     def _mark(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / OUTPUT_MARKER).touch()
+
+
+def stage(path: Path, content: bytes) -> str:
+    """Write a file under a ledger's `staging`, and return its digest."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return file_digest(path)
 
 
 def _stays_inside(name: str) -> bool:

@@ -15,10 +15,12 @@ class Toolkit:
         self.recipe = recipe
         self.device = choose_device(recipe.device, recipe.precision)
 
-    def __enter__(self) -> Self:
+    def loaded(self) -> Self:
+        """Load the models now, so that their errors are not taken for a source's."""
+        _ = self.proposer, self.embedder
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if "proposer" in vars(self):
             self.proposer.close()
 

@@ -1,14 +1,13 @@
 """Any still picture as upright 8-bit RGB."""
 
-import errno
 import struct
-from pathlib import Path
 
 import numpy as np
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image
 
-from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.errors import InputError, UnreadableError, raise_if_the_read_failed
+from labelfactory.core.remote import Location
 
 PHOTO_SUFFIXES = frozenset(
     {
@@ -48,41 +47,35 @@ _TURNS = {
 }
 
 
-def photo_size(path: Path) -> tuple[int, int]:
+def photo_size(path: Location) -> tuple[int, int]:
     """The upright size, from the header alone. Raises if the file is no picture, or is over the size limit."""
     try:
-        with Image.open(path) as image:
+        with path.open("rb") as file, Image.open(file) as image:
             _refuse_oversize(path, image)
             # A PNG's `getexif` would decode it, and a TIFF's size is upright already.
             tags = image.getexif() if "exif" in image.info else {}
             on_its_side = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if on_its_side else image.size
     except _DECODING_ERRORS as error:
-        _raise_if_the_disk_failed(error)
+        raise_if_the_read_failed(error)
         raise UnreadableError("it is not a picture in a known format") from None
 
 
-def read_photo(path: Path) -> Image.Image:
+def read_photo(path: Location) -> Image.Image:
     try:
-        with Image.open(path) as image:
+        with path.open("rb") as file, Image.open(file) as image:
             _refuse_oversize(path, image)
             image.load()  # A TIFF turns itself here, and drops its tag.
             turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
             upright = _as_rgb(image if turn is None else image.transpose(turn))
     except _DECODING_ERRORS as error:
-        _raise_if_the_disk_failed(error)
+        raise_if_the_read_failed(error)
         raise UnreadableError(f"the picture cannot be decoded ({error})") from None
     upright.info.clear()
     return upright
 
 
-def _raise_if_the_disk_failed(error: Exception) -> None:
-    """A refused or failed read says nothing about the picture, so it must not be stored as unreadable."""
-    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-        raise error
-
-
-def _refuse_oversize(path: Path, image: Image.Image) -> None:
+def _refuse_oversize(path: Location, image: Image.Image) -> None:
     if image.width * image.height > MAX_MEGAPIXELS * 1_000_000:
         raise InputError(
             f"{path} is {image.width} x {image.height}, over the limit of {MAX_MEGAPIXELS} megapixels. "

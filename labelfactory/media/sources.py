@@ -8,6 +8,7 @@ from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import OUTPUT_MARKER, file_digest
+from labelfactory.core.remote import Location, RemoteFile, location_of
 from labelfactory.media.photos import PHOTO_SUFFIXES
 from labelfactory.media.video import VIDEO_SUFFIXES
 
@@ -19,10 +20,14 @@ _CLUTTER_FOLDERS = frozenset(
 )
 
 
+# Files, folders and fsspec URLs.
+Media = Sequence[Location | str]
+
+
 @dataclass(frozen=True)
 class MediaFile:
     name: str
-    path: Path
+    path: Location
 
     @property
     def is_video(self) -> bool:
@@ -36,10 +41,13 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER_FOLDERS
 
 
-def find_media(media: Sequence[Path], skip: Sequence[Path] = ()) -> list[MediaFile]:
+def find_media(media: Media, skip: Sequence[Path] = ()) -> list[MediaFile]:
     """List the media in files and folders, sorted by name, leaving out folders in `skip` and labelfactory's output."""
-    found: dict[Path, tuple[Path, int]] = {}
-    for given in media:
+    found: dict[Location, tuple[Location, int]] = {}
+    for given in map(location_of, media):
+        if isinstance(given, RemoteFile):
+            found |= {file: (file, depth) for file, depth in _remote_media(given) if file not in found}
+            continue
         root = Path(os.path.abspath(given))
         if not root.exists():
             raise InputError(f"{given} does not exist. Check the path.")
@@ -77,7 +85,19 @@ def walk(root: Path, suffixes: frozenset[str], skip: Sequence[Path] = ()) -> Ite
     yield from (Path(error.filename) for error in refusals)
 
 
-def _unique_names(depths: dict[Path, int]) -> dict[Path, str]:
+def _remote_media(root: RemoteFile) -> Iterator[tuple[RemoteFile, int]]:
+    """Yield each file with the length of its name."""
+    files = root.files()
+    if not files:
+        raise InputError(f"Nothing is at {root}. Check the URL.")
+    outputs = {parts[:-1] for parts in files.values() if parts[-1] == OUTPUT_MARKER}
+    for file, parts in files.items():
+        in_output = any(parts[:depth] in outputs for depth in range(1, len(parts)))
+        if file.suffix.lower() in MEDIA_SUFFIXES and not in_output and not any(map(is_clutter, parts)):
+            yield file, len(parts)
+
+
+def _unique_names(depths: dict[Location, int]) -> dict[Location, str]:
     """Name each path by its last `depth` parts, lengthening those that clash."""
     while True:
         holders = defaultdict(list)

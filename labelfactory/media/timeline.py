@@ -4,7 +4,6 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 
 import av
 import numpy as np
@@ -13,12 +12,16 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from labelfactory.core.arrays import Array
-from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.cores import allotted_cores
+from labelfactory.core.errors import InputError, UnreadableError, raise_if_the_read_failed
+from labelfactory.core.remote import Location
 from labelfactory.core.times import parse_time
 
 _RATE_WHEN_UNSTATED = Fraction(25)
 # Timestamps that step back more often than this are in decoding order, and say nothing of display times.
 _MAX_RESTART_SHARE = 0.1
+# FFmpeg's own limit.
+_MAX_DECODER_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,20 @@ class Timeline:
         return int(self.stamps[index] - self.stamps[0]) * self.time_base
 
 
-def open_video(path: Path) -> tuple[InputContainer, VideoStream]:
+def open_video(path: Location) -> tuple[InputContainer, VideoStream]:
     # A playlist can pose as a video and name other files or addresses; allow none.
     only_this_file = {"protocol_whitelist": "none"}
     try:
         container = av.open(path.open("rb"), "r", options=only_this_file, metadata_errors="replace")
-    except (av.FFmpegError, OSError):
+    except (av.FFmpegError, OSError) as error:
+        if not isinstance(error, av.FFmpegError):
+            raise_if_the_read_failed(error)
         raise UnreadableError("it is not a video in a known format, or its index was cut off") from None
     streams = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     if not streams or streams[0].codec_context is None:
         container.close()
         raise UnreadableError("it holds no video track that can be decoded")
+    streams[0].codec_context.thread_count = min(allotted_cores(), _MAX_DECODER_THREADS)
     return container, streams[0]
 
 
@@ -66,7 +72,7 @@ def decode(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoF
         return
 
 
-def read_timeline(path: Path) -> Timeline:
+def read_timeline(path: Location) -> Timeline:
     container, stream = open_video(path)
     with container:
         first = next(decode(container, stream), None)
@@ -127,7 +133,7 @@ def _shortfall(container: InputContainer, stream: VideoStream, end: int) -> str:
     return f"it is cut short: {float(seen):.1f} s of {float(declared):.1f} s can be read"
 
 
-def _count_frames(path: Path, damage: str) -> Timeline:
+def _count_frames(path: Location, damage: str) -> Timeline:
     container, stream = open_video(path)
     with container:
         stream.thread_type = "AUTO"

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from fractions import Fraction
 
 import av
 import numpy as np
 from av.sidedata.sidedata import Type
 from PIL import Image
 
+from labelfactory.core.remote import Location
 from labelfactory.media.timeline import Timeline, decode, open_video
 
 VIDEO_SUFFIXES = frozenset(
@@ -29,18 +30,52 @@ _TURNS = {
     (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
+_ON_ITS_SIDE = {turn for signs, turn in _TURNS.items() if not signs[0]}
+
+
+class Shot:
+    """A decoded frame. Converting it to RGB costs as much as decoding did, so that waits until it is asked for."""
+
+    def __init__(self, frame: av.VideoFrame, pixel_aspect: Fraction) -> None:
+        self._frame, self._turn = frame, _turn_of(frame)
+        self._unturned = round(frame.width * pixel_aspect), frame.height
+        self.size: tuple[int, int] = self._unturned[::-1] if self._turn in _ON_ITS_SIDE else self._unturned
+
+    def picture(self) -> Image.Image:
+        image = Image.fromarray(self._frame.to_ndarray(format="rgb24", threads=1))
+        return self._upright(image.resize(self._unturned, Image.Resampling.BICUBIC))
+
+    def reduced(self, scale: float) -> Image.Image:
+        """Shrink it first, so that only the few pixels that are left get converted."""
+        width, height = (max(1, round(side * scale)) for side in self._unturned)
+        pixels = self._frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA", threads=1)
+        return self._upright(Image.fromarray(pixels))
+
+    def _upright(self, image: Image.Image) -> Image.Image:
+        return image if self._turn is None else image.transpose(self._turn)
+
+
+def _turn_of(frame: av.VideoFrame) -> Image.Transpose | None:
+    if (matrix := frame.side_data.get(Type.DISPLAYMATRIX)) is None:
+        return None
+    a, b, _, c, d = np.sign(np.round(np.frombuffer(bytes(matrix), np.int32)[:5] / 65536)).astype(int).tolist()
+    return _TURNS.get((a, b, c, d))
 
 
 class VideoReader:
     """Keeps its place between calls, so reading in rising order decodes the file once."""
 
-    def __init__(self, path: Path, timeline: Timeline) -> None:
+    def __init__(self, path: Location, timeline: Timeline) -> None:
         self.path, self.timeline = path, timeline
         self._asked = 0
         self._open()
 
     def read(self, index: int) -> Image.Image | None:
         """Return frame `index`, or None where it cannot be decoded."""
+        shot = self.shot(index)
+        return shot.picture() if shot else None
+
+    def shot(self, index: int) -> Shot | None:
         if index < self._asked or (self.timeline.seekable and index > self._at + _SEEK_BEYOND_FRAMES):
             self._go_before(index)
         self._asked = index
@@ -48,7 +83,7 @@ class VideoReader:
             self._advance()
         if self._at != index or self._frame is None or self._frame.is_corrupt:
             return None
-        return self._upright(self._frame)
+        return Shot(self._frame, self._stream.sample_aspect_ratio or Fraction(1))
 
     def close(self) -> None:
         self._container.close()
@@ -89,15 +124,3 @@ class VideoReader:
             back = max(32, 4 * back)
         self.close()
         self._open()
-
-    def _upright(self, frame: av.VideoFrame) -> Image.Image:
-        pixel_aspect = self._stream.sample_aspect_ratio or 1
-        image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-        if pixel_aspect != 1:
-            image = image.resize((round(frame.width * pixel_aspect), frame.height), Image.Resampling.BICUBIC)
-        matrix = frame.side_data.get(Type.DISPLAYMATRIX)
-        if matrix is None:
-            return image
-        a, b, _, c, d = np.sign(np.round(np.frombuffer(bytes(matrix), np.int32)[:5] / 65536)).astype(int).tolist()
-        turn = _TURNS.get((a, b, c, d))
-        return image if turn is None else image.transpose(turn)

@@ -1,12 +1,14 @@
 """Choosing the device and precision, and batching within its memory."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 
+from labelfactory.core.cores import allotted_cores
 from labelfactory.core.errors import InputError
 
 Item = TypeVar("Item")
@@ -31,12 +33,20 @@ class Device:
             if isinstance(layer, torch.nn.Linear):
                 layer.to(self.dtype)
 
+    def prepare(self, make: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Cut or resize pictures for a model. One core cannot keep a GPU busy."""
+        if self.is_cpu:
+            return list(map(make, items))
+        with ThreadPoolExecutor(allotted_cores()) as threads:
+            return list(threads.map(make, items))
+
     def __str__(self) -> str:
         return f"{self.name}, {str(self.dtype).removeprefix('torch.')}"
 
 
 def choose_device(device: str = "auto", precision: str = "auto") -> Device:
     """Prefer CUDA, then MPS, then the CPU, in 16 bits only where the hardware has them."""
+    torch.set_num_threads(min(torch.get_num_threads(), allotted_cores()))
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if device == "auto":
         device = next(name for name, found in present.items() if found)
@@ -45,10 +55,10 @@ def choose_device(device: str = "auto", precision: str = "auto") -> Device:
         raise InputError(
             f"The recipe asks for the device {device}, which torch does not find here. Use `device: auto`."
         )
-    return Device(device, _fastest_dtype(kind) if precision == "auto" else getattr(torch, precision))
+    return Device(device, fastest_dtype(kind) if precision == "auto" else getattr(torch, precision))
 
 
-def _fastest_dtype(kind: str) -> torch.dtype:
+def fastest_dtype(kind: str) -> torch.dtype:
     if kind == "cuda":
         return torch.float16
     capabilities = torch.cpu.get_capabilities()

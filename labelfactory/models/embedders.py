@@ -14,6 +14,7 @@ from transformers import AutoImageProcessor, AutoModel
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
+from labelfactory.models.cpu_tuning import choose_attention, pack_linear_layers
 from labelfactory.models.device import Batcher, Device
 from labelfactory.models.loading import from_folder
 from labelfactory.models.pixels import normalised
@@ -44,7 +45,7 @@ class Embedder(ABC):
 
     @torch.inference_mode()
     def _embed_batch(self, crops: Sequence[Image.Image], side: int) -> list[Array]:
-        squares = [crop.resize((side, side), Image.Resampling.BICUBIC) for crop in crops]
+        squares = self._device.prepare(lambda crop: crop.resize((side, side), Image.Resampling.BICUBIC), crops)
         with self._device.autocast():
             pixels = normalised(squares, self._mean, self._std, self._device.name)
             tokens, middle = self._tokens(pixels, sorted({max(1, round(self._depth * at)) for at in _DETAIL_DEPTHS}))
@@ -69,6 +70,7 @@ class TransformersEmbedder(Embedder):
         if not isinstance(getattr(self._model.config, "patch_size", None), int):
             raise InputError(f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`.")
         device.narrow(self._model)
+        pack_linear_layers(self._model, device)
         processor = from_folder(AutoImageProcessor, folder)
         self._mean, self._std = processor.image_mean, processor.image_std
         self._patch, self._width = self._model.config.patch_size, self._model.config.hidden_size
@@ -79,6 +81,7 @@ class TransformersEmbedder(Embedder):
         self._options = {"interpolate_pos_encoding": True} if must_ask else {}
 
     def _tokens(self, pixels: torch.Tensor, depths: list[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        choose_attention(self._model, (pixels.shape[-1] // self._patch) ** 2, self._device)
         output = self._model(pixel_values=pixels, output_hidden_states=True, **self._options)
         return output.last_hidden_state, [self._norm(output.hidden_states[depth]) for depth in depths]
 
@@ -96,6 +99,7 @@ class TimmEmbedder(Embedder):
             ) from None
         self._model = model.eval().to(device.name)
         device.narrow(self._model)
+        pack_linear_layers(self._model, device)
         self._mean, self._std = self._model.pretrained_cfg["mean"], self._model.pretrained_cfg["std"]
         self._patch, self._width = self._model.patch_embed.patch_size[0], self._model.num_features
         self._depth = len(self._model.blocks)

@@ -1,9 +1,8 @@
 """A trained detector on footage, into a run folder."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-
-from threadpoolctl import threadpool_limits
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint
@@ -11,52 +10,58 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.core.recipe_file import load_recipe
 from labelfactory.detector.card import Card, read_card
-from labelfactory.detector.detector import Detector
-from labelfactory.detector.looking import DetectorLooker
-from labelfactory.detector.runtimes import RuntimeName
-from labelfactory.engine.local import run_shards
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.detector.runtimes import RuntimeName, require_runtime
+from labelfactory.engine.base import EngineName
+from labelfactory.engine.choosing import engine_for
 from labelfactory.media.sampling import Sampling
-from labelfactory.media.sources import MediaFile, find_media
+from labelfactory.media.sources import Media, MediaFile, find_media
+from labelfactory.pipeline.finishing import begin, finish, writing
 from labelfactory.pipeline.job import require_frames
-from labelfactory.pipeline.publishing import publish
+from labelfactory.pipeline.looking import look_at_rest
+from labelfactory.pipeline.station import Station
 from labelfactory.pipeline.summary import Summary, summarise
 from labelfactory.report.videos import write_videos
 from labelfactory.run.folder import Run
 from labelfactory.run.intake import take_in
 from labelfactory.run.job import Job, PartClass, TrainedDetector
+from labelfactory.run.shards import Share
 
 
 def detect(
     model: Path,
-    media: Sequence[Path],
+    media: Media,
     out: Path,
     sampling: Sampling | None = None,
     recipe: Recipe | None = None,
     runtime: RuntimeName = "auto",
     video: bool = False,
     progress: Progress = SILENT,
+    *,
+    engine: EngineName = "local",
+    share: Share | None = None,
 ) -> Summary:
-    """Of the recipe, only `cameras` and `dataset` apply. Calling it again does only what is missing."""
-    card, files = read_card(model), find_media(media, skip=[Run(out).dataset])
+    """Of the recipe, only `cameras` and `dataset` apply. `engine` and `share` are as in `expand`.
+
+    Calling it again does only what is missing.
+    """
+    run, workers = Run(out), engine_for(engine, out, progress)
+    require_runtime(runtime)
+    card, files = read_card(model), find_media(media, skip=[run.dataset])
     sampling = (sampling or Sampling()).checked()
-    with Run(out).writing() as run, run.footage() as footage:
+    with ExitStack() as lock, workers, run.footage() as footage:
+        lock.enter_context(writing(run, share, progress))
         job = _job(run, model, card, files, sampling, recipe or load_recipe(), progress)
         require_frames(job, selection := footage.select(job.sources, job.sampling))
-        evidence = run.evidence(job)
-        detector = Detector(model, runtime) if (shards := evidence.unfinished_shards(selection)) else None
-        run.save_job(job)
-        if detector:
-            progress.say(f"Running {card.architecture} with {detector.runtime}.")
-            with threadpool_limits(1, "blas"):
-                run_shards(DetectorLooker(detector, footage).look, shards, evidence, progress)
-        decisions = decide(run, job, selection, progress)
-        publish(run, decisions, progress)
-        if video:
-            write_videos(decisions, footage, run.videos, progress)
-        job.finished = True
-        run.save_job(job)
-        return summarise(run)
+        begin(run, job, share)
+        if share:
+            lock.close()
+        with Station(out, job, runtime) as station:
+            look_at_rest(run, job, selection, station, workers, share, progress)
+        if not share:
+            decisions = finish(run, job, workers, progress)
+            if video:
+                write_videos(decisions, footage, run.videos, progress)
+        return summarise(run, job)
 
 
 def _job(

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.engine.base import EngineName
+from labelfactory.engine.choosing import engine_for
 from labelfactory.export.boxes_file import write_boxes_file
 from labelfactory.export.dataset import DatasetCounts, write_dataset
 from labelfactory.quality.audit import audit_of
@@ -18,6 +20,7 @@ def export_run(
     max_images: int | None = None,
     max_size: int | None = None,
     progress: Progress = SILENT,
+    engine: EngineName = "local",
 ) -> DatasetCounts | None:
     """Write a yolo, coco or voc dataset and return its counts, or write the boxes file."""
     decisions = latest_decisions(run, progress)
@@ -29,9 +32,9 @@ def export_run(
             )
         write_boxes_file(decisions, audit, out)
         return None
-    with run.footage() as footage:
+    with run.footage() as footage, engine_for(engine, out, progress) as workers:
         settings = decisions.job.recipe.dataset.bounded(max_images, max_size)
-        return write_dataset(decisions, audit, footage, layout, out, settings, progress)
+        return write_dataset(decisions, audit, footage, layout, out, settings, progress, workers)
 
 
 def latest_decisions(run: Run, progress: Progress) -> Decisions:

@@ -1,8 +1,8 @@
 """Scoring a run or a trained detector on a frozen test set."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +10,19 @@ import numpy as np
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.detector.detector import Detector
-from labelfactory.detector.looking import DetectorLooker
+from labelfactory.detector.looking import detected_frames
 from labelfactory.labeling.deciding.decider import fit_decider
 from labelfactory.pipeline.held_out import FrozenFrame, frozen_frames
+from labelfactory.pipeline.station import Look, Station
 from labelfactory.quality.evaluation import Evaluation, score_frames
 from labelfactory.run.decisions import Decisions
-from labelfactory.run.evidence import Shard
 from labelfactory.run.folder import Run
-from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame
-from labelfactory.run.job import Job, Source
+from labelfactory.run.job import Source
 from labelfactory.run.log import Place
 from labelfactory.run.outcomes import Reason
-from labelfactory.run.plan import Plan
 from labelfactory.run.rulings import FrameKey, nearness_to
-
-_Looker = Callable[[Footage], Callable[[Shard], Iterator[Frame]]]
+from labelfactory.run.shards import Shard
 
 
 def evaluate_on_test_set(run: Run, owner: Run, progress: Progress = SILENT) -> Evaluation:
@@ -62,7 +59,7 @@ def evaluate_model(model: Path, owner: Run, progress: Progress = SILENT) -> Eval
             f"{model} was trained on or beside every test frame. Train it again, now that they are frozen."
         )
     decided = []
-    for seen, test in _looked_at(lambda footage: DetectorLooker(detector, footage).look, owner, wanted, progress):
+    for seen, test in _looked_at(partial(detected_frames, detector), owner, wanted, progress):
         boxes = seen.boxes.take(seen.boxes["score"] >= card.cut)
         decided.append(
             (test.source, replace(seen, boxes=boxes.with_columns(reason=np.full(len(boxes), Reason.DETECTED))), test)
@@ -90,34 +87,18 @@ def _look_now(
     job = decisions.job
     with run.footage() as footage:
         decider = fit_decider(run, job, footage.select(job.sources, job.sampling), decisions.rulings, progress)
-    with _looker_of(run, job) as looker:
-        for seen, test in _looked_at(looker, owner, wanted, progress):
+    with Station(run.folder, job) as station:
+        for seen, test in _looked_at(station.looker(), owner, wanted, progress):
             yield test.source, next(decider.decide(iter([seen]))), test
 
 
-@contextmanager
-def _looker_of(run: Run, job: Job) -> Iterator[_Looker]:
-    if job.detector:
-        detector = Detector(job.detector.path)
-        if detector.card.model_digest != job.detector.digest:
-            raise InputError(f"{job.detector.path} is no longer the model that made {run.folder}.")
-        yield lambda footage: DetectorLooker(detector, footage).look
-        return
-    # These import torch.
-    from labelfactory.labeling.looking import Looker
-    from labelfactory.labeling.toolkit import Toolkit
-
-    with Toolkit(job.recipe) as toolkit:
-        yield lambda footage: Looker(Plan.load(run.plan_folder(job)), toolkit, footage).look
-
-
 def _looked_at(
-    looker: _Looker, owner: Run, wanted: dict[FrameKey, FrozenFrame], progress: Progress
+    look: Look, owner: Run, wanted: dict[FrameKey, FrozenFrame], progress: Progress
 ) -> Iterator[tuple[Frame, FrozenFrame]]:
     keys = sorted(wanted)
-    shard = Shard(tuple((wanted[key].source, key[1]) for key in keys))
+    shard = Shard([(wanted[key].source, np.array(key[1:])) for key in keys])
     with owner.footage() as footage, progress.stage("Looking at test frames", len(keys), "frames") as advance:
-        for key, seen in zip(keys, looker(footage)(shard), strict=True):
+        for key, seen in zip(keys, look(shard, footage), strict=True):
             if seen.problem:
                 raise InputError(f"A test frame of {wanted[key].source.name} cannot be read: {seen.problem}")
             yield seen, wanted[key]

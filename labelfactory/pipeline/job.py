@@ -12,6 +12,7 @@ from labelfactory.run.footage import Selection
 from labelfactory.run.intake import take_in
 from labelfactory.run.job import Job
 from labelfactory.run.plan import Plan
+from labelfactory.run.shards import shards_of
 
 
 def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, Selection]:
@@ -38,6 +39,7 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
         sources=sources,
         sampling=request.sampling,
         recipe=recipe,
+        carry=request.carry,
         revisions=earlier.revisions if earlier else {},
     )
     with run.footage() as footage:
@@ -45,7 +47,7 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
     require_frames(job, selection)
     # A run with nothing left to look at needs no model, not even on disk.
     if not _is_fully_looked_at(run, job, selection):
-        job.revisions = _revisions(recipe)
+        job.revisions = revisions_of(recipe)
     _mention_gaps(job, earlier, progress)
     return job, selection
 
@@ -63,10 +65,10 @@ def require_frames(job: Job, selection: Selection) -> None:
 def _is_fully_looked_at(run: Run, job: Job, selection: Selection) -> bool:
     if not set(job.recipe.models) <= set(job.revisions) or not Plan.exists(run.plan_folder(job)):
         return False
-    return not run.evidence(job).unfinished_shards(selection)
+    return not run.evidence(job).unfinished(shards_of(job, selection))
 
 
-def _revisions(recipe: Recipe) -> dict[str, str]:
+def revisions_of(recipe: Recipe) -> dict[str, str]:
     # GLIP's files belong to its own environment, so only their names are known here.
     external = (
         {recipe.proposer.model: f"{recipe.proposer.model} {recipe.proposer.weights}"}

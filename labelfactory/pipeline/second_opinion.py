@@ -2,17 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.errors import UnreadableError
-from labelfactory.core.geometry import share_inside
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.detector.detector import Detector
-from labelfactory.media.cameras import region_in_pixels
+from labelfactory.detector.looking import find_in_region
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import save_frames
 
@@ -24,14 +22,13 @@ def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> i
     detector, decisions = Detector(model), run.decisions()
     ids = {name: class_id for class_id, name in decisions.job.present_classes.items()}
     class_ids = np.array([ids.get(name, -1) for name in detector.card.classes])
-    chosen, positions, frames = set(spread(decisions.counts.total.frames, _MAX_FRAMES)), count(), []
+    chosen, frames = set(spread(decisions.counts.total.frames, _MAX_FRAMES)), []
     with run.footage() as footage, progress.stage("Comparing with the run", len(chosen), "frames") as advance:
-        for source, frame in decisions.machine_frames(lambda *_: next(positions) in chosen):
+        for source, frame in decisions.frames_at(chosen):
             with suppress(UnreadableError):
-                found = detector.find(footage.picture(source, frame.index))
+                found = find_in_region(detector, source, footage.picture(source, frame.index))
                 found = found.with_columns(class_id=class_ids[found["class_id"]])
-                inside = share_inside(found.xyxy, np.array([region_in_pixels(source.roi, frame.size)]))[:, 0] > 0.5
-                boxes = found.take(inside & (found["class_id"] >= 0))
+                boxes = found.take(found["class_id"] >= 0)
                 frames.append(replace(frame, origin=source.digest, boxes=boxes, thumbnail=frame.thumbnail.copy()))
             advance(1)
     if not frames:

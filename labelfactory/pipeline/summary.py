@@ -20,6 +20,10 @@ class Result(BaseModel):
     by_camera: dict[str, Tally]
     by_reason: dict[str, int]
     unreadable_frames: int
+    # Frames whose boxes were carried from keyframes, and frames that the small detector of a hand-over labelled.
+    carried_frames: int
+    handed_over_frames: int
+    shortcuts: str
     cuts: Cuts
     dataset: DatasetCounts | None
     audit: Audit
@@ -39,8 +43,9 @@ class Summary(BaseModel):
     result: Result | None
 
 
-def summarise(run: Run) -> Summary:
-    job = run.job()
+def summarise(run: Run, job: Job | None = None) -> Summary:
+    """`job` stands in for the stored one."""
+    job = job or run.job()
     with run.footage() as footage:
         selection = footage.select(job.sources, job.sampling)
     evidence, plan_folder = run.evidence(job), run.plan_folder(job)
@@ -73,6 +78,9 @@ def summarise(run: Run) -> Summary:
             by_camera=counts.by_camera if job.recipe.cameras else {},
             by_reason={reason.name.lower(): count for reason, count in sorted(counts.by_reason.items())},
             unreadable_frames=counts.unreadable_frames,
+            carried_frames=counts.carried_frames,
+            handed_over_frames=counts.handed_over_frames,
+            shortcuts=counts.shortcuts,
             cuts=decisions.cuts,
             dataset=dataset,
             audit=audit_of(decisions, run.queues.read()),

@@ -5,15 +5,12 @@ from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.detector.card import Card
+from labelfactory.detector.card import USEFUL_F1, Card
 from labelfactory.detector.training import Settings, train_detector
 from labelfactory.export.dataset import read_contents
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.second_opinion import give_second_opinion
 from labelfactory.run.folder import Run
-
-# Under this validation F1, a detector's disagreements would only crowd the review queue.
-USEFUL_F1 = 0.5
 
 
 def train_on(

@@ -4,8 +4,8 @@ import hashlib
 import shutil
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import count, islice
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from labelfactory.core.stored import write_stored
-from labelfactory.run.frames import Frame, FrameFile, save_frames
+from labelfactory.core.wording import counted
+from labelfactory.run.frames import Frame, FrameFile, Shortcut, save_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason, State, in_state
 from labelfactory.run.overruling import overrule
@@ -53,9 +54,18 @@ class Counts(BaseModel):
     by_camera: dict[str, Tally] = {}
     by_reason: dict[Reason, int] = {}
     passed_over: int = 0
+    carried_frames: int = 0
+    handed_over_frames: int = 0
     unreadable_frames: int = 0
     # What is wrong with each source that could not be read in full.
     problems: dict[str, str] = {}
+
+    @property
+    def shortcuts(self) -> str:
+        """A sentence or two on the frames that the foundation models did not look at."""
+        carried = f"Boxes were carried from keyframes to {counted(self.carried_frames, 'frame')}."
+        handed = f"A small detector stood in for the proposer on {counted(self.handed_over_frames, 'frame')}."
+        return " ".join([carried] * bool(self.carried_frames) + [handed] * bool(self.handed_over_frames))
 
     def add(self, source: Source, frame: Frame, class_names: list[str]) -> None:
         if frame.problem:
@@ -72,12 +82,14 @@ class Counts(BaseModel):
         for reason in reasons:
             self.by_reason[reason] = self.by_reason.get(reason, 0) + 1
         self.passed_over += frame.passed_over
+        self.carried_frames += bool(frame.shortcut & Shortcut.CARRIED.value)
+        self.handed_over_frames += bool(frame.shortcut & Shortcut.HANDED_OVER.value)
 
 
 class DecisionsIndex(BaseModel):
-    """Format 1 has no keys, and its boxes have no chances."""
+    """Format 1 has no keys, and its boxes have no chances. Formats 1 and 2 have no carried boxes."""
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     job: Job
     cuts: Cuts
     counts: Counts
@@ -110,6 +122,11 @@ class Decisions:
             for at, (name, index) in enumerate(file.keys):
                 if wanted is None or wanted(self.sources[name], index):
                     yield self.sources[name], file.frame(at)
+
+    def frames_at(self, positions: Container[int]) -> Iterator[tuple[Source, Frame]]:
+        """Those of `frames` that have these positions among all of them."""
+        position = count()
+        return self.frames(lambda *_: next(position) in positions)
 
     def files(self) -> Iterator[FrameFile]:
         return (FrameFile(self._folder / name) for name in self.index.files)

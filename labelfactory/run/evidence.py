@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,76 +10,76 @@ import numpy as np
 
 from labelfactory.core.arrays import Array, DamagedFileError
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import fingerprint
 from labelfactory.run.footage import Selection
-from labelfactory.run.frames import Frame, list_frames, load_frames, save_frames
+from labelfactory.run.frames import Frame, FrameFile, Shortcut, list_frames, save_frames
 from labelfactory.run.job import Source
+from labelfactory.run.shards import Shard
 
-# At most this many frames are lost to a kill.
-SHARD_FRAMES = 32
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Consecutive sampled frames of one video, or a batch of photos."""
-
-    frames: tuple[tuple[Source, int], ...]
-
-    @property
-    def file_name(self) -> str:
-        keys = [(source.look_key, index) for source, index in self.frames]
-        return f"{keys[0][0]}-{keys[0][1]:08d}-{fingerprint(keys)[:8]}.safetensors"
+# Where a frame is stored.
+_PLACE = np.dtype([("index", np.int64), ("file", np.int32), ("row", np.int32), ("shortcut", np.uint8)])
 
 
 class Evidence:
-    """Knows its frames one by one, so any sampling reuses whatever frames any other has looked at."""
+    """Knows its frames one by one, so any sampling reuses whatever frames any other has looked at.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder / "shards"
-        self._held: dict[str, list[tuple[Path, Array]]] = defaultdict(list)
-        self._load = lru_cache(maxsize=8)(_frames_by_key)
-        for path in sorted(self.folder.glob("*.safetensors")):
-            try:
-                listed = list_frames(path)
-            except DamagedFileError:
-                continue  # Its frames count as missing, and are looked at again.
-            indices = defaultdict(list)
-            for key, index in listed:
-                indices[key].append(index)
-            for key, held in indices.items():
-                self._held[key].append((path, np.array(held)))
+    Frames that took a shortcut beyond `allowed` count as missing.
+    """
+
+    def __init__(self, folder: Path, allowed: Shortcut = Shortcut.NONE) -> None:
+        self.folder, self._allowed = folder / "shards", allowed
+        self._paths: list[Path] = []
+        self._places: dict[str, Array] = {}
+        self._file = lru_cache(maxsize=4)(FrameFile)
+
+    def refresh(self) -> None:
+        """Take in the files that have been written since the last call."""
+        found, present = defaultdict(list), set(self.folder.glob("*.safetensors"))
+        if not present.issuperset(self._paths):
+            self._paths, self._places = [], {}
+        for path in sorted(present.difference(self._paths)):
+            with suppress(DamagedFileError):  # Its frames count as missing, and are looked at again.
+                rows = defaultdict(list)
+                for row, (key, index, shortcut) in enumerate(list_frames(path)):
+                    if not shortcut & ~int(self._allowed):
+                        rows[key].append((index, len(self._paths), row, shortcut))
+                self._paths.append(path)
+                for key, own in rows.items():
+                    found[key].append(np.array(own, _PLACE))
+        for key, parts in found.items():
+            places = np.concatenate([self._places.get(key, parts[0][:0]), *parts])
+            # The greater shortcut wins, so that a later `--no-carry` does not change what this job had decided on.
+            places = places[np.argsort(-places["shortcut"].astype(int), kind="stable")]
+            self._places[key] = places[np.unique(places["index"], return_index=True)[1]]
 
     def missing(self, source: Source, indices: Array) -> Array:
-        held = [held for _, held in self._held.get(source.look_key, [])]
-        return np.setdiff1d(indices, np.concatenate(held)) if held else indices
+        return np.asarray(indices[self._places_of(source, indices)["index"] != indices])
 
-    def unfinished_shards(self, selection: Selection) -> list[Shard]:
-        photos: list[tuple[Source, int]] = []
-        runs = [photos]
-        planned: dict[str, Array] = {}
+    def by_teacher(self, selection: Selection) -> Selection:
+        """The frames that the foundation models looked at themselves."""
+        kept = []
         for source, indices in selection:
-            by_copies = planned.get(source.look_key, indices[:0])
-            wanted = np.setdiff1d(self.missing(source, indices), by_copies)
-            planned[source.look_key] = np.union1d(by_copies, wanted)
-            frames = [(source, index) for index in wanted.tolist()]
-            if source.is_video:
-                runs.append(frames)
-            else:
-                photos += frames
-        return [Shard(tuple(run[at : at + SHARD_FRAMES])) for run in runs for at in range(0, len(run), SHARD_FRAMES)]
+            places = self._places_of(source, indices)
+            kept.append((source, indices[(places["index"] == indices) & (places["shortcut"] <= Shortcut.REUSED)]))
+        return kept
+
+    def unfinished(self, shards: Iterable[Shard]) -> list[Shard]:
+        """What is left of each shard."""
+        left = ([(source, self.missing(source, indices)) for source, indices in shard.parts] for shard in shards)
+        return [shard for parts in left if len(shard := Shard([part for part in parts if len(part[1])]))]
 
     def write(self, shard: Shard, frames: Sequence[Frame]) -> None:
-        save_frames(self.folder / shard.file_name, frames)
+        save_frames(self.folder / f"{shard.name}-{int(self._allowed)}.safetensors", frames)
 
     def read(self, source: Source, indices: Array) -> Iterator[Frame]:
-        if len(self.missing(source, indices)):
+        """Of a source that is known to be unfinished, a frame that was never looked at counts as unreadable."""
+        places = self._places_of(source, indices)
+        if not source.unfinished and (places["index"] != indices).any():
             raise InputError(f"{source.name} has frames that were never looked at. Run `labelfactory expand` again.")
-        shards = self._held[source.look_key]
-        held = np.concatenate([held for _, held in shards])
-        holder = np.repeat(np.arange(len(shards)), [len(held) for _, held in shards])
-        order = np.argsort(held, kind="stable")
-        for index, number in zip(indices.tolist(), holder[order[np.searchsorted(held[order], indices)]], strict=True):
-            yield self._load(shards[number][0])[source.look_key, index]
+        for index, place in zip(indices, places, strict=True):
+            if place["index"] == index:
+                yield self._file(self._paths[place["file"]]).frame(int(place["row"]))
+            else:
+                yield Frame.unreadable(source.look_key, int(index), None, source.problem)
 
     def read_some(self, frames: Iterable[tuple[Source, int]]) -> Iterator[tuple[Source, Frame]]:
         """Read scattered frames, in the order that they are stored. Any that are missing are passed over."""
@@ -87,9 +87,11 @@ class Evidence:
         for source, index in frames:
             by_source[source].append(index)
         for source, wanted in by_source.items():
-            if len(held := np.setdiff1d(wanted, self.missing(source, np.array(wanted)))):
-                yield from ((source, frame) for frame in self.read(source, held))
+            held = np.setdiff1d(wanted, self.missing(source, np.array(wanted)))
+            yield from ((source, frame) for frame in self.read(source, held))
 
-
-def _frames_by_key(path: Path) -> dict[tuple[str, int], Frame]:
-    return {(frame.origin, frame.index): frame for frame in load_frames(path)}
+    def _places_of(self, source: Source, indices: Array) -> Array:
+        """A frame that is missing gets a place with another index."""
+        if (places := self._places.get(source.look_key)) is None:
+            return np.full(len(indices), np.array((-1, 0, 0, 0), _PLACE))
+        return np.asarray(places[np.searchsorted(places["index"], indices).clip(max=len(places) - 1)])

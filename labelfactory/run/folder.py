@@ -1,5 +1,6 @@
 """The run folder: where each part of it lies, and who may write there."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,15 +13,17 @@ from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.run.decisions import Decisions, DecisionsIndex
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.footage import Footage
-from labelfactory.run.frames import Frame, load_frames
+from labelfactory.run.frames import Frame, Shortcut, load_frames
 from labelfactory.run.job import Job
 from labelfactory.run.log import Log
 from labelfactory.run.plan import Plan
 from labelfactory.run.queues import Queues
 from labelfactory.run.reviewed_frames import ReviewedFrames
 from labelfactory.run.rulings import Rulings
+from labelfactory.run.student import Student
 
 _OWN_NAMES = ("run.json", "evidence", "decisions", "dataset", "report.html")
+_ABANDONED_AFTER_S = 3600
 
 
 class Run:
@@ -38,6 +41,7 @@ class Run:
         self.second_opinion = self.review / "second-opinion.safetensors"
         self.sittings = self.review / "sittings"
         self.log, self.queues = Log(self.review), Queues(self.review)
+        self._listed: dict[tuple[str, Shortcut], Evidence] = {}
 
     @classmethod
     def open(cls, folder: Path, media_root: Path | None = None) -> Self:
@@ -62,7 +66,10 @@ class Run:
             self._evidence.mkdir(exist_ok=True)
             (self._evidence / OUTPUT_MARKER).touch()
             for abandoned in self._evidence.rglob(f".*{PARTIAL_SUFFIX}"):
-                abandoned.unlink()
+                # A younger one may belong to a task of `--shard`, which writes without the lock.
+                with suppress(FileNotFoundError):
+                    if time.time() - abandoned.stat().st_mtime > _ABANDONED_AFTER_S:
+                        abandoned.unlink()
             yield self
 
     @property
@@ -86,7 +93,14 @@ class Run:
         return self._evidence / job.plan_key
 
     def evidence(self, job: Job) -> Evidence:
-        return Evidence(self.plan_folder(job))
+        """A long run has thousands of files, so each is listed once."""
+        allowed = Shortcut.allowed_in(job)
+        evidence = self._listed.setdefault((job.plan_key, allowed), Evidence(self.plan_folder(job), allowed))
+        evidence.refresh()
+        return evidence
+
+    def student(self, job: Job) -> Student:
+        return Student(self.plan_folder(job) / "student")
 
     def decisions(self) -> Decisions:
         if not self.has_decisions:

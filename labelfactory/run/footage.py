@@ -11,13 +11,14 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.arrays import Array, DamagedFileError, load_arrays, save_arrays, spread
-from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.errors import MissingSourceError, UnreadableError
 from labelfactory.core.files import file_digest
+from labelfactory.core.remote import Location
 from labelfactory.media.photos import read_photo
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
 from labelfactory.media.timeline import Timeline, read_timeline
-from labelfactory.media.video import VideoReader
+from labelfactory.media.video import Shot, VideoReader
 from labelfactory.run.job import Source
 
 Selection = list[tuple[Source, Array]]
@@ -28,8 +29,8 @@ class Footage:
 
     def __init__(self, run_folder: Path, media_root: Path | None = None) -> None:
         self._run_folder, self._media_root = run_folder, media_root
-        self._under_root: dict[int, list[Path]] | None = None
-        self._by_digest: dict[str, Path] = {}
+        self._under_root: dict[int, list[Location]] | None = None
+        self._by_digest: dict[str, Location] = {}
         self._timeline: tuple[str, Timeline] | None = None
         self._reader: tuple[str, VideoReader] | None = None
 
@@ -38,6 +39,10 @@ class Footage:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, Path | None]]:
+        """A worker on another machine opens its own files."""
+        return type(self), (self._run_folder.absolute(), self._media_root and self._media_root.absolute())
 
     def close(self) -> None:
         if self._reader:
@@ -60,33 +65,37 @@ class Footage:
 
     def picture(self, source: Source, index: int) -> Image.Image:
         """Return the upright frame, or raise `UnreadableError`."""
-        if not source.is_video:
-            return read_photo(self.locate(source))
+        return self.shot(source, index).picture() if source.is_video else read_photo(self.locate(source))
+
+    def shot(self, source: Source, index: int) -> Shot:
+        """Decode a video's frame without converting it, or raise `UnreadableError`."""
         if self._reader is None or self._reader[0] != source.digest:
             self.close()
             self._reader = source.digest, VideoReader(self.locate(source), self.timeline(source))
-        picture = self._reader[1].read(index)
-        if picture is None:
+        if (shot := self._reader[1].shot(index)) is None:
             raise UnreadableError("some of its frames cannot be decoded")
-        return picture
+        return shot
 
-    def locate(self, source: Source) -> Path:
+    def locate(self, source: Source) -> Location:
         for path in self._places(source):
             with suppress(OSError):
                 found = path.stat()
-                untouched = path == source.path and found.st_mtime_ns == source.modified_ns
+                untouched = path == source.location and found.st_mtime_ns == source.modified_ns
                 if found.st_size == source.size and (
                     untouched or file_digest(path, sampled=source.is_video) == source.digest
                 ):
                     return path
-        where = f"under {self._media_root}" if self._media_root else f"at {source.path}"
-        raise InputError(
+        if source.unfinished:
+            raise UnreadableError(source.problem)
+        where = f"under {self._media_root}" if self._media_root else f"at {source.location}"
+        raise MissingSourceError(
             f"{source.name} is not {where}, or has changed. Give the folder that holds it as --media-root."
         )
 
-    def _places(self, source: Source) -> Iterator[Path]:
-        yield source.path
-        yield Path(os.path.normpath(self._run_folder.resolve() / source.path_from_run))
+    def _places(self, source: Source) -> Iterator[Location]:
+        yield source.location
+        if not source.url:
+            yield Path(os.path.normpath(self._run_folder.resolve() / source.path_from_run))
         if self._media_root is None:
             return
         yield self._media_root / source.name

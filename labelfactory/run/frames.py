@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import IntFlag
 from fractions import Fraction
 from itertools import accumulate
 from pathlib import Path
@@ -10,9 +11,29 @@ import numpy as np
 
 from labelfactory.core.arrays import Array, load_arrays, save_arrays
 from labelfactory.core.boxes import Boxes
-from labelfactory.run.job import Source
+from labelfactory.run.job import Job, Source
 
 THUMBNAIL_SIDE = 16
+# Format 1 has no shortcuts, and stores each row of the shared columns in full.
+_FORMAT = 2
+# A carried box repeats these, so each distinct row is stored once.
+_SHARED = ("embedding", "feature")
+# The columns that say how a box came about. `handed_as` is 1 more than the class id that the small detector gave it.
+PROVENANCE = ("carried", "handed_as")
+
+
+class Shortcut(IntFlag):
+    """What a frame's boxes owe to something cheaper than a fresh look by the foundation models."""
+
+    NONE = 0
+    # It was looked at, but some tiles or embeddings come from an earlier frame.
+    REUSED = 1
+    CARRIED = 2
+    HANDED_OVER = 4
+
+    @classmethod
+    def allowed_in(cls, job: Job) -> "Shortcut":
+        return cls((cls.REUSED | cls.CARRIED) * job.carry | cls.HANDED_OVER * job.recipe.hand_over.enabled)
 
 
 @dataclass(frozen=True)
@@ -28,10 +49,20 @@ class Frame:
     problem: str = ""
     # Proposals that were too weak to store, or repeated a stored one.
     passed_over: int = 0
+    shortcut: int = Shortcut.NONE
+
+    @classmethod
+    def unreadable(cls, origin: str, index: int, time: Fraction | None, problem: str) -> "Frame":
+        return cls(origin, index, time, (0, 0), np.zeros((THUMBNAIL_SIDE,) * 2, np.uint8), Boxes([]), problem)
 
     @property
     def time_s(self) -> float | None:
         return None if self.time is None else float(self.time)
+
+    def with_boxes(self, boxes: Boxes, origin: str | None = None) -> "Frame":
+        """`dataclasses.replace`, at a third of its cost."""
+        own = (self.index, self.time, self.size, self.thumbnail, boxes, self.problem, self.passed_over, self.shortcut)
+        return Frame(origin or self.origin, *own)
 
     def detached(self) -> "Frame":
         """A copy to keep. A frame that was read from a file holds views into it, and would keep it all in memory."""
@@ -47,21 +78,33 @@ def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:
 def save_frames(path: Path, frames: Sequence[Frame]) -> None:
     boxes = Boxes.join([frame.boxes for frame in frames if not frame.problem] or [Boxes([])])
     rows = [
-        [f.origin, f.index, None if f.time is None else str(f.time), *f.size, f.problem, f.passed_over] for f in frames
+        [f.origin, f.index, None if f.time is None else str(f.time), *f.size, f.problem, f.passed_over, int(f.shortcut)]
+        for f in frames
     ]
     arrays = {
         "counts": np.array([len(frame.boxes) for frame in frames], np.int32),
         "thumbnails": np.stack([frame.thumbnail for frame in frames]),
         "xyxy": boxes.xyxy,
     }
-    save_arrays(path, {"frames": rows}, arrays | boxes.columns)
+    arrays |= boxes.columns
+    for name in (name for name in _SHARED if name in arrays):
+        arrays[f"distinct {name}"], arrays[name] = _distinct_rows(arrays[name])
+    save_arrays(path, {"frames": rows}, arrays, _FORMAT)
+
+
+def _distinct_rows(column: Array) -> tuple[Array, Array]:
+    """Return the distinct rows, and the position of each row among them."""
+    numbers: dict[bytes, int] = {}
+    positions = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in column], np.int32)
+    return column[np.unique(positions, return_index=True)[1]], positions
 
 
 class FrameFile:
     """All of a file's boxes at once. Cutting them into frames is the slow part, so it is done on request."""
 
     def __init__(self, path: Path) -> None:
-        header, arrays = load_arrays(path)
+        header, arrays = load_arrays(path, version=_FORMAT)
+        self._distinct = {name: arrays.pop(key) for name in _SHARED if (key := f"distinct {name}") in arrays}
         self.counts, self._thumbnails, self._rows = arrays.pop("counts"), arrays.pop("thumbnails"), header["frames"]
         self.boxes = Boxes(arrays.pop("xyxy"), **arrays)
         self.starts: list[int] = list(accumulate(self.counts.tolist(), initial=0))
@@ -71,6 +114,7 @@ class FrameFile:
     def frame(self, at: int) -> Frame:
         origin, index, time, width, height, *rest = self._rows[at]
         boxes = self.boxes.take(slice(self.starts[at], self.starts[at + 1]))
+        boxes.columns |= {name: distinct[boxes[name]] for name, distinct in self._distinct.items()}
         return Frame(origin, index, time and Fraction(time), (width, height), self._thumbnails[at], boxes, *rest)
 
 
@@ -79,6 +123,7 @@ def load_frames(path: Path) -> list[Frame]:
     return [file.frame(at) for at in range(len(file.keys))]
 
 
-def list_frames(path: Path) -> list[tuple[str, int]]:
-    """The origin and index of each frame in a file, from its header alone."""
-    return [(origin, index) for origin, index, *_ in load_arrays(path, ())[0]["frames"]]
+def list_frames(path: Path) -> list[tuple[str, int, int]]:
+    """The origin, index and shortcut of each frame in a file, from its header alone."""
+    rows = load_arrays(path, (), _FORMAT)[0]["frames"]
+    return [(row[0], row[1], row[7] if len(row) > 7 else 0) for row in rows]

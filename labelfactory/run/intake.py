@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from stat import S_ISREG
 
-from labelfactory.core.errors import UnreadableError
+from labelfactory.core.errors import UnreadableError, is_disk_full
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Camera
+from labelfactory.core.remote import Location
 from labelfactory.media.cameras import camera_of
 from labelfactory.media.photos import photo_size
 from labelfactory.media.sources import MediaFile
@@ -24,16 +25,18 @@ def take_in(
     progress: Progress,
 ) -> list[Source]:
     """Fingerprint and open each file. One that cannot be read becomes a source with a problem."""
-    digests = {(source.path, source.size, source.modified_ns): source.digest for source in earlier}
+    digests = {(source.location, source.size, source.modified_ns): source.digest for source in earlier}
     copies: Counter[str] = Counter()
     sources = []
     with Footage(run_folder) as footage, progress.stage("Reading media", len(files), "files") as advance:
         for file in files:
             camera = camera_of(file, cameras)
+            path, url = (file.path, "") if isinstance(file.path, Path) else (run_folder, file.path.url)
             source = Source(
                 name=file.name,
-                path=file.path,
-                path_from_run=Path(os.path.relpath(file.path.resolve(), run_folder.resolve())),
+                path=path,
+                path_from_run=Path(os.path.relpath(path.resolve(), run_folder.resolve())),
+                url=url,
                 is_video=file.is_video,
                 digest="",
                 size=0,
@@ -51,7 +54,9 @@ def take_in(
     return sources
 
 
-def _opened(source: Source, file: MediaFile, digests: Mapping[tuple[Path, int, int], str], footage: Footage) -> Source:
+def _opened(
+    source: Source, file: MediaFile, digests: Mapping[tuple[Location, int, int], str], footage: Footage
+) -> Source:
     try:
         stat = file.path.stat()
         if not S_ISREG(stat.st_mode):
@@ -61,7 +66,9 @@ def _opened(source: Source, file: MediaFile, digests: Mapping[tuple[Path, int, i
         if not file.is_video:
             photo_size(file.path)
         digest = digests.get((file.path, stat.st_size, stat.st_mtime_ns)) or file.digest()
+        source = source.model_copy(update={"digest": digest, "size": stat.st_size, "modified_ns": stat.st_mtime_ns})
+        return source.model_copy(update={"problem": footage.timeline(source).damage}) if file.is_video else source
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise UnreadableError(f"it cannot be opened ({error.strerror})") from None
-    source = source.model_copy(update={"digest": digest, "size": stat.st_size, "modified_ns": stat.st_mtime_ns})
-    return source.model_copy(update={"problem": footage.timeline(source).damage}) if file.is_video else source

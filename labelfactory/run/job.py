@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from labelfactory.core.files import fingerprint
 from labelfactory.core.recipe import Recipe, Region
+from labelfactory.core.remote import Location, RemoteFile
 from labelfactory.media.sampling import Sampling
 
 
@@ -17,6 +18,8 @@ class Source(BaseModel):
     path: Path
     # The same path from the run folder, for when the two are moved together.
     path_from_run: Path
+    # Set for a file behind a URL, whose paths then mean nothing.
+    url: str = ""
     is_video: bool
     digest: str
     size: int
@@ -28,6 +31,12 @@ class Source(BaseModel):
     # False where the file gave no frame at all; `problem` says why.
     readable: bool = True
     problem: str = ""
+    # It went out of reach, or ended its workers, before all of its frames had been looked at.
+    unfinished: bool = False
+
+    @property
+    def location(self) -> Location:
+        return RemoteFile(self.url) if self.url else self.path
 
     @property
     def copy_tag(self) -> str:
@@ -58,7 +67,7 @@ class TrainedDetector(BaseModel):
 
 
 class Job(BaseModel):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     # Fixed by the run's first job. It keeps one run's export from replacing another's.
     run_id: str
     classes: list[PartClass]
@@ -74,6 +83,8 @@ class Job(BaseModel):
     finished: bool = False
     # Set in a run of `detect`, which has no templates and no plan. Format 1 has no such runs.
     detector: TrainedDetector | None = None
+    # Whether boxes may be carried between keyframes. Formats 1 and 2 never did.
+    carry: bool = False
 
     @property
     def class_names(self) -> list[str]:

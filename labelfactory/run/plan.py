@@ -7,6 +7,8 @@ from typing import Any, Self
 from labelfactory.core.arrays import Array, DamagedFileError, load_arrays, save_arrays
 
 LOOK_ALIKE = -1
+# From this cue up, a candidate is probably a part.
+STRONG_CUE = 0.8
 _FILE_NAME = "plan.safetensors"
 
 

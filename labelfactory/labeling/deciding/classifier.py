@@ -79,9 +79,12 @@ class Classifier:
             self._sharpness *= (_sharpness(held_out[taught], self._known[taught]) / self._sharpness) ** self.trust
         self._by_fold = [fit(slice(None), chosen & (folds != fold)) for fold in range(FOLDS)]
 
-    def log_chances(self, embeddings: Array, fold: int) -> Array:
+    def log_chances(self, embeddings: Array, folds: Array) -> Array:
         """Return (embeddings, classes)."""
-        return np.asarray(log_softmax(_scores(embeddings, self._by_fold[fold]) * self._sharpness, axis=1))
+        scores = np.zeros((len(embeddings), len(self.classes)))
+        for fold, fit in enumerate(self._by_fold if len(self.classes) > 1 else []):
+            scores[folds == fold] = _scores(embeddings[folds == fold], fit)
+        return np.asarray(log_softmax(scores * self._sharpness, axis=1))
 
     def look_alikes(self, embeddings: Array) -> Array:
         if LOOK_ALIKE not in self.classes:

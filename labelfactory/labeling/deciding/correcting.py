@@ -5,18 +5,18 @@ overlap their neighbours as it did, and leaves the others alone. Where few verdi
 """
 
 import zlib
-from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.embeddings import overall
-from labelfactory.core.geometry import iou, share_inside
+from labelfactory.core.geometry import iou
+from labelfactory.labeling.deciding.block import Block
 from labelfactory.run.decisions import Cuts
-from labelfactory.run.frames import Frame
 
 # Log odds: for each unit of score, at the accept cut, and at most. No score alone makes a box certain.
 _SLOPE, _AT_CUT, _HIGHEST = 14.0, 0.8, 5.0
@@ -33,32 +33,33 @@ _MAX_NEWTON_STEPS, _STEP_SIZES = 100, 0.5 ** np.arange(16)
 
 
 class Corrector:
-    def __init__(self, sample: Sequence[Frame], cuts: Cuts) -> None:
+    def __init__(self, sample: Block, cuts: Cuts) -> None:
         self._cuts = cuts
         # Centring removes what every box in this footage shares.
         self._mean_looks: Array | float = 0
         self._mean_feature: Array | float = 0
-        if sample:
-            boxes = Boxes.join([frame.boxes for frame in sample])
+        if len(boxes := sample.boxes):
             self._mean_looks = overall(boxes["embedding"]).mean(axis=0)
             self._mean_feature = boxes["feature"].mean(axis=0, dtype=np.float32)
         self._taught: Boxes | None = None
 
-    def describe(self, frame: Frame, scores: Array) -> Boxes:
-        """What the correction knows of one frame's candidates."""
-        boxes = frame.boxes
-        inside, better = share_inside(boxes.xyxy, boxes.xyxy), scores > scores[:, None]
-        rivals = (scores >= self._cuts.reject) & ~np.eye(len(boxes), dtype=bool)
-        overlaps = [inside * better, inside.T * better, iou(boxes.xyxy, boxes.xyxy) * rivals]
-        signs = [_OVERLAPS * table.max(axis=1) for table in overlaps] + [_CUE * (boxes["cue"] - scores)]
-        return Boxes(
-            boxes.xyxy,
-            odds=np.minimum(_AT_CUT + _SLOPE * (scores - self._cuts.accept), _HIGHEST),
-            looks=unit(overall(boxes["embedding"]) - self._mean_looks),
-            feature=unit(boxes["feature"] - self._mean_feature),
-            signs=np.stack(signs, axis=1),
-            source=np.full(len(boxes), zlib.crc32(frame.origin.encode())),
+    def describe(self, block: Block, scores: Array) -> Boxes:
+        """What the correction knows of the candidates."""
+        boxes = self._outline(block, scores)
+        return boxes.with_columns(
+            looks=unit(overall(block.boxes["embedding"]) - self._mean_looks),
+            feature=unit(block.boxes["feature"] - self._mean_feature),
+            source=block.each_box([zlib.crc32(frame.origin.encode()) for frame in block.frames]),
         )
+
+    def _outline(self, block: Block, scores: Array) -> Boxes:
+        """The cheap part of `describe`, which is all that is needed until there are verdicts."""
+        pairs = block.overlaps
+        better, rival = scores[pairs.other] > scores[pairs.own], scores[pairs.other] >= self._cuts.reject
+        overlaps = (pairs.inside * better, pairs.around * better, pairs.iou * rival)
+        signs = [_OVERLAPS * pairs.greatest(values) for values in overlaps] + [_CUE * (block.boxes["cue"] - scores)]
+        odds = np.minimum(_AT_CUT + _SLOPE * (scores - self._cuts.accept), _HIGHEST)
+        return Boxes(block.boxes.xyxy, odds=odds, signs=np.stack(signs, axis=1))
 
     def fit(self, taught: Boxes, is_part: Array, templates: Array) -> None:
         """Laplace's approximation. Templates are anchors: they pull nowhere, and resist being pushed down."""
@@ -75,9 +76,9 @@ class Corrector:
         self._explains = solve_triangular(lower, np.diag(root), lower=True).astype(np.float32)
         self._boldness = _CAUTION * len(taught) / (len(taught) + _HALF_CAUTION_VERDICTS)
 
-    def correct(self, frame: Frame, scores: Array) -> tuple[Array, Array]:
+    def correct(self, block: Block, scores: Array) -> tuple[Array, Array]:
         """Return the corrected scores, and each box's chance of being a part."""
-        described = self.describe(frame, scores)
+        described = (self._outline if self._taught is None else self.describe)(block, scores)
         variance = _LOOKS**2 + _ALL**2 + _FEATURE**2 + _SIZE**2 + _PLACE**2 + (described["signs"] ** 2).sum(axis=1)
         odds = described["odds"]
         if self._taught is not None:
@@ -95,7 +96,7 @@ class Corrector:
         taught = self._taught
         assert taught is not None
         alike = _fading(boxes["looks"] @ taught["looks"].T)
-        sizes = ((np.log(boxes.sizes)[:, None] - np.log(taught.sizes)) ** 2).sum(axis=2)
+        sizes = cdist(np.log(boxes.sizes), np.log(taught.sizes), "sqeuclidean").astype(np.float32)
         same_place = iou(boxes.xyxy, taught.xyxy) * (boxes["source"][:, None] == taught["source"])
         kernel = (
             _ALL**2

@@ -7,12 +7,11 @@ import numpy as np
 from scipy.special import expit
 
 from labelfactory.core.arrays import Array
-from labelfactory.core.boxes import Boxes
 from labelfactory.core.recipe import DecidingSettings
 from labelfactory.labeling.lessons import NO_PART, Lesson
 from labelfactory.models.search import LikenessIndex
 from labelfactory.run.decisions import Cuts
-from labelfactory.run.frames import Frame
+from labelfactory.run.frames import PROVENANCE, Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import LOOK_ALIKE, Plan
 
@@ -49,8 +48,7 @@ class CosineDecider:
                 [unlike, class_id == LOOK_ALIKE], [Reason.UNLIKE_TEMPLATES, Reason.LOOK_ALIKE], Reason.LIKE_TEMPLATES
             )
             class_id = np.where(class_id == LOOK_ALIKE, self._any_class, class_id)
-            boxes = Boxes(
-                frame.boxes.xyxy,
+            boxes = frame.boxes.only(*PROVENANCE).with_columns(
                 score=cosine.clip(0, 1),
                 class_id=class_id,
                 reason=reason,

@@ -1,13 +1,14 @@
 """Fit on a bounded sample of the evidence, then stream through all of it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from labelfactory.core.progress import Progress
+from labelfactory.core.recipe import DecidingSettings
 from labelfactory.labeling.deciding.by_cut import CutDecider
 from labelfactory.labeling.deciding.cosine import CosineDecider
 from labelfactory.labeling.deciding.fused import FusedDecider
-from labelfactory.labeling.lessons import gather_lessons
+from labelfactory.labeling.lessons import Lesson, gather_lessons
 from labelfactory.run.decisions import Decisions, write_decisions
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.folder import Run
@@ -28,14 +29,18 @@ def fit_decider(run: Run, job: Job, selection: Selection, rulings: Rulings, prog
     if job.detector:  # It learns from verdicts by being trained again.
         return CutDecider(job.detector, job)
     plan = Plan.load(run.plan_folder(job))
-    settings, lessons = job.recipe.deciding, gather_lessons(run, job, plan, rulings, progress)
+    lessons = gather_lessons(run, job, plan, rulings, progress)
+    return decider_on(plan, _sample(run.evidence(job), selection, rulings), job.recipe.deciding, lessons)
+
+
+def decider_on(plan: Plan, sample: Sequence[Frame], settings: DecidingSettings, lessons: Sequence[Lesson]) -> Decider:
     if settings.method == "cosine":
         return CosineDecider(plan, settings, lessons)
-    return FusedDecider(plan, _sample(run.evidence(job), selection, rulings), settings, lessons)
+    return FusedDecider(plan, sample, settings, lessons)
 
 
-def decide(run: Run, job: Job, selection: Selection, progress: Progress) -> Decisions:
-    """Learn from the verdicts so far, and replace the run's decisions."""
+def decide(run: Run, job: Job, selection: Selection, progress: Progress, into: Path | None = None) -> Decisions:
+    """Learn from the verdicts so far, and replace the run's decisions, or those in the folder `into`."""
     rulings, evidence = run.rulings(job), run.evidence(job)
     decider = fit_decider(run, job, selection, rulings, progress)
 
@@ -43,18 +48,21 @@ def decide(run: Run, job: Job, selection: Selection, progress: Progress) -> Deci
         with progress.stage("Deciding", count_frames(selection), "frames") as advance:
             for source, indices in selection:
                 for frame in decider.decide(evidence.read(source, indices)):
-                    yield source, replace(frame, origin=source.name)
+                    yield source, frame.with_boxes(frame.boxes, source.name)
                     advance(1)
 
-    return write_decisions(run.decisions_folder, job, decider.cuts, decided(), rulings)
+    return write_decisions(into or run.decisions_folder, job, decider.cuts, decided(), rulings)
 
 
 def _sample(evidence: Evidence, selection: Selection, rulings: Rulings) -> list[Frame]:
     """Frames with boxes, spread over the run. Content sets the order, so file names and copies change nothing."""
     distinct = {source.look_key: (source, indices) for source, indices in selection}
+    ordered = [distinct[key] for key in sorted(distinct)]
+    # A carried box only repeats its keyframe's evidence.
+    seen = evidence.by_teacher(ordered)
     frames = (
         frame
-        for source, indices in thinned([distinct[key] for key in sorted(distinct)], _SAMPLE_FRAMES)
+        for source, indices in thinned(seen if count_frames(seen) else ordered, _SAMPLE_FRAMES)
         for frame in evidence.read(source, indices)
         if not rulings.is_held_out(source.digest, frame.time_s)
     )

@@ -3,8 +3,6 @@
 All scores here are on the cues' scale: 0 is the usual background and 1 is the usual template.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.stats import median_abs_deviation
 from sklearn.linear_model import Ridge
@@ -12,11 +10,10 @@ from sklearn.linear_model import Ridge
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.embeddings import overall
+from labelfactory.labeling.deciding.block import Block
 from labelfactory.labeling.deciding.classifier import Classifier
-from labelfactory.labeling.deciding.folds import FOLDS, fold_of, folds_of_boxes
-from labelfactory.labeling.deciding.overlaps import outdone
+from labelfactory.labeling.deciding.folds import FOLDS
 from labelfactory.labeling.likeness import Likeness
-from labelfactory.run.frames import Frame
 from labelfactory.run.plan import LOOK_ALIKE, Plan
 
 UNLIKELY, LIKELY, SURE = 0.6, 0.75, 0.85
@@ -28,37 +25,33 @@ _PROBE_RIDGE = 0.004
 
 
 class Scorer:
-    def __init__(self, plan: Plan, classifier: Classifier, sample: Sequence[Frame]) -> None:
+    def __init__(self, plan: Plan, classifier: Classifier, sample: Block) -> None:
         examples = plan.examples
         positive = examples.usable & (examples.class_ids != LOOK_ALIKE)
         self._likeness = Likeness(examples.embeddings[positive, : classifier.turns], examples.class_ids[positive])
         self._zero, self._one = self._likeness.levels(plan.background)
-        self._centre, self._classifier = plan.cues.centre, classifier
+        self._centre = plan.cues.centre
         self._weight, self._sure_level = _CUE_WEIGHT, 1.0
         self._probes: list[tuple[Array, float]] = []
-        if sample:
-            boxes = Boxes.join([frame.boxes for frame in sample])
-            likeness = self._scaled_likeness(boxes)
+        if len(boxes := sample.boxes):
+            self._look_alikes, likeness = classifier.look_alikes(boxes["embedding"]), self._scaled_likeness(boxes)
             for _ in range(2):
                 self._weigh(sample, boxes["cue"], likeness)
-            self._fit_probes(sample, boxes, self._fused(boxes["cue"], likeness))
+            self._fit_probes(sample, self._fused(boxes["cue"], likeness))
 
-    def score(self, frame: Frame) -> Array:
-        fused = self._fused(frame.boxes["cue"], self._scaled_likeness(frame.boxes))
+    def score(self, block: Block) -> Array:
+        fused = self._fused(block.boxes["cue"], self._scaled_likeness(block.boxes))
         if not self._probes:
             return fused
-        weights, bias = self._probes[fold_of(frame)]
-        probed = 0.5 + (self._sure_level - 0.5) * (self._vectors(frame.boxes) @ weights + bias).clip(-0.5, 1.2)
-        return np.asarray((fused + probed) / 2)
+        weights, biases = map(np.array, zip(*self._probes, strict=True))
+        probed = (self._vectors(block.boxes) @ weights.T + biases)[np.arange(len(fused)), block.folds]
+        return np.asarray((fused + 0.5 + (self._sure_level - 0.5) * probed.clip(-0.5, 1.2)) / 2)
 
-    def standing(self, sample: Sequence[Frame], scores: Array) -> Array:
+    def standing(self, sample: Block, scores: Array) -> Array:
         """Mark the sample's boxes that no better box outdoes and that are no look-alikes."""
-        ends = np.cumsum([len(frame.boxes) for frame in sample])
-        lost = [outdone(frame.boxes.xyxy, own) for frame, own in zip(sample, np.split(scores, ends[:-1]), strict=True)]
-        look_alikes = self._classifier.look_alikes(np.concatenate([frame.boxes["embedding"] for frame in sample]))
-        return np.asarray(~np.concatenate(lost) & ~look_alikes)
+        return np.asarray(~sample.overlaps.outdone(scores) & ~self._look_alikes)
 
-    def _weigh(self, sample: Sequence[Frame], cue: Array, likeness: Array) -> None:
+    def _weigh(self, sample: Block, cue: Array, likeness: Array) -> None:
         """Trust the steadier sign more. Where a word finds the part in any scene, likeness only adds noise."""
         fused = self._fused(cue, likeness)
         likely = self.standing(sample, fused) & (fused >= LIKELY)
@@ -67,11 +60,11 @@ class Scorer:
             measured = float(np.clip(likeness_noise / (cue_noise + likeness_noise), *_CUE_WEIGHT_RANGE))
             self._weight = (count * measured + _PRIOR_BOXES * _CUE_WEIGHT) / (count + _PRIOR_BOXES)
 
-    def _fit_probes(self, sample: Sequence[Frame], boxes: Boxes, fused: Array) -> None:
+    def _fit_probes(self, sample: Block, fused: Array) -> None:
         standing = self.standing(sample, fused)
         sure = standing & (fused >= SURE)
-        unlikely = (fused < UNLIKELY) | (~standing & (fused < SURE)) | self._classifier.look_alikes(boxes["embedding"])
-        folds = folds_of_boxes(sample)
+        unlikely = (fused < UNLIKELY) | (~standing & (fused < SURE)) | self._look_alikes
+        boxes, folds = sample.boxes, sample.folds
         others = [folds != fold for fold in range(FOLDS)]
         if any((sure & rows).sum() < _MIN_SURE or (unlikely & rows).sum() < _MIN_UNLIKELY for rows in others):
             return

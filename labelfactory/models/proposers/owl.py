@@ -11,6 +11,7 @@ from torchvision.ops import box_convert
 from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
 from labelfactory.core.boxes import Boxes
+from labelfactory.models.cpu_tuning import choose_attention, pack_linear_layers
 from labelfactory.models.device import Batcher, Device
 from labelfactory.models.loading import from_folder, require_model_type
 from labelfactory.models.pixels import normalised
@@ -37,6 +38,8 @@ class OwlProposer(Proposer):
         device.narrow(self._towers.text_model.encoder)
         vision = self._model.config.vision_config
         self._patch, self._grid = vision.patch_size, vision.image_size // vision.patch_size
+        pack_linear_layers(self._towers.vision_model.encoder, device)
+        choose_attention(self._model, self._grid**2, device)
         self.input_sides = (vision.image_size, vision.image_size)
         self._queries = lru_cache(maxsize=2)(self._embed_prompts)
 
@@ -45,9 +48,8 @@ class OwlProposer(Proposer):
         width, height = images[0].size
         shrink = min(1, self.input_sides[0] / max(width, height))
         columns, rows = (max(1, round(side * shrink / self._patch)) for side in (width, height))
-        fitted = [
-            image.resize((columns * self._patch, rows * self._patch), Image.Resampling.BICUBIC) for image in images
-        ]
+        size = columns * self._patch, rows * self._patch
+        fitted = self._device.prepare(lambda image: image.resize(size, Image.Resampling.BICUBIC), images)
         cells = (torch.arange(rows)[:, None] * self._grid + torch.arange(columns)).flatten().to(self._device.name)
         tokens = self._tokens(fitted, cells)
 

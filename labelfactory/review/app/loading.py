@@ -25,6 +25,7 @@ _MAX_FRAMES, _MAX_BOXES = 1000, 15_000
 _FRAMES_TO_CHECK_IN_FULL = 20
 _ATTRIBUTES = {
     **dict.fromkeys(("state", "reason", "verdict", "purpose", "whole_track"), fo.StringField),
+    "carried": fo.BooleanField,
     **dict.fromkeys(("track", "queue", "audit"), fo.IntField),
 }
 
@@ -69,9 +70,9 @@ def load_frames(
     load, names = Load(frames, {}, []), decisions.job.class_names
     for sample_id, (source, frame) in zip(add_frames(dataset, frames, pictures), frames, strict=True):
         key, boxes, documents = (source.digest, frame.index), {}, []
-        columns = (frame.boxes[name] for name in ("class_id", "score", "reason", "track"))
+        columns = (frame.boxes.get(name) for name in ("class_id", "score", "reason", "track", "carried"))
         rows = zip(shown_boxes(source, frame), *(c.tolist() for c in columns), strict=True)
-        for box, class_id, score, code, track in rows:
+        for box, class_id, score, code, track, carried in rows:
             label_id, reason = ObjectId(), Reason(code)
             boxes[str(label_id)] = LoadedBox(box=box, class_id=class_id, state=reason.state)
             document = {
@@ -84,6 +85,7 @@ def load_frames(
                 "confidence": round(score, 2),
                 "state": reason.state.name.lower(),
                 "reason": reason.text,
+                "carried": carried,
             }
             documents.append(document | ({"track": track} if track >= 0 else {}) | ranks.get(box.box_id, {}))
         complete = key in decisions.rulings.complete

@@ -1,0 +1,34 @@
+"""Time and memory of `expand --every-frame` on a rendered conveyor, and on ten times as much of it."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from expand import table, timed
+
+from labelfactory.core.files import shipped
+from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.quality.evaluation import evaluate
+from labelfactory.run.folder import Run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/scaling"))
+    parser.add_argument("--seconds", type=int, default=20, help="the shorter video's length")
+    options = parser.parse_args()
+    work, rows = options.work, []
+    shutil.rmtree(work, ignore_errors=True)
+    for length in (options.seconds, 10 * options.seconds):
+        video, run = work / f"{length}.mp4", work / str(length)
+        render_conveyor(video, work / "truth.json", length)
+        job = ["expand", video, "--templates", shipped("templates"), "--out", run, "--every-frame"]
+        seconds, gigabytes = timed(job, work / "log.txt")
+        decisions = Run.open(run).decisions()
+        f1 = evaluate(decisions, work / "truth.json").overall.f1
+        rows.append([f"{decisions.counts.total.frames:,}", f"{seconds:.0f}", f"{gigabytes:.2f}", f"{f1:.3f}"])
+    table(["frames", "whole command, s", "peak GB", "F1"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Files behind an fsspec URL, with as much of a path's behaviour as reading media needs."""
+
+import errno
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from stat import S_IFREG
+from typing import Any, BinaryIO, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from labelfactory.core.errors import InputError
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
+# Stores read ahead by up to 50 MB, which a seek or a sampled fingerprint would throw away.
+_BLOCK_BYTES = 2 << 20
+
+
+class _Stat(NamedTuple):
+    st_size: int
+    # Not a time: a number that changes when the content does, such as S3's ETag.
+    st_mtime_ns: int
+    st_mode: int = S_IFREG
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def as_posix(self) -> str:
+        return self.url
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return PurePosixPath(self.url).parts
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.url).suffix
+
+    def open(self, mode: Literal["rb"]) -> io.BufferedReader:
+        with self._store() as (store, path):
+            return io.BufferedReader(_Reader(self, store.open(path, mode, block_size=_BLOCK_BYTES)))
+
+    def stat(self) -> _Stat:
+        with self._store() as (store, path):
+            return _Stat(store.size(path) or 0, store.checksum(path) % 2**63)
+
+    def files(self) -> dict["RemoteFile", tuple[str, ...]]:
+        """Each file at or under this URL, with the parts of its name from there."""
+        with self._store() as (store, root):
+            if store.isfile(root):
+                return {self: self.parts[-1:]}
+            names = [path[len(root) :].lstrip("/") for path in store.find(root)]
+        return {RemoteFile(f"{self.url.rstrip('/')}/{name}"): PurePosixPath(name).parts for name in names if name}
+
+    @contextmanager
+    def _store(self) -> Iterator[tuple[Any, str]]:
+        import fsspec
+
+        with _as_disk_errors(self.url):
+            yield fsspec.url_to_fs(self.url)
+
+
+class _Reader(io.RawIOBase):
+    """Turns a store's errors into the kind that a disk gives."""
+
+    def __init__(self, remote: RemoteFile, file: BinaryIO) -> None:
+        self.name, self._file = remote.url, file
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except ValueError:
+            raise OSError(errno.EINVAL, "a seek before the start") from None
+
+    def readinto(self, buffer: Any) -> int:
+        with _as_disk_errors(self.name):
+            content = self._file.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+
+@contextmanager
+def _as_disk_errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        remedy = "In labelfactory's folder, run:\n  make install EXTRAS=s3" if "s3fs" in str(error) else error
+        raise InputError(f"{url} needs a package that is not installed. {remedy}") from None
+    except Exception as error:  # Each store lets its own client's errors through.
+        raise OSError(errno.EIO, str(error) or type(error).__name__, url) from None
+
+
+Location = Path | RemoteFile
+
+
+def location_of(given: Location | str) -> Location:
+    if not isinstance(given, str):
+        return given
+    if not _URL.match(given):
+        return Path(given)
+    if urlsplit(given).password is not None:
+        raise InputError(
+            "A URL in MEDIA holds a password, which the run would store. Give it in fsspec's own settings instead."
+        )
+    protocol, rest = given.split("://", 1)
+    return RemoteFile(f"{protocol.lower()}://{rest}")

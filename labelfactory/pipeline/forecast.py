@@ -1,0 +1,164 @@
+"""What a job will need, from a timed sample of it."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from labelfactory.core.arrays import spread
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.recipe import Recipe
+from labelfactory.core.recipe_file import load_recipe
+from labelfactory.engine.base import EngineName
+from labelfactory.engine.choosing import engine_for
+from labelfactory.export.dataset import write_dataset
+from labelfactory.labeling.deciding.decider import decider_on
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.sources import Media
+from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.looking import unfinished_shards
+from labelfactory.pipeline.planning import plan_of
+from labelfactory.pipeline.request import read_request
+from labelfactory.pipeline.station import Station
+from labelfactory.quality.audit import Audit
+from labelfactory.run.decisions import write_decisions
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import count_frames
+from labelfactory.run.frames import Frame, Shortcut, save_frames
+from labelfactory.run.plan import Plan
+from labelfactory.run.shards import Shard, shards_of
+
+_SHARDS, _SECONDS_A_SHARD = 5, 6
+
+
+@dataclass(frozen=True)
+class Forecast:
+    frames: int
+    frames_left: int
+    frames_timed: int
+    # Of the frames that are left, those that the models will look at.
+    looks: int
+    # On one worker like the one that was timed.
+    looking_hours: float
+    finishing_hours: float
+    images: int
+    evidence_bytes: int
+    dataset_bytes: int
+    free_bytes: int
+    timed_on: str
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """Of one frame, on average."""
+
+    looks: float
+    looking_s: float
+    evidence_bytes: float
+    deciding_s: float
+    images: float
+    exporting_s: float
+    dataset_bytes: float
+
+
+def forecast(
+    media: Media,
+    templates: Path,
+    out: Path,
+    recipe: Recipe | None = None,
+    sampling: Sampling | None = None,
+    progress: Progress = SILENT,
+    *,
+    carry: bool = True,
+    engine: EngineName = "local",
+) -> Forecast:
+    """Takes the arguments of `expand`. The run keeps the prompts that are mined, and its labels stay as they are."""
+    workers = engine_for(engine, out, progress)
+    request = read_request(media, templates, out, recipe or load_recipe(), sampling or Sampling(), carry, progress)
+    with Run(out).writing() as run, workers:
+        job, selection = describe_job(run, request, progress)
+        with Station(out, job) as station:
+            plan_of(run, job, request.templates, station, workers, progress)
+            left = unfinished_shards(run, job, selection)
+            timed = partial(_time, station, _typical(left or shards_of(job, selection)))
+            costs, frames_timed, timed_on = workers.call(timed, station.device, progress)
+    frames, frames_left = count_frames(selection), sum(map(len, left))
+    images = min(frames * costs.images, job.recipe.dataset.max_images or frames)
+    exported = images / costs.images if costs.images else 0
+    return Forecast(
+        frames=frames,
+        frames_left=frames_left,
+        frames_timed=frames_timed,
+        looks=round(frames_left * costs.looks),
+        looking_hours=frames_left * costs.looking_s / 3600,
+        finishing_hours=(frames * costs.deciding_s + exported * costs.exporting_s) / 3600,
+        images=round(images),
+        evidence_bytes=round(frames_left * costs.evidence_bytes),
+        dataset_bytes=round(exported * costs.dataset_bytes),
+        free_bytes=shutil.disk_usage(out).free,
+        timed_on=timed_on,
+    )
+
+
+def _typical(shards: Sequence[Shard]) -> list[tuple[Shard, int]]:
+    """The shards that hold evenly spread frames, each with how many of those it holds."""
+    ends = np.cumsum([len(shard) for shard in shards])
+    numbers = np.searchsorted(ends, spread(ends[-1], _SHARDS), side="right")
+    return [(shards[number], len(list(same))) for number, same in groupby(numbers)]
+
+
+def _time(station: Station, shards: Sequence[tuple[Shard, int]], progress: Progress) -> tuple[_Costs, int, str]:
+    look = station.looker(Shortcut.allowed_in(station.job) & ~Shortcut.HANDED_OVER)
+    looked: list[tuple[list[Frame], float]] = []
+    with threadpool_limits(1, "blas"), progress.stage("Timing a sample", len(shards), "places") as advance:
+        # The first pass through a model is slow.
+        list(look(Shard([(source, indices[:1]) for source, indices in shards[0][0].parts[:1]]), station.footage))
+        for shard, weight in shards:
+            started, frames, seconds = time.perf_counter(), [], 0.0
+            for frame in look(shard, station.footage):
+                # Frames come in bursts, so stop before the first of a burst.
+                if (now := time.perf_counter() - started) > seconds + 0.01 and seconds > _SECONDS_A_SHARD * weight:
+                    break
+                frames.append(frame)
+                seconds = now
+            looked.append((frames, seconds))
+            advance(1)
+    costs = _finishing_costs(station, [shard for shard, _ in shards], looked)
+    mean = np.average([list(vars(own).values()) for own in costs], axis=0, weights=[weight for _, weight in shards])
+    return _Costs(*mean.tolist()), sum(len(frames) for frames, _ in looked), station.describe()
+
+
+def _finishing_costs(
+    station: Station, shards: Sequence[Shard], looked: Sequence[tuple[list[Frame], float]]
+) -> list[_Costs]:
+    """Store, decide and export each shard's frames for real, in a folder that is then thrown away."""
+    job, rulings, costs = station.job, station.run.rulings(station.job), []
+    seen = [f for frames, _ in looked for f in frames if len(f.boxes) and not f.shortcut & Shortcut.CARRIED]
+    decider = decider_on(Plan.load(station.run.plan_folder(job)), seen, job.recipe.deciding, [])
+    settings = job.recipe.dataset.model_copy(update={"max_images": None, "val_share": 0})
+    for shard, (frames, looking_s) in zip(shards, looked, strict=True):
+        with tempfile.TemporaryDirectory() as name:
+            scratch, started = Path(name), time.perf_counter()
+            pairs = zip(shard, decider.decide(iter(frames)), strict=False)
+            decided = [(source, frame.with_boxes(frame.boxes, source.name)) for (source, _), frame in pairs]
+            decisions = write_decisions(scratch / "decisions", job, decider.cuts, decided, rulings)
+            deciding_s = time.perf_counter() - started
+            counts = write_dataset(decisions, Audit(), station.footage, "yolo", scratch / "dataset", settings)
+            exporting_s = time.perf_counter() - started - deciding_s
+            save_frames(scratch / "shard", frames)
+            looks = sum(not frame.shortcut & Shortcut.CARRIED for frame in frames)
+            stored, images = _bytes_in(scratch, "shard", "decisions/*/*"), _bytes_in(scratch, "dataset/*/*/*")
+            totals = (looks, looking_s, stored, deciding_s, counts.train, exporting_s, images)
+            costs.append(_Costs(*(total / len(frames) for total in totals)))
+    return costs
+
+
+def _bytes_in(folder: Path, *patterns: str) -> int:
+    return sum(path.stat().st_size for pattern in patterns for path in folder.glob(pattern))

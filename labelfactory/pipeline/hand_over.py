@@ -1,0 +1,79 @@
+"""The first half of a hand-over: the teacher labels a sample, and a small detector is trained on it."""
+
+import shutil
+from functools import partial
+
+from labelfactory.core.progress import Progress
+from labelfactory.core.recipe import HandOverSettings
+from labelfactory.detector.card import USEFUL_F1, Card
+from labelfactory.detector.examples import NoBoxesError
+from labelfactory.detector.training import Settings, train_detector
+from labelfactory.engine.base import Engine
+from labelfactory.export.dataset import write_dataset
+from labelfactory.labeling.deciding.decider import decide
+from labelfactory.pipeline.looking import look_at_rest, unfinished_shards
+from labelfactory.pipeline.station import Station
+from labelfactory.quality.audit import Audit
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import Selection
+from labelfactory.run.job import Job
+
+# With fewer frames left than this many samples, the teacher is done sooner alone.
+_WORTH_IT_FROM = 2
+
+
+def train_student(
+    run: Run, job: Job, selection: Selection, station: Station, engine: Engine, progress: Progress
+) -> None:
+    """Do nothing where the run has its student, or has too little left to need one."""
+    settings, student = job.recipe.hand_over, run.student(job)
+    if not (left := sum(map(len, unfinished_shards(run, job, selection)))):
+        return
+    if not student.is_made and left < _WORTH_IT_FROM * settings.sample:
+        progress.say(f"No hand-over: it pays from {_WORTH_IT_FROM * settings.sample:,} frames, and {left:,} are left.")
+        return
+    if not student.is_made:
+        progress.say(f"Hand-over: the teacher labels {settings.sample:,} frames for a small detector to learn from.")
+        sample = job.model_copy(
+            update={
+                "carry": False,
+                "sampling": job.sampling.model_copy(update={"sample": settings.sample}),
+                "recipe": job.recipe.model_copy(update={"hand_over": HandOverSettings()}),
+            }
+        )
+        student.finish(sample, _teach(run, sample, settings, station, engine, progress))
+        for scaffold in ("decisions", "dataset"):
+            shutil.rmtree(student.folder / scaffold)
+    if refusal := student.refusal():
+        progress.say(f"No hand-over: {refusal}. The teacher labels everything.")
+
+
+def _teach(
+    run: Run, sample: Job, settings: HandOverSettings, station: Station, engine: Engine, progress: Progress
+) -> str:
+    """Return why the student cannot be trusted, if it cannot."""
+    student, recipe = run.student(sample), sample.recipe
+    with run.footage() as footage:
+        look_at_rest(run, sample, footage.select(sample.sources, sample.sampling), station, engine, None, progress)
+        selection = footage.select(sample.sources, sample.sampling)
+        decisions = decide(run, sample, selection, progress, into=student.folder / "decisions")
+        dataset, whole = student.folder / "dataset", recipe.dataset.model_copy(update={"max_images": None})
+        write_dataset(decisions, Audit(), footage, "yolo", dataset, whole, progress, engine)
+    removed = [name for name in sample.class_names if name not in sample.present_classes.values()]
+    training = Settings(
+        minutes=settings.minutes,
+        steps=settings.steps,
+        device=recipe.device,
+        precision=recipe.precision,
+        without=removed,
+    )
+    train = partial(train_detector, [dataset.absolute()], student.model.absolute(), training)
+    try:
+        return _weakness(engine.call(train, recipe.device, progress))
+    except NoBoxesError:
+        return "the sample has no training boxes of some class"
+
+
+def _weakness(card: Card) -> str:
+    weak = [name for name, score in card.by_class.items() if score.true and score.f1 < USEFUL_F1]
+    return f"the small detector does not find {', '.join(weak)} as the teacher does" if weak else ""

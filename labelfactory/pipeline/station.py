@@ -1,0 +1,130 @@
+"""One worker's part in a job. Every engine runs this, and it loads each model when it is first needed."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from threadpoolctl import threadpool_limits
+
+from labelfactory.core.errors import InputError, MissingSourceError
+from labelfactory.core.progress import Advance, Progress
+from labelfactory.detector.detector import Detector
+from labelfactory.detector.looking import detected_frames
+from labelfactory.detector.runtimes import RuntimeName, has_cuda
+from labelfactory.labeling.templates.folder import Templates
+from labelfactory.pipeline.job import revisions_of
+from labelfactory.run.evidence import Evidence
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import Footage
+from labelfactory.run.frames import Frame, Shortcut
+from labelfactory.run.job import Job
+from labelfactory.run.plan import Plan
+from labelfactory.run.shards import Shard
+
+if TYPE_CHECKING:
+    from labelfactory.labeling.toolkit import Toolkit
+
+Look = Callable[[Shard, Footage], Iterator[Frame]]
+
+
+class Station:
+    def __init__(self, folder: Path, job: Job, runtime: RuntimeName = "auto") -> None:
+        self.run, self.job, self._runtime = Run(folder.absolute()), job, runtime
+        self.footage = self.run.footage()
+        self._looks: dict[Shortcut, Look] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.footage.close()
+        if "toolkit" in vars(self):
+            self.toolkit.close()
+
+    @property
+    def device(self) -> str:
+        """What a worker should be given."""
+        return (
+            self.job.recipe.device if not self.job.detector or (self._runtime != "openvino" and has_cuda()) else "cpu"
+        )
+
+    @cached_property
+    def toolkit(self) -> "Toolkit":
+        from labelfactory.labeling.toolkit import Toolkit  # It imports torch, which deciding never needs.
+
+        for name, revision in revisions_of(self.job.recipe).items():
+            if revision != self.job.revisions[name]:
+                raise InputError(f"This machine's copy of {name} is not the one that the run started with.")
+        return Toolkit(self.job.recipe)
+
+    def make_plan(self, templates: Templates, progress: Progress) -> None:
+        from labelfactory.labeling.planning.planner import make_plan
+
+        job, toolkit = self.job, self.toolkit
+        # NumPy's idle threads would compete with the models' for the same cores.
+        with threadpool_limits(1, "blas"):
+            plan = make_plan(
+                job, templates, self.footage, self.footage.select(job.sources, job.sampling), toolkit, progress
+            )
+        plan.save(self.run.plan_folder(job))
+
+    def describe(self) -> str:
+        """Say what does the looking."""
+        if self.job.detector:
+            return f"Running {self.job.detector.architecture} with {self._detector.runtime}."
+        return f"Models: {', '.join(self.job.recipe.models)} ({self.toolkit.device})."
+
+    def store(self, allowed: Shortcut, shard: Shard, advance: Advance) -> dict[str, str]:
+        """Look at a shard, and write its evidence. Return what is wrong with each source that was out of reach."""
+        look, frames = self.looker(allowed), []
+        try:
+            with threadpool_limits(1, "blas"):
+                for frame in look(shard, self.footage):
+                    frames.append(frame)
+                    advance(1)
+        except (MissingSourceError, OSError) as error:
+            self.footage.close()
+            advance(-len(frames))
+            if len(shard.parts) > 1:
+                alone = (self.store(allowed, Shard([part]), advance) for part in shard.parts)
+                return {key: problem for problems in alone for key, problem in problems.items()}
+            advance(len(shard))
+            cause = error.strerror if isinstance(error, OSError) else "it has gone or changed"
+            return {shard.parts[0][0].look_key: f"it could not be read for looking ({cause})"}
+        Evidence(self.run.plan_folder(self.job), allowed).write(shard, frames)
+        return {}
+
+    def looker(self, allowed: Shortcut = Shortcut.NONE) -> Look:
+        if allowed not in self._looks:
+            self._looks[allowed] = (
+                partial(detected_frames, self._detector) if self.job.detector else self._make(allowed)
+            )
+        return self._looks[allowed]
+
+    @cached_property
+    def _detector(self) -> Detector:
+        assert self.job.detector
+        detector = Detector(self.job.detector.path, self._runtime)
+        if detector.card.model_digest != self.job.detector.digest:
+            raise InputError(f"{self.job.detector.path} is no longer the model that made {self.run.folder}.")
+        return detector
+
+    def _make(self, allowed: Shortcut) -> Look:
+        # These import torch.
+        from labelfactory.labeling.looking.filling import look_and_carry
+        from labelfactory.labeling.looking.looker import Looker
+        from labelfactory.labeling.looking.proposing import ProposerFinder
+        from labelfactory.pipeline.spot_checks import SpotChecker
+
+        plan = Plan.load(self.run.plan_folder(self.job))
+        teacher = Looker(plan, self.toolkit.loaded(), ProposerFinder(plan, self.toolkit))
+        checker = SpotChecker.of(self.run, self.job, teacher) if Shortcut.HANDED_OVER in allowed else None
+
+        def look(shard: Shard, footage: Footage) -> Iterator[Frame]:
+            looker = checker.looker_for(shard) if checker else teacher
+            if shard.is_video and Shortcut.CARRIED in allowed:
+                return look_and_carry(looker, shard, footage)
+            return looker.look(shard, footage)
+
+        return look

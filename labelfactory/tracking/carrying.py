@@ -1,0 +1,80 @@
+"""Boxes for the frames between two keyframes, followed from both."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import iou
+from labelfactory.run.plan import STRONG_CUE
+from labelfactory.tracking.following import Trails, follow
+
+_SAME_TRACK_IOU = 0.45
+# Where one keyframe's box is clearly the more like a frame's, it outweighs being the nearer in time.
+_LIKENESS_POWER = 4
+
+
+@dataclass(frozen=True)
+class Carried:
+    # For each frame between the keyframes.
+    boxes: list[Boxes]
+    # For each of them, the strong boxes of the first and of the last keyframe that did not get there.
+    lost: list[tuple[Array, Array]]
+    # Some strong track is held by neither keyframe somewhere between them.
+    has_gap: bool
+    # Some strong track begins or ends between the keyframes.
+    has_loose_end: bool
+
+
+def carry(glances: Sequence[Array], shares: Array, first: Boxes, last: Boxes, floor: float) -> Carried:
+    """`glances` run from one keyframe to the other, and `shares` say how far along each is, from 0 to 1.
+
+    Boxes are in the glances' pixels, with a `cue` that is stored from `floor` up. Their other columns are copied.
+    """
+    forward, backward = follow(glances, first.xyxy), follow(glances[::-1], last.xyxy).reversed()
+    starts, ends = _pairs(forward, backward)
+    along = shares[:, None]
+    # Each candidate of both keyframes becomes a trail, with its weight in each frame.
+    both = Boxes.join([first, last])
+    places = np.concatenate([forward.xyxy, backward.xyxy], axis=1)
+    likeness = np.concatenate([forward.likeness, backward.likeness], axis=1)
+    distance = np.hstack([np.repeat(along, len(first), axis=1), np.repeat(1 - along, len(last), axis=1)])
+    weight = likeness**_LIKENESS_POWER * (1 - distance)
+    arrives = np.concatenate([forward.likeness[-1], backward.likeness[0]]) > 0
+    ends = ends + len(first)
+
+    # A trail that reaches the other keyframe is bent to end on its box there. If it has none, the models found
+    # nothing in that place, so its cue fades to the floor.
+    miss, target = np.zeros_like(both.xyxy), np.minimum(both["cue"], floor)
+    miss[starts], miss[ends] = both.xyxy[ends] - places[-1, starts], both.xyxy[starts] - places[0, ends]
+    target[starts], target[ends] = both["cue"][ends], both["cue"][starts]
+    pull = distance * arrives
+    places, cues = places + pull[..., None] * miss, both["cue"] + pull * (target - both["cue"])
+
+    total = weight[:, starts] + weight[:, ends]
+    from_end = (weight[:, ends] / np.maximum(total, 1e-9))[..., None]
+    places[:, starts] = places[:, ends] = (1 - from_end) * places[:, starts] + from_end * places[:, ends]
+    shown = weight > 0
+    shown[:, starts] &= from_end[..., 0] < 0.5
+    shown[:, ends] &= from_end[..., 0] >= 0.5
+
+    strong, alone = both["cue"] >= STRONG_CUE, ~np.isin(np.arange(len(both)), [starts, ends])
+    lost = strong & alone & ~shown
+    between = range(1, len(glances) - 1)
+    return Carried(
+        [Boxes(places[at], **(both.columns | {"cue": cues[at].astype(np.float32)})).take(shown[at]) for at in between],
+        [(first.xyxy[lost[at, : len(first)]], last.xyxy[lost[at, len(first) :]]) for at in between],
+        has_gap=bool(((total[1:-1] == 0) & (strong[starts] | strong[ends])).any()),
+        has_loose_end=bool((strong & alone & ~arrives).any()),
+    )
+
+
+def _pairs(forward: Trails, backward: Trails) -> tuple[Array, Array]:
+    """The candidates of the two keyframes that are one object, as the trail of either shows."""
+    fit = np.maximum.reduce([iou(*places) for places in zip(forward.xyxy, backward.xyxy, strict=True)])
+    starts, ends = linear_sum_assignment(np.where(fit >= _SAME_TRACK_IOU, fit, 0), maximize=True)
+    same = fit[starts, ends] >= _SAME_TRACK_IOU
+    return starts[same], ends[same]

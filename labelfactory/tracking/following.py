@@ -1,0 +1,80 @@
+"""Following boxes from glance to glance by optical flow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import cv2
+import numpy as np
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.geometry import share_inside
+from labelfactory.tracking.glances import grey, sampled
+
+# Points are taken from the middle of a box, since its corners are often background.
+_POINTS_A_SIDE, _POINT_REACH = 4, 0.3
+_WINDOW, _PYRAMID_LEVELS = (9, 9), 3
+# A patch takes in a little around its box, so that a plain part still has edges.
+_PATCH_SIDE, _PATCH_REACH = 16, 0.55
+# The variance of sensor noise, under which two plain patches count as alike.
+_NOISE_VARIANCE = 30
+# A box is lost once it is this unlike its start, or the frame before, or is mostly out of the picture.
+_MIN_LIKE_START, _MIN_LIKE_LAST, _MIN_INSIDE = 0.3, 0.5, 0.5
+
+
+@dataclass(frozen=True)
+class Trails:
+    # (glances, boxes, 4).
+    xyxy: Array
+    # (glances, boxes): how like its start each box is, up to 1. It is 0 from where the box is lost.
+    likeness: Array
+
+    def reversed(self) -> "Trails":
+        return Trails(self.xyxy[::-1], self.likeness[::-1])
+
+
+def follow(glances: Sequence[Array], xyxy: Array) -> Trails:
+    """`xyxy` are on the first glance. A box moves as the median of its points does, and keeps its size."""
+    places, likeness = np.tile(xyxy, (len(glances), 1, 1)), np.ones((len(glances), len(xyxy)), np.float32)
+    if not len(xyxy):
+        return Trails(places, likeness)
+    whole = np.array([[0, 0, *glances[0].shape[1::-1]]], np.float32)
+    start = last = _patches(glances[0], xyxy)
+    for step, (before, after) in enumerate(pairwise(map(grey, glances)), 1):
+        points = _grid(places[step - 1], _POINTS_A_SIDE, _POINT_REACH)
+        moved = cv2.calcOpticalFlowPyrLK(
+            before,
+            after,
+            points.reshape(-1, 1, 2),
+            points.reshape(-1, 1, 2).copy(),
+            None,
+            None,
+            _WINDOW,
+            _PYRAMID_LEVELS,
+        )[0].reshape(points.shape)
+        places[step] = places[step - 1] + np.tile(np.median(moved - points, axis=1), 2)
+        now = _patches(glances[step], places[step])
+        like_start = _likeness(start, now)
+        held = (like_start >= _MIN_LIKE_START) & (_likeness(last, now) >= _MIN_LIKE_LAST) & (likeness[step - 1] > 0)
+        likeness[step] = like_start * (held & (share_inside(places[step], whole)[:, 0] >= _MIN_INSIDE))
+        last = now
+    return Trails(places, likeness)
+
+
+def _grid(xyxy: Array, count: int, reach: float) -> Array:
+    """Return (boxes, count * count, 2) points, as far as `reach` of each box's size from its centre."""
+    steps = np.linspace(-reach, reach, count)
+    offsets = np.stack(np.meshgrid(steps, steps), axis=2).reshape(-1, 2)
+    # OpenCV counts from a pixel's centre.
+    centres, sizes = (xyxy[:, :2] + xyxy[:, 2:]) / 2 - 0.5, xyxy[:, 2:] - xyxy[:, :2]
+    return np.asarray(centres[:, None] + offsets * sizes[:, None], np.float32)
+
+
+def _patches(glance: Array, xyxy: Array) -> Array:
+    return sampled(cv2.blur(glance, (2, 2)), _grid(xyxy, _PATCH_SIDE, _PATCH_REACH)).astype(np.float32)
+
+
+def _likeness(first: Array, second: Array) -> Array:
+    """1 for equal patches, about 0 for unrelated ones, and less for ones of another colour."""
+    variance = (first.var(axis=1) + second.var(axis=1)).mean(axis=1) + _NOISE_VARIANCE
+    return np.asarray(1 - ((first - second) ** 2).mean(axis=(1, 2)) / variance)

@@ -1,0 +1,65 @@
+"""A small detector takes over from the foundation models, and gives the job back where it fails."""
+
+import shutil
+
+import pytest
+from footage import belt_with, write_video
+from PIL import ImageOps
+from results import boxes_of, run_on
+from reviewing import answer, queue_of
+
+from labelfactory.core.recipe_file import load_recipe
+from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.media.sampling import Sampling
+from labelfactory.pipeline.learning import learn
+from labelfactory.quality.evaluation import evaluate
+from labelfactory.run.folder import Run
+from labelfactory.run.frames import Shortcut
+
+EVERY_FRAME = Sampling(fps=None)
+
+
+def recipe_in(folder, settings):
+    (folder / "recipe.yaml").write_text(f"based_on: hand-over\nhand_over: {{{settings}}}")
+    return load_recipe(folder / "recipe.yaml")
+
+
+@pytest.fixture(scope="module")
+def handed_over(finished_conveyor, tmp_path_factory):
+    folder = shutil.copytree(finished_conveyor, tmp_path_factory.mktemp("hand-over") / "work")
+    render_conveyor(folder / "media" / "conveyor.mp4", folder / "truth.json", seconds=8, seed=5)
+    run_on(folder, recipe=recipe_in(folder, "sample: 14, steps: 90"), sampling=EVERY_FRAME)
+    return folder
+
+
+def test_the_student_labels_what_the_teacher_did_not(handed_over):
+    decisions = Run.open(handed_over / "run").decisions()
+    assert decisions.counts.handed_over_frames == 80 - 14
+    assert evaluate(decisions, handed_over / "truth.json").overall.f1 >= 0.9
+    assert {box.get("handed_over", False) for box in boxes_of(handed_over / "run")["annotations"]} == {True, False}
+
+
+def test_the_teacher_takes_over_on_footage_where_the_student_fails(handed_over, tmp_path):
+    folder = shutil.copytree(handed_over, tmp_path / "work")
+    scene = belt_with(("gear", 60, 40), ("bracket", 420, 220), ("gear", 260, 150), side=190, size=(700, 480))[0]
+    write_video(folder / "media" / "close-up.mp4", [ImageOps.autocontrast(scene)] * 4)
+    run_on(folder, recipe=load_recipe(folder / "recipe.yaml"), sampling=EVERY_FRAME)
+    new = [frame for source, frame in Run(folder / "run").decisions().frames() if source.name == "close-up.mp4"]
+    assert [frame.shortcut for frame in new] == [Shortcut.NONE] + [Shortcut.CARRIED] * 3
+
+
+def test_verdicts_on_the_students_boxes_teach_its_other_boxes(handed_over, tmp_path):
+    run = Run.open(shutil.copytree(handed_over, tmp_path / "work") / "run")
+    assert queue_of(run, 10)
+    gears = [box for box in boxes_of(run.folder)["annotations"] if box["category_id"] == 1 and box.get("handed_over")]
+    answer(run, {box["box_id"]: "reject" for box in gears[::4]})
+    assert learn(run).lost > len(gears) / 4
+
+
+def test_a_short_job_and_a_student_that_learns_nothing_stay_with_the_teacher(conveyor):
+    short = run_on(conveyor, recipe=load_recipe("hand-over"), sampling=Sampling(fps=None, end=1))
+    assert (short.result.handed_over_frames, list((conveyor / "run").glob("evidence/*/student"))) == (0, [])
+    summary = run_on(conveyor, recipe=recipe_in(conveyor, "sample: 10, steps: 1"), sampling=EVERY_FRAME)
+    run = Run(conveyor / "run")
+    assert "does not find" in run.student(run.job()).refusal()
+    assert (summary.result.handed_over_frames, summary.result.total.frames) == (0, 60)
