@@ -66,12 +66,11 @@ def loopback_only(home):
         pytest.skip("Ray is started only in a network namespace, which needs Linux, iproute2 and user namespaces")
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     with subprocess.Popen(
-        [*isolate, "ip link set lo up && ip -br link && echo && exec sleep inf"], stdout=subprocess.PIPE
+        [*isolate, "ip link set lo up && ip -o link show up && echo && exec sleep inf"], stdout=subprocess.PIPE
     ) as holder:
         namespace = Namespace(holder, home)
         try:
-            links = [line.split()[:2] for line in iter(holder.stdout.readline, b"\n")]
-            assert [name for name, state in links if state != b"DOWN"] == [b"lo"]
+            assert [line.split()[1] for line in iter(holder.stdout.readline, b"\n")] == [b"lo:"]
             yield namespace
         finally:
             for process in namespace.processes():

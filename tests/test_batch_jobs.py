@@ -50,6 +50,15 @@ def test_the_tasks_of_an_array_share_a_run_and_a_last_call_finishes_it(conveyor,
     assert Run(conveyor / "run").job().finished
 
 
+def test_while_tasks_work_only_another_task_of_their_job_may_start(conveyor):
+    with Run(conveyor / "run").tasks.joined():
+        assert run_on(conveyor, share=Share(1, 2)).frames_looked_at == 12
+        for other in ({}, {"share": Share(1, 2), "sampling": Sampling(fps=1)}):
+            with pytest.raises(InputError, match="still at work"):
+                run_on(conveyor, **other)
+    assert run_on(conveyor).finished
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_shares_hold_each_frame_once_whether_they_count_from_0_or_1(finished_conveyor, seed):
     random, job = np.random.default_rng(seed), Run.open(finished_conveyor / "run").job()

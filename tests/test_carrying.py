@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from footage import belt_with, write_video
-from PIL import Image
+from PIL import Image, ImageDraw
 from results import boxes_of, run_on
 from scipy import ndimage
 
@@ -15,6 +15,7 @@ from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import Camera
 from labelfactory.core.recipe_file import load_recipe
 from labelfactory.demo.parts import draw_belt, draw_thing, lay
+from labelfactory.labeling.deciding.folds import folds_of
 from labelfactory.labeling.looking.filling import look_and_carry
 from labelfactory.labeling.looking.looker import Looker
 from labelfactory.labeling.looking.proposing import ProposerFinder
@@ -134,6 +135,26 @@ def test_a_part_that_blinks_is_in_exactly_its_frames_beside_one_that_moves(carri
     shown = np.isin(np.arange(40), np.random.default_rng(seed).choice(40, 4)) ^ (seed == 2)
     scenes = [scene(("gear", 20 + 5 * n, 40), *[(kind, 400, 220)] * bool(shown[n])) for n in range(40)]
     assert_right(carried([picture for picture, _ in scenes]), scenes)
+
+
+def test_a_part_that_comes_and_goes_inside_a_larger_candidate_is_looked_at(carried):
+    pictures = [scene(*[("gear", 250, 150)] * (5 <= n < 20), ("bracket", 2 * n, 280))[0] for n in range(25)]
+    for picture in pictures:
+        ImageDraw.Draw(picture).rectangle((170, 40, 470, 270), outline="white", width=6)
+    gear = scene(("gear", 250, 150))[1]
+    assert [bool((iou(gear, frame.boxes.xyxy) > 0.75).any()) for frame in carried(pictures)] == [
+        5 <= n < 20 for n in range(25)
+    ]
+
+
+def test_a_part_at_rest_that_gets_a_small_mark_is_embedded_again_and_copies_share_a_fold(carried):
+    pictures = [scene(("gear", 60, 40))[0] for _ in range(12)]
+    for picture in pictures[6:]:
+        picture.paste((220, 30, 30), (92, 55, 102, 65))
+    frames = carried(pictures, rate=2)
+    embeddings = [frame.boxes["embedding"].tobytes() for frame in frames]
+    assert [embeddings.index(own) for own in embeddings] == [0] * 6 + [6] * 6
+    assert [folds_of(frame) for frame in frames[:6]] == [folds_of(frames[0])] * 6
 
 
 def test_no_box_is_carried_across_a_hard_cut(carried):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from footage import belt_with, write_video
-from PIL import ImageOps
+from PIL import ImageChops
 from results import boxes_of, run_on
 from reviewing import answer, queue_of
 
@@ -15,6 +15,7 @@ from labelfactory.pipeline.learning import learn
 from labelfactory.quality.evaluation import evaluate
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Shortcut
+from labelfactory.run.outcomes import State, in_state
 
 EVERY_FRAME = Sampling(fps=None)
 
@@ -42,10 +43,11 @@ def test_the_student_labels_what_the_teacher_did_not(handed_over):
 def test_the_teacher_takes_over_on_footage_where_the_student_fails(handed_over, tmp_path):
     folder = shutil.copytree(handed_over, tmp_path / "work")
     scene = belt_with(("gear", 60, 40), ("bracket", 420, 220), ("gear", 260, 150), side=190, size=(700, 480))[0]
-    write_video(folder / "media" / "close-up.mp4", [ImageOps.autocontrast(scene)] * 4)
+    write_video(folder / "media" / "close-up.mp4", [ImageChops.offset(scene, 6 * n, 0) for n in range(6)])
     run_on(folder, recipe=load_recipe(folder / "recipe.yaml"), sampling=EVERY_FRAME)
     new = [frame for source, frame in Run(folder / "run").decisions().frames() if source.name == "close-up.mp4"]
-    assert [frame.shortcut for frame in new] == [Shortcut.NONE] + [Shortcut.CARRIED] * 3
+    assert [Shortcut.HANDED_OVER & frame.shortcut for frame in new] == [0] * 6
+    assert all(len(in_state(frame.boxes, State.ACCEPTED)) for frame in new)
 
 
 def test_verdicts_on_the_students_boxes_teach_its_other_boxes(handed_over, tmp_path):

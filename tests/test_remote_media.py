@@ -56,7 +56,13 @@ def test_urls_are_searched_and_named_as_folders_are(tmp_path):
     store = fsspec.filesystem("memory")
     names = ["a/0001.mp4", "b/0001.mp4", "b/._x.jpg", "b/out/.labelfactory-output", "b/out/1.jpg", "b/deep/2.PNG"]
     store.pipe({f"/{tmp_path.name}/{name}": b"x" for name in names})
-    found = find_media([f"memory://{tmp_path.name}/a/0001.mp4", f"MEMORY://{tmp_path.name}/b"])
+    found = find_media(
+        [
+            f"memory://{tmp_path.name}/a/0001.mp4",
+            f"MEMORY://{tmp_path.name}/b",
+            f"memory:///{tmp_path.name}//b/0001.mp4",
+        ]
+    )
     assert [file.name for file in found] == ["a/0001.mp4", "b/0001.mp4", "deep/2.PNG"]
 
 
@@ -83,9 +89,20 @@ def test_a_read_that_fails_midway_is_not_stored_as_an_unreadable_frame(conveyor,
 
 
 @pytest.mark.parametrize(
-    ("url", "message"), [("ftp://me:secret@127.0.0.1/a.mp4", "password"), ("s4://a/b", "not known")]
+    ("url", "message"),
+    [
+        ("ftp://me:secret@127.0.0.1/a.mp4", "password"),
+        ("https://127.0.0.1/a.mp4?key=secret", "query"),
+        ("s4://a/b", "not known"),
+    ],
 )
 def test_an_unusable_url_is_refused_and_its_password_is_not_repeated(cli, finished_conveyor, tmp_path, url, message):
     said = cli("expand", url, "--templates", finished_conveyor / "templates", "--out", tmp_path / "run", code=2).stderr
     assert message in said
     assert "secret" not in said
+
+
+def test_a_url_is_no_run_folder(cli, finished_conveyor, tmp_path):
+    job = ["expand", finished_conveyor / "media", "--templates", finished_conveyor / "templates"]
+    assert "cannot be a URL" in cli(*job, "--out", "s3://plant/run", code=2, cwd=tmp_path).stderr
+    assert not list(tmp_path.iterdir())

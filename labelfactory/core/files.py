@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from labelfactory.core.errors import BusyError, InputError
-from labelfactory.core.remote import Location
+from labelfactory.core.remote import Location, require_local
 
 # A folder holding this file was written by labelfactory, and is never searched for media.
 OUTPUT_MARKER = ".labelfactory-output"
@@ -43,6 +43,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 @contextmanager
 def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
     """Refuse a second writer. The system frees the lock when its holder dies."""
+    require_local(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".labelfactory-lock")
     try:

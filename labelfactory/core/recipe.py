@@ -83,7 +83,7 @@ class HandOverSettings(Settings):
     sample: int = Field(default=600, ge=10)
     minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, ge=1)
-    checks: int = Field(default=3, ge=1)
+    checks: int = Field(default=3, ge=1, le=32)
     min_agreement: float = Field(default=0.8, gt=0, le=1)
 
 

@@ -110,9 +110,19 @@ def location_of(given: Location | str) -> Location:
         return given
     if not _URL.match(given):
         return Path(given)
-    if urlsplit(given).password is not None:
+    parts = urlsplit(given)
+    if parts.password is not None or (parts.scheme.startswith("http") and parts.query):
         raise InputError(
-            "A URL in MEDIA holds a password, which the run would store. Give it in fsspec's own settings instead."
+            "A URL in MEDIA holds a password or a query, which the run would store. "
+            "Give credentials in fsspec's own settings instead."
         )
-    protocol, rest = given.split("://", 1)
-    return RemoteFile(f"{protocol.lower()}://{rest}")
+    path = given.split("://", 1)[1]
+    return Path(path) if parts.scheme == "file" else RemoteFile(f"{parts.scheme}://{re.sub('/+', '/', path)}")
+
+
+def require_local(folder: Path) -> None:
+    """`Path` makes a relative folder of a URL."""
+    if folder.parts and _URL.fullmatch(f"{folder.parts[0]}//"):
+        raise InputError(
+            f"--out cannot be a URL such as {folder.parts[0]}//. Give a folder, on shared storage if need be."
+        )

@@ -54,6 +54,8 @@ class RayEngine(Engine):
             compute=_pool(ray, workers),
             num_cpus=workers.cores,
             num_gpus=workers.gpus,
+            # A worker would inherit the count for the whole node, if one is set.
+            runtime_env={"env_vars": {"OMP_NUM_THREADS": str(workers.cores)}},
             max_task_retries=_TRIES - 1,
         )
         for row in answers.iter_batches(batch_size=1, prefetch_batches=0):

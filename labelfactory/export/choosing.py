@@ -1,7 +1,7 @@
 """Which frames go into a dataset, and why the others do not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from labelfactory.core.arrays import spread
@@ -29,8 +29,31 @@ _NO_BOXES = Boxes([])
 
 
 @dataclass
+class Items:
+    """The chosen frames, read from the decisions again on each pass."""
+
+    decisions: Decisions
+    max_size: int | None
+    # By position among the run's frames.
+    splits: dict[int, str]
+
+    def __len__(self) -> int:
+        return len(self.splits)
+
+    def __iter__(self) -> Iterator[Item]:
+        for position, (source, frame) in zip(sorted(self.splits), self.decisions.frames_at(self.splits), strict=True):
+            yield replace(_item(source, frame), max_size=self.max_size, split=self.splits[position])
+
+    def drop(self, numbers: Iterable[int]) -> None:
+        """Leave out the items that came at these places in a pass."""
+        positions = sorted(self.splits)
+        for number in numbers:
+            del self.splits[positions[number]]
+
+
+@dataclass
 class Choice:
-    items: list[Item]
+    items: Items
     left_out: Counter[str]
 
 
@@ -41,12 +64,7 @@ def choose_frames(decisions: Decisions, settings: DatasetSettings) -> Choice:
     apart = [entry for entry in entries if entry.split != GAP]
     kept = apart if settings.max_images is None else _bounded(apart, settings.max_images, settings.val_share)
     left_out.update({IN_GAP: len(entries) - len(apart), OVER_LIMIT: len(apart) - len(kept)})
-    splits = {entry.position: entry.split for entry in kept}
-    items = [
-        replace(_item(source, frame), max_size=settings.max_size, split=splits[position])
-        for position, (source, frame) in zip(sorted(splits), decisions.frames_at(splits), strict=True)
-    ]
-    return Choice(items, +left_out)
+    return Choice(Items(decisions, settings.max_size, {entry.position: entry.split for entry in kept}), +left_out)
 
 
 def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[str]) -> list[Entry]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from labelfactory.export.choosing import Items
 from labelfactory.export.items import Item
 
 FOLDERS = ("images/train", "images/val", "annotations")
@@ -31,7 +32,7 @@ def annotation(number: int, image_id: int, class_id: int, corners: Sequence[floa
     }
 
 
-def label_files(items: Sequence[Item], class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
+def label_files(items: Items, class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
     for split in ("val", "train"):
         images = []
         annotations: list[dict[str, Any]] = []

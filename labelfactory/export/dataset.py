@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from labelfactory.engine.local import LOCAL
 from labelfactory.export import coco, voc, yolo
 from labelfactory.export.boxes_file import frame_entry
 from labelfactory.export.card import CARD_NAME, dataset_card
-from labelfactory.export.choosing import choose_frames
+from labelfactory.export.choosing import Items, choose_frames
 from labelfactory.export.images import write_images
 from labelfactory.export.items import Item
 from labelfactory.export.ledger import EDITED_FOLDER, Ledger
@@ -58,16 +58,12 @@ def write_dataset(
         ledger.claim([*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME, CARD_NAME])
         choice = choose_frames(decisions, settings)
         try:
-            by_name = {layout.image_name(item): item for item in choice.items}
-            for name in write_images(by_name, ledger, footage, engine, progress):
-                choice.left_out[_UNREADABLE] += 1
-                del by_name[name]
-            items = list(by_name.values())
+            items = choice.items
+            if unreadable := write_images(items, layout.image_name, ledger, footage, engine, progress):
+                choice.left_out[_UNREADABLE] = len(unreadable)
+                items.drop(unreadable)
             counts = _count(items, choice.left_out)
-            images = {name: _origin(item) for name, item in by_name.items()}
-            contents = {"format": 1, "labels": "model-labelled", "classes": class_names, "counts": counts.model_dump()}
-            contents |= {"log_key": decisions.index.log_key, "images": images}
-            _put_text(ledger, CONTENTS_NAME, json.dumps(contents, indent=1))
+            ledger.put_pieces(CONTENTS_NAME, map(str.encode, _contents(items, layout.image_name, counts)))
             holds = (
                 f"It holds {counts.train:,} training and {counts.val:,} validation images, with {counts.boxes:,} boxes."
             )
@@ -102,6 +98,15 @@ def _put_text(ledger: Ledger, name: str, text: str) -> None:
     ledger.put(name, fingerprint(text), text.encode())
 
 
+def _contents(items: Items, name_of: Callable[[Item], str], counts: DatasetCounts) -> Iterator[str]:
+    opening = {"format": 1, "labels": "model-labelled", "classes": items.decisions.job.class_names}
+    opening |= {"counts": counts.model_dump(), "log_key": items.decisions.index.log_key}
+    yield json.dumps(opening, indent=1).removesuffix("\n}") + ',\n "images": {'
+    for number, item in enumerate(items):
+        yield f"{',' * bool(number)}\n  {json.dumps(name_of(item))}: {json.dumps(_origin(item))}"
+    yield "\n }\n}"
+
+
 def _origin(item: Item) -> dict[str, Any]:
     masked = item.in_exported_pixels(item.masks).xyxy.astype(float).round(1).tolist()
     return frame_entry(item.source, item.frame) | {
@@ -114,12 +119,10 @@ def _origin(item: Item) -> dict[str, Any]:
     }
 
 
-def _count(items: Sequence[Item], left_out: Counter[str]) -> DatasetCounts:
-    splits = Counter(item.split for item in items)
+def _count(items: Items, left_out: Counter[str]) -> DatasetCounts:
+    totals: Counter[str] = Counter()
+    for item in items:
+        totals.update({item.split: 1, "boxes": len(item.labels), "masked_boxes": len(item.masks)})
     return DatasetCounts(
-        train=splits["train"],
-        val=splits["val"],
-        boxes=sum(len(item.labels) for item in items),
-        masked_boxes=sum(len(item.masks) for item in items),
-        left_out=dict(left_out),
+        **{name: totals[name] for name in ("train", "val", "boxes", "masked_boxes")}, left_out=left_out
     )

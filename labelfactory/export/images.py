@@ -1,58 +1,69 @@
 """Writing a dataset's images, on any engine."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Advance, Progress
 from labelfactory.engine.base import Engine
+from labelfactory.export.choosing import Items
 from labelfactory.export.items import Item
 from labelfactory.export.ledger import Ledger, stage
 from labelfactory.run.footage import Footage
 
 _IMAGES_A_TASK = 64
+# Only this many images' labels are in memory at a time.
+_IMAGES_A_ROUND = 20_000
+
+
+class _Wanted(NamedTuple):
+    number: int
+    name: str
+    item: Item
 
 
 def write_images(
-    items: dict[str, Item], ledger: Ledger, footage: Footage, engine: Engine, progress: Progress
-) -> list[str]:
-    """`items` are by file name. Return the names of those that cannot be decoded."""
-    unreadable = []
+    items: Items, name_of: Callable[[Item], str], ledger: Ledger, footage: Footage, engine: Engine, progress: Progress
+) -> list[int]:
+    """Return the places among `items` of those that cannot be decoded."""
+    unreadable, named = [], (_Wanted(number, name_of(item), item) for number, item in enumerate(items))
     with progress.stage("Writing images", len(items), "images") as advance:
-        wanted = [(name, item) for name, item in items.items() if not ledger.keeps(name, _key(item))]
-        advance(len(items) - len(wanted))
-        tasks, done = list(_tasks(wanted)), 0
-        for number, digests in engine.map(partial(_stage_images, footage, ledger.staging), tasks, "cpu", advance):
-            done += 1
-            for name, item in tasks[number]:
-                if name in digests:
-                    ledger.takes(name, _key(item), digests[name])
-                else:
-                    unreadable.append(name)
-    if done < len(tasks):
-        raise InputError("Some images were not written, since their workers kept dying. Run the same command again.")
+        while batch := list(islice(named, _IMAGES_A_ROUND)):
+            wanted = [image for image in batch if not ledger.keeps(image.name, _key(image.item))]
+            advance(len(batch) - len(wanted))
+            tasks = list(_tasks(wanted))
+            staged = dict(engine.map(partial(_stage_images, footage, ledger.staging), tasks, "cpu", advance))
+            if len(staged) < len(tasks):
+                raise InputError("Some images were not written, since their workers kept dying. Run it again.")
+            for number, digests in staged.items():
+                for image in tasks[number]:
+                    if image.name in digests:
+                        ledger.takes(image.name, _key(image.item), digests[image.name])
+                    else:
+                        unreadable.append(image.number)
     return unreadable
 
 
-def _tasks(wanted: Sequence[tuple[str, Item]]) -> Iterator[list[tuple[str, Item]]]:
+def _tasks(wanted: Sequence[_Wanted]) -> Iterator[list[_Wanted]]:
     """A task reads one stretch of one video, or some photos."""
-    for _, same in groupby(wanted, key=lambda pair: pair[1].source.is_video and pair[1].source.name):
-        while task := list(islice(same, _IMAGES_A_TASK)):
-            yield task
+    for _, group in groupby(wanted, key=lambda image: image.item.source.is_video and image.item.source.name):
+        same = list(group)
+        yield from (same[at : at + _IMAGES_A_TASK] for at in range(0, len(same), _IMAGES_A_TASK))
 
 
-def _stage_images(footage: Footage, staging: Path, task: list[tuple[str, Item]], advance: Advance) -> dict[str, str]:
+def _stage_images(footage: Footage, staging: Path, task: list[_Wanted], advance: Advance) -> dict[str, str]:
     digests = {}
-    for name, item in task:
+    for _, name, item in task:
         with suppress(UnreadableError):
             buffer = io.BytesIO()
             item.painted(footage.picture(item.source, item.frame.index)).save(buffer, "JPEG", quality=95)
-            digests[name] = stage(staging / name, buffer.getvalue())
+            digests[name] = stage(staging / name, [buffer.getvalue()])
         advance(1)
     return digests
 

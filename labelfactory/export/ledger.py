@@ -1,6 +1,7 @@
 """Updating a folder of generated files without touching anything that a person put or changed there."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -53,7 +54,12 @@ class Ledger:
 
     def put(self, name: str, made_from: str, content: bytes) -> None:
         if not self.keeps(name, made_from):
-            self.takes(name, made_from, stage(self.staging / name, content))
+            self.takes(name, made_from, stage(self.staging / name, [content]))
+
+    def put_pieces(self, name: str, pieces: Iterable[bytes]) -> None:
+        """For a file too large to hold in memory."""
+        if not self.keeps(name, digest := stage(self.staging / name, pieces)):
+            self.takes(name, digest, digest)
 
     def keeps(self, name: str, made_from: str) -> bool:
         """Keep the file in place, if it is intact and was made from the same things."""
@@ -110,10 +116,11 @@ class Ledger:
         (folder / OUTPUT_MARKER).touch()
 
 
-def stage(path: Path, content: bytes) -> str:
+def stage(path: Path, pieces: Iterable[bytes]) -> str:
     """Write a file under a ledger's `staging`, and return its digest."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content)
+    with path.open("wb") as file:
+        file.writelines(pieces)
     return file_digest(path)
 
 

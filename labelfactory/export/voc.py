@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from labelfactory.core.geometry import pixel_bounds
+from labelfactory.export.choosing import Items
 from labelfactory.export.items import Item
 
 FOLDERS = ("JPEGImages", "Annotations", "ImageSets/Main")
@@ -16,7 +17,7 @@ def image_name(item: Item) -> str:
     return f"JPEGImages/{item.stem}.jpg"
 
 
-def label_files(items: Sequence[Item], class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
+def label_files(items: Items, class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
     for item in items:
         root = _element(None, "annotation", folder="JPEGImages", filename=f"{item.stem}.jpg")
         _element(root, "size", width=item.size[0], height=item.size[1], depth=3)

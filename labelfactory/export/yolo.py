@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import yaml
 
+from labelfactory.export.choosing import Items
 from labelfactory.export.items import Item
 
 FOLDERS = ("images/train", "images/val", "labels/train", "labels/val")
@@ -14,7 +15,7 @@ def image_name(item: Item) -> str:
     return f"images/{item.split}/{item.stem}.jpg"
 
 
-def label_files(items: Sequence[Item], class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
+def label_files(items: Items, class_names: Sequence[str]) -> Iterator[tuple[str, str]]:
     for item in items:
         yield f"labels/{item.split}/{item.stem}.txt", label_lines(item.rows(), item.size)
     # With no `path`, readers start from this file's folder, so the dataset can move.

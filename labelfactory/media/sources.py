@@ -43,10 +43,11 @@ def is_clutter(name: str) -> bool:
 
 def find_media(media: Media, skip: Sequence[Path] = ()) -> list[MediaFile]:
     """List the media in files and folders, sorted by name, leaving out folders in `skip` and labelfactory's output."""
-    found: dict[Location, tuple[Location, int]] = {}
+    found: dict[object, tuple[Location, int]] = {}
     for given in map(location_of, media):
         if isinstance(given, RemoteFile):
-            found |= {file: (file, depth) for file, depth in _remote_media(given) if file not in found}
+            for file, depth in _remote_media(given):
+                found.setdefault(file.parts, (file, depth))
             continue
         root = Path(os.path.abspath(given))
         if not root.exists():

@@ -1,7 +1,6 @@
 """A trained detector on footage, into a run folder."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
@@ -11,18 +10,17 @@ from labelfactory.core.recipe import Recipe
 from labelfactory.core.recipe_file import load_recipe
 from labelfactory.detector.card import Card, read_card
 from labelfactory.detector.runtimes import RuntimeName, require_runtime
-from labelfactory.engine.base import EngineName
+from labelfactory.engine.base import Engine, EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media, MediaFile, find_media
-from labelfactory.pipeline.finishing import begin, finish, writing
-from labelfactory.pipeline.job import require_frames
+from labelfactory.pipeline.job import require_frames, sources_of
 from labelfactory.pipeline.looking import look_at_rest
 from labelfactory.pipeline.station import Station
 from labelfactory.pipeline.summary import Summary, summarise
+from labelfactory.pipeline.turn import Turn
 from labelfactory.report.videos import write_videos
 from labelfactory.run.folder import Run
-from labelfactory.run.intake import take_in
 from labelfactory.run.job import Job, PartClass, TrainedDetector
 from labelfactory.run.shards import Share
 
@@ -48,17 +46,15 @@ def detect(
     require_runtime(runtime)
     card, files = read_card(model), find_media(media, skip=[run.dataset])
     sampling = (sampling or Sampling()).checked()
-    with ExitStack() as lock, workers, run.footage() as footage:
-        lock.enter_context(writing(run, share, progress))
-        job = _job(run, model, card, files, sampling, recipe or load_recipe(), progress)
+    with Turn(run, bool(share), progress) as turn, workers, run.footage() as footage:
+        job = _job(run, model, card, files, sampling, recipe or load_recipe(), workers, progress)
         require_frames(job, selection := footage.select(job.sources, job.sampling))
-        begin(run, job, share)
-        if share:
-            lock.close()
+        turn.begin(job)
+        turn.let_other_tasks_in()
         with Station(out, job, runtime) as station:
             look_at_rest(run, job, selection, station, workers, share, progress)
         if not share:
-            decisions = finish(run, job, workers, progress)
+            decisions = turn.finish(job, workers)
             if video:
                 write_videos(decisions, footage, run.videos, progress)
         return summarise(run, job)
@@ -71,6 +67,7 @@ def _job(
     files: Sequence[MediaFile],
     sampling: Sampling,
     recipe: Recipe,
+    engine: Engine,
     progress: Progress,
 ) -> Job:
     earlier = run.job() if run.has_job else None
@@ -78,7 +75,7 @@ def _job(
         raise InputError(
             f"{run.folder} is a run of `expand`, whose labels `detect` would replace. Choose another --out."
         )
-    sources = take_in(files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress)
+    sources = sources_of(files, recipe, run, earlier, engine, progress)
     # Earlier classes keep their ids, which verdicts refer to.
     names = dict.fromkeys([*(earlier.class_names if earlier else []), *card.classes])
     return Job(

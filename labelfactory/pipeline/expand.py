@@ -1,7 +1,6 @@
 """The main job: templates and footage in, a dataset and a report out."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from labelfactory.core.progress import SILENT, Progress
@@ -13,7 +12,6 @@ from labelfactory.labeling.templates.checking import check_templates
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
 from labelfactory.pipeline.borrowing import borrow_verdicts
-from labelfactory.pipeline.finishing import begin, finish, writing
 from labelfactory.pipeline.hand_over import train_student
 from labelfactory.pipeline.job import describe_job
 from labelfactory.pipeline.looking import look_at_rest
@@ -21,6 +19,7 @@ from labelfactory.pipeline.planning import plan_of
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.station import Station
 from labelfactory.pipeline.summary import Summary, summarise
+from labelfactory.pipeline.turn import Turn
 from labelfactory.run.folder import Run
 from labelfactory.run.shards import Share
 
@@ -45,21 +44,19 @@ def expand(
     """
     run, lenders, workers = Run(out), [Run.open(folder) for folder in verdicts], engine_for(engine, out, progress)
     request = read_request(media, templates, out, recipe or load_recipe(), sampling or Sampling(), carry, progress)
-    with ExitStack() as lock, workers:
-        lock.enter_context(writing(run, share, progress))
-        job, selection = describe_job(run, request, progress)
+    with Turn(run, bool(share), progress) as turn, workers:
+        job, selection = describe_job(run, request, workers, progress)
         for lender in lenders:
             borrow_verdicts(run, job, lender, progress)
-        begin(run, job, share)
+        turn.begin(job)
         with Station(out, job) as station:
             plan = plan_of(run, job, request.templates, station, workers, progress)
             if job.recipe.hand_over.enabled:
                 train_student(run, job, selection, station, workers, progress)
-            if share:
-                lock.close()
+            turn.let_other_tasks_in()
             look_at_rest(run, job, selection, station, workers, share, progress)
         if not share:
             findings = check_templates(request.templates, job.class_names, plan.examples)
             job.findings = [finding.message for finding in findings]
-            finish(run, job, workers, progress)
+            turn.finish(job, workers)
         return summarise(run, job)

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -13,6 +14,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from labelfactory.core.arrays import spread
+from labelfactory.core.errors import UnreadableError
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.core.recipe_file import load_recipe
@@ -83,7 +85,7 @@ def forecast(
     workers = engine_for(engine, out, progress)
     request = read_request(media, templates, out, recipe or load_recipe(), sampling or Sampling(), carry, progress)
     with Run(out).writing() as run, workers:
-        job, selection = describe_job(run, request, progress)
+        job, selection = describe_job(run, request, workers, progress)
         with Station(out, job) as station:
             plan_of(run, job, request.templates, station, workers, progress)
             left = unfinished_shards(run, job, selection)
@@ -121,6 +123,9 @@ def _time(station: Station, shards: Sequence[tuple[Shard, int]], progress: Progr
         # The first pass through a model is slow.
         list(look(Shard([(source, indices[:1]) for source, indices in shards[0][0].parts[:1]]), station.footage))
         for shard, weight in shards:
+            # Some videos can be entered only at their start, which a whole job pays for once.
+            with suppress(UnreadableError):
+                station.footage.picture(*next(iter(shard)))
             started, frames, seconds = time.perf_counter(), [], 0.0
             for frame in look(shard, station.footage):
                 # Frames come in bursts, so stop before the first of a burst.

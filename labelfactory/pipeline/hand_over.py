@@ -15,8 +15,9 @@ from labelfactory.pipeline.looking import look_at_rest, unfinished_shards
 from labelfactory.pipeline.station import Station
 from labelfactory.quality.audit import Audit
 from labelfactory.run.folder import Run
-from labelfactory.run.footage import Selection
+from labelfactory.run.footage import Selection, count_frames, thinned
 from labelfactory.run.job import Job
+from labelfactory.run.student import Student
 
 # With fewer frames left than this many samples, the teacher is done sooner alone.
 _WORTH_IT_FROM = 2
@@ -27,13 +28,9 @@ def train_student(
 ) -> None:
     """Do nothing where the run has its student, or has too little left to need one."""
     settings, student = job.recipe.hand_over, run.student(job)
-    if not (left := sum(map(len, unfinished_shards(run, job, selection)))):
-        return
-    if not student.is_made and left < _WORTH_IT_FROM * settings.sample:
-        progress.say(f"No hand-over: it pays from {_WORTH_IT_FROM * settings.sample:,} frames, and {left:,} are left.")
+    if not unfinished_shards(run, job, selection):
         return
     if not student.is_made:
-        progress.say(f"Hand-over: the teacher labels {settings.sample:,} frames for a small detector to learn from.")
         sample = job.model_copy(
             update={
                 "carry": False,
@@ -41,18 +38,31 @@ def train_student(
                 "recipe": job.recipe.model_copy(update={"hand_over": HandOverSettings()}),
             }
         )
-        student.finish(sample, _teach(run, sample, settings, station, engine, progress))
+        # The sample's frames count as left, or a kill after they are looked at could change the answer.
+        left = sum(map(len, unfinished_shards(run, job, selection))) + settings.sample
+        left -= sum(map(len, unfinished_shards(run, job, thinned(selection, settings.sample))))
+        if min(left, count_frames(selection)) < _WORTH_IT_FROM * settings.sample:
+            progress.say(f"No hand-over: it pays only with {_WORTH_IT_FROM * settings.sample:,} frames to do.")
+            return
+        progress.say(f"Hand-over: the teacher labels {settings.sample:,} frames for a small detector to learn from.")
+        student.finish(sample, _teach(run, sample, settings, student, station, engine, progress))
         for scaffold in ("decisions", "dataset"):
             shutil.rmtree(student.folder / scaffold)
     if refusal := student.refusal():
-        progress.say(f"No hand-over: {refusal}. The teacher labels everything.")
+        progress.say(f"No hand-over: {refusal}. A larger hand_over.sample, or more minutes, would try again.")
 
 
 def _teach(
-    run: Run, sample: Job, settings: HandOverSettings, station: Station, engine: Engine, progress: Progress
+    run: Run,
+    sample: Job,
+    settings: HandOverSettings,
+    student: Student,
+    station: Station,
+    engine: Engine,
+    progress: Progress,
 ) -> str:
     """Return why the student cannot be trusted, if it cannot."""
-    student, recipe = run.student(sample), sample.recipe
+    recipe = sample.recipe
     with run.footage() as footage:
         look_at_rest(run, sample, footage.select(sample.sources, sample.sampling), station, engine, None, progress)
         selection = footage.select(sample.sources, sample.sampling)

@@ -1,21 +1,28 @@
 """A request becomes a run's job. The earlier job stays until all of the new one is known to be sound."""
 
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import fingerprint
-from labelfactory.core.progress import Progress
+from labelfactory.core.progress import SILENT, Advance, Progress
 from labelfactory.core.recipe import Recipe
+from labelfactory.engine.base import Engine
+from labelfactory.engine.local import LOCAL
 from labelfactory.labeling.templates.class_ids import assign_class_ids
+from labelfactory.media.sources import MediaFile
 from labelfactory.models.store import revision
 from labelfactory.pipeline.request import Request
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection
 from labelfactory.run.intake import take_in
-from labelfactory.run.job import Job
+from labelfactory.run.job import Job, Source
 from labelfactory.run.plan import Plan
 from labelfactory.run.shards import shards_of
 
 
-def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, Selection]:
+def describe_job(run: Run, request: Request, engine: Engine, progress: Progress) -> tuple[Job, Selection]:
     earlier = run.job() if run.has_job else None
     if earlier and earlier.detector:
         raise InputError(
@@ -30,7 +37,7 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
                 f"The recipe gives prompts for '{name}', which is no class. {suggest(name, request.templates.classes)}"
             )
     classes = assign_class_ids(request.templates, earlier.classes if earlier else [])
-    sources = take_in(request.files, recipe.cameras, run.folder, earlier.sources if earlier else [], progress)
+    sources = sources_of(request.files, recipe, run, earlier, engine, progress)
     contents = [[part.crops for part in classes], [source.digest for source in sources]]
     job = Job(
         run_id=earlier.run_id if earlier else fingerprint(contents),
@@ -50,6 +57,23 @@ def describe_job(run: Run, request: Request, progress: Progress) -> tuple[Job, S
         job.revisions = revisions_of(recipe)
     _mention_gaps(job, earlier, progress)
     return job, selection
+
+
+def sources_of(
+    files: Sequence[MediaFile], recipe: Recipe, run: Run, earlier: Job | None, engine: Engine, progress: Progress
+) -> list[Source]:
+    """Finding a video's frame times reads all of it, so a cluster's workers do that for the new ones."""
+    known = list(earlier.sources) if earlier else []
+    places = {source.location for source in known}
+    if engine is not LOCAL and len(new := [[file] for file in files if file.is_video and file.path not in places]) > 1:
+        with progress.stage("Reading videos", len(new), "files") as advance:
+            work = partial(_take_in, run.folder.absolute())
+            known += [source for _, own in engine.map(work, new, "cpu", advance) for source in own]
+    return take_in(files, recipe.cameras, run.folder, known, progress)
+
+
+def _take_in(folder: Path, files: list[MediaFile], _: Advance) -> list[Source]:
+    return take_in(files, {}, folder, [], SILENT)
 
 
 def require_frames(job: Job, selection: Selection) -> None:

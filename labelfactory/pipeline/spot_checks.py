@@ -1,5 +1,7 @@
 """In a hand-over, the teacher checks the student on a few frames of each shard, and takes over where they differ."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -13,24 +15,28 @@ from labelfactory.labeling.deciding.decider import fit_decider
 from labelfactory.labeling.looking.decoding import decoded_frames
 from labelfactory.labeling.looking.looker import Looker
 from labelfactory.labeling.looking.sights import Sight
+from labelfactory.media.cameras import region_in_pixels
 from labelfactory.quality.matching import MATCH_IOU, match
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
 from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.plan import STRONG_CUE
+from labelfactory.run.rulings import Rulings
 from labelfactory.run.shards import Shard
 from labelfactory.run.student import Student
+from labelfactory.tracking.glances import Glance, glance_scale
 
 
 class SpotChecker:
     def __init__(self, run: Run, job: Job, teacher: Looker, student: Student) -> None:
-        taught, self._settings = student.sample_job(), job.recipe.hand_over
+        taught, self._settings, self._carries = student.sample_job(), job.recipe.hand_over, job.carry
         self._finder = StudentFinder(Detector(student.model), teacher.plan, taught.class_names)
         self._teacher, self._student = teacher, teacher.with_finder(self._finder)
         # Its own reader, since some videos can be read only forwards.
         self._footage = run.footage()
         sample = self._footage.select(taught.sources, taught.sampling)
-        self._decider = fit_decider(run, taught, sample, run.rulings(job), SILENT)
+        # Without verdicts, so that a review between a kill and the rerun changes no evidence.
+        self._decider = fit_decider(run, taught, sample, Rulings({}, taught), SILENT)
 
     @classmethod
     def of(cls, run: Run, job: Job, teacher: Looker) -> Self | None:
@@ -41,13 +47,24 @@ class SpotChecker:
         frames = list(shard)
         chosen = np.unique(np.linspace(0, len(frames) - 1, self._settings.checks).round().astype(int))
         checked = Shard([(frames[at][0], np.array(frames[at][1:])) for at in chosen])
+        items = list(decoded_frames(checked, self._footage))
+        sights = [Sight(item.source, item.picture) for item in items if item.picture]
+        if self._carries and shard.is_video and self._look_the_same(sights):
+            return self._teacher  # It probably needs one look, which is fewer than the checks.
         counts = np.zeros(2, int)
-        for item in decoded_frames(checked, self._footage):
-            if item.picture is not None:
-                decided = next(self._decider.decide(self._teacher.frames_of([item])))
-                counts += _agreement(self._finder.find([Sight(item.source, item.picture)])[0].boxes, decided.boxes)
+        by_teacher = (frame for frame in self._teacher.frames_of(items) if not frame.problem)
+        for frame, found in zip(by_teacher, self._finder.find(sights), strict=True):
+            counts += _agreement(found.boxes, next(self._decider.decide(iter([frame]))).boxes)
         agreed, boxes = counts
         return self._student if agreed >= self._settings.min_agreement * boxes else self._teacher
+
+    def _look_the_same(self, sights: Sequence[Sight]) -> bool:
+        part_side, glances = self._teacher.plan.part_sides[0], []
+        for sight in sights:
+            size = sight.picture.size
+            reduced = sight.picture.reduce(int(1 / glance_scale(size, part_side)))
+            glances.append(Glance(reduced, size, region_in_pixels(sight.source.roi, size), part_side))
+        return len(glances) > 1 and all(a.size == b.size and not a.differs_from(b) for a, b in pairwise(glances))
 
 
 def _agreement(student: Boxes, teacher: Boxes) -> tuple[int, int]:

@@ -84,7 +84,6 @@ class Station:
                     frames.append(frame)
                     advance(1)
         except (MissingSourceError, OSError) as error:
-            self.footage.close()
             advance(-len(frames))
             if len(shard.parts) > 1:
                 alone = (self.store(allowed, Shard([part]), advance) for part in shard.parts)

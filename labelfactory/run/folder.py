@@ -1,6 +1,5 @@
 """The run folder: where each part of it lies, and who may write there."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,9 +20,9 @@ from labelfactory.run.queues import Queues
 from labelfactory.run.reviewed_frames import ReviewedFrames
 from labelfactory.run.rulings import Rulings
 from labelfactory.run.student import Student
+from labelfactory.run.tasks import Tasks
 
 _OWN_NAMES = ("run.json", "evidence", "decisions", "dataset", "report.html")
-_ABANDONED_AFTER_S = 3600
 
 
 class Run:
@@ -41,6 +40,7 @@ class Run:
         self.second_opinion = self.review / "second-opinion.safetensors"
         self.sittings = self.review / "sittings"
         self.log, self.queues = Log(self.review), Queues(self.review)
+        self.tasks = Tasks(self._evidence)
         self._listed: dict[tuple[str, Shortcut], Evidence] = {}
 
     @classmethod
@@ -53,23 +53,22 @@ class Run:
         return run
 
     @contextmanager
-    def writing(self, wait_s: float = 0) -> Iterator[Self]:
+    def writing(self, wait_s: float = 0, beside_tasks: bool = False) -> Iterator[Self]:
         """Become the folder's only writer. It may hold other files, unless one has a name that a run needs."""
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file. Choose a folder for --out.")
-        taken = [name for name in _OWN_NAMES if (self.folder / name).exists()]
+        taken = [path for name in _OWN_NAMES if (path := self.folder / name).exists()]
+        # Another task may have just made the folder, and not yet marked it.
+        taken = [path for path in taken if not (path == self._evidence and path.is_dir() and not any(path.iterdir()))]
         if taken and not (self._evidence / OUTPUT_MARKER).exists() and not self._job_is_ours():
-            raise InputError(
-                f"{self.folder / taken[0]} is not part of a run, and would be overwritten. Choose another --out."
-            )
+            raise InputError(f"{taken[0]} is not part of a run, and would be overwritten. Choose another --out.")
         with sole_writer(self.folder, wait_s):
             self._evidence.mkdir(exist_ok=True)
             (self._evidence / OUTPUT_MARKER).touch()
-            for abandoned in self._evidence.rglob(f".*{PARTIAL_SUFFIX}"):
-                # A younger one may belong to a task of `--shard`, which writes without the lock.
-                with suppress(FileNotFoundError):
-                    if time.time() - abandoned.stat().st_mtime > _ABANDONED_AFTER_S:
-                        abandoned.unlink()
+            if not beside_tasks:
+                self.tasks.require_none()
+                for abandoned in self._evidence.rglob(f".*{PARTIAL_SUFFIX}"):
+                    abandoned.unlink(missing_ok=True)
             yield self
 
     @property
@@ -100,7 +99,10 @@ class Run:
         return evidence
 
     def student(self, job: Job) -> Student:
-        return Student(self.plan_folder(job) / "student")
+        settings = job.recipe.hand_over
+        return Student(
+            self.plan_folder(job) / f"student-{fingerprint([settings.sample, settings.minutes, settings.steps])}"
+        )
 
     def decisions(self) -> Decisions:
         if not self.has_decisions:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Self
@@ -65,16 +65,32 @@ class Footage:
 
     def picture(self, source: Source, index: int) -> Image.Image:
         """Return the upright frame, or raise `UnreadableError`."""
-        return self.shot(source, index).picture() if source.is_video else read_photo(self.locate(source))
+        if source.is_video:
+            return self.shot(source, index).picture()
+        with self._expecting_failure(source):
+            return read_photo(self.locate(source))
 
     def shot(self, source: Source, index: int) -> Shot:
         """Decode a video's frame without converting it, or raise `UnreadableError`."""
-        if self._reader is None or self._reader[0] != source.digest:
-            self.close()
-            self._reader = source.digest, VideoReader(self.locate(source), self.timeline(source))
-        if (shot := self._reader[1].shot(index)) is None:
+        with self._expecting_failure(source):
+            if self._reader is None or self._reader[0] != source.digest:
+                self.close()
+                self._reader = source.digest, VideoReader(self.locate(source), self.timeline(source))
+            shot = self._reader[1].shot(index)
+        if shot is None:
             raise UnreadableError("some of its frames cannot be decoded")
         return shot
+
+    @contextmanager
+    def _expecting_failure(self, source: Source) -> Iterator[None]:
+        """A source that is already reported as out of reach must not end the job."""
+        try:
+            yield
+        except (MissingSourceError, OSError):
+            self.close()
+            if source.unfinished:
+                raise UnreadableError(source.problem) from None
+            raise
 
     def locate(self, source: Source) -> Location:
         for path in self._places(source):
@@ -85,8 +101,6 @@ class Footage:
                     untouched or file_digest(path, sampled=source.is_video) == source.digest
                 ):
                     return path
-        if source.unfinished:
-            raise UnreadableError(source.problem)
         where = f"under {self._media_root}" if self._media_root else f"at {source.location}"
         raise MissingSourceError(
             f"{source.name} is not {where}, or has changed. Give the folder that holds it as --media-root."

@@ -9,7 +9,7 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.cores import allotted_cores
-from labelfactory.core.geometry import pixel_bounds
+from labelfactory.core.geometry import areas, pixel_bounds
 
 cv2.setNumThreads(min(cv2.getNumThreads(), allotted_cores()))
 
@@ -24,6 +24,10 @@ _CHANGED_SHARE, _CHANGED_SQUARE = 0.25, 0.5
 _NEW_LEVELS, _NEW_SHARE, _NEW_SQUARE = 2, 0.35, 0.7
 # A carried box fits loosely, so this much around it is taken as its own, in parts.
 _KNOWN_MARGIN = 0.25
+# Inside a box of more parts across than this, such as a tray's, a part could come and go unnoticed.
+_MAX_KNOWN_SIDE = 2
+# On a part, one small mark can decide the class. So there, any spot that moves by this many levels counts.
+_MARK_LEVELS = 48
 _OUTWARDS = np.array([-1, -1, 1, 1])
 _MIN_FLOW_SIDE = 32
 
@@ -58,6 +62,18 @@ class Glance:
         difference = _difference(self.pixels[top:bottom, left:right], other.pixels[top:bottom, left:right])
         return _has_patch(difference > _level_for(difference), _CHANGED_SQUARE * self._part_side, _CHANGED_SHARE)
 
+    def has_new_mark(self, other: "Glance", parts: Boxes) -> bool:
+        """`parts` are in the frame's pixels."""
+        for left, top, right, bottom in map(
+            pixel_bounds, self.from_frame(parts).clipped(*self.pixels.shape[1::-1]).xyxy
+        ):
+            if (
+                _difference(self.pixels[top:bottom, left:right], other.pixels[top:bottom, left:right]).max()
+                > _MARK_LEVELS
+            ):
+                return True
+        return False
+
     def shows_more_than(self, keyframes: Sequence[tuple["Glance", Array]], known: Array) -> bool:
         """Whether something of a part's size lies outside the `known` boxes, and is nowhere near in the keyframes.
 
@@ -66,6 +82,7 @@ class Glance:
         others = [(glance.pixels, self._marked(lost)) for glance, lost in keyframes]
         difference = np.minimum.reduce([_difference(self.pixels, pixels) | lost for pixels, lost in others])
         level, side = _NEW_LEVELS * _level_for(difference), _NEW_SQUARE * self._part_side
+        known = known[areas(known) <= (_MAX_KNOWN_SIDE * self._part_side) ** 2]
         new = (difference > level) & (self._marked(known + _KNOWN_MARGIN * self._part_side * _OUTWARDS) == 0)
         for pixels, lost in others if min(new.shape) >= _MIN_FLOW_SIDE else ():
             if not _has_patch(new, side, _NEW_SHARE):

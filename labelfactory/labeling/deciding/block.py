@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.labeling.deciding.folds import fold_of
+from labelfactory.labeling.deciding.folds import folds_of
 from labelfactory.labeling.deciding.overlaps import Overlaps
 from labelfactory.run.frames import Frame
 
@@ -25,7 +25,7 @@ class Block:
         self.boxes = Boxes.join([frame.boxes for frame in frames if len(frame.boxes)] or [Boxes([])])
         if len(self.boxes):
             self.boxes.columns |= {name: self.boxes[name].astype(np.float32) for name in ("embedding", "feature")}
-        self.folds = self.each_box([fold_of(frame) for frame in frames])
+        self.folds = np.array([fold for frame in frames for fold in folds_of(frame)], int)
 
     def each_box(self, by_frame: ArrayLike) -> Array:
         return np.repeat(by_frame, self._counts)

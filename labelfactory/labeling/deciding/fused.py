@@ -16,7 +16,7 @@ from labelfactory.labeling.deciding.block import Block, blocks_of
 from labelfactory.labeling.deciding.classifier import Classifier
 from labelfactory.labeling.deciding.correcting import Corrector
 from labelfactory.labeling.deciding.cuts import find_cuts
-from labelfactory.labeling.deciding.folds import fold_of
+from labelfactory.labeling.deciding.folds import folds_of
 from labelfactory.labeling.deciding.scoring import Scorer
 from labelfactory.labeling.lessons import NO_PART, Lesson
 from labelfactory.run.decisions import Cuts
@@ -78,7 +78,7 @@ class FusedDecider:
     def _teach_classes(self, lessons: Sequence[Lesson]) -> None:
         class_ids = np.concatenate([lesson.class_ids for lesson in lessons])
         embeddings = np.concatenate([lesson.frame.boxes["embedding"][lesson.rows] for lesson in lessons])
-        folds = np.concatenate([np.full(len(lesson.rows), fold_of(lesson.frame)) for lesson in lessons])
+        folds = np.concatenate([np.array(folds_of(lesson.frame))[lesson.rows] for lesson in lessons])
         parts = class_ids != NO_PART
         self._classifier.teach(embeddings[parts], class_ids[parts], folds[parts])
 

@@ -22,7 +22,7 @@ from labelfactory.tracking.following import follow
 
 # Where a track begins or ends, keyframes are brought this close. Its own likeness then says in which frame.
 _LOOSE_END_S = Fraction(3, 5)
-# Weaker candidates are often large pieces of background, inside which a part could come and go unnoticed.
+# Weaker candidates are mostly pieces of background.
 _KNOWN_CUE = 0.65
 
 
@@ -40,22 +40,28 @@ def look_and_carry(looker: Looker, shard: Shard, footage: Footage) -> Iterator[F
 
 
 def _fill(looker: Looker, steps: list[Step]) -> None:
-    """Each round looks at all the new keyframes at once, and then tries the gaps that are left."""
-    while keys := [at for at, step in enumerate(steps) if step.role == Role.KEY and step.seen is None]:
+    """Each round fills what it can, and then looks at all the new keyframes at once."""
+    while True:
+        for before, step in pairwise(steps):
+            if step.role == Role.STILL and step.seen is None and before.seen:
+                _copy_to_still(before, step)
+        for start, end in pairwise([at for at, step in enumerate(steps) if step.seen]):
+            is_gap = {step.role for step in steps[start + 1 : end]} == {Role.BETWEEN}
+            if is_gap and (doubtful := _carry_across(steps[start : end + 1], looker.plan.floor)):
+                doubtful.role = Role.KEY
+        if not (keys := [at for at, step in enumerate(steps) if step.role == Role.KEY and step.seen is None]):
+            return
         for at, seen in zip(keys, looker.see([_sight(steps, at) for at in keys]), strict=True):
             steps[at].seen, steps[at].shot = seen, None
-        _copy_to_stills(steps)
-        ends = [at for at, step in enumerate(steps) if step.seen]
-        for start, end in pairwise(ends):
-            if end > start + 1 and (doubtful := _carry_across(steps[start : end + 1], looker.plan.floor)):
-                doubtful.role = Role.KEY
-    _copy_to_stills(steps)
 
 
-def _copy_to_stills(steps: Sequence[Step]) -> None:
-    for before, step in pairwise(steps):
-        if step.role == Role.STILL and step.seen is None and before.seen:
-            step.seen = replace(_carried(before.seen.boxes, before.seen), memory=before.seen.memory)
+def _copy_to_still(before: Step, step: Step) -> None:
+    """It becomes a keyframe instead, if a part has been marked or swapped in place."""
+    seen, keyframe = before.result, before.copied_from or before.glance
+    if step.glance.has_new_mark(keyframe, seen.boxes.take(seen.boxes["cue"] >= _KNOWN_CUE)):
+        step.role = Role.KEY
+    else:
+        step.seen, step.shot, step.copied_from = replace(_carried(seen.boxes, seen), memory=seen.memory), None, keyframe
 
 
 def _carry_across(steps: Sequence[Step], floor: float) -> Step | None:
@@ -85,7 +91,7 @@ def _carried(boxes: Boxes, keyframe: Seen) -> Seen:
 def _sight(steps: Sequence[Step], at: int) -> Sight:
     step = steps[at]
     assert step.shot
-    return Sight(step.source, step.shot.picture(), step.glance, _memory_for(steps, at))
+    return Sight(step.source, step.shot.picture(), step.index, step.glance, _memory_for(steps, at))
 
 
 def _memory_for(steps: Sequence[Step], at: int) -> Memory:

@@ -18,7 +18,7 @@ from labelfactory.tracking.glances import Glance, glance_scale
 _MAX_GAP_S, _MAX_GAP_FRAMES = Fraction(6, 5), 36
 # Across a longer step, flow could take one part for the next one like it.
 MAX_STEP_S = Fraction(1, 4)
-# Any frame between keyframes may yet have to be looked at, so it is held at full size.
+# Any frame may yet have to be looked at, so it is held at full size.
 _MAX_HELD_PIXELS, _MAX_HELD_STEPS = 250_000_000, 64
 
 
@@ -39,6 +39,8 @@ class Step:
     shot: Shot | None
     role: Role = Role.BETWEEN
     seen: Seen | None = None
+    # For a still frame, the keyframe whose boxes it has.
+    copied_from: Glance | None = None
 
     @property
     def result(self) -> Seen:
@@ -114,7 +116,7 @@ def _with_roles(steps: Iterator[Step | Broken]) -> Iterator[Step | Broken]:
             waiting.append(step)
             continue
         else:
-            step.role, step.shot = Role.STILL, None
+            step.role = Role.STILL
         since = step.time
         yield step
     yield from _closed(waiting)

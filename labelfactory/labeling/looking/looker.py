@@ -57,7 +57,7 @@ class Looker:
         for sight, seen, rows, own in zip(sights, found, recalled, fresh, strict=True):
             embedded = remember(sight, seen.boxes.xyxy, rows, own)
             reused = Shortcut.REUSED if (rows >= 0).any() else Shortcut.NONE
-            boxes, memory = seen.boxes.with_columns(embedding=embedded["embedding"]), seen.memory
+            boxes, memory = seen.boxes.with_columns(**embedded.only("embedding", "embedded_on").columns), seen.memory
             results.append(Seen(boxes, seen.passed_over, seen.shortcut | reused, replace(memory, embedded=embedded)))
         return results
 

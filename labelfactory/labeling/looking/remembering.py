@@ -31,7 +31,9 @@ def remember(sight: Sight, xyxy: Array, recalled: Array, fresh: Array) -> Boxes:
     new = Boxes(xyxy[recalled < 0], embedding=fresh)
     if sight.glance is None:
         return new
-    new = new.with_columns(cells=_cells(sight.picture, new.xyxy))
+    new = new.with_columns(
+        cells=_cells(sight.picture, new.xyxy), embedded_on=np.full(len(new), sight.index + 1, np.int32)
+    )
     order = np.argsort(np.argsort(recalled >= 0, kind="stable"))
     return Boxes.join([new, sight.memory.embedded.take(recalled[recalled >= 0])]).take(order)
 

@@ -26,7 +26,7 @@ class Memory:
     """What a keyframe leaves for the next."""
 
     views: Mapping[View, Proposed] = field(default_factory=dict)
-    # Where its embeddings were taken, with the columns `embedding` and `cells`.
+    # Where its embeddings were taken, with the columns `embedding`, `embedded_on` and `cells`.
     embedded: Boxes = field(default_factory=lambda: Boxes([]))
 
 
@@ -35,6 +35,7 @@ class Sight:
     source: Source
     picture: Image.Image
     # Only a keyframe has these.
+    index: int = 0
     glance: Glance | None = None
     memory: Memory = field(default_factory=Memory)
 

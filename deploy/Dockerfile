@@ -1,0 +1,25 @@
+# An image for Ray nodes and batch jobs. From the project's folder:
+#   docker build -f deploy/Dockerfile -t labelfactory .
+# It has never been built. Only its install and download commands have been run, outside Docker.
+FROM python:3.11-slim-bookworm
+
+# KubeRay's probes call wget. The CUDA libraries come with torch, so the host needs only its driver.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+RUN pip install --no-cache-dir 'uv>=0.13,<0.14'
+
+WORKDIR /opt/labelfactory
+COPY pyproject.toml uv.lock README.md ./
+COPY labelfactory labelfactory
+COPY recipes recipes
+COPY templates templates
+RUN uv sync --locked --no-cache --no-dev --no-editable --extra ray --extra s3 --extra openvino
+
+ENV PATH=/opt/labelfactory/.venv/bin:$PATH HF_HOME=/opt/models RAY_USAGE_STATS_ENABLED=0
+# Otherwise each new node would download the default models.
+RUN python -c "from labelfactory.models.store import locate; \
+[locate(name) for name in ('google/owlvit-base-patch32', 'facebook/dinov2-small', 'timm/resnet18.a1_in1k')]" \
+    && chmod -R a+rX /opt/models
+
+USER 1000
+ENV HOME=/tmp USER=labelfactory
+CMD ["labelfactory", "--help"]
