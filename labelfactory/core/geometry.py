@@ -15,7 +15,7 @@ def areas(xyxy: Array) -> Array:
 def intersections(first: Array, second: Array) -> Array:
     width = np.minimum(first[:, None, 2], second[:, 2]) - np.maximum(first[:, None, 0], second[:, 0])
     height = np.minimum(first[:, None, 3], second[:, 3]) - np.maximum(first[:, None, 1], second[:, 1])
-    result: Array = width.clip(0) * height.clip(0)
+    result: Array = np.maximum(width, 0) * np.maximum(height, 0)
     return result
 
 

@@ -10,7 +10,8 @@ from labelfactory.core.errors import BusyError, InputError
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.pipeline.publishing import publish
-from labelfactory.run.decisions import Decisions, Tally
+from labelfactory.run.counts import Tally
+from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import State, reviewed, states
 from labelfactory.run.overruling import overrule

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from labelfactory.export.dataset import DatasetCounts, read_contents
 from labelfactory.quality.audit import Audit, audit_of
-from labelfactory.run.decisions import Counts, Cuts, Tally
+from labelfactory.run.counts import Counts, Tally
+from labelfactory.run.decisions import Cuts
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import count_frames
 from labelfactory.run.job import Job

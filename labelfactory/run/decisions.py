@@ -3,20 +3,19 @@
 import hashlib
 import shutil
 import uuid
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import count, islice
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from labelfactory.core.stored import write_stored
-from labelfactory.core.wording import counted
-from labelfactory.run.frames import Frame, FrameFile, Shortcut, save_frames
+from labelfactory.run.counts import Counts, Tally
+from labelfactory.run.frames import Frame, FrameFile, save_frames
 from labelfactory.run.job import Job, Source
-from labelfactory.run.outcomes import Reason, State, in_state
+from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.overruling import overrule
 from labelfactory.run.rulings import Rulings
 
@@ -30,60 +29,6 @@ class Cuts(BaseModel):
 
     accept: float
     reject: float
-
-
-class Tally(BaseModel):
-    frames: int = 0
-    frames_with_boxes: int = 0
-    accepted: int = 0
-    doubtful: int = 0
-    rejected: int = 0
-
-    def add(self, reasons: list[Reason]) -> None:
-        counts = Counter(reason.state for reason in reasons)
-        self.frames += 1
-        self.frames_with_boxes += bool(counts[State.ACCEPTED])
-        self.accepted += counts[State.ACCEPTED]
-        self.doubtful += counts[State.DOUBTFUL]
-        self.rejected += counts[State.REJECTED]
-
-
-class Counts(BaseModel):
-    total: Tally = Field(default_factory=Tally)
-    by_class: dict[str, Tally] = {}
-    by_camera: dict[str, Tally] = {}
-    by_reason: dict[Reason, int] = {}
-    passed_over: int = 0
-    carried_frames: int = 0
-    handed_over_frames: int = 0
-    unreadable_frames: int = 0
-    # What is wrong with each source that could not be read in full.
-    problems: dict[str, str] = {}
-
-    @property
-    def shortcuts(self) -> str:
-        """A sentence or two on the frames that the foundation models did not look at."""
-        carried = f"Boxes were carried from keyframes to {counted(self.carried_frames, 'frame')}."
-        handed = f"A small detector stood in for the proposer on {counted(self.handed_over_frames, 'frame')}."
-        return " ".join([carried] * bool(self.carried_frames) + [handed] * bool(self.handed_over_frames))
-
-    def add(self, source: Source, frame: Frame, class_names: list[str]) -> None:
-        if frame.problem:
-            self.unreadable_frames += 1
-            self.problems.setdefault(source.name, frame.problem)
-            return
-        reasons = [Reason(code) for code in frame.boxes["reason"].tolist()]
-        self.total.add(reasons)
-        self.by_camera.setdefault(source.camera, Tally()).add(reasons)
-        class_ids = frame.boxes["class_id"].tolist()
-        for class_id in set(class_ids):
-            own = [reason for reason, other in zip(reasons, class_ids, strict=True) if other == class_id]
-            self.by_class[class_names[class_id]].add(own)
-        for reason in reasons:
-            self.by_reason[reason] = self.by_reason.get(reason, 0) + 1
-        self.passed_over += frame.passed_over
-        self.carried_frames += bool(frame.shortcut & Shortcut.CARRIED.value)
-        self.handed_over_frames += bool(frame.shortcut & Shortcut.HANDED_OVER.value)
 
 
 class DecisionsIndex(BaseModel):
@@ -150,9 +95,8 @@ def write_decisions(
     files: list[str] = []
     labels = 0
     while batch := list(islice(remaining, _FRAMES_A_FILE)):
-        for source, frame in batch:
-            counts.add(source, overrule(frame, source.digest, rulings), names)
-            labels += _labels_hash(source, frame)
+        counts.add([(source, overrule(frame, source.digest, rulings)) for source, frame in batch], names)
+        labels += sum(_labels_hash(*pair) for pair in batch)
         if readable := [frame for _, frame in batch if not frame.problem]:
             files.append(f"{generation}/{len(files):06d}.safetensors")
             save_frames(folder / files[-1], readable)

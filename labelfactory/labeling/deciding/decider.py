@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import DecidingSettings
 from labelfactory.labeling.deciding.by_cut import CutDecider
@@ -51,7 +53,9 @@ def decide(run: Run, job: Job, selection: Selection, progress: Progress, into: P
                     yield source, frame.with_boxes(frame.boxes, source.name)
                     advance(1)
 
-    return write_decisions(into or run.decisions_folder, job, decider.cuts, decided(), rulings)
+    # A block is too little work for several threads, and idle ones would spin against each other.
+    with threadpool_limits(1):
+        return write_decisions(into or run.decisions_folder, job, decider.cuts, decided(), rulings)
 
 
 def _sample(evidence: Evidence, selection: Selection, rulings: Rulings) -> list[Frame]:
