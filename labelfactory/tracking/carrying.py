@@ -23,6 +23,8 @@ class Carried:
     boxes: list[Boxes]
     # For each of them, the strong boxes of the first and of the last keyframe that did not get there.
     lost: list[tuple[Array, Array]]
+    # For each of them, the places at the picture's edge where a piece of a part that is leaving may still show.
+    exits: list[Array]
     # Some strong track is held by neither keyframe somewhere between them.
     has_gap: bool
     # Some strong track begins or ends between the keyframes.
@@ -62,11 +64,14 @@ def carry(glances: Sequence[Array], shares: Array, first: Boxes, last: Boxes, fl
     shown[:, ends] &= from_end[..., 0] >= 0.5
 
     strong, alone = both["cue"] >= STRONG_CUE, ~np.isin(np.arange(len(both)), [starts, ends])
-    lost = strong & alone & ~shown
+    exits = np.concatenate([forward.exits, backward.exits])
+    has_left = np.isfinite(exits[:, 0])
+    lost = strong & alone & ~shown & ~has_left
     between = range(1, len(glances) - 1)
     return Carried(
         [Boxes(places[at], **(both.columns | {"cue": cues[at].astype(np.float32)})).take(shown[at]) for at in between],
         [(first.xyxy[lost[at, : len(first)]], last.xyxy[lost[at, len(first) :]]) for at in between],
+        [exits[has_left & (likeness[at] == 0)] for at in between],
         has_gap=bool(((total[1:-1] == 0) & (strong[starts] | strong[ends])).any()),
         has_loose_end=bool((strong & alone & ~arrives).any()),
     )

@@ -20,6 +20,7 @@ _PATCH_SIDE, _PATCH_REACH = 16, 0.55
 _NOISE_VARIANCE = 30
 # A box is lost once it is this unlike its start, or the frame before, or is mostly out of the picture.
 _MIN_LIKE_START, _MIN_LIKE_LAST, _MIN_INSIDE = 0.3, 0.5, 0.5
+_WHOLE = 0.9
 
 
 @dataclass(frozen=True)
@@ -28,16 +29,19 @@ class Trails:
     xyxy: Array
     # (glances, boxes): how like its start each box is, up to 1. It is 0 from where the box is lost.
     likeness: Array
+    # (boxes, 4): where each box was lost, if that was across the picture's edge, and otherwise NaN.
+    exits: Array
 
     def reversed(self) -> "Trails":
-        return Trails(self.xyxy[::-1], self.likeness[::-1])
+        return Trails(self.xyxy[::-1], self.likeness[::-1], self.exits)
 
 
 def follow(glances: Sequence[Array], xyxy: Array) -> Trails:
     """`xyxy` are on the first glance. A box moves as the median of its points does, and keeps its size."""
     places, likeness = np.tile(xyxy, (len(glances), 1, 1)), np.ones((len(glances), len(xyxy)), np.float32)
+    exits = np.full_like(xyxy, np.nan)
     if not len(xyxy):
-        return Trails(places, likeness)
+        return Trails(places, likeness, exits)
     whole = np.array([[0, 0, *glances[0].shape[1::-1]]], np.float32)
     start = last = _patches(glances[0], xyxy)
     for step, (before, after) in enumerate(pairwise(map(grey, glances)), 1):
@@ -56,9 +60,11 @@ def follow(glances: Sequence[Array], xyxy: Array) -> Trails:
         now = _patches(glances[step], places[step])
         like_start = _likeness(start, now)
         held = (like_start >= _MIN_LIKE_START) & (_likeness(last, now) >= _MIN_LIKE_LAST) & (likeness[step - 1] > 0)
-        likeness[step] = like_start * (held & (share_inside(places[step], whole)[:, 0] >= _MIN_INSIDE))
-        last = now
-    return Trails(places, likeness)
+        inside = share_inside(places[step], whole)[:, 0]
+        likeness[step], last = like_start * (held & (inside >= _MIN_INSIDE)), now
+        leaving = (likeness[step - 1] > 0) & (likeness[step] == 0) & (inside < _WHOLE)
+        exits[leaving] = places[step, leaving]
+    return Trails(places, likeness, exits)
 
 
 def _grid(xyxy: Array, count: int, reach: float) -> Array:
@@ -71,7 +77,7 @@ def _grid(xyxy: Array, count: int, reach: float) -> Array:
 
 
 def _patches(glance: Array, xyxy: Array) -> Array:
-    return sampled(cv2.blur(glance, (2, 2)), _grid(xyxy, _PATCH_SIDE, _PATCH_REACH)).astype(np.float32)
+    return sampled(glance, _grid(xyxy, _PATCH_SIDE, _PATCH_REACH)).astype(np.float32)
 
 
 def _likeness(first: Array, second: Array) -> Array:

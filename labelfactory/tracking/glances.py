@@ -46,8 +46,10 @@ class Glance:
     ) -> None:
         self.size, self._region = size, region
         self._scale = reduced.width / size[0], reduced.height / size[1]
-        bounds = pixel_bounds(np.multiply(region, self._scale * 2))
-        self.pixels: Array = np.asarray(reduced.crop(bounds))
+        last = (reduced.width - 1, reduced.height - 1, *reduced.size)
+        bounds = pixel_bounds(np.minimum(np.multiply(region, self._scale * 2), last))
+        # Blurred, so that noise and shifts of under a pixel count for little.
+        self.pixels: Array = cv2.blur(np.asarray(reduced)[bounds[1] : bounds[3], bounds[0] : bounds[2]], (3, 3))
         self._corner, self._part_side = bounds[:2], part_side * self._scale[0]
 
     def from_frame(self, boxes: Boxes) -> Boxes:
@@ -110,7 +112,7 @@ def sampled(glance: Array, points: Array, flags: int = 0) -> Array:
 
 
 def _difference(first: Array, second: Array) -> Array:
-    red, green, blue = cv2.split(cv2.absdiff(cv2.blur(first, (3, 3)), cv2.blur(second, (3, 3))))
+    red, green, blue = cv2.split(cv2.absdiff(first, second))
     return np.asarray(cv2.max(cv2.max(red, green), blue))
 
 
@@ -121,7 +123,7 @@ def _level_for(difference: Array) -> float:
 
 def _has_patch(marked: Array, side: float, share: float) -> bool:
     square = (max(2, round(side)),) * 2
-    return bool(cv2.blur(marked.view(np.uint8) * np.uint8(255), square).max() >= 255 * share)
+    return bool(marked.any() and cv2.blur(marked.view(np.uint8) * np.uint8(255), square).max() >= 255 * share)
 
 
 def _flow(first: Array, second: Array) -> Array:

@@ -76,7 +76,8 @@ def _carry_across(steps: Sequence[Step], floor: float) -> Step | None:
     # From the middle outwards, so that each look halves what is left.
     for at in sorted(range(len(between)), key=lambda at: abs(at - len(between) // 2)):
         boxes, keyframes = carried.boxes[at], list(zip((first.glance, last.glance), carried.lost[at], strict=True))
-        if between[at].glance.shows_more_than(keyframes, boxes.xyxy[boxes["cue"] >= _KNOWN_CUE]):
+        known = np.concatenate([boxes.xyxy[boxes["cue"] >= _KNOWN_CUE], carried.exits[at]])
+        if between[at].glance.shows_more_than(keyframes, known):
             return between[at]
     for step, boxes in zip(between, carried.boxes, strict=True):
         step.seen, step.shot = _carried(glance.to_frame(boxes), first.result), None
