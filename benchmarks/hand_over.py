@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--work", type=Path, default=Path("runs/benchmark/hand-over"))
     parser.add_argument("--sample", type=int, default=100)
-    parser.add_argument("--minutes", type=float, default=4)
+    parser.add_argument("--minutes", type=float, default=3)
     options = parser.parse_args()
     pets, work, watch = options.shared / "data/boxes/pets-people", options.work, Stopwatch()
     if not pets.is_dir():

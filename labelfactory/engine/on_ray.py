@@ -7,6 +7,7 @@ import signal
 import socket
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,6 +88,7 @@ class RayEngine(Engine):
         # A task may take hours, and one that is given up must not end the rest.
         context.execution_no_progress_timeout_s = context.max_errored_blocks = -1
         context.max_consecutive_actor_init_deaths = _TRIES
+        warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         return ray
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 
@@ -18,30 +17,26 @@ from labelfactory.labeling.looking.sights import Sight
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.quality.matching import MATCH_IOU, match
 from labelfactory.run.folder import Run
+from labelfactory.run.footage import Footage
 from labelfactory.run.job import Job
 from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.plan import STRONG_CUE
 from labelfactory.run.rulings import Rulings
 from labelfactory.run.shards import Shard
-from labelfactory.run.student import Student
 from labelfactory.tracking.glances import Glance, glance_scale
 
 
 class SpotChecker:
-    def __init__(self, run: Run, job: Job, teacher: Looker, student: Student) -> None:
+    def __init__(self, run: Run, job: Job, teacher: Looker, footage: Footage) -> None:
+        """`footage` is for the checks alone, since some videos can be read only forwards."""
+        student = run.student(job)
         taught, self._settings, self._carries = student.sample_job(), job.recipe.hand_over, job.carry
         self._finder = StudentFinder(Detector(student.model), teacher.plan, taught.class_names)
         self._teacher, self._student = teacher, teacher.with_finder(self._finder)
-        # Its own reader, since some videos can be read only forwards.
-        self._footage = run.footage()
+        self._footage = footage
         sample = self._footage.select(taught.sources, taught.sampling)
         # Without verdicts, so that a review between a kill and the rerun changes no evidence.
         self._decider = fit_decider(run, taught, sample, Rulings({}, taught), SILENT)
-
-    @classmethod
-    def of(cls, run: Run, job: Job, teacher: Looker) -> Self | None:
-        student = run.student(job)
-        return cls(run, job, teacher, student) if student.is_trusted else None
 
     def looker_for(self, shard: Shard) -> Looker:
         frames = list(shard)

@@ -31,7 +31,7 @@ Look = Callable[[Shard, Footage], Iterator[Frame]]
 class Station:
     def __init__(self, folder: Path, job: Job, runtime: RuntimeName = "auto") -> None:
         self.run, self.job, self._runtime = Run(folder.absolute()), job, runtime
-        self.footage = self.run.footage()
+        self.footage, self._checked_footage = self.run.footage(), self.run.footage()
         self._looks: dict[Shortcut, Look] = {}
 
     def __enter__(self) -> Self:
@@ -39,6 +39,7 @@ class Station:
 
     def __exit__(self, *_: object) -> None:
         self.footage.close()
+        self._checked_footage.close()
         if "toolkit" in vars(self):
             self.toolkit.close()
 
@@ -118,7 +119,8 @@ class Station:
 
         plan = Plan.load(self.run.plan_folder(self.job))
         teacher = Looker(plan, self.toolkit.loaded(), ProposerFinder(plan, self.toolkit))
-        checker = SpotChecker.of(self.run, self.job, teacher) if Shortcut.HANDED_OVER in allowed else None
+        hands_over = Shortcut.HANDED_OVER in allowed and self.run.student(self.job).is_trusted
+        checker = SpotChecker(self.run, self.job, teacher, self._checked_footage) if hands_over else None
 
         def look(shard: Shard, footage: Footage) -> Iterator[Frame]:
             looker = checker.looker_for(shard) if checker else teacher
