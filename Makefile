@@ -19,7 +19,7 @@ demo: install
 
 # Two processes of one thread each use two cores better than one process does.
 test: dev
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: dev
 	.venv/bin/ruff check .

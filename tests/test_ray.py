@@ -31,10 +31,12 @@ def test_two_nodes_give_the_local_result_though_a_worker_is_killed_and_a_source_
     local = shutil.copytree(conveyor, tmp_path / "local")
     arguments = command(conveyor, "--every-frame", "--engine", "ray")
     driver = namespace.python("-m", "labelfactory", *arguments, RAY_ADDRESS=namespace.start_two_nodes())
+    # Before this line, workers have the videos open only to index them.
+    assert any("still to look at" in line for line in driver.stdout)
     worker_reading(namespace, driver, "3.mp4").kill()
     assert not list((conveyor / "run").glob(f"evidence/*/shards/{digest_of(conveyor, '3.mp4')}*"))
-    printed = driver.communicate()[0]
-    assert driver.returncode == 3, printed
+    printed = driver.stdout.read()
+    assert driver.wait() == 3, printed
     assert "Ray: 2 workers with 1 core" in printed
     assert printed.count("Not read in full") == printed.count("Not read in full: conveyor.mp4") == 1
     assert run_on(local, sampling=Sampling(fps=None)).result.carried_frames

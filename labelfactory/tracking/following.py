@@ -62,7 +62,9 @@ def follow(glances: Sequence[Array], xyxy: Array) -> Trails:
         held = (like_start >= _MIN_LIKE_START) & (_likeness(last, now) >= _MIN_LIKE_LAST) & (likeness[step - 1] > 0)
         inside = share_inside(places[step], whole)[:, 0]
         likeness[step], last = like_start * (held & (inside >= _MIN_INSIDE)), now
-        leaving = (likeness[step - 1] > 0) & (likeness[step] == 0) & (inside < _WHOLE)
+        # Where a part simply vanishes, its points fly anywhere, the edge included.
+        is_near = np.diagonal(share_inside(places[step], places[step - 1])) > 0.5
+        leaving = (likeness[step - 1] > 0) & (likeness[step] == 0) & (inside < _WHOLE) & is_near
         exits[leaving] = places[step, leaving]
     return Trails(places, likeness, exits)
 

@@ -21,7 +21,7 @@ _LEVELS, _NOISES, _MAX_LEVELS = 8, 4, 16
 # The picture has changed if this share of some square has. The square's side is given in parts.
 _CHANGED_SHARE, _CHANGED_SQUARE = 0.25, 0.5
 # Flow never fits exactly, so it takes more to call something new.
-_NEW_LEVELS, _NEW_SHARE, _NEW_SQUARE = 2, 0.35, 0.7
+_NEW_LEVELS, _NEW_SHARE, _NEW_SQUARE = 2, 0.3, 0.7
 # A carried box fits loosely, so this much around it is taken as its own, in parts.
 _KNOWN_MARGIN = 0.25
 # Inside a box of more parts across than this, such as a tray's, a part could come and go unnoticed.
