@@ -60,6 +60,9 @@ def main() -> None:
     measure("torch, float32", plain)
     measure("torch, bfloat16", narrow)
     vision = plain._towers.vision_model
+    for layer in vision.modules():
+        vars(layer).pop("forward", None)  # Packed layers cannot be exported.
+    measure("torch, float32, weights not packed", plain)
     tokens = torch.zeros(1, 1 + (frames[0].width // 32) * (frames[0].height // 32), vision.config.hidden_size)
     with tempfile.TemporaryDirectory() as folder:
         whole, small, started = Path(folder, "float32.onnx"), Path(folder, "int8.onnx"), time.perf_counter()
