@@ -7,7 +7,7 @@ from typing import cast
 
 import typer
 
-from labelfactory.cli import detect, expand, results, review, templates, train
+from labelfactory.cli import actions, detect, expand, results, review, templates, train
 from labelfactory.core.cores import stated_cores
 from labelfactory.core.errors import InputError, is_disk_full
 
@@ -26,6 +26,11 @@ app.command()(results.status)
 app.command()(results.export)
 app.command("eval")(results.evaluate)
 app.command()(review.audit)
+app.command()(actions.hands)
+app.command()(actions.pretrain)
+app.command()(actions.classify)
+app.command()(actions.recognize)
+train.app.command()(actions.actions)
 app.add_typer(train.app, name="train")
 app.add_typer(review.app, name="review")
 app.add_typer(templates.app, name="templates")

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -15,10 +15,13 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 
 
-def read_table(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, str]]]:
-    """Return each row's number, as a spreadsheet shows it, and its trimmed cells in `columns`.
+def read_table(
+    path: Path, columns: Sequence[str], optional: Sequence[str] = (), aliases: Mapping[str, str] | None = None
+) -> list[tuple[int, dict[str, str]]]:
+    """Return each row's number, as a spreadsheet shows it, and its trimmed cells in `columns` and `optional`.
 
     The header is the first row that names all of `columns`. Other columns, rows above it and empty rows are ignored.
+    `aliases` gives, for a column, another that stands in where it is missing.
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a spreadsheet's own file. Save it as CSV UTF-8.")
@@ -26,9 +29,13 @@ def read_table(path: Path, columns: Sequence[str]) -> list[tuple[int, dict[str, 
     for separator in _SEPARATORS:
         rows = _rows(text, separator, path)
         for _, cells in islice(rows, _HEADER_WITHIN_ROWS):
-            header = [_column_name(cell) for cell in cells]
+            typed = [_column_name(cell) for cell in cells]
+            standing_in = {alias: column for column, alias in (aliases or {}).items() if column not in typed}
+            header = [standing_in.get(name, name) for name in typed]
             if set(columns) <= set(header):
-                return list(_below(header, rows, columns, path))
+                # Tables that were joined end to end repeat their header.
+                below = (row for row in rows if [_column_name(cell) for cell in row[1]] != typed)
+                return list(_below(header, below, [*columns, *optional], path))
     raise InputError(f"{path} has no header row that names the columns {' and '.join(columns)}. Add one.")
 
 
@@ -50,9 +57,8 @@ def _below(
         if any(cells[len(header) :]):
             raise InputError(f"{path}, row {number} has more cells than the header. Quote text that holds a separator.")
         named = dict(zip(header, cells + [""] * len(header), strict=False))
-        row = {column: named[column] for column in columns}
-        # Tables that were joined end to end repeat their header.
-        if any(row.values()) and [_column_name(cell) for cell in row.values()] != list(columns):
+        row = {column: named.get(column, "") for column in columns}
+        if any(row.values()):
             yield number, row
 
 

@@ -41,6 +41,14 @@ class Timeline:
         """Seconds from the first displayed frame."""
         return int(self.stamps[index] - self.stamps[0]) * self.time_base
 
+    def at_even_rate(self) -> tuple[float, Array]:
+        """The mean frame rate, and the frame that is nearest to each of its ticks."""
+        if len(self) == 1:
+            return float(_RATE_WHEN_UNSTATED), np.zeros(1, int)
+        ticks = np.linspace(self.stamps[0], self.stamps[-1], len(self))
+        nearest = np.rint(np.interp(ticks, self.stamps, np.arange(len(self)))).astype(int)
+        return float((len(self) - 1) / self.time(len(self) - 1)), nearest
+
 
 def open_video(path: Location) -> tuple[InputContainer, VideoStream]:
     # A playlist can pose as a video and name other files or addresses; allow none.

@@ -1,12 +1,13 @@
 """Each video's sampled frames, with their accepted boxes drawn."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 import av
+from PIL import Image
 
 from labelfactory.core.errors import UnreadableError
 from labelfactory.core.files import OUTPUT_MARKER, atomic_path, write_atomically
@@ -18,7 +19,7 @@ from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
 
-_LONGEST_SIDE = 1920
+LONGEST_SIDE = 1920
 _TICK = Fraction(1, 90_000)
 
 
@@ -28,27 +29,29 @@ def write_videos(decisions: Decisions, footage: Footage, folder: Path, progress:
         for source, own in groupby(decisions.frames(lambda source, _: source.is_video), key=lambda pair: pair[0]):
             write_atomically(folder / OUTPUT_MARKER, "")
             name = f"{PurePosixPath(source.name).stem[:60]}-{source.digest[:10]}{source.copy_tag}.mp4"
-            with atomic_path(folder / name) as partial:
-                _write(partial, source, (frame for _, frame in own), decisions.job.class_names, footage, advance)
+            write_video(folder / name, _drawn(source, (frame for _, frame in own), decisions, footage, advance))
 
 
-def _write(
-    path: Path, source: Source, frames: Iterable[Frame], names: Sequence[str], footage: Footage, advance: Advance
-) -> None:
-    with av.open(path, "w", "mp4") as container:
+def _drawn(
+    source: Source, frames: Iterable[Frame], decisions: Decisions, footage: Footage, advance: Advance
+) -> Iterator[tuple[Fraction, Image.Image]]:
+    names = decisions.job.class_names
+    for frame in frames:
+        with suppress(UnreadableError):
+            picture, boxes = footage.picture(source, frame.index), in_state(frame.boxes, State.ACCEPTED)
+            yield frame.time or Fraction(0), with_boxes(picture, boxes, names, min(max(picture.size), LONGEST_SIDE))
+        advance(1)
+
+
+def write_video(path: Path, timed: Iterable[tuple[Fraction, Image.Image]]) -> None:
+    with atomic_path(path) as partial, av.open(partial, "w", "mp4") as container:
         stream, start = container.add_stream("libx264", options={"preset": "veryfast"}), None
         stream.codec_context.time_base = _TICK
-        for frame in frames:
-            with suppress(UnreadableError):
-                picture = footage.picture(source, frame.index)
-                drawn = with_boxes(
-                    picture, in_state(frame.boxes, State.ACCEPTED), names, min(max(picture.size), _LONGEST_SIDE)
-                )
-                if start is None:
-                    # H.264 needs even sides.
-                    stream.width, stream.height, start = drawn.width // 2 * 2, drawn.height // 2 * 2, frame.time or 0
-                image = av.VideoFrame.from_image(drawn)  # type: ignore[no-untyped-call]
-                image.pts, image.time_base = round(((frame.time or 0) - start) / _TICK), _TICK
-                container.mux(stream.encode(image))
-            advance(1)
+        for time, picture in timed:
+            if start is None:
+                # H.264 needs even sides.
+                stream.width, stream.height, start = picture.width // 2 * 2, picture.height // 2 * 2, time
+            image = av.VideoFrame.from_image(picture)  # type: ignore[no-untyped-call]
+            image.pts, image.time_base = round((time - start) / _TICK), _TICK
+            container.mux(stream.encode(image))
         container.mux(stream.encode())

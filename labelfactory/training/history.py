@@ -24,9 +24,25 @@ class Check(BaseModel):
     quality: float
 
 
+class DriftEvent(BaseModel):
+    step: int
+    loss: float
+    # False where the loss was falling, and nothing was done.
+    deferred: bool
+    loss_at_replay: float | None = None
+    # Its replay would have set off the detector again.
+    still_hard: bool = False
+
+    def __str__(self) -> str:
+        if self.loss_at_replay is None:
+            return "put aside" if self.deferred else "ignored, since the loss was falling"
+        return f"put aside, and learnt later at a loss of {self.loss_at_replay:.3f}" + ", still hard" * self.still_hard
+
+
 class History(BaseModel):
     steps: int = 0
     seconds: float = 0
     checks: list[Check] = []
     # The step whose weights were kept.
     best_step: int = 0
+    drift_events: list[DriftEvent] = []

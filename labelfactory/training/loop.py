@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,14 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.models.device import Device
 from labelfactory.training.checkpoints import copy_of, resume, save_checkpoint
+from labelfactory.training.drift import DetectorName, DriftControl
 from labelfactory.training.history import Budget, Check, History
 
-_CHECKS = 8
 _SAVE_EVERY_S = 60
 _WARM_UP_SHARE = 0.04
 _MAX_GRADIENT_NORM = 10
+# Checks with no new best before the rate is halved.
+_PATIENCE = 2
 # Validation sets are small and noisy, so later weights win unless they are clearly worse.
 _CLEARLY_WORSE = 0.015
 
@@ -34,6 +37,10 @@ class Task:
     quality: Callable[[], float]
     # Names the data and the settings.
     key: str
+    checks: int = 8
+    # Halve the rate whenever the quality stalls, in place of a cosine.
+    on_plateaus: bool = False
+    drift: DetectorName | None = None
 
 
 def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: int, progress: Progress) -> History:
@@ -44,15 +51,20 @@ def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: in
     if history.steps:
         progress.say(f"Resuming from step {history.steps:,}.")
     scaler = torch.amp.GradScaler(torch.device(device.name).type, enabled=device.dtype == torch.float16)
+    control = DriftControl(task.drift, history.drift_events) if task.drift else None
     started, saved, losses, shown = time.monotonic() - history.seconds, time.monotonic(), [], 0
     with progress.stage("Training", 100, "%") as advance:
         while (spent := budget.spent(history.seconds, history.steps)) < 1 or not best:
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                group["lr"] = peak * _schedule(spent)
-            losses.append(_step(task, scaler, np.random.default_rng([seed, history.steps])))
+                group["lr"] = peak * _warm_up(spent) * (_plateaus(history) if task.on_plateaus else _cosine(spent))
+            losses.append(_step(task, scaler, seed, history.steps, control))
+            for event in (event for event in history.drift_events[-1:] if event.step == history.steps):
+                progress.say(f"Drift at step {event.step:,}, with a loss of {event.loss:.3f}: {event}.")
             history.steps, history.seconds = history.steps + 1, time.monotonic() - started
             now = budget.spent(history.seconds, history.steps)
-            if now * _CHECKS >= len(history.checks) + 1:
+            if now * task.checks >= len(history.checks) + 1:
+                if control:
+                    control.replay(partial(_step, task, scaler, seed))
                 check = _check(task, history, losses)
                 progress.say(f"Step {check.step:,}: loss {check.loss:.3f}, validation {check.quality:.3f}.")
                 if check.quality >= max(other.quality for other in history.checks) - _CLEARLY_WORSE:
@@ -67,19 +79,37 @@ def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: in
     return history
 
 
-def _schedule(spent: float) -> float:
-    return min(1, 0.05 + spent / _WARM_UP_SHARE) * (0.01 + 0.99 * (1 + math.cos(math.pi * spent)) / 2)
+def _warm_up(spent: float) -> float:
+    return min(1, 0.05 + spent / _WARM_UP_SHARE)
 
 
-def _step(task: Task, scaler: torch.amp.GradScaler, random: np.random.Generator) -> float:
+def _cosine(spent: float) -> float:
+    return 0.01 + 0.99 * (1 + math.cos(math.pi * spent)) / 2
+
+
+def _plateaus(history: History) -> float:
+    """From the history alone, so that a resumed training has the same rate."""
+    share, best, waited = 1.0, -math.inf, 0
+    for check in history.checks:
+        best, waited = max(best, check.quality), 0 if check.quality > best else waited + 1
+        if waited == _PATIENCE:
+            share, waited = share / 2, 0
+    return share
+
+
+def _step(task: Task, scaler: torch.amp.GradScaler, seed: int, step: int, control: DriftControl | None = None) -> float:
+    """The batch and its dropout depend only on the seed and the step."""
+    random = np.random.default_rng([seed, step])
+    torch.manual_seed(random.spawn(1)[0].integers(2**62))
     task.model.train()
     task.optimizer.zero_grad()
     loss = task.loss(random)
-    scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
-    scaler.unscale_(task.optimizer)
-    torch.nn.utils.clip_grad_norm_(task.model.parameters(), _MAX_GRADIENT_NORM)
-    scaler.step(task.optimizer)
-    scaler.update()
+    if control is None or control.admits(step, loss.item()):
+        scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        scaler.unscale_(task.optimizer)
+        torch.nn.utils.clip_grad_norm_(task.model.parameters(), _MAX_GRADIENT_NORM)
+        scaler.step(task.optimizer)
+        scaler.update()
     return loss.item()
 
 

@@ -1,0 +1,118 @@
+"""Accuracy of the action models on the two landmark sets: the headline figures, few labels, and the ablations.
+
+Each finished training is kept in --work, so the same command resumes, and several copies of it share the work.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from expand import python, table
+from filelock import FileLock, Timeout
+
+from labelfactory.actions.classifying import classify
+from labelfactory.actions.settings import Settings
+from labelfactory.actions.training import pretrain, train_actions
+from labelfactory.core.steps import read_steps, write_steps
+
+SETS = ("mtm1-assembly", "handwash")
+PERCENTS = (5, 10, 40, 80, 100)
+# `base` says which set's training recordings it is pretrained on.
+MODELS = {
+    "LSTM": {},
+    "ConvGTN": {"model": "convgtn"},
+    "ConvGTN, pretrained": {"base": "own"},
+    "ConvGTN, pretrained on the other set": {"base": "other"},
+    "ConvGTN, pretrained, ADWIN": {"base": "own", "drift": "adwin"},
+    "ConvGTN, pretrained, Page-Hinkley": {"base": "own", "drift": "page-hinkley"},
+}
+ABLATIONS = {
+    **{f"window {window}": {"window": window} for window in (4, 8, 32)},
+    "no window": {"window": 0},
+    **{f"step {step}": {"step": step} for step in (2, 4)},
+    "thumb and index": {"joints": "thumb-index"},
+}
+
+
+@dataclass
+class Bench:
+    shared: Path
+    work: Path
+    seeds: int
+
+    def cell(self, name: str, percent: int, choices: dict) -> str:
+        found = [self._measured(name, percent, choices, seed) for seed in range(self.seeds)]
+        return "under way" if None in found else f"{np.mean(found):.1f}"
+
+    def _measured(self, name: str, percent: int, choices: dict, seed: int) -> float | None:
+        place = self.work / "-".join(map(str, [name, percent, *(f"{k}={v}" for k, v in choices.items()), seed]))
+        place.mkdir(parents=True, exist_ok=True)
+        with suppress(Timeout), FileLock(place / "lock", timeout=0):
+            if not (place / "result.json").exists():
+                (place / "result.json").write_text(self._score(name, percent, dict(choices), seed, place))
+            return json.loads((place / "result.json").read_text())["accuracy"]
+        return None
+
+    def _score(self, name: str, percent: int, choices: dict, seed: int, place: Path) -> str:
+        data = self.shared / "data/hands" / name
+        if base := choices.pop("base", None):
+            choices["pretrained"] = self._pretrained(name if base == "own" else SETS[1 - SETS.index(name)], seed)
+        write_steps(place / "train.csv", stratified(read_steps(data / "train.csv"), percent, seed))
+        train_actions(data / "landmarks", place / "train.csv", place / "model", Settings(seed=seed, **choices))
+        write_steps(place / "found.csv", classify(place / "model", data / "landmarks", data / "test.csv"))
+        return python(self.shared / "bin/score", "spans", data / "test.csv", place / "found.csv")
+
+    def _pretrained(self, name: str, seed: int) -> Path:
+        data, out = self.shared / "data/hands" / name, self.work / f"{name}-pretrained-{seed}"
+        with FileLock(f"{out}.lock"):
+            if not (out / "card.json").exists():
+                pretrain(data / "landmarks", out, data / "train.csv", Settings(seed=seed))
+        return out
+
+
+def stratified(steps: list, percent: int, seed: int) -> list:
+    """That share of each label's spans, and at least one."""
+    by_label, random = defaultdict(list), np.random.default_rng(seed)
+    for step in steps:
+        by_label[step.label].append(replace(step, confidence=1))
+    return [
+        own[at]
+        for own in by_label.values()
+        for at in random.permutation(len(own))[: max(1, round(len(own) * percent / 100))]
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/actions"))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--percents", nargs="+", type=int, default=PERCENTS)
+    parser.add_argument("--no-ablations", action="store_true")
+    options = parser.parse_args()
+    if not (options.shared / "data/hands").is_dir():
+        print(f"Skipped: the evaluation sets are not in {options.shared}.")
+        return
+    bench = Bench(options.shared, options.work, options.seeds)
+    rows = [
+        [name, model, *(bench.cell(name, percent, MODELS[model]) for percent in options.percents)]
+        for name in options.sets
+        for model in options.models
+    ]
+    table(["set", "model", *(f"{percent}%" for percent in options.percents)], rows)
+    if not options.no_ablations:
+        cases = {"default": {}} | ABLATIONS
+        table(
+            ["LSTM", *options.sets],
+            [[case, *(bench.cell(name, 100, own) for name in options.sets)] for case, own in cases.items()],
+        )
+
+
+if __name__ == "__main__":
+    main()

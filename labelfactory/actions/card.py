@@ -1,0 +1,84 @@
+"""An action model's folder: its weights, and a card that says how to run them."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from labelfactory.actions.habits import Habits
+from labelfactory.actions.windows import Windowing
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import file_digest
+from labelfactory.core.stored import read_stored
+from labelfactory.training.history import History
+
+CARD_NAME, WEIGHTS_NAME, REPORT_NAME = "card.json", "model.safetensors", "report.html"
+FILE_NAMES = (WEIGHTS_NAME, REPORT_NAME, CARD_NAME)
+
+
+class Tally(BaseModel):
+    spans: int
+    right: int
+
+    @property
+    def accuracy(self) -> float:
+        return self.right / self.spans
+
+
+class Validation(BaseModel):
+    """Of the spans that were held out, before the model went on to learn from them too."""
+
+    # How they were chosen, in a sentence.
+    held_out: str
+    overall: Tally
+    by_subject: dict[str, Tally]
+    # Rows are labels, and columns what the model said.
+    confusion: list[list[int]]
+    # For ConvGTN: the mean weights of the towers of time and space, by label.
+    gates: dict[str, tuple[float, float]]
+
+
+class Reconstruction(BaseModel):
+    """On masked values of held-out footage, each in standard deviations of its channel."""
+
+    mse: float
+    rmse: float
+    r2: float
+    gate: tuple[float, float]
+
+
+class Card(BaseModel):
+    format: Literal[1] = 1
+    # A pretrained model has no classes.
+    kind: Literal["actions", "pretrained"]
+    architecture: Literal["lstm", "convgtn"]
+    classes: list[str] = []
+    windowing: Windowing
+    # The class that spans with no hand had in training, if there were such spans.
+    without_hands: str | None = None
+    habits: Habits | None = None
+    model_digest: str
+    pretrained_digest: str | None = None
+    drift: str | None = None
+    training: History
+    validation: Validation | None = None
+    reconstruction: Reconstruction | None = None
+
+
+def holds_a_model(folder: Path) -> bool:
+    with suppress(InputError, OSError):
+        return bool(read_stored(folder / CARD_NAME, Card))
+    return False
+
+
+def read_card(folder: Path, kind: Literal["actions", "pretrained"]) -> Card:
+    command = "train actions" if kind == "actions" else "pretrain"
+    with suppress(OSError, ValueError):
+        if json.loads((folder / CARD_NAME).read_bytes()).get("kind") == kind:
+            card, weights = read_stored(folder / CARD_NAME, Card), folder / WEIGHTS_NAME
+            if not weights.is_file() or file_digest(weights) != card.model_digest:
+                raise InputError(f"{weights} is missing or damaged. Copy the model folder again, or train it again.")
+            return card
+    raise InputError(f"{folder} is not a model from `labelfactory {command}`. Give the --out of that command.")

@@ -1,0 +1,58 @@
+"""`classify`: a label for each span of a table."""
+
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from labelfactory.actions.card import read_card
+from labelfactory.actions.hands.finder import HandSettings
+from labelfactory.actions.recordings import Shelf
+from labelfactory.actions.windows import Tape, vote
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.steps import Step, read_steps
+
+NO_HANDS = "no hands"
+
+
+def classify(
+    model: Path,
+    folder: Path,
+    table: Path,
+    hands: HandSettings | None = None,
+    progress: Progress = SILENT,
+    alone: bool = False,
+) -> list[Step]:
+    """Return the table's steps with new labels and their confidences. A span with no hand in it gets no action.
+
+    With `alone`, each span is its windows' majority vote, whatever its length and its neighbours.
+    """
+    card, steps = read_card(model, "actions"), read_steps(table, labelled=False)
+    with tempfile.TemporaryDirectory() as cache:
+        recordings, spans = Shelf(folder, hands or HandSettings(), Path(cache), progress).spans(steps, table)
+    if not any(own.present.any() for own in recordings):
+        raise InputError(f"There are no hands in the table's recordings in {folder}, so there is nothing to classify.")
+    # These import torch.
+    from labelfactory.actions.learning.running import chances_of, load_network, over_spans
+    from labelfactory.models.device import choose_device
+
+    network = load_network(model, card).to(choose_device().name)
+    labelled = [
+        replace(step, label=card.without_hands or NO_HANDS, confidence=float(bool(card.without_hands)))
+        for step in steps
+    ]
+    if rows := [at for at, span in enumerate(spans) if recordings[span.recording].has_hands(span.start, span.end)]:
+        by_window = over_spans(
+            partial(chances_of, network), Tape(recordings, card.windowing), [spans[at] for at in rows]
+        )
+        if alone or not card.habits:
+            winners = [vote(own) for own in by_window]
+        else:
+            chances = card.habits.applied([steps[at] for at in rows], np.array([own.mean(axis=0) for own in by_window]))
+            winners = [(own.argmax(), own.max()) for own in chances]
+        for at, (winner, confidence) in zip(rows, winners, strict=True):
+            labelled[at] = replace(steps[at], label=card.classes[winner], confidence=round(float(confidence), 3))
+    return labelled

@@ -1,0 +1,71 @@
+"""What the training table says of each label's length, and of which label follows which."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+from scipy import stats
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.steps import Step
+
+# A span follows another directly, or after a short break such as a lost hand. After a longer one it says nothing.
+_DIRECT_S, _BREAK_S = 0.02, 1
+# Each row of transitions starts as if every label had followed this often, so an order never seen stays possible.
+_PRIOR_FOLLOWS = 0.5
+# Each label's lengths start as if it had this many spans of the usual length and spread.
+_PRIOR_SPANS = 3
+_MIN_SPREAD, _TAILS = 0.3, 4
+
+
+class Habits(BaseModel):
+    # For each label: the mean and deviation of the log of its seconds.
+    lengths: list[tuple[float, float]]
+    # How often each label (column) came after each (row): directly, and after a break.
+    follows: list[list[list[int]]]
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], classes: Sequence[str]) -> Self:
+        labels, logs = np.array([classes.index(step.label) for step in steps]), _log_seconds(steps)
+        lengths = []
+        for own in (logs[labels == label] for label in range(len(classes))):
+            mean = (own.sum() + logs.mean()) / (len(own) + 1)
+            variance = (((own - mean) ** 2).sum() + _PRIOR_SPANS * logs.var()) / (len(own) + _PRIOR_SPANS)
+            lengths.append((mean, max(variance**0.5, _MIN_SPREAD)))
+        follows = np.zeros((2, len(classes), len(classes)), int)
+        for before, after, kind in _links(steps):
+            follows[kind, labels[before], labels[after]] += 1
+        return cls(lengths=lengths, follows=follows.tolist())
+
+    def applied(self, steps: Sequence[Step], chances: Array) -> Array:
+        """Weigh each span's (steps, classes) chances by its length and by its neighbours, forwards and backwards."""
+        means, spreads = np.transpose(self.lengths)
+        own = _shares(chances * stats.t.pdf(_log_seconds(steps)[:, None], _TAILS, means, spreads))
+        follows, links = _shares(np.add(self.follows, _PRIOR_FOLLOWS)), list(_links(steps))
+        ahead, behind = own.copy(), np.ones_like(own)
+        for before, after, kind in links:
+            ahead[after] = _shares(own[after] * (ahead[before] @ follows[kind]))
+        for before, after, kind in reversed(links):
+            behind[before] = _shares(follows[kind] @ (own[after] * behind[after]))
+        return _shares(ahead * behind)
+
+
+def _links(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:
+    """The positions of successive steps, in order of time, and whether there is a break between them."""
+    order = sorted(range(len(steps)), key=lambda at: (steps[at].video, steps[at].start_s))
+    for before, after in pairwise(order):
+        if (
+            steps[before].video == steps[after].video
+            and (gap := steps[after].start_s - steps[before].end_s) <= _BREAK_S
+        ):
+            yield before, after, int(gap > _DIRECT_S)
+
+
+def _log_seconds(steps: Sequence[Step]) -> Array:
+    return np.log([step.end_s - step.start_s for step in steps])
+
+
+def _shares(weights: Array) -> Array:
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))

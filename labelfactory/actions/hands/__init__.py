@@ -1,0 +1,1 @@
+"""Video to hand landmarks."""

@@ -1,0 +1,77 @@
+"""`hands`: videos become landmark files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from labelfactory.actions.hands.drawing import draw_video
+from labelfactory.actions.hands.finder import HandFinder, HandSettings
+from labelfactory.actions.landmarks import Landmarks, key_of, load_landmarks
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import OUTPUT_MARKER, file_digest, fingerprint, sole_writer, write_atomically
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.media.sources import find_media
+from labelfactory.media.timeline import read_timeline
+
+DRAWN_FOLDER = "drawn-videos"
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    frames: int = 0
+    # The shares of the frames that have a left hand, and a right one.
+    shares: tuple[float, ...] = (0, 0)
+    problem: str = ""
+
+
+def find_hands(
+    media: Sequence[Path],
+    out: Path,
+    settings: HandSettings | None = None,
+    draw: bool = False,
+    progress: Progress = SILENT,
+) -> list[Found]:
+    """Write `out/NAME.npz` for each video. One that is already there, from the same settings, is kept."""
+    finder, videos = HandFinder(settings or HandSettings()), _videos_by_output(media, out)
+    if out.is_file():
+        raise InputError(f"{out} is a file. Choose a folder for --out.")
+    found = []
+    with sole_writer(out):
+        for path, (name, video) in videos.items():
+            try:
+                landmarks, timeline = stored_landmarks(video, path, finder, progress), read_timeline(video)
+            except UnreadableError as error:
+                found.append(Found(name, problem=str(error)))
+                continue
+            if draw:
+                write_atomically(out / DRAWN_FOLDER / OUTPUT_MARKER, "")
+                draw_video(video, timeline, landmarks, out / DRAWN_FOLDER / path.relative_to(out).with_suffix(".mp4"))
+            found.append(
+                Found(name, len(landmarks.points), tuple(landmarks.present.mean(axis=0).tolist()), timeline.damage)
+            )
+    return found
+
+
+def stored_landmarks(video: Path, path: Path, finder: HandFinder, progress: Progress) -> Landmarks:
+    key = fingerprint([file_digest(video, sampled=True), finder.key])
+    if key_of(path) != key:
+        timeline = read_timeline(video)
+        with progress.stage(f"Finding hands in {video.name}", len(timeline), "frames") as advance:
+            finder.landmarks_of(video, timeline, advance).save(path, key)
+    return load_landmarks(path)
+
+
+def _videos_by_output(media: Sequence[Path], out: Path) -> dict[Path, tuple[str, Path]]:
+    videos: dict[Path, tuple[str, Path]] = {}
+    for file in find_media(media):
+        if file.is_video and isinstance(file.path, Path):
+            path = out / PurePosixPath(file.name.lstrip("/")).with_suffix(".npz")
+            if path in videos:
+                raise InputError(f"{videos[path][0]} and {file.name} would both be {path}. Rename one of them.")
+            if path.exists() and key_of(path) is None:
+                raise InputError(f"{path} exists and is not from `labelfactory hands`. Choose another --out.")
+            videos[path] = file.name, file.path
+    if not videos:
+        raise InputError(f"There are only photos in {', '.join(map(str, media))}. Hands are followed through video.")
+    return videos

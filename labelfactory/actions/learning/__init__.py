@@ -1,0 +1,1 @@
+"""The action models, and how they are trained."""

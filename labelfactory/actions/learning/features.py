@@ -1,0 +1,63 @@
+"""Landmarks become a network's input: each hand's place, size and speed, and its shape apart from those."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from labelfactory.actions.windows import Joints, Windowing
+from labelfactory.core.arrays import Array
+
+_JOINTS: dict[Joints, list[int]] = {"all": list(range(1, 21)), "thumb-index": list(range(1, 9))}
+_KNUCKLES = [5, 9, 13, 17]
+# Before the joints: presence, place (2), size, and speed (2).
+_OF_WHOLE_HAND = 6
+_MAX_DEVIATIONS = 6
+# In training, as standard deviations: radians, log of size, hand sizes of shift, and hand sizes of jitter.
+_TURN, _STRETCH, _SHIFT, _JITTER = 0.15, 0.08, 0.3, 0.02
+
+
+class Features(nn.Module):
+    """Takes (windows, frames + 1, hands, 21, 3), and gives (windows, frames, channels): 0 where a hand is absent."""
+
+    def __init__(self, windowing: Windowing) -> None:
+        super().__init__()
+        self._joints, each = _JOINTS[windowing.joints], _OF_WHOLE_HAND + 3 * len(_JOINTS[windowing.joints])
+        self.channels = windowing.hands * each
+        self.mean, self.spread = (nn.Buffer(torch.full((windowing.hands, each), value)) for value in (0.0, 1.0))
+
+    def fit(self, windows: torch.Tensor) -> None:
+        """Each channel is brought to one scale. A hand that is hardly ever there takes the other's."""
+        raw = self._raw(windows).flatten(0, 1)
+        for hand in range(len(self.mean)):
+            own = raw[:, hand][raw[:, hand, 0] > 0]
+            if len(own := own if len(own) >= 100 else raw[raw[..., 0] > 0]) > 1:
+                self.mean[hand, 1:], self.spread[hand, 1:] = own.mean(dim=0)[1:], own.std(dim=0)[1:].clamp(min=1e-3)
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        raw = self._raw(windows)
+        return (((raw - self.mean) / self.spread).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * raw[..., :1]).flatten(2)
+
+    def _raw(self, windows: torch.Tensor) -> torch.Tensor:
+        relative, place = windows - windows[..., :1, :], windows[..., [0, *_KNUCKLES], :2].mean(dim=-2)
+        size = relative[..., _KNUCKLES, :].norm(dim=-1).mean(dim=-1, keepdim=True).clamp(min=1e-6)
+        shape = relative[..., self._joints, :].flatten(-2) / size
+        # A jump, as when a hand is found again, would otherwise drown every real speed.
+        speed = torch.asinh(10 * place.diff(dim=1) / size[:, 1:])
+        present = size.isfinite().float()
+        return torch.cat([present[:, 1:], place[:, 1:], size.log()[:, 1:], speed, shape[:, 1:]], dim=-1).nan_to_num(0)
+
+
+def varied(windows: Array, random: np.random.Generator) -> Array:
+    """As another person at another seat might have done it. Nothing is mirrored, since a side can be the action."""
+    count, wrists = len(windows), windows[..., :1, :]
+    angle = random.normal(0, _TURN, count)
+    turn = np.tile(np.eye(3, dtype=np.float32), (count, 1, 1))
+    turn[:, :2, :2] = np.stack([np.cos(angle), np.sin(angle), -np.sin(angle), np.cos(angle)], axis=1).reshape(-1, 2, 2)
+    turn *= np.exp(random.normal(0, _STRETCH, (count, 1, 3))).astype(np.float32)
+    shapes = ((windows - wrists).reshape(count, -1, 3) @ turn).reshape(windows.shape)
+    sizes = np.linalg.norm(shapes[..., 9:10, :], axis=-1, keepdims=True)
+    usual = np.nan_to_num(sizes).sum() / max(1, np.isfinite(sizes).sum())
+    shift = _SHIFT * usual * random.standard_normal((count, 1, 1, 1, 3), np.float32)
+    # The same for the whole window, so that it is another hand and not a trembling one.
+    build = _JITTER * sizes * random.standard_normal((count, 1, *windows.shape[2:]), np.float32)
+    return np.asarray(wrists + shift + shapes + build, np.float32)

@@ -1,0 +1,97 @@
+"""The action networks. Each takes windows of landmarks, and gives (windows, frames, classes) logits."""
+
+from typing import Literal
+
+import torch
+from torch import nn
+
+from labelfactory.actions.learning.features import Features
+from labelfactory.actions.windows import Windowing
+
+Architecture = Literal["lstm", "convgtn"]
+_DROPOUT = 0.2
+_LSTM_WIDTH = 96
+_WIDTH, _HIDDEN, _HEADS, _LAYERS = 64, 128, 4, 2
+
+
+class Lstm(nn.Module):
+    def __init__(self, windowing: Windowing, classes: int) -> None:
+        super().__init__()
+        self.features = Features(windowing)
+        self.embed = nn.Sequential(nn.Linear(2 * self.features.channels, _LSTM_WIDTH), nn.GELU(), nn.Dropout(_DROPOUT))
+        self.lstm = nn.LSTM(_LSTM_WIDTH, _LSTM_WIDTH, batch_first=True, bidirectional=True)
+        self.head = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(2 * _LSTM_WIDTH, classes))
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        values = self.features(windows)
+        changes = values.diff(dim=1, prepend=values[:, :1])
+        logits: torch.Tensor = self.head(self.lstm(self.embed(torch.cat([values, (3 * changes).tanh()], dim=2)))[0])
+        return logits
+
+
+class _TokenNorm(nn.BatchNorm1d):
+    """Batch normalisation of (batch, tokens, width), where a transformer usually has layer normalisation."""
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return super().forward(tokens.flatten(0, 1)).view_as(tokens)
+
+
+class _Layer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention = nn.MultiheadAttention(_WIDTH, _HEADS, batch_first=True)
+        self.mix = nn.Sequential(nn.Linear(_WIDTH, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, _WIDTH))
+        self.before_attention, self.before_mix = _TokenNorm(_WIDTH), _TokenNorm(_WIDTH)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        normed = self.before_attention(tokens)
+        tokens = tokens + self.attention(normed, normed, normed, need_weights=False)[0]
+        mixed: torch.Tensor = tokens + self.mix(self.before_mix(tokens))
+        return mixed
+
+
+class _Tower(nn.Module):
+    def __init__(self, tokens: int, out: int) -> None:
+        super().__init__()
+        self.positions = nn.Parameter(0.1 * torch.randn(tokens, _WIDTH))
+        self.layers = nn.Sequential(*(_Layer() for _ in range(_LAYERS)), _TokenNorm(_WIDTH), nn.Linear(_WIDTH, out))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        encoded: torch.Tensor = self.layers(tokens + self.positions)
+        return encoded
+
+
+class ConvGtn(nn.Module):
+    """Two transformers: one attends across frames, and one across a hand's points. A gate weighs them."""
+
+    def __init__(self, windowing: Windowing, classes: int) -> None:
+        super().__init__()
+        self.features = Features(windowing)
+        channels, frames = self.features.channels, windowing.frames
+        self.convolve = nn.Conv1d(channels, _WIDTH, 3, padding=1, padding_mode="replicate")
+        self.embed_frame, self.in_time = nn.Sequential(nn.GELU(), nn.Linear(_WIDTH, _WIDTH)), _Tower(frames, _WIDTH)
+        # A token is a point's three channels, which makes this tower a third as costly as with one each.
+        self.embed_point, self.in_space = nn.Linear(3 * frames, _WIDTH), _Tower(channels // 3, 3 * frames)
+        self.from_space, self.gate = nn.Linear(channels, _WIDTH), nn.Linear(2 * _WIDTH, 2)
+        self.restore = nn.Linear(2 * _WIDTH, channels)
+        self.head = nn.Sequential(nn.GELU(), nn.Dropout(_DROPOUT), nn.Linear(2 * _WIDTH, max(1, classes)))
+
+    def encode(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each frame's encoding, and each window's gate: the weights of the towers of time and space."""
+        by_channel = values.transpose(1, 2)
+        time = self.in_time(self.embed_frame(self.convolve(by_channel).transpose(1, 2)))
+        space = self.in_space(self.embed_point(by_channel.reshape(len(values), -1, 3 * values.shape[1])))
+        towers = torch.stack([time, self.from_space(space.reshape(by_channel.shape).transpose(1, 2))], dim=2)
+        gate = self.gate(towers.mean(dim=1).flatten(1)).softmax(dim=1)
+        return (2 * towers * gate[:, None, :, None]).flatten(2), gate
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.encode(self.features(windows))[0])
+        return logits
+
+
+Network = Lstm | ConvGtn
+
+
+def new_network(architecture: Architecture, windowing: Windowing, classes: int) -> Network:
+    return (Lstm if architecture == "lstm" else ConvGtn)(windowing, classes)

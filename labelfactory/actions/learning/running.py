@@ -1,0 +1,51 @@
+"""Running an action network, and its weights on disk."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save
+
+from labelfactory.actions.card import WEIGHTS_NAME, Card
+from labelfactory.actions.learning.networks import Network, new_network
+from labelfactory.actions.recordings import Span
+from labelfactory.actions.windows import Tape
+from labelfactory.core.arrays import Array, spread
+from labelfactory.core.files import file_digest, write_atomically
+from labelfactory.training.checkpoints import copy_of
+
+_WINDOWS_AT_ONCE = 512
+
+
+def save_network(network: Network, folder: Path) -> str:
+    """Return the weights' digest."""
+    write_atomically(folder / WEIGHTS_NAME, save(copy_of(network.state_dict())))
+    return file_digest(folder / WEIGHTS_NAME)
+
+
+def load_network(folder: Path, card: Card) -> Network:
+    network = new_network(card.architecture, card.windowing, len(card.classes))
+    network.load_state_dict(load_file(folder / WEIGHTS_NAME))
+    return network.eval()
+
+
+def as_input(network: Network, windows: Array) -> torch.Tensor:
+    return torch.from_numpy(windows).to(network.features.mean.device)
+
+
+@torch.inference_mode()
+def chances_of(network: Network, windows: Array) -> Array:
+    """Return (windows, classes), for the frame in the middle of each."""
+    logits = network(as_input(network, windows))
+    return np.asarray(logits[:, logits.shape[1] // 2].softmax(dim=1).cpu())
+
+
+def over_spans(run: Callable[[Array], Array], tape: Tape, spans: list[Span], most: int | None = None) -> list[Array]:
+    """Run each span's windows, or `most` of them, evenly spread."""
+    chosen = [np.stack(tape.middles(span)) for span in spans]
+    chosen = [own[:, spread(own.shape[1], most)] if most else own for own in chosen]
+    middles, strides = np.hstack(chosen)
+    batches = (slice(at, at + _WINDOWS_AT_ONCE) for at in range(0, len(middles), _WINDOWS_AT_ONCE))
+    results = np.concatenate([run(tape.at(tape.places(middles[rows], strides[rows]))) for rows in batches])
+    return np.split(results, np.cumsum([own.shape[1] for own in chosen])[:-1])

@@ -1,0 +1,45 @@
+"""Which spans are held out for validation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from labelfactory.actions.recordings import Span
+
+_SHARE = 0.2
+
+
+def split_spans(spans: Sequence[Span], seed: int) -> tuple[list[Span], list[Span], str]:
+    """Return those to train on, those held out, and a sentence on how. Training keeps some of every label."""
+    for unit, keys in (("subject", [s.step.subject for s in spans]), ("recording", [s.step.video for s in spans])):
+        if all(keys) and (held := _whole_units(spans, keys, seed)):
+            names = sorted(held)
+            listed = ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
+            parts = [[span for span, key in zip(spans, keys, strict=True) if (key in held) == side] for side in (0, 1)]
+            return parts[0], parts[1], f"Held out by {unit}: {listed}."
+    by_label = defaultdict(list)
+    for span in sorted(spans, key=lambda span: (span.recording, span.start)):
+        by_label[span.step.label].append(span)
+    last = {span for own in by_label.values() for span in own[len(own) - int(_SHARE * len(own) + 0.6) :]}
+    said = "No whole recording could be spared, so the last spans of each label were held out. This score flatters."
+    return [span for span in spans if span not in last], [span for span in spans if span in last], said
+
+
+def _whole_units(spans: Sequence[Span], keys: Sequence[str], seed: int) -> set[str]:
+    labels: dict[str, Counter[str]] = defaultdict(Counter)
+    for span, key in zip(spans, keys, strict=True):
+        labels[key][span.step.label] += 1
+    left, held, taken = Counter(span.step.label for span in spans), set(), 0
+    for key in np.random.default_rng(seed).permutation(sorted(labels)).tolist():
+        size = labels[key].total()
+        comes_nearer = not taken or taken + size / 2 <= _SHARE * len(spans)
+        if (
+            comes_nearer
+            and 2 * (taken + size) <= len(spans)
+            and all(left[label] > n for label, n in labels[key].items())
+        ):
+            held.add(key)
+            left -= labels[key]
+            taken += size
+    return held

@@ -1,0 +1,106 @@
+"""`recognize`: frames in, timed actions out, as they happen."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from labelfactory.actions.card import Card, read_card
+from labelfactory.actions.hands.finder import HandFinder, HandSettings, in_shares
+from labelfactory.actions.hands.following import HANDS, HandFollower, sides_of
+from labelfactory.actions.windows import blended, vote
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError
+from labelfactory.core.steps import Step
+from labelfactory.media.prefetch import prefetched
+from labelfactory.media.streams import Stream
+
+# Each moment is voted on by the windows within this share of a window's length, either way.
+_VOTING_REACH = 0.25
+
+
+class Recognizer:
+    def __init__(self, model: Path, hands: HandSettings | None = None) -> None:
+        self.card = read_card(model, "actions")
+        if not self.card.windowing.window:
+            raise InputError(f"{model} was trained with --window 0, so it can only classify spans that it is given.")
+        self._finder = HandFinder(hands or HandSettings())
+        self._finder.follower()  # Load the networks before a camera's clock starts.
+        self.frames = self.frames_with_hands = 0
+        # These import torch.
+        from labelfactory.actions.learning.running import chances_of, load_network
+        from labelfactory.models.device import choose_device
+
+        choose_device("cpu")
+        network = load_network(model, self.card)
+        self._chances = lambda window: chances_of(network, window[None])[0]
+
+    def actions(self, stream: Stream, name: str) -> Iterator[Step]:
+        """Yield each action about three quarters of a window after it has ended. Time with no hand has no action."""
+        moments = at_even_rate(self._hands_in(stream, self._finder.follower()), self.card.windowing.fps)
+        return actions_in(moments, self.card, self._chances, name)
+
+    def _hands_in(self, stream: Stream, follower: HandFollower) -> Iterator[tuple[float, Array]]:
+        for _, time, frame in prefetched(stream):
+            hands, aspect = follower.step(frame, time), frame.shape[1] / frame.shape[0]
+            points = np.full((self.card.windowing.hands, 21, 3), np.nan, np.float32)
+            # A model of one hand gets the one that has been followed longest.
+            sides = sides_of([hand.rightness for hand in hands]) if len(points) == HANDS else [0]
+            for side, hand in zip(sides, hands, strict=False):
+                points[side] = in_shares(hand, frame) * (aspect, 1, aspect)
+            self.frames += 1
+            self.frames_with_hands += bool(hands)
+            yield time, points
+
+
+def at_even_rate(timed: Iterable[tuple[float, Array]], fps: float) -> Iterator[Array]:
+    """Blend neighbouring frames, as the windows in training do."""
+    tick, before = 0, None
+    for time, points in timed:
+        earlier_time, earlier = before or (time - 1, points)
+        while tick / fps <= time + 1e-6:
+            yield blended(earlier, points, np.float32((tick / fps - earlier_time) / max(time - earlier_time, 1e-6)))
+            tick += 1
+        before = time, points
+
+
+def actions_in(moments: Iterable[Array], card: Card, chances_of: Callable[[Array], Array], name: str) -> Iterator[Step]:
+    """`moments` are (hands, 21, 3) landmarks at the model's rate."""
+    windowing, reach = card.windowing, round(_VOTING_REACH * card.windowing.window)
+    before = -int(windowing.offsets[0])
+    read = (
+        np.append(chances_of(window), np.isfinite(window[max(0, before - reach) : before + reach + 1]).any())
+        for window in _around(moments, before, int(windowing.offsets[-1]))
+    )
+    start = 0
+    for winner, votes in groupby(
+        (_voted(near, reach) for near in _around(read, reach, reach)), key=lambda vote: vote[0]
+    ):
+        length, total = 0, 0.0
+        for _, confidence in votes:
+            length, total = length + 1, total + confidence
+        if winner is not None:
+            times = (round(moment / windowing.fps, 3) for moment in (start, start + length))
+            yield Step(name, next(times), next(times), card.classes[winner], confidence=round(total / length, 3))
+        start += length
+
+
+def _voted(near: Array, middle: int) -> tuple[int | None, float]:
+    """Each row is a window's chances, and then whether a hand is near its middle."""
+    return vote(near[near[:, -1] > 0, :-1]) if near[middle, -1] else (None, 0)
+
+
+def _around(items: Iterable[Array], before: int, after: int) -> Iterator[Array]:
+    """Each item with its neighbours, as soon as those are known. The first and last stand in for what is not there."""
+    held: deque[Array] = deque(maxlen=before + 1 + after)
+    count = 0
+    for count, item in enumerate(items, 1):
+        held.extend([item] * (1 if held else before + 1))
+        if count > after:
+            yield np.stack(held)
+    for missing in range(1, after + 1) if count else ():
+        held.append(held[-1])
+        if count + missing > after:
+            yield np.stack(held)

@@ -1,0 +1,129 @@
+"""`train actions` and `pretrain`: recordings in, a model folder out."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from labelfactory.actions.card import CARD_NAME, FILE_NAMES, REPORT_NAME, Card, holds_a_model, read_card
+from labelfactory.actions.habits import Habits
+from labelfactory.actions.hands.finder import HandSettings
+from labelfactory.actions.landmarks import Landmarks
+from labelfactory.actions.recordings import Shelf, Span
+from labelfactory.actions.reporting import write_actions_report
+from labelfactory.actions.settings import Settings
+from labelfactory.actions.windows import Windowing
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.steps import read_steps
+from labelfactory.core.stored import write_stored
+from labelfactory.training.model_folder import training_in
+
+_WINDOWS = {"lstm": 16, "convgtn": 32}
+# Faster recordings are thinned, or a window would be too short to show an action.
+_MAX_FPS = 30
+_CACHE = "landmarks"
+
+
+def train_actions(
+    folder: Path,
+    table: Path,
+    out: Path,
+    settings: Settings | None = None,
+    hands: HandSettings | None = None,
+    progress: Progress = SILENT,
+) -> Card:
+    """`folder` holds landmark files, or videos. Calling it again after a kill resumes."""
+    settings, steps = settings or Settings(), read_steps(table)
+    if len({step.label for step in steps}) < 2:
+        raise InputError(f"{table} has only the label '{steps[0].label}'. A model needs two or more to tell apart.")
+    base = _pretrained(settings, out)
+    shelf = Shelf(folder, hands or HandSettings(), out / _CACHE, progress)
+    architecture: Literal["lstm", "convgtn"] = "convgtn" if base else settings.model or "lstm"
+    with training_in(out, FILE_NAMES, holds_a_model(out)) as work:
+        recordings, spans = shelf.spans(steps, table)
+        _require_hands(recordings, spans, folder)
+        windowing = _windowing(recordings, settings, _WINDOWS[architecture], base)
+        from labelfactory.actions.learning.courses import learn_labels  # It imports torch.
+
+        card = learn_labels(architecture, recordings, spans, windowing, settings, work, progress)
+        card.without_hands, card.pretrained_digest = (
+            _class_without_hands(recordings, spans),
+            base.model_digest if base else None,
+        )
+        card.habits = Habits.of([span.step for span in spans if _has_hands(recordings, span)], card.classes)
+        return _finished(card, work)
+
+
+def pretrain(
+    folder: Path,
+    out: Path,
+    table: Path | None = None,
+    settings: Settings | None = None,
+    hands: HandSettings | None = None,
+    progress: Progress = SILENT,
+) -> Card:
+    """Learn how hands move, with no labels. A table only says which recordings to read, and they are used whole."""
+    settings, shelf = settings or Settings(), Shelf(folder, hands or HandSettings(), out / _CACHE, progress)
+    steps = read_steps(table, labelled=False) if table else []
+    if settings.window == 0:
+        raise InputError("Pretraining has no spans to stretch, so it needs a --window above 0.")
+    with training_in(out, FILE_NAMES, holds_a_model(out)) as work:
+        recordings = shelf.spans(steps, table)[0] if table else shelf.everything()
+        windowing = _windowing(recordings, settings, _WINDOWS["convgtn"], None)
+        if sum(own.present.any(axis=1).sum() / own.fps for own in recordings) * windowing.fps < 10 * windowing.frames:
+            raise InputError(
+                f"There are no hands in {folder}, or too few to learn from. Check with `labelfactory hands --video`."
+            )
+        from labelfactory.actions.learning.courses import learn_to_restore  # It imports torch.
+
+        return _finished(learn_to_restore(recordings, windowing, settings, work, progress), work)
+
+
+def _pretrained(settings: Settings, out: Path) -> Card | None:
+    if not settings.pretrained:
+        return None
+    base = read_card(settings.pretrained, "pretrained")
+    if settings.model == "lstm":
+        raise InputError("--pretrained is a ConvGTN, so it needs --model convgtn.")
+    if settings.pretrained.resolve() == out.resolve():
+        raise InputError("--out is the pretrained model, which would be lost. Choose another.")
+    for name in ("window", "joints"):
+        if getattr(settings, name) not in (None, own := getattr(base.windowing, name)):
+            raise InputError(f"{settings.pretrained} was pretrained with --{name} {own}. Leave the option out.")
+    return base
+
+
+def _windowing(recordings: Sequence[Landmarks], settings: Settings, window: int, base: Card | None) -> Windowing:
+    return Windowing(
+        window=base.windowing.window if base else window if settings.window is None else settings.window,
+        step=settings.step,
+        fps=min(statistics.median_low(own.fps for own in recordings), _MAX_FPS),
+        hands=max(own.points.shape[1] for own in recordings),
+        joints=base.windowing.joints if base else settings.joints or "all",
+    )
+
+
+def _has_hands(recordings: Sequence[Landmarks], span: Span) -> bool:
+    return recordings[span.recording].has_hands(span.start, span.end)
+
+
+def _require_hands(recordings: Sequence[Landmarks], spans: Sequence[Span], folder: Path) -> None:
+    if not any(_has_hands(recordings, span) for span in spans):
+        raise InputError(
+            f"There are no hands in the table's spans of {folder}. Check with `labelfactory hands --video`."
+        )
+
+
+def _class_without_hands(recordings: Sequence[Landmarks], spans: Sequence[Span]) -> str | None:
+    """The label that stands for no hand in view: most of its spans have none."""
+    empty = Counter(span.step.label for span in spans if not _has_hands(recordings, span))
+    totals = Counter(span.step.label for span in spans)
+    return next((label for label, count in empty.most_common() if 2 * count > totals[label]), None)
+
+
+def _finished(card: Card, work: Path) -> Card:
+    write_actions_report(work / REPORT_NAME, card)
+    write_stored(work / CARD_NAME, card)
+    return card

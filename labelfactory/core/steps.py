@@ -1,0 +1,116 @@
+"""The step table: labelled spans of time in recordings."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import write_atomically
+from labelfactory.core.table import read_table
+from labelfactory.core.times import parse_time
+
+# Tables round their times, so one step may seem to begin this much before the last has ended.
+_ROUNDING_S = 0.005
+# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_COLUMNS = ("video", "start_s", "end_s", "label")
+
+
+@dataclass(frozen=True)
+class Step:
+    video: str
+    start_s: float
+    end_s: float
+    label: str
+    subject: str = ""
+    product: str = ""
+    confidence: float | None = None
+    # As a spreadsheet shows it, for messages.
+    row: int = 0
+
+
+def read_steps(path: Path, labelled: bool = True) -> list[Step]:
+    """Without `labelled`, the label column may be missing or empty."""
+    required = _COLUMNS if labelled else _COLUMNS[:3]
+    rows = read_table(path, required, optional=("subject", "product"), aliases={"video": "cycle"})
+    if not rows:
+        raise InputError(f"{path} has no rows under its header.")
+    steps = []
+    for number, cells in rows:
+        try:
+            steps.append(_step(number, {name: _as_typed(cell) for name, cell in cells.items()}, required))
+        except InputError as error:
+            raise InputError(f"{path}, row {number}: {error}") from None
+    _require_one_spelling(steps, path)
+    return steps
+
+
+def require_no_overlap(steps: Iterable[Step], path: Path) -> None:
+    """The steps are all of one recording."""
+    for first, second in pairwise(sorted(steps, key=lambda step: step.start_s)):
+        if second.start_s < first.end_s - _ROUNDING_S:
+            raise InputError(
+                f"{path}, row {second.row} starts at {second.start_s:g} s, "
+                f"before row {first.row} ends at {first.end_s:g} s. The steps of one recording cannot overlap."
+            )
+
+
+def _step(row: int, cells: dict[str, str], required: Sequence[str]) -> Step:
+    if empty := [name for name in required if not cells[name]]:
+        raise InputError(f"its {empty[0]} is empty.")
+    start, end = (float(parse_time(cells[name])) for name in ("start_s", "end_s"))
+    if end <= start:
+        raise InputError(f"it ends at {end:g} s, which is not after its start at {start:g} s.")
+    return Step(cells["video"], start, end, cells.get("label", ""), cells["subject"], cells["product"], row=row)
+
+
+def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
+    for column in ("label", "subject", "product"):
+        firsts: dict[str, Step] = {}
+        for step in steps:
+            first = firsts.setdefault(" ".join(getattr(step, column).casefold().split()), step)
+            if (one := getattr(first, column)) != (other := getattr(step, column)):
+                raise InputError(
+                    f"{path}: the {column} is '{one}' in row {first.row} and '{other}' in row {step.row}. "
+                    "Spell them alike, or give them names that differ in more than case and spaces."
+                )
+
+
+def _as_typed(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def step_lines(steps: Iterable[Step], extra: Sequence[str] = ("confidence",)) -> Iterator[str]:
+    """The header and then each row, as they come."""
+    yield _line([*_COLUMNS, *extra])
+    for step in steps:
+        yield _line(getattr(step, name) for name in (*_COLUMNS, *extra))
+
+
+def _line(values: Iterable[str | float]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerow(
+        "'" * bool(_FORMULA.match(value)) + value if isinstance(value, str) else f"{value:.6f}".rstrip("0").rstrip(".")
+        for value in values
+    )
+    return buffer.getvalue()
+
+
+def require_replaceable_table(path: Path) -> None:
+    """Only a table of predictions may be replaced. One that a person typed has no confidences."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out a name that ends in .csv.")
+    if path.is_file():
+        with path.open("rb") as file:
+            header = file.readline(200)
+        if header and not re.fullmatch(rb"video,start_s,end_s,label,(subject,)?(product,)?confidence\n", header):
+            raise InputError(f"{path} exists and is not a table of labelfactory's predictions. Choose another --out.")
+
+
+def write_steps(path: Path, steps: Sequence[Step]) -> None:
+    extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
+    write_atomically(path, "".join(step_lines(steps, [*extra, "confidence"])))
