@@ -1,5 +1,6 @@
 """Accuracy of the action models on the two landmark sets: the headline figures, few labels, and the ablations.
 
+A cell gives the accuracy of `classify`, and in brackets that of `classify --alone`.
 Each finished training is kept in --work, so the same command resumes, and several copies of it share the work.
 """
 
@@ -30,6 +31,12 @@ MODELS = {
     "ConvGTN, pretrained, ADWIN": {"base": "own", "drift": "adwin"},
     "ConvGTN, pretrained, Page-Hinkley": {"base": "own", "drift": "page-hinkley"},
 }
+HEADLINES = [
+    ("mtm1-assembly", "ConvGTN, pretrained", 10),
+    ("mtm1-assembly", "LSTM", 10),
+    ("mtm1-assembly", "LSTM", 100),
+    ("handwash", "LSTM", 100),
+]
 ABLATIONS = {
     **{f"window {window}": {"window": window} for window in (4, 8, 32)},
     "no window": {"window": 0},
@@ -46,25 +53,28 @@ class Bench:
 
     def cell(self, name: str, percent: int, choices: dict) -> str:
         found = [self._measured(name, percent, choices, seed) for seed in range(self.seeds)]
-        return "under way" if None in found else f"{np.mean(found):.1f}"
+        return "under way" if None in found else "{:.1f} ({:.1f})".format(*np.mean(found, axis=0))
 
-    def _measured(self, name: str, percent: int, choices: dict, seed: int) -> float | None:
+    def _measured(self, name: str, percent: int, choices: dict, seed: int) -> list[float] | None:
         place = self.work / "-".join(map(str, [name, percent, *(f"{k}={v}" for k, v in choices.items()), seed]))
         place.mkdir(parents=True, exist_ok=True)
         with suppress(Timeout), FileLock(place / "lock", timeout=0):
             if not (place / "result.json").exists():
-                (place / "result.json").write_text(self._score(name, percent, dict(choices), seed, place))
-            return json.loads((place / "result.json").read_text())["accuracy"]
+                (place / "result.json").write_text(json.dumps(self._score(name, percent, dict(choices), seed, place)))
+            return json.loads((place / "result.json").read_text())
         return None
 
-    def _score(self, name: str, percent: int, choices: dict, seed: int, place: Path) -> str:
+    def _score(self, name: str, percent: int, choices: dict, seed: int, place: Path) -> list[float]:
         data = self.shared / "data/hands" / name
         if base := choices.pop("base", None):
             choices["pretrained"] = self._pretrained(name if base == "own" else SETS[1 - SETS.index(name)], seed)
         write_steps(place / "train.csv", stratified(read_steps(data / "train.csv"), percent, seed))
         train_actions(data / "landmarks", place / "train.csv", place / "model", Settings(seed=seed, **choices))
-        write_steps(place / "found.csv", classify(place / "model", data / "landmarks", data / "test.csv"))
-        return python(self.shared / "bin/score", "spans", data / "test.csv", place / "found.csv")
+        scores = []
+        for alone in (False, True):
+            write_steps(place / "found.csv", classify(place / "model", data / "landmarks", data / "test.csv", alone=alone))
+            scores.append(json.loads(python(self.shared / "bin/score", "spans", data / "test.csv", place / "found.csv")))
+        return [score["accuracy"] for score in scores]
 
     def _pretrained(self, name: str, seed: int) -> Path:
         data, out = self.shared / "data/hands" / name, self.work / f"{name}-pretrained-{seed}"
@@ -90,28 +100,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--work", type=Path, default=Path("runs/benchmark/actions"))
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--percents", nargs="+", type=int, default=PERCENTS)
-    parser.add_argument("--no-ablations", action="store_true")
+    parser.add_argument("--seeds", type=int, default=1, help="for each cell below the first table, which takes three")
     options = parser.parse_args()
     if not (options.shared / "data/hands").is_dir():
         print(f"Skipped: the evaluation sets are not in {options.shared}.")
         return
+    bench = Bench(options.shared, options.work, 3)
+    rows = [[name, model, f"{share}%", bench.cell(name, share, MODELS[model])] for name, model, share in HEADLINES]
+    table(["set", "model", "labels", "accuracy"], rows)
     bench = Bench(options.shared, options.work, options.seeds)
-    rows = [
-        [name, model, *(bench.cell(name, percent, MODELS[model]) for percent in options.percents)]
-        for name in options.sets
-        for model in options.models
-    ]
-    table(["set", "model", *(f"{percent}%" for percent in options.percents)], rows)
-    if not options.no_ablations:
-        cases = {"default": {}} | ABLATIONS
-        table(
-            ["LSTM", *options.sets],
-            [[case, *(bench.cell(name, 100, own) for name in options.sets)] for case, own in cases.items()],
-        )
+    cases = {"default": {}} | ABLATIONS
+    table(["LSTM", *SETS], [[case, *(bench.cell(name, 100, own) for name in SETS)] for case, own in cases.items()])
+    for name in SETS:
+        rows = [[model, *(bench.cell(name, percent, own) for percent in PERCENTS)] for model, own in MODELS.items()]
+        table([name, *(f"{percent}%" for percent in PERCENTS)], rows)
 
 
 if __name__ == "__main__":

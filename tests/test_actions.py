@@ -132,8 +132,7 @@ def test_drift_control_defers_a_rise_replays_it_and_leaves_a_fall_alone(name, ju
 
 def test_a_hundred_frames_give_a_window_each_and_the_majority_wins():
     tape = Tape([Landmarks(np.ones((n, 1, 21, 3), np.float32), 20) for n in (5, 100)], WINDOWING)
-    middles, strides = tape.middles(Span(Step("", 0, 5, ""), 1, 0, 100))
-    places = tape.places(middles, strides)
+    places = tape.places(tape.layout(Span(Step("", 0, 5, ""), 1, 0, 100)))
     assert (places.shape, places.min(), places.max()) == ((100, 17), 5, 104)
     assert vote(np.array([[0.6, 0.4], [0.6, 0.4], [0, 1]])) == (0, pytest.approx(0.4))
 

@@ -18,6 +18,10 @@ _PRIOR_FOLLOWS = 0.5
 # Each label's lengths start as if it had this many spans of the usual length and spread.
 _PRIOR_SPANS = 3
 _MIN_SPREAD, _TAILS = 0.3, 4
+# A few scattered labels show little of the order. The spans being classified show it, over rounds of Baum-Welch.
+_ROUNDS = 30
+# Neighbouring spans share frames, a person and a pose, so their errors are not independent, as the chain takes them.
+_TRUST_IN_CHAIN = 0.3
 
 
 class Habits(BaseModel):
@@ -40,16 +44,28 @@ class Habits(BaseModel):
         return cls(lengths=lengths, follows=follows.tolist())
 
     def applied(self, steps: Sequence[Step], chances: Array) -> Array:
-        """Weigh each span's (steps, classes) chances by its length and by its neighbours, forwards and backwards."""
+        """Weigh each span's (steps, classes) chances by its length and by its neighbours, if it has any."""
         means, spreads = np.transpose(self.lengths)
-        own = _shares(chances * stats.t.pdf(_log_seconds(steps)[:, None], _TAILS, means, spreads))
-        follows, links = _shares(np.add(self.follows, _PRIOR_FOLLOWS)), list(_links(steps))
-        ahead, behind = own.copy(), np.ones_like(own)
-        for before, after, kind in links:
-            ahead[after] = _shares(own[after] * (ahead[before] @ follows[kind]))
-        for before, after, kind in reversed(links):
-            behind[before] = _shares(follows[kind] @ (own[after] * behind[after]))
-        return _shares(ahead * behind)
+        by_length = stats.t.pdf(_log_seconds(steps)[:, None], _TAILS, means, spreads)
+        known, links, seen = np.add(self.follows, _PRIOR_FOLLOWS), list(_links(steps)), np.zeros(1)
+        linked = sorted({at for link in links for at in link[:2]})
+        own = chances.astype(float)
+        own[linked] = _shares(chances**_TRUST_IN_CHAIN * by_length)[linked]
+        for _ in range(_ROUNDS):
+            weighed, seen = _forward_backward(own, links, _shares(known + seen))
+        return weighed
+
+
+def _forward_backward(own: Array, links: list[tuple[int, int, int]], follows: Array) -> tuple[Array, Array]:
+    """Return each span's chances given all the others, and how often each label then seems to follow each."""
+    ahead, behind, seen = own.copy(), np.ones_like(own), np.zeros_like(follows)
+    for before, after, kind in links:
+        ahead[after] = _shares(own[after] * (ahead[before] @ follows[kind]))
+    for before, after, kind in reversed(links):
+        onward = follows[kind] * own[after] * behind[after]
+        behind[before], pairs = _shares(onward.sum(axis=1)), ahead[before, :, None] * onward
+        seen[kind] += pairs / pairs.sum()
+    return _shares(ahead * behind), seen
 
 
 def _links(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:

@@ -20,7 +20,7 @@ from labelfactory.core.steps import read_steps
 from labelfactory.core.stored import write_stored
 from labelfactory.training.model_folder import training_in
 
-_WINDOWS = {"lstm": 16, "convgtn": 32}
+_WINDOW = 16
 # Faster recordings are thinned, or a window would be too short to show an action.
 _MAX_FPS = 30
 _CACHE = "landmarks"
@@ -44,7 +44,7 @@ def train_actions(
     with training_in(out, FILE_NAMES, holds_a_model(out)) as work:
         recordings, spans = shelf.spans(steps, table)
         _require_hands(recordings, spans, folder)
-        windowing = _windowing(recordings, settings, _WINDOWS[architecture], base)
+        windowing = _windowing(recordings, settings, base)
         from labelfactory.actions.learning.courses import learn_labels  # It imports torch.
 
         card = learn_labels(architecture, recordings, spans, windowing, settings, work, progress)
@@ -71,7 +71,7 @@ def pretrain(
         raise InputError("Pretraining has no spans to stretch, so it needs a --window above 0.")
     with training_in(out, FILE_NAMES, holds_a_model(out)) as work:
         recordings = shelf.spans(steps, table)[0] if table else shelf.everything()
-        windowing = _windowing(recordings, settings, _WINDOWS["convgtn"], None)
+        windowing = _windowing(recordings, settings, None)
         if sum(own.present.any(axis=1).sum() / own.fps for own in recordings) * windowing.fps < 10 * windowing.frames:
             raise InputError(
                 f"There are no hands in {folder}, or too few to learn from. Check with `labelfactory hands --video`."
@@ -95,9 +95,9 @@ def _pretrained(settings: Settings, out: Path) -> Card | None:
     return base
 
 
-def _windowing(recordings: Sequence[Landmarks], settings: Settings, window: int, base: Card | None) -> Windowing:
+def _windowing(recordings: Sequence[Landmarks], settings: Settings, base: Card | None) -> Windowing:
     return Windowing(
-        window=base.windowing.window if base else window if settings.window is None else settings.window,
+        window=base.windowing.window if base else _WINDOW if settings.window is None else settings.window,
         step=settings.step,
         fps=min(statistics.median_low(own.fps for own in recordings), _MAX_FPS),
         hands=max(own.points.shape[1] for own in recordings),

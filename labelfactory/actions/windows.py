@@ -12,6 +12,8 @@ from labelfactory.core.arrays import Array
 
 # With no sliding window, a whole span is stretched to this many frames.
 _WHOLE_SPAN_FRAMES = 16
+# Marks tell a network where the span that it is to name begins and ends. They are 0 where that is not known.
+MARKS, _MARK_REACH = 3, 16
 Joints = Literal["all", "thumb-index"]
 
 
@@ -56,22 +58,34 @@ class Tape:
     def rows(self, span: Span) -> slice:
         return slice(self._starts[span.recording] + span.start, self._starts[span.recording] + span.end)
 
-    def middles(self, span: Span) -> tuple[Array, Array]:
-        """Where a span's windows are centred, and the stride of each. Those near its ends reach past them."""
+    def layout(self, span: Span) -> Array:
+        """A row for each of a span's windows: its middle, its stride, and the span's start and end."""
         rows, stride = self.rows(span), self._strides[span.recording]
         if not self.windowing.window:
-            return np.array([(rows.start + rows.stop - 1) / 2]), np.array(
-                [(span.end - span.start) / self.windowing.frames]
-            )
+            stretched = (span.end - span.start) / self.windowing.frames
+            return np.array([[(rows.start + rows.stop - 1) / 2, stretched, rows.start, rows.stop]])
         count = max(1, round((span.end - span.start) / stride / self.windowing.step))
         middles = (rows.start + rows.stop - 1) / 2 + (np.arange(count) - (count - 1) / 2) * stride * self.windowing.step
-        return np.rint(middles).clip(rows.start, rows.stop - 1), np.full(count, stride)
+        middles = np.rint(middles).clip(rows.start, rows.stop - 1)
+        # Windows with no hand would outvote the rest wherever hands are hard to find.
+        if (seen := np.isfinite(self.points[middles.astype(int), :, 0, 0]).any(axis=1)).any():
+            middles = middles[seen]
+        return np.column_stack(np.broadcast_arrays(middles, stride, rows.start, rows.stop))
 
-    def places(self, middles: Array, strides: Array) -> Array:
-        """Return (windows, frames + 1). A window that runs off its recording repeats the frame at that end."""
+    def places(self, layout: Array) -> Array:
+        """Return (windows, frames + 1). One may reach past its span. Past its recording, it repeats the last frame."""
+        middles, strides = layout.T[:2]
         own = np.searchsorted(self._starts, middles, side="right")[:, None]
         places = middles[:, None] + strides[:, None] * self.windowing.offsets
         return np.asarray(places.clip(self._starts[own - 1], self._starts[own] - 1))
+
+    def marks(self, layout: Array) -> Array:
+        """Return (windows, frames, MARKS): whether a frame is in its span, and how far from each end of it."""
+        places, (strides, starts, ends) = self.places(layout)[:, 1:] + 0.5, layout.T[1:, :, None]
+        inward = np.stack([places - starts, ends - places], axis=2) / strides[..., None]
+        inside = np.sign(inward.min(axis=2, keepdims=True))
+        # Far from an end all frames look alike, so a long span cannot be known by its length.
+        return 2 * np.concatenate([inside, np.tanh(inward / _MARK_REACH)], axis=2, dtype=np.float32)
 
     def at(self, places: Array) -> Array:
         first, second = (self.points[rounded(places).astype(int)] for rounded in (np.floor, np.ceil))

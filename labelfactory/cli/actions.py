@@ -40,7 +40,7 @@ Every = Annotated[
 ]
 Window = Annotated[
     int | None,
-    typer.Option(min=0, max=512, metavar="N", help="Frames in a window, or 0 for none.  [default: 16; ConvGTN 32]"),
+    typer.Option(min=0, max=512, metavar="N", help="Frames in a window, or 0 for none.  [default: 16]"),
 ]
 Joints = Annotated[Literal["all", "thumb-index"] | None, typer.Option(help="The joints to use.  [default: all]")]
 Iterations = Annotated[int | None, typer.Option(min=1, metavar="N", help="Train for so many batches.")]

@@ -26,10 +26,14 @@ from labelfactory.models.device import choose_device
 from labelfactory.training.history import Budget
 from labelfactory.training.loop import Task, train
 
-_STEPS, _PRETRAINING_STEPS = 800, 2000
+# The steps grow with the root of the labelled frames, within these bounds.
+_STEPS_A_ROOT, _MIN_STEPS, _MAX_STEPS = 5, 250, 4000
+_PRETRAINING_STEPS = 2000
+# This share of the pose is hidden in training, up to so many labelled frames. With more, less is.
+_HIDDEN_SHARE, _FEW_FRAMES = 0.5, 2000
 # After validation, it learns from all spans for this share of the steps again, at this share of the rate.
 _FINISHING_STEPS, _FINISHING_RATE = 0.5, 0.6
-_RATES = {"lstm": 4e-3, "convgtn": 2e-3}
+_RATE, _PRETRAINING_RATE = 4e-3, 2e-3
 _WEIGHT_DECAY = 0.05
 _CHECKS = 16
 _SCALING_WINDOWS = 1024
@@ -49,8 +53,11 @@ def learn_labels(
     classes, tape = sorted({span.step.label for span in spans}), Tape(recordings, windowing)
     spans = sorted(spans, key=lambda span: (span.recording, span.start))
     taught, held, how = split_spans(spans, settings.seed)
-    device, steps = choose_device(settings.device, "float32"), settings.steps or _STEPS
+    frames = sum(span.step.end_s - span.step.start_s for span in spans) * windowing.fps
+    steps = settings.steps or int(np.clip(_STEPS_A_ROOT * frames**0.5, _MIN_STEPS, _MAX_STEPS))
+    device = choose_device(settings.device, "float32")
     network = _started(architecture, tape, taught, len(classes), settings.seed).to(device.name)
+    network.features.hidden_share = _HIDDEN_SHARE * min(1, _FEW_FRAMES / frames)
     if settings.pretrained and isinstance(network, ConvGtn):
         start_from(network, settings.pretrained / WEIGHTS_NAME)
     progress.say(f"Training on {len(taught):,} spans ({device}). " + (how if held else "None can be held out."))
@@ -60,7 +67,7 @@ def learn_labels(
 
     def task(own: list[Span], rate: float) -> Task:
         quality = partial(chance_of_right, network, tape, held or taught, classes)
-        optimizer = _optimizer(network, rate * _RATES[architecture])
+        optimizer = _optimizer(network, rate * _RATE)
         return Task(network, optimizer, label_loss(network, tape, own, classes), quality, key, drift=settings.drift)
 
     first = replace(task(taught, 1), checks=_CHECKS, on_plateaus=True) if architecture == "convgtn" else task(taught, 1)
@@ -105,7 +112,7 @@ def learn_to_restore(
 
     measure = partial(reconstruction_of, network, checked, windowing.hands)
     task = Task(
-        network, _optimizer(network, _RATES["convgtn"]), loss, lambda: measure().r2, _key(tape, settings, "masked")
+        network, _optimizer(network, _PRETRAINING_RATE), loss, lambda: measure().r2, _key(tape, settings, "masked")
     )
     budget = Budget(steps=settings.steps or _PRETRAINING_STEPS)
     history = train(task, budget, device, work / "checkpoint.safetensors", settings.seed, progress)

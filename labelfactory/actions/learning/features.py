@@ -4,26 +4,31 @@ import numpy as np
 import torch
 from torch import nn
 
-from labelfactory.actions.windows import Joints, Windowing
+from labelfactory.actions.windows import Joints
 from labelfactory.core.arrays import Array
 
 _JOINTS: dict[Joints, list[int]] = {"all": list(range(1, 21)), "thumb-index": list(range(1, 9))}
+# The distances between these do not change as the hand turns, which a small network is slow to learn by itself.
+_MEASURED: dict[Joints, list[int]] = {"all": [0, 2, 4, 5, 6, 8, 9, 10, 12, 16, 17, 20], "thumb-index": list(range(9))}
 _KNUCKLES = [5, 9, 13, 17]
 # Before the joints: presence, place (2), size, and speed (2).
-_OF_WHOLE_HAND = 6
+_OF_WHOLE_HAND, _SPEED = 6, slice(4, 6)
 _MAX_DEVIATIONS = 6
 # In training, as standard deviations: radians, log of size, hand sizes of shift, and hand sizes of jitter.
-_TURN, _STRETCH, _SHIFT, _JITTER = 0.15, 0.08, 0.3, 0.02
+_TURN, _STRETCH, _SHIFT, _JITTER = 0.1, 0.05, 0.2, 0.01
 
 
 class Features(nn.Module):
     """Takes (windows, frames + 1, hands, 21, 3), and gives (windows, frames, channels): 0 where a hand is absent."""
 
-    def __init__(self, windowing: Windowing) -> None:
+    def __init__(self, hands: int, joints: Joints) -> None:
         super().__init__()
-        self._joints, each = _JOINTS[windowing.joints], _OF_WHOLE_HAND + 3 * len(_JOINTS[windowing.joints])
-        self.channels = windowing.hands * each
-        self.mean, self.spread = (nn.Buffer(torch.full((windowing.hands, each), value)) for value in (0.0, 1.0))
+        self._joints, self._measured = _JOINTS[joints], _MEASURED[joints]
+        self._pairs = np.flatnonzero(np.tri(len(self._measured), k=-1)).tolist()
+        each = _OF_WHOLE_HAND + 3 * len(self._joints) + len(self._pairs)
+        self.channels, self.motion_channels = hands * each, hands * (each + 4)
+        self.hidden_share = 0.0
+        self.mean, self.spread = (nn.Buffer(torch.full((hands, each), value)) for value in (0.0, 1.0))
 
     def fit(self, windows: torch.Tensor) -> None:
         """Each channel is brought to one scale. A hand that is hardly ever there takes the other's."""
@@ -35,12 +40,34 @@ class Features(nn.Module):
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         raw = self._raw(windows)
-        return (((raw - self.mean) / self.spread).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * raw[..., :1]).flatten(2)
+        values = ((raw - self.mean) / self.spread).clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        return (values * raw[..., :1]).flatten(2)
+
+    def thinned(self, values: torch.Tensor) -> torch.Tensor:
+        """In training, some of a window's pose is hidden. In few examples, it tells people apart more than actions."""
+        if not self.training:
+            return values
+        by_hand = values.unflatten(2, self.mean.shape)
+        kept = nn.functional.dropout(torch.ones_like(by_hand[:, :1]), self.hidden_share)
+        kept[..., :_OF_WHOLE_HAND] = 1
+        return (by_hand * kept).flatten(2)
+
+    def motion(self, values: torch.Tensor) -> torch.Tensor:
+        """Each channel's change, and then each hand's speed and how busy its fingers are. Hidden values give none."""
+        earlier = torch.cat([values[:, :1], values[:, :-1]], dim=1)
+        changes = (3 * (values - earlier)).tanh() * (values * earlier != 0)
+        speed = values.unflatten(2, self.mean.shape)[..., _SPEED]
+        busy = changes.unflatten(2, self.mean.shape).abs().mean(dim=3, keepdim=True)
+        # These few are made louder, or the many others would drown them.
+        loud = torch.cat([6 * speed, 9 * speed.norm(dim=3, keepdim=True), 30 * busy], dim=3)
+        return torch.cat([changes, loud.flatten(2)], dim=2)
 
     def _raw(self, windows: torch.Tensor) -> torch.Tensor:
         relative, place = windows - windows[..., :1, :], windows[..., [0, *_KNUCKLES], :2].mean(dim=-2)
         size = relative[..., _KNUCKLES, :].norm(dim=-1).mean(dim=-1, keepdim=True).clamp(min=1e-6)
-        shape = relative[..., self._joints, :].flatten(-2) / size
+        measured = relative[..., self._measured, :]
+        distances = torch.cdist(measured, measured).flatten(-2)[..., self._pairs]
+        shape = torch.cat([relative[..., self._joints, :].flatten(-2), distances], dim=-1) / size
         # A jump, as when a hand is found again, would otherwise drown every real speed.
         speed = torch.asinh(10 * place.diff(dim=1) / size[:, 1:])
         present = size.isfinite().float()

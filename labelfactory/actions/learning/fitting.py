@@ -1,5 +1,6 @@
 """Teaching an action network the labels of spans."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -15,27 +16,27 @@ from labelfactory.actions.recordings import Span
 from labelfactory.actions.windows import Tape, vote
 from labelfactory.core.arrays import Array
 
-_WINDOWS_A_BATCH = 64
-# The standard deviation of the log of a window's speed.
-_PACE = 0.15
+_WINDOWS_A_BATCH = 32
 _SMOOTHING = 0.05
 _CHECKED_WINDOWS_A_SPAN = 8
 _UNLABELLED = -1
 
 
 class Sampler:
-    """Draws varied windows. A span's share grows with the root of its length, so that short actions are learnt too."""
+    """Draws varied windows. Short spans are drawn as often as long ones, and those of a rare label more often."""
 
     def __init__(self, tape: Tape, spans: list[Span]) -> None:
-        self._tape, own = tape, [np.stack(tape.middles(span)) for span in spans]
-        self._middles, self._strides = np.hstack(own)
-        self._running = np.concatenate([np.full(rows.shape[1], rows.shape[1] ** -0.5) for rows in own]).cumsum()
+        self._tape, layouts = tape, [tape.layout(span) for span in spans]
+        self._layout = np.vstack(layouts)
+        counts, sizes = Counter(span.step.label for span in spans), np.array([len(own) for own in layouts])
+        self._running = np.repeat([counts[span.step.label] ** -0.5 for span in spans] / sizes, sizes).cumsum()
 
-    def draw(self, random: np.random.Generator, count: int = _WINDOWS_A_BATCH) -> tuple[Array, Array]:
-        """Return the windows, and the row of the tape that each of their frames is nearest."""
-        rows = np.searchsorted(self._running, random.uniform(0, self._running[-1], count))
-        places = self._tape.places(self._middles[rows], self._strides[rows] * np.exp(random.normal(0, _PACE, count)))
-        return varied(self._tape.at(places), random), np.rint(places[:, 1:]).astype(int)
+    def draw(self, random: np.random.Generator, count: int = _WINDOWS_A_BATCH) -> tuple[Array, Array, Array]:
+        """Return the windows, their marks, and the row of the tape that each of their frames is nearest."""
+        layout = self._layout[np.searchsorted(self._running, random.uniform(0, self._running[-1], count))]
+        # `classify` knows where a span ends, and `recognize` does not.
+        places, marks = self._tape.places(layout), self._tape.marks(layout) * (random.random((count, 1, 1)) < 0.5)
+        return varied(self._tape.at(places), random), marks, np.rint(places[:, 1:]).astype(int)
 
 
 def label_loss(
@@ -50,12 +51,12 @@ def label_loss(
     )
 
     def loss(random: np.random.Generator) -> torch.Tensor:
-        windows, rows = sampler.draw(random)
-        logits, wanted = network(as_input(network, windows)), as_input(network, labels[rows])
+        windows, marks, rows = sampler.draw(random)
+        logits, wanted = network(as_input(network, windows), as_input(network, marks)), as_input(network, labels[rows])
         losses = cross_entropy(
             logits.transpose(1, 2), wanted, ignore_index=_UNLABELLED, reduction="none", label_smoothing=_SMOOTHING
         )
-        return (losses * nearness).sum() / ((wanted != _UNLABELLED) * nearness).sum()
+        return ((losses * nearness).sum(dim=1) / ((wanted != _UNLABELLED) * nearness).sum(dim=1)).mean()
 
     return loss
 
@@ -96,5 +97,5 @@ def validate(network: Network, tape: Tape, spans: list[Span], classes: list[str]
 
 
 @torch.inference_mode()
-def _gates(network: ConvGtn, windows: Array) -> Array:
-    return np.asarray(network.encode(network.features(as_input(network, windows)))[1].cpu())
+def _gates(network: ConvGtn, windows: Array, marks: Array) -> Array:
+    return np.asarray(network.encode(network.features(as_input(network, windows)), as_input(network, marks))[1].cpu())

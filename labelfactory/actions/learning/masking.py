@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from labelfactory.actions.windows import MARKS
 from labelfactory.actions.card import Reconstruction
 from labelfactory.actions.learning.networks import ConvGtn
 from labelfactory.actions.learning.running import as_input
@@ -23,7 +24,7 @@ def restored(network: ConvGtn, windows: Array, hands: int, random: np.random.Gen
         random.random(shape) < _HIDDEN_SHARE for shape in ((count, frames, 1), (count, 1, channels // 3))
     )
     hidden = as_input(network, in_time | in_space.repeat(3, axis=2))
-    encoded, gates = network.encode(values * ~hidden)
+    encoded, gates = network.encode(values * ~hidden, values.new_zeros(count, frames, MARKS))
     present = values[..., :: channels // hands].repeat_interleave(channels // hands, dim=2) > 0
     return network.restore(encoded)[hidden & present], values[hidden & present], gates
 
@@ -32,7 +33,7 @@ def restored(network: ConvGtn, windows: Array, hands: int, random: np.random.Gen
 def reconstruction_of(network: ConvGtn, windows: Array, hands: int) -> Reconstruction:
     guesses, values, gates = restored(network, windows, hands, np.random.default_rng(0))
     mse = float((guesses - values).square().mean())
-    return Reconstruction(mse=mse, rmse=mse**0.5, r2=1 - mse / float(values.var()), gate=gates.mean(dim=0).tolist())
+    return Reconstruction(mse=mse, rmse=mse**0.5, r2=1 - mse / float(values.var()), gate=tuple(gates.mean(dim=0).tolist()))
 
 
 def start_from(network: ConvGtn, weights: Path) -> None:

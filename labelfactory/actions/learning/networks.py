@@ -1,4 +1,4 @@
-"""The action networks. Each takes windows of landmarks, and gives (windows, frames, classes) logits."""
+"""The action networks. Each takes windows of landmarks and their marks, and gives (windows, frames, classes) logits."""
 
 from typing import Literal
 
@@ -6,26 +6,29 @@ import torch
 from torch import nn
 
 from labelfactory.actions.learning.features import Features
-from labelfactory.actions.windows import Windowing
+from labelfactory.actions.windows import MARKS, Windowing
 
 Architecture = Literal["lstm", "convgtn"]
 _DROPOUT = 0.2
-_LSTM_WIDTH = 96
+_LSTM_WIDTH = 64
 _WIDTH, _HIDDEN, _HEADS, _LAYERS = 64, 128, 4, 2
+# The channels in a token of the tower of space, such as two joints. One each would cost six times as much.
+_TOKEN = 6
 
 
 class Lstm(nn.Module):
     def __init__(self, windowing: Windowing, classes: int) -> None:
         super().__init__()
-        self.features = Features(windowing)
-        self.embed = nn.Sequential(nn.Linear(2 * self.features.channels, _LSTM_WIDTH), nn.GELU(), nn.Dropout(_DROPOUT))
+        self.features = Features(windowing.hands, windowing.joints)
+        inputs = self.features.channels + self.features.motion_channels + MARKS
+        self.embed = nn.Sequential(nn.Linear(inputs, _LSTM_WIDTH), nn.GELU(), nn.Dropout(_DROPOUT))
         self.lstm = nn.LSTM(_LSTM_WIDTH, _LSTM_WIDTH, batch_first=True, bidirectional=True)
         self.head = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(2 * _LSTM_WIDTH, classes))
 
-    def forward(self, windows: torch.Tensor) -> torch.Tensor:
-        values = self.features(windows)
-        changes = values.diff(dim=1, prepend=values[:, :1])
-        logits: torch.Tensor = self.head(self.lstm(self.embed(torch.cat([values, (3 * changes).tanh()], dim=2)))[0])
+    def forward(self, windows: torch.Tensor, marks: torch.Tensor) -> torch.Tensor:
+        values = self.features.thinned(self.features(windows))
+        embedded = self.embed(torch.cat([values, self.features.motion(values), marks], dim=2))
+        logits: torch.Tensor = self.head(self.lstm(embedded)[0])
         return logits
 
 
@@ -66,27 +69,29 @@ class ConvGtn(nn.Module):
 
     def __init__(self, windowing: Windowing, classes: int) -> None:
         super().__init__()
-        self.features = Features(windowing)
+        self.features = Features(windowing.hands, windowing.joints)
         channels, frames = self.features.channels, windowing.frames
         self.convolve = nn.Conv1d(channels, _WIDTH, 3, padding=1, padding_mode="replicate")
+        self.embed_motion = nn.Linear(self.features.motion_channels + MARKS, _WIDTH)
         self.embed_frame, self.in_time = nn.Sequential(nn.GELU(), nn.Linear(_WIDTH, _WIDTH)), _Tower(frames, _WIDTH)
-        # A token is a point's three channels, which makes this tower a third as costly as with one each.
-        self.embed_point, self.in_space = nn.Linear(3 * frames, _WIDTH), _Tower(channels // 3, 3 * frames)
+        self.embed_point = nn.Linear(_TOKEN * frames, _WIDTH)
+        self.in_space = _Tower(channels // _TOKEN, _TOKEN * frames)
         self.from_space, self.gate = nn.Linear(channels, _WIDTH), nn.Linear(2 * _WIDTH, 2)
         self.restore = nn.Linear(2 * _WIDTH, channels)
         self.head = nn.Sequential(nn.GELU(), nn.Dropout(_DROPOUT), nn.Linear(2 * _WIDTH, max(1, classes)))
 
-    def encode(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def encode(self, values: torch.Tensor, marks: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each frame's encoding, and each window's gate: the weights of the towers of time and space."""
         by_channel = values.transpose(1, 2)
-        time = self.in_time(self.embed_frame(self.convolve(by_channel).transpose(1, 2)))
-        space = self.in_space(self.embed_point(by_channel.reshape(len(values), -1, 3 * values.shape[1])))
+        motion = self.embed_motion(torch.cat([self.features.motion(values), marks], dim=2))
+        time = self.in_time(self.embed_frame(self.convolve(by_channel).transpose(1, 2) + motion))
+        space = self.in_space(self.embed_point(by_channel.reshape(len(values), -1, _TOKEN * values.shape[1])))
         towers = torch.stack([time, self.from_space(space.reshape(by_channel.shape).transpose(1, 2))], dim=2)
         gate = self.gate(towers.mean(dim=1).flatten(1)).softmax(dim=1)
         return (2 * towers * gate[:, None, :, None]).flatten(2), gate
 
-    def forward(self, windows: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.head(self.encode(self.features(windows))[0])
+    def forward(self, windows: torch.Tensor, marks: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.head(self.encode(self.features.thinned(self.features(windows)), marks)[0])
         return logits
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 from labelfactory.actions.card import WEIGHTS_NAME, Card
 from labelfactory.actions.learning.networks import Network, new_network
 from labelfactory.actions.recordings import Span
-from labelfactory.actions.windows import Tape
+from labelfactory.actions.windows import MARKS, Tape
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.files import file_digest, write_atomically
 from labelfactory.training.checkpoints import copy_of
@@ -35,17 +35,17 @@ def as_input(network: Network, windows: Array) -> torch.Tensor:
 
 
 @torch.inference_mode()
-def chances_of(network: Network, windows: Array) -> Array:
+def chances_of(network: Network, windows: Array, marks: Array | None = None) -> Array:
     """Return (windows, classes), for the frame in the middle of each."""
-    logits = network(as_input(network, windows))
+    marks = np.zeros((len(windows), windows.shape[1] - 1, MARKS), np.float32) if marks is None else marks
+    logits = network(as_input(network, windows), as_input(network, marks))
     return np.asarray(logits[:, logits.shape[1] // 2].softmax(dim=1).cpu())
 
 
-def over_spans(run: Callable[[Array], Array], tape: Tape, spans: list[Span], most: int | None = None) -> list[Array]:
+def over_spans(run: Callable[[Array, Array], Array], tape: Tape, spans: list[Span], most: int | None = None) -> list[Array]:
     """Run each span's windows, or `most` of them, evenly spread."""
-    chosen = [np.stack(tape.middles(span)) for span in spans]
-    chosen = [own[:, spread(own.shape[1], most)] if most else own for own in chosen]
-    middles, strides = np.hstack(chosen)
-    batches = (slice(at, at + _WINDOWS_AT_ONCE) for at in range(0, len(middles), _WINDOWS_AT_ONCE))
-    results = np.concatenate([run(tape.at(tape.places(middles[rows], strides[rows]))) for rows in batches])
-    return np.split(results, np.cumsum([own.shape[1] for own in chosen])[:-1])
+    chosen = [own[spread(len(own), most)] if most else own for own in map(tape.layout, spans)]
+    layout = np.vstack(chosen)
+    batches = np.split(layout, range(_WINDOWS_AT_ONCE, len(layout), _WINDOWS_AT_ONCE))
+    results = np.concatenate([run(tape.at(tape.places(own)), tape.marks(own)) for own in batches])
+    return np.split(results, np.cumsum([len(own) for own in chosen])[:-1])
