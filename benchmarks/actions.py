@@ -72,8 +72,12 @@ class Bench:
         train_actions(data / "landmarks", place / "train.csv", place / "model", Settings(seed=seed, **choices))
         scores = []
         for alone in (False, True):
-            write_steps(place / "found.csv", classify(place / "model", data / "landmarks", data / "test.csv", alone=alone))
-            scores.append(json.loads(python(self.shared / "bin/score", "spans", data / "test.csv", place / "found.csv")))
+            write_steps(
+                place / "found.csv", classify(place / "model", data / "landmarks", data / "test.csv", alone=alone)
+            )
+            scores.append(
+                json.loads(python(self.shared / "bin/score", "spans", data / "test.csv", place / "found.csv"))
+            )
         return [score["accuracy"] for score in scores]
 
     def _pretrained(self, name: str, seed: int) -> Path:

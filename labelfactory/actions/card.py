@@ -1,7 +1,5 @@
 """An action model's folder: its weights, and a card that says how to run them."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -9,13 +7,8 @@ from pydantic import BaseModel
 
 from labelfactory.actions.habits import Habits
 from labelfactory.actions.windows import Windowing
-from labelfactory.core.errors import InputError
-from labelfactory.core.files import file_digest
-from labelfactory.core.stored import read_stored
 from labelfactory.training.history import History
-
-CARD_NAME, WEIGHTS_NAME, REPORT_NAME = "card.json", "model.safetensors", "report.html"
-FILE_NAMES = (WEIGHTS_NAME, REPORT_NAME, CARD_NAME)
+from labelfactory.training.model_folder import read_model_card
 
 
 class Tally(BaseModel):
@@ -67,18 +60,5 @@ class Card(BaseModel):
     reconstruction: Reconstruction | None = None
 
 
-def holds_a_model(folder: Path) -> bool:
-    with suppress(InputError, OSError):
-        return bool(read_stored(folder / CARD_NAME, Card))
-    return False
-
-
 def read_card(folder: Path, kind: Literal["actions", "pretrained"]) -> Card:
-    command = "train actions" if kind == "actions" else "pretrain"
-    with suppress(OSError, ValueError):
-        if json.loads((folder / CARD_NAME).read_bytes()).get("kind") == kind:
-            card, weights = read_stored(folder / CARD_NAME, Card), folder / WEIGHTS_NAME
-            if not weights.is_file() or file_digest(weights) != card.model_digest:
-                raise InputError(f"{weights} is missing or damaged. Copy the model folder again, or train it again.")
-            return card
-    raise InputError(f"{folder} is not a model from `labelfactory {command}`. Give the --out of that command.")
+    return read_model_card(folder, Card, kind, "train actions" if kind == "actions" else "pretrain")

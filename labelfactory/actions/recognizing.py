@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from labelfactory.actions.card import Card, read_card
-from labelfactory.actions.hands.finder import HandFinder, HandSettings, in_shares
-from labelfactory.actions.hands.following import HANDS, HandFollower, sides_of
+from labelfactory.actions.hands.finder import HandFinder, HandSettings, by_side, in_shares
+from labelfactory.actions.hands.following import HANDS, HandFollower
 from labelfactory.actions.windows import blended, vote
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
@@ -45,14 +45,13 @@ class Recognizer:
     def _hands_in(self, stream: Stream, follower: HandFollower) -> Iterator[tuple[float, Array]]:
         for _, time, frame in prefetched(stream):
             hands, aspect = follower.step(frame, time), frame.shape[1] / frame.shape[0]
-            points = np.full((self.card.windowing.hands, 21, 3), np.nan, np.float32)
-            # A model of one hand gets the one that has been followed longest.
-            sides = sides_of([hand.rightness for hand in hands]) if len(points) == HANDS else [0]
-            for side, hand in zip(sides, hands, strict=False):
-                points[side] = in_shares(hand, frame) * (aspect, 1, aspect)
+            points = by_side(hands, frame)
+            if self.card.windowing.hands < HANDS:
+                # It gets the one that has been followed longest.
+                points = in_shares(hands[0], frame)[None] if hands else points[:1]
             self.frames += 1
             self.frames_with_hands += bool(hands)
-            yield time, points
+            yield time, (points * (aspect, 1, aspect)).astype(np.float32)
 
 
 def at_even_rate(timed: Iterable[tuple[float, Array]], fps: float) -> Iterator[Array]:

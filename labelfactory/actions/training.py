@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from labelfactory.actions.card import CARD_NAME, FILE_NAMES, REPORT_NAME, Card, holds_a_model, read_card
+from labelfactory.actions.card import Card, read_card
 from labelfactory.actions.habits import Habits
 from labelfactory.actions.hands.finder import HandSettings
 from labelfactory.actions.landmarks import Landmarks
 from labelfactory.actions.recordings import Shelf, Span
-from labelfactory.actions.reporting import write_actions_report
 from labelfactory.actions.settings import Settings
 from labelfactory.actions.windows import Windowing
 from labelfactory.core.errors import InputError
+from labelfactory.core.files import write_atomically
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.steps import read_steps
 from labelfactory.core.stored import write_stored
-from labelfactory.training.model_folder import training_in
+from labelfactory.report.charts import training_charts
+from labelfactory.report.pages import render
+from labelfactory.training.model_folder import CARD_NAME, FILE_NAMES, REPORT_NAME, holds_a_model, training_in
 
 _WINDOW = 16
 # Faster recordings are thinned, or a window would be too short to show an action.
@@ -41,7 +43,7 @@ def train_actions(
     base = _pretrained(settings, out)
     shelf = Shelf(folder, hands or HandSettings(), out / _CACHE, progress)
     architecture: Literal["lstm", "convgtn"] = "convgtn" if base else settings.model or "lstm"
-    with training_in(out, FILE_NAMES, holds_a_model(out)) as work:
+    with training_in(out, FILE_NAMES, holds_a_model(out, "actions", "pretrained")) as work:
         recordings, spans = shelf.spans(steps, table)
         _require_hands(recordings, spans, folder)
         windowing = _windowing(recordings, settings, base)
@@ -69,7 +71,7 @@ def pretrain(
     steps = read_steps(table, labelled=False) if table else []
     if settings.window == 0:
         raise InputError("Pretraining has no spans to stretch, so it needs a --window above 0.")
-    with training_in(out, FILE_NAMES, holds_a_model(out)) as work:
+    with training_in(out, FILE_NAMES, holds_a_model(out, "actions", "pretrained")) as work:
         recordings = shelf.spans(steps, table)[0] if table else shelf.everything()
         windowing = _windowing(recordings, settings, None)
         if sum(own.present.any(axis=1).sum() / own.fps for own in recordings) * windowing.fps < 10 * windowing.frames:
@@ -124,6 +126,8 @@ def _class_without_hands(recordings: Sequence[Landmarks], spans: Sequence[Span])
 
 
 def _finished(card: Card, work: Path) -> Card:
-    write_actions_report(work / REPORT_NAME, card)
+    quality = "Chance of the right label" if card.classes else "R² of masked values"
+    charts = training_charts(card.training.checks, card.training.best_step, quality)
+    write_atomically(work / REPORT_NAME, render("actions_report.html", card=card, charts=charts))
     write_stored(work / CARD_NAME, card)
     return card

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED
+from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut
 from labelfactory.cli.stopping import resumable, until_stopped
 from labelfactory.core.wording import counted
 
@@ -16,18 +16,12 @@ if TYPE_CHECKING:
 
 Recordings = Annotated[Path, typer.Argument(metavar="DIR", help="A folder of landmark files, or of videos.")]
 ActionModel = Annotated[Path, typer.Argument(metavar="MODEL", help="The --out of train actions.")]
-ModelOut = Annotated[
-    Path, typer.Option("--out", metavar="MODEL", help="The model folder. The same command resumes it.")
-]
 HandDetector = Annotated[
     Path | None, typer.Option("--detector", metavar="MODEL", help="Find hands with this trained detector.")
 ]
 HandClasses = Annotated[
     list[str] | None,
     typer.Option("--class", metavar="NAME", help="The detector's class for a hand, if it has several."),
-]
-Networks = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="The hand networks' folder or archive, in place of a download.")
 ]
 CoTracker = Annotated[
     Path | None,
@@ -43,9 +37,6 @@ Window = Annotated[
     typer.Option(min=0, max=512, metavar="N", help="Frames in a window, or 0 for none.  [default: 16]"),
 ]
 Joints = Annotated[Literal["all", "thumb-index"] | None, typer.Option(help="The joints to use.  [default: all]")]
-Iterations = Annotated[int | None, typer.Option(min=1, metavar="N", help="Train for so many batches.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N")]
-Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()]
 
 
 def _hands(
@@ -120,10 +111,10 @@ def actions(
 
     Example: labelfactory train actions landmarks/ --steps steps.csv --out models/station4
     """
-    from labelfactory.actions.card import REPORT_NAME
     from labelfactory.actions.settings import Settings
     from labelfactory.actions.training import train_actions
     from labelfactory.cli.console import TerminalProgress, show, show_table
+    from labelfactory.training.model_folder import REPORT_NAME
 
     settings = Settings(
         model=model,
@@ -170,9 +161,9 @@ def pretrain(
     Example: labelfactory pretrain landmarks/ --out models/base
     """
     from labelfactory.actions import training
-    from labelfactory.actions.card import REPORT_NAME
     from labelfactory.actions.settings import Settings
     from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.training.model_folder import REPORT_NAME
 
     settings = Settings(window=window, joints=joints, steps=iterations, seed=seed, device=device)
     with resumable("All but the last minute"):
@@ -189,7 +180,7 @@ def classify(
     model: ActionModel,
     folder: Recordings,
     table: Annotated[Path, typer.Option("--steps", metavar="TABLE", help="The spans. Any labels are ignored.")],
-    out: Annotated[Path, typer.Option(metavar="TABLE", help="The step table to write.")],
+    out: TableOut,
     alone: Annotated[bool, typer.Option("--alone", help="Ignore the lengths and order that training showed.")] = False,
     detector: HandDetector = None,
     classes: HandClasses = None,
@@ -203,12 +194,13 @@ def classify(
 
     from labelfactory.actions import classifying
     from labelfactory.cli.console import TerminalProgress, show, show_table
+    from labelfactory.cli.tables import show_labels
     from labelfactory.core.steps import require_replaceable_table, write_steps
 
     require_replaceable_table(out)
     steps = classifying.classify(model, folder, table, _hands(detector, classes, networks), TerminalProgress(), alone)
     write_steps(out, steps)
-    show_table(("label", "spans"), sorted(Counter(step.label for step in steps).items()))
+    show_labels(steps)
     show(f"\nTable: {out}")
 
 

@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -30,11 +30,15 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Text is set left and numbers right. Nothing is cut or wrapped, whatever the terminal's width."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    is_text = [all(isinstance(row[column], str) for row in rows) for column in range(len(header))]
+    is_text = [all(isinstance(row[column], str) for row in rows) and not _are_numbers(row[column] for row in rows) for column in range(len(header))]
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = [cell + gap if left else gap + cell for cell, gap, left in zip(row, gaps, is_text, strict=True)]
         show("  ".join(padded).rstrip())
+
+
+def _are_numbers(cells: Iterable[object]) -> bool:
+    return all(re.fullmatch(r"\d+(\.\d+|%)", str(cell)) for cell in cells)
 
 
 def _cell(value: object) -> str:

@@ -44,6 +44,28 @@ Fps = Annotated[str | None, typer.Option(metavar="N", help="Frames a second to s
 EveryFrame = Annotated[bool, typer.Option("--every-frame", help="Sample every frame.")]
 Start = Annotated[str, typer.Option(metavar="TIME", help="Start of each video, as 83.5 or 1:23.5.")]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="End of each video.")]
+ModelOut = Annotated[
+    Path, typer.Option("--out", metavar="MODEL", help="The model folder. The same command resumes it.")
+]
+Networks = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="The hand networks' folder or archive, in place of a download.")
+]
+Iterations = Annotated[int | None, typer.Option(min=1, metavar="N", help="Train for so many batches.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N")]
+Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()]
+TableOut = Annotated[Path, typer.Option("--out", metavar="TABLE", help="The step table to write.")]
+
+
+def share_of_percent(option: str, typed: str, low: float, high: float) -> float:
+    """Read `12`, `12%` or `0.12`. A bare number below 1, or below `low`, is a share."""
+    try:
+        number = float(typed.replace(",", ".").strip().removesuffix("%"))
+    except ValueError:
+        number = -1
+    percent = 100 * number if "%" not in typed and number < max(low, 1) else number
+    if not low <= percent <= high:
+        raise InputError(f"{option} is a percentage from {low:g} to {high:g}, not '{typed}'.")
+    return round(percent / 100, 8)
 
 
 def share_of(shard: str | None) -> "Share | None":

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from labelfactory.cli.options import Device, ModelOut, Seed
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
@@ -16,7 +17,7 @@ app = typer.Typer(help="Train a small model for one scene.", no_args_is_help=Tru
 @app.command()
 def detector(
     datasets: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or YOLO datasets.")],
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder. The same command resumes it.")],
+    out: ModelOut,
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="The time to spend.  [default: 15, or all it needs on a GPU]")
     ] = None,
@@ -29,8 +30,8 @@ def detector(
         typer.Option(metavar="NAME|FILE", help="For Ultralytics, such as yolov5nu.pt.  [default: yolo11n.pt]"),
     ] = None,
     without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A class to leave out.")] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
-    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()] = "auto",
+    seed: Seed = 0,
+    device: Device = "auto",
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], typer.Option()] = "auto",
 ) -> None:
     """Train a real-time detector on a run's dataset, and write it as ONNX with a report.

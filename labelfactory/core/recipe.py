@@ -13,8 +13,8 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-AnyCase = BeforeValidator(_lower)
-Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_listed)]
+AnyCase, OneOrMore = BeforeValidator(_lower), BeforeValidator(_listed)
+Texts = Annotated[list[Annotated[str, Field(pattern=r"\S")]], OneOrMore]
 Region = tuple[float, float, float, float]
 
 

@@ -12,11 +12,7 @@ from pydantic import ValidationError
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import read_text, shipped
 from labelfactory.core.recipe import Camera, Recipe, Settings
-
-MAX_RECIPE_MB = 1
-# Aliases can make a small file unfold without end.
-_MAX_VALUES = 200_000
-_MAX_DEPTH = 8
+from labelfactory.core.yaml_file import YamlFile, standard_key
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -49,7 +45,7 @@ def _find(name: str, beside: Path) -> Path:
 def _settings(path: Path, children: list[Path]) -> dict[str, Any]:
     if path.resolve() in children:
         raise InputError(f"{path} is based on itself. Change its `based_on`.")
-    own = _known_keys(_read_yaml(path), Recipe, path, "")
+    own = _known_keys(YamlFile(path).content, Recipe, path, "")
     _anchor_paths(own, path.parent)
     if path == shipped_recipes()["default"]:
         return own
@@ -64,43 +60,13 @@ def _settings(path: Path, children: list[Path]) -> dict[str, Any]:
     return settings
 
 
-def _read_yaml(path: Path) -> Any:
-    # Text pasted from a web page has no-break spaces, which look like YAML's and are not.
-    text = read_text(path, MAX_RECIPE_MB).replace("\N{NO-BREAK SPACE}", " ")
-    try:
-        root = yaml.compose(text, yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise InputError(f"{path}, line {line}, is not valid YAML: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, RecursionError):
-        raise InputError(f"{path} is not a YAML recipe. Save it as plain UTF-8 text.") from None
-    return None if root is None else _as_text(root, path, iter(range(_MAX_VALUES)), 0)
-
-
-def _as_text(node: yaml.Node, path: Path, budget: Iterator[int], depth: int) -> Any:
-    """Keep every scalar as typed, since YAML would turn a class called `no` or `010` into something else."""
-    if next(budget, None) is None or depth > _MAX_DEPTH:
-        raise InputError(f"{path} unfolds past the limit of {_MAX_VALUES} values or {_MAX_DEPTH} levels.")
-    if isinstance(node, yaml.ScalarNode):
-        return None if node.tag.endswith(":null") else node.value
-    if isinstance(node, yaml.SequenceNode):
-        return [_as_text(item, path, budget, depth + 1) for item in node.value]
-    mapping = {}
-    for key, value in node.value:
-        if not isinstance(key.value, str) or key.value in mapping:
-            raise InputError(f"{path}, line {key.start_mark.line + 1}: this key is repeated, or is not plain text.")
-        mapping[key.value] = _as_text(value, path, budget, depth + 1)
-    return mapping
-
-
 def _known_keys(values: Any, section: type[Settings], path: Path, prefix: str) -> dict[str, Any]:
     """Return the section with its keys in their standard spelling, refusing unknown ones."""
     if not isinstance(values, dict | None):
         raise InputError(f"{path}: {prefix.rstrip('.') or 'a recipe'} must be lines of `key: value`.")
     known: dict[str, Any] = {}
     for typed, value in (values or {}).items():
-        key = re.sub(r"[-\s]+", "_", typed.strip().lower())
+        key = standard_key(typed)
         if key in known:
             raise InputError(f"{path}: the key '{prefix}{typed}' is given twice. Keep one.")
         if section is Recipe and key == "based_on":

@@ -13,6 +13,8 @@ from labelfactory.core.files import write_atomically
 from labelfactory.core.table import read_table
 from labelfactory.core.times import parse_time
 
+# Time that no step covers.
+BACKGROUND = "background"
 # Tables round their times, so one step may seem to begin this much before the last has ended.
 _ROUNDING_S = 0.005
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
@@ -36,7 +38,7 @@ class Step:
 def read_steps(path: Path, labelled: bool = True) -> list[Step]:
     """Without `labelled`, the label column may be missing or empty."""
     required = _COLUMNS if labelled else _COLUMNS[:3]
-    rows = read_table(path, required, optional=("subject", "product"), aliases={"video": "cycle"})
+    rows = read_table(path, required, optional=("subject", "product", "confidence"), aliases={"video": "cycle"})
     if not rows:
         raise InputError(f"{path} has no rows under its header.")
     steps = []
@@ -65,7 +67,9 @@ def _step(row: int, cells: dict[str, str], required: Sequence[str]) -> Step:
     start, end = (float(parse_time(cells[name])) for name in ("start_s", "end_s"))
     if end <= start:
         raise InputError(f"it ends at {end:g} s, which is not after its start at {start:g} s.")
-    return Step(cells["video"], start, end, cells.get("label", ""), cells["subject"], cells["product"], row=row)
+    typed = cells["confidence"].replace(",", ".")
+    confidence = float(typed) if re.fullmatch(r"[01](\.\d*)?", typed) else None
+    return Step(cells["video"], start, end, cells.get("label", ""), cells["subject"], cells["product"], confidence, row)
 
 
 def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
@@ -113,4 +117,5 @@ def require_replaceable_table(path: Path) -> None:
 
 def write_steps(path: Path, steps: Sequence[Step]) -> None:
     extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
-    write_atomically(path, "".join(step_lines(steps, [*extra, "confidence"])))
+    extra += ["confidence"] * all(step.confidence is not None for step in steps)
+    write_atomically(path, "".join(step_lines(steps, extra)))

@@ -50,7 +50,7 @@ def pick_templates(
                 dataset = new_dataset(scratch.name, names)
                 add_frames(dataset, offered, pictures)
                 picker = Picker(collection_of(dataset), names, pictures, out)
-                serve_app(listener, f"/datasets/{dataset.name}", pictures, picker.save, announce)
+                serve_app(listener, f"/datasets/{dataset.name}", pictures.jpeg, picker.save, announce)
                 picker.save(everything=True)
                 dataset.delete()
     return picker.saved

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from labelfactory.training.history import Check
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -33,3 +35,11 @@ class Chart:
             for name, values in series.items()
         }
         return cls(title, x_label, x_top, y_top, lines, None if marker is None else 100 * marker / x_top)
+
+
+def training_charts(checks: Sequence[Check], best_step: int, quality: str) -> list[Chart]:
+    steps = [check.step for check in checks]
+    return [
+        Chart.of("Training loss", "step", steps, {"loss": [check.loss for check in checks]}, marker=best_step),
+        Chart.of(quality, "step", steps, {"held out": [max(0, check.quality) for check in checks]}, 1, best_step),
+    ]

@@ -8,8 +8,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from labelfactory.core.arrays import require_format
-from labelfactory.core.files import write_atomically
+from labelfactory.core.files import file_digest, write_atomically
 from labelfactory.training.history import History
+from labelfactory.training.model_folder import WEIGHTS_NAME
 
 _FORMAT = 1
 Weights = dict[str, torch.Tensor]
@@ -19,6 +20,12 @@ def copy_of(weights: Weights) -> Weights:
     return {
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in weights.items()
     }
+
+
+def save_weights(model: torch.nn.Module, folder: Path) -> str:
+    """Write a finished model's weights, and return their digest."""
+    write_atomically(folder / WEIGHTS_NAME, save(copy_of(model.state_dict())))
+    return file_digest(folder / WEIGHTS_NAME)
 
 
 def save_checkpoint(

@@ -1,6 +1,7 @@
 """A set of choices becomes something that finds hands in any number of videos."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -91,6 +92,14 @@ def in_shares(hand: Hand, frame: Array) -> Array:
     """As MediaPipe gives them: x and depth in widths of the frame, and y in its heights."""
     height, width = frame.shape[:2]
     return np.asarray(hand.points / (width, height, width))
+
+
+def by_side(hands: Sequence[Hand], frame: Array) -> Array:
+    """Return (2, 21, 3) in shares, by what is known so far of each hand's side."""
+    points = np.full((HANDS, 21, 3), np.nan, np.float32)
+    for side, hand in zip(sides_of([hand.rightness for hand in hands]), hands, strict=True):
+        points[side] = in_shares(hand, frame)
+    return points
 
 
 def _hand_classes(settings: HandSettings) -> list[int]:

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from labelfactory.actions.card import WEIGHTS_NAME, Card
+from labelfactory.actions.card import Card
 from labelfactory.actions.landmarks import Landmarks
 from labelfactory.actions.learning.fitting import Sampler, chance_of_right, label_loss, validate
 from labelfactory.actions.learning.masking import reconstruction_of, restored, start_from
 from labelfactory.actions.learning.networks import Architecture, ConvGtn, Network, new_network
-from labelfactory.actions.learning.running import as_input, save_network
+from labelfactory.actions.learning.running import as_input
 from labelfactory.actions.learning.splitting import split_spans
 from labelfactory.actions.recordings import Span
 from labelfactory.actions.settings import Settings
@@ -23,8 +23,10 @@ from labelfactory.core.files import file_digest, fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.steps import Step
 from labelfactory.models.device import choose_device
+from labelfactory.training.checkpoints import save_weights
 from labelfactory.training.history import Budget
 from labelfactory.training.loop import Task, train
+from labelfactory.training.model_folder import WEIGHTS_NAME
 
 # The steps grow with the root of the labelled frames, within these bounds.
 _STEPS_A_ROOT, _MIN_STEPS, _MAX_STEPS = 5, 250, 4000
@@ -84,7 +86,7 @@ def learn_labels(
         architecture=architecture,
         classes=classes,
         windowing=windowing,
-        model_digest=save_network(network, work),
+        model_digest=save_weights(network, work),
         drift=settings.drift,
         training=history,
         validation=validation,
@@ -120,7 +122,7 @@ def learn_to_restore(
         kind="pretrained",
         architecture="convgtn",
         windowing=windowing,
-        model_digest=save_network(network, work),
+        model_digest=save_weights(network, work),
         training=history,
         reconstruction=measure(),
     )

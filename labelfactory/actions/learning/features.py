@@ -74,6 +74,18 @@ class Features(nn.Module):
         return torch.cat([present[:, 1:], place[:, 1:], size.log()[:, 1:], speed, shape[:, 1:]], dim=-1).nan_to_num(0)
 
 
+def described(points: Array) -> Array:
+    """For (frames + 1, hands, 21, 3), return (frames, channels) of pose and motion, unscaled. NaN where absent."""
+    raw = Features(points.shape[1], "all")._raw(torch.from_numpy(points.astype(np.float32))[None])[0].numpy()
+    present, speed = raw[..., :1].copy(), np.linalg.norm(raw[..., _SPEED], axis=2, keepdims=True)
+    raw[present[..., 0] == 0] = np.nan
+    changes = np.diff(raw[..., _OF_WHOLE_HAND:], axis=0, prepend=raw[:1, :, _OF_WHOLE_HAND:])
+    busy = np.log(np.abs(changes).mean(axis=2, keepdims=True) + 0.01)
+    # These few are repeated, or the many others would drown them.
+    loud = np.tile(np.concatenate([present, raw[..., _SPEED], np.where(present, speed, np.nan), busy], axis=2), 6)
+    return np.concatenate([loud, raw[..., 1:]], axis=2).reshape(len(raw), -1)
+
+
 def varied(windows: Array, random: np.random.Generator) -> Array:
     """As another person at another seat might have done it. Nothing is mirrored, since a side can be the action."""
     count, wrists = len(windows), windows[..., :1, :]

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from labelfactory.actions.windows import MARKS
 from labelfactory.actions.card import Reconstruction
 from labelfactory.actions.learning.networks import ConvGtn
 from labelfactory.actions.learning.running import as_input
+from labelfactory.actions.windows import MARKS
 from labelfactory.core.arrays import Array
 
 # Of the frames, and again of the points.
@@ -33,7 +33,9 @@ def restored(network: ConvGtn, windows: Array, hands: int, random: np.random.Gen
 def reconstruction_of(network: ConvGtn, windows: Array, hands: int) -> Reconstruction:
     guesses, values, gates = restored(network, windows, hands, np.random.default_rng(0))
     mse = float((guesses - values).square().mean())
-    return Reconstruction(mse=mse, rmse=mse**0.5, r2=1 - mse / float(values.var()), gate=tuple(gates.mean(dim=0).tolist()))
+    return Reconstruction(
+        mse=mse, rmse=mse**0.5, r2=1 - mse / float(values.var()), gate=tuple(gates.mean(dim=0).tolist())
+    )
 
 
 def start_from(network: ConvGtn, weights: Path) -> None:

@@ -5,23 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 
-from labelfactory.actions.card import WEIGHTS_NAME, Card
+from labelfactory.actions.card import Card
 from labelfactory.actions.learning.networks import Network, new_network
 from labelfactory.actions.recordings import Span
 from labelfactory.actions.windows import MARKS, Tape
 from labelfactory.core.arrays import Array, spread
-from labelfactory.core.files import file_digest, write_atomically
-from labelfactory.training.checkpoints import copy_of
+from labelfactory.training.model_folder import WEIGHTS_NAME
 
 _WINDOWS_AT_ONCE = 512
-
-
-def save_network(network: Network, folder: Path) -> str:
-    """Return the weights' digest."""
-    write_atomically(folder / WEIGHTS_NAME, save(copy_of(network.state_dict())))
-    return file_digest(folder / WEIGHTS_NAME)
 
 
 def load_network(folder: Path, card: Card) -> Network:
@@ -42,7 +35,9 @@ def chances_of(network: Network, windows: Array, marks: Array | None = None) -> 
     return np.asarray(logits[:, logits.shape[1] // 2].softmax(dim=1).cpu())
 
 
-def over_spans(run: Callable[[Array, Array], Array], tape: Tape, spans: list[Span], most: int | None = None) -> list[Array]:
+def over_spans(
+    run: Callable[[Array, Array], Array], tape: Tape, spans: list[Span], most: int | None = None
+) -> list[Array]:
     """Run each span's windows, or `most` of them, evenly spread."""
     chosen = [own[spread(len(own), most)] if most else own for own in map(tape.layout, spans)]
     layout = np.vstack(chosen)

@@ -2,33 +2,36 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from fiftyone.server.events import get_state
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labelfactory.core.errors import InputError
 from labelfactory.review.app.documents import FIELD
 from labelfactory.review.app.pictures import Pictures
 
+# Gives a JPEG or a video for a path that is on offer, and raises `KeyError` for any other.
+Media = Callable[[str], bytes | Path]
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 # The App's page would otherwise fetch a font from another company.
 _NOTHING_FROM_OUTSIDE = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
 
 
 class Gate:
-    """Serves only the frames on offer, refuses other sites' pages, and notices when the last tab closes."""
+    """Serves only the media on offer, refuses other sites' pages, and notices when the last tab closes."""
 
     def __init__(
-        self, app: ASGIApp, pictures: Pictures, first_page: str, before_edit: Callable[[str], None] | None
+        self, app: ASGIApp, media: Media, first_page: str, before_edit: Callable[[str], None] | None
     ) -> None:
         """`before_edit` is given the label id of a crop that the editor is about to change."""
         self._before_edit = before_edit
-        self._app, self._pictures, self._first_page = app, pictures, first_page
+        self._app, self._media, self._first_page = app, media, first_page
         self._tabs = 0
         self._last_closed: float | None = None
 
@@ -67,10 +70,12 @@ class Gate:
         if path.rstrip("/") != "/media":
             return None
         try:
-            jpeg = await run_in_threadpool(self._pictures.jpeg, request.query_params["filepath"])
+            found = await run_in_threadpool(self._media, request.query_params["filepath"])
         except (KeyError, InputError):
             return PlainTextResponse("No such frame can be read.", 404)
-        return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
+        if isinstance(found, Path):
+            return FileResponse(found)
+        return Response(found, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_policy(message: Message) -> None:

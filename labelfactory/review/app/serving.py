@@ -13,7 +13,7 @@ from fiftyone.server.events import set_port
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
-from labelfactory.review.app.gate import Gate
+from labelfactory.review.app.gate import Gate, Media
 from labelfactory.review.app.pictures import Pictures
 
 SAVE_EVERY_S = 1
@@ -24,13 +24,13 @@ _CLOSED_AFTER_S = 10
 def serve_app(
     listener: socket.socket,
     first_page: str,
-    pictures: Pictures,
+    media: Media,
     save: Callable[[], object],
     announce: Callable[[int], None],
     before_edit: Callable[[str], None] | None = None,
 ) -> None:
     """Call `save` every second. Return when the last tab has closed, or on a signal to stop."""
-    port, gate, config = listener.getsockname()[1], Gate(app, pictures, first_page, before_edit), Config()
+    port, gate, config = listener.getsockname()[1], Gate(app, media, first_page, before_edit), Config()
     set_port(port)
     # A tab left over from an earlier sitting would fill the terminal with these. The App shows its own errors.
     logging.getLogger("strawberry.execution").disabled = True

@@ -1,0 +1,108 @@
+"""The segmenter on 50 Salads, the MTM-1 landmarks and the HVAC videos, with default settings.
+
+Each finished training is kept in --work, so the same command resumes.
+"""
+
+import argparse
+import json
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from edited_videos import crossfaded, frames_of, labels_of, steps_of, write_frames
+from expand import python, table
+
+from labelfactory.core.steps import read_steps, write_steps
+from labelfactory.segmentation.segmenting import segment
+from labelfactory.segmentation.settings import Settings
+from labelfactory.segmentation.training import train_segmenter
+
+COLUMNS = ("accuracy", "edit", "f1@10", "f1@25", "f1@50")
+
+
+@dataclass
+class Bench:
+    shared: Path
+    work: Path
+    model: str
+
+    def trained(self, name: str, folder: Path, steps: Path, fps: float | None = None) -> tuple[Path, float]:
+        out = self.work / f"{name}-{self.model}"
+        if not (out / "seconds").exists():
+            started = time.monotonic()
+            train_segmenter(folder, steps, out, Settings(model=self.model, fps=fps))
+            (out / "seconds").write_text(str(time.monotonic() - started))
+        return out, float((out / "seconds").read_text())
+
+    def scored(self, name: str, truth: list, found: list, seconds: float, *options: object) -> list:
+        tables = [self.work / f"{name}-{self.model}-{part}.csv" for part in ("truth", "found")]
+        for path, steps in zip(tables, (truth, found), strict=True):
+            write_steps(path, [replace(step, confidence=1) for step in steps])
+        scores = json.loads(python(self.shared / "bin/score", "steps", *tables, *options))
+        return [name, self.model, *(scores[column] for column in COLUMNS), f"{seconds:.0f} s"]
+
+    def salads(self) -> list:
+        data, truth, found, longest = self.shared / "data/steps/50salads", [], [], 0
+        for split in range(1, 6):
+            model, seconds = self.trained(f"salads-{split}", data / "features", data / f"tables/train{split}.csv", 1)
+            own, longest = read_steps(data / f"tables/test{split}.csv"), max(longest, seconds)
+            truth, found = truth + own, found + segment(model, files_of(own, data / "features")).steps
+        return self.scored("50salads", truth, found, longest, "--fps", 1)
+
+    def mtm(self) -> list:
+        data = self.shared / "data/hands/mtm1-assembly"
+        model, seconds = self.trained("mtm1", data / "landmarks", data / "train.csv")
+        truth = read_steps(data / "test.csv")
+        found = segment(model, files_of(truth, data / "landmarks")).steps
+        return self.scored("mtm1-assembly", truth, found, seconds, "--fps", 24, "--background", "Negative")
+
+    def hvac(self) -> None:
+        data, rows = self.shared / "data/steps/hvac-grille", []
+        steps = read_steps(data / "labels.csv")
+        names = list(dict.fromkeys(step.label for step in steps))
+        truths = {video: labels_of(steps, video, names) for video in sorted({step.video for step in steps})}
+        for video, truth in truths.items():
+            write_steps(self.work / "hvac.csv", [replace(step, confidence=1) for step in steps if step.video != video])
+            model, frames = (
+                self.trained(video, data / "media", self.work / "hvac.csv")[0],
+                frames_of(data / "media" / video),
+            )
+            shares = np.mean([np.bincount(own) / len(own) for name, own in truths.items() if name != video], axis=0)
+            cases = {"whole": (frames, truth), "faded": (crossfaded(frames, truth), truth)}
+            cases |= {f"without {step}": (frames[truth != step], truth[truth != step]) for step in range(len(names))}
+            files = [write_frames(self.work / "videos" / f"{case} {video}", own) for case, (own, _) in cases.items()]
+            found, results = segment(model, files).steps, []
+            for step, (file, (_, own)) in enumerate(zip(files, cases.values(), strict=True), -2):
+                labels = labels_of(found, file.name, names, len(own))
+                results.append([np.mean(labels == own), np.mean(steps_of(shares, len(own)) == own), step not in labels])
+            rows.append([*results[0][:2], results[1][0], *np.mean(results[2:], axis=0)])
+        header = ["left out", "accuracy", "baseline", "cuts faded", "a step cut out", "baseline", "cut step absent"]
+        rows = zip([*truths, "mean"], [*rows, np.mean(rows, axis=0)], strict=True)
+        table(header, [[name, *(f"{100 * value:.1f}" for value in row)] for name, row in rows])
+
+
+def files_of(steps: list, folder: Path) -> list[Path]:
+    return sorted({folder / step.video for step in steps})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/segmenting"))
+    parser.add_argument("--sets", nargs="+", choices=("salads", "mtm", "hvac"), default=("salads", "mtm", "hvac"))
+    parser.add_argument("--models", nargs="+", choices=("tcn", "bilstm", "transformer"), default=["tcn"])
+    options = parser.parse_args()
+    if not (options.shared / "data/steps").is_dir():
+        print(f"Skipped: the evaluation sets are not in {options.shared}.")
+        return
+    benches = [Bench(options.shared, options.work, model) for model in options.models]
+    rows = [getattr(bench, name)() for name in options.sets if name != "hvac" for bench in benches]
+    table(["set", "model", *COLUMNS, "longest training"], rows)
+    if "hvac" in options.sets:
+        for bench in benches:
+            bench.hvac()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""A video at an even rate: a frame for each tick, whatever its own timestamps are."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.errors import UnreadableError
+from labelfactory.core.files import file_digest
+from labelfactory.media.timeline import read_timeline
+from labelfactory.media.video import VideoReader
+
+MAX_HOURS = 48
+
+
+class Ticks:
+    def __init__(self, path: Path, fps: float, offset_s: float = 0) -> None:
+        """Tick 0 is at `offset_s`. A tick outside the video gets the frame at that end."""
+        try:
+            self.timeline = read_timeline(path)
+        except UnreadableError as error:
+            raise UnreadableError(f"{path} cannot be read: {error}.") from None
+        self.path, self.fps, self.offset_s = path, fps, offset_s
+        self._times = (self.timeline.stamps - self.timeline.stamps[0]) * float(self.timeline.time_base)
+        self.seconds = len(self.timeline) / self.timeline.at_even_rate()[0]
+        if self.seconds > MAX_HOURS * 3600:
+            raise UnreadableError(f"{path} is over the limit of {MAX_HOURS} hours, or its clock jumps. Split it.")
+        self.count = max(1, round(self.seconds * fps))
+
+    @cached_property
+    def digest(self) -> str:
+        return file_digest(self.path, sampled=True)
+
+    def pictures(self, ticks: Iterable[int]) -> Generator[Image.Image, None, None]:
+        """A frame that cannot be decoded is stood in for by the one before."""
+        with closing(VideoReader(self.path, self.timeline)) as reader:
+            picture = None
+            for tick in ticks:
+                index = min(np.searchsorted(self._times, tick / self.fps + self.offset_s - 1e-3), len(self._times) - 1)
+                if not (picture := reader.read(int(index)) or picture or reader.read(0)):
+                    raise UnreadableError(f"{self.path} cannot be read: its first frame is broken.")
+                yield picture

@@ -1,0 +1,1 @@
+"""Recordings to timed steps: frame features, temporal networks, decoding, search and metrics."""

@@ -1,0 +1,1 @@
+"""Recordings to blocks of frame features."""

@@ -1,0 +1,135 @@
+"""A video, a landmarks file or a features file, each read as pieces of named blocks at the model's rate."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from labelfactory.actions.landmarks import load_landmarks
+from labelfactory.actions.windows import Tape, Windowing
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import file_digest
+from labelfactory.core.progress import Advance
+from labelfactory.media.ticks import Ticks
+from labelfactory.media.video import VIDEO_SUFFIXES
+from labelfactory.segmentation.card import Intake, Source
+from labelfactory.segmentation.features.cameras import views_of
+from labelfactory.segmentation.features.describing import Describer, block_names
+from labelfactory.segmentation.features.videos import PIECE_FRAMES, VideoFeatures
+
+Piece = dict[str, Array]
+
+
+def source_of(path: Path) -> Source:
+    if (suffix := path.suffix.lower()) not in VIDEO_SUFFIXES | {".npz", ".npy"}:
+        raise InputError(f"{path} is not a video, a landmarks file (.npz) or a features file (.npy).")
+    return "landmarks" if suffix == ".npz" else "features" if suffix == ".npy" else "videos"
+
+
+class Recording(ABC):
+    path: Path
+    frames: int
+    seconds: float
+    damage = ""
+
+    @property
+    def key(self) -> object:
+        return file_digest(self.path, sampled=True)
+
+    @property
+    def absent(self) -> Array:
+        """Which frames are known to show no hand."""
+        return np.zeros(self.frames, bool)
+
+    @abstractmethod
+    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
+        """Each block is (frames, ...), and NaN where a thing is absent."""
+
+
+class _Videos(Recording):
+    def __init__(self, path: Path, fps: float, describer: Describer) -> None:
+        cameras = describer.looks.cameras
+        paths = views_of(path, list(cameras)) if cameras else [path]
+        self._views = [Ticks(own, fps, offset) for own, offset in zip(paths, [*cameras.values()] or [0], strict=True)]
+        self.path, self.frames, self.seconds = path, self._views[0].count, self._views[0].seconds
+        for view in self._views:
+            if min(self.seconds, view.seconds - view.offset_s) - max(0, -view.offset_s) < self.seconds / 2:
+                raise InputError(f"{view.path} covers under half of {path}. Check the camera's offset, in seconds.")
+        self.damage = "; ".join(view.timeline.damage for view in self._views if view.timeline.damage)
+        self._features = [VideoFeatures(view, describer, self.frames) for view in self._views]
+        self._names = block_names(describer.looks)
+
+    @property
+    def key(self) -> object:
+        return [view.digest for view in self._views]
+
+    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
+        stored = set(self._names.values())
+        streams = (own.pieces(stored, (lambda _: None) if at else advance) for at, own in enumerate(self._features))
+        for views in zip(*streams, strict=True):
+            for view in (view for view in views if "landmarks" in view):
+                view["landmarks"] = _of_hands(np.concatenate([view["landmarks"][:1], view["landmarks"]]))
+            yield {f"{name}/{at}": view[own] for at, view in enumerate(views) for name, own in self._names.items()}
+
+
+class _Landmarks(Recording):
+    def __init__(self, path: Path, fps: float, hands: int) -> None:
+        landmarks = load_landmarks(path)
+        self._tape = Tape([landmarks], Windowing(window=1, step=1, fps=fps, hands=hands, joints="all"))
+        self.path, self.seconds, self._stride = path, landmarks.seconds, landmarks.fps / fps
+        self.frames = max(1, round(self.seconds * fps))
+
+    @property
+    def absent(self) -> Array:
+        rows = np.rint(np.arange(self.frames) * self._stride).astype(int).clip(max=len(self._tape.points) - 1)
+        return np.asarray(np.isnan(self._tape.points[rows, :, 0, 0]).all(axis=1))
+
+    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
+        for start in range(0, self.frames, PIECE_FRAMES):
+            places = np.arange(start - 1, min(start + PIECE_FRAMES, self.frames)) * self._stride
+            yield {"landmarks": _of_hands(self._tape.at(places.clip(0, len(self._tape.points) - 1)))}
+            advance(len(places) - 1)
+
+
+def _of_hands(points: Array) -> Array:
+    """Describe each frame but the first."""
+    from labelfactory.actions.learning.features import described  # It imports torch.
+
+    return described(points)
+
+
+class _Features(Recording):
+    def __init__(self, path: Path, fps: float, own_fps: float) -> None:
+        self.path, self._stride = path, own_fps / fps
+        self.seconds = self._opened().shape[1] / own_fps
+        self.frames = max(1, round(self.seconds * fps))
+
+    def _opened(self) -> Array:
+        try:
+            values: Array = np.load(self.path, mmap_mode="r")
+        except (ValueError, EOFError):
+            raise UnreadableError(f"{self.path} is not a whole .npy file of numbers.") from None
+        if not isinstance(values, np.ndarray) or values.ndim != 2 or not values.size or values.dtype.kind not in "fiub":
+            raise UnreadableError(f"{self.path} must hold one array of numbers, of the shape (dimensions, time).")
+        return values
+
+    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
+        for start in range(0, self.frames, PIECE_FRAMES):
+            # Opened for each piece, so that the pages that were read are let go.
+            values, ticks = self._opened(), np.arange(start, min(start + PIECE_FRAMES, self.frames))
+            columns = ((ticks + 0.5) * self._stride).astype(int).clip(max=values.shape[1] - 1)
+            yield {"features": np.asarray(values[:, columns].T, np.float32)}
+            advance(len(ticks))
+
+
+def open_recording(path: Path, intake: Intake, describer: Describer | None, fps: float | None = None) -> Recording:
+    """`fps` is a features file's rate, where it is not the model's."""
+    if source_of(path) != intake.source:
+        raise InputError(f"This model reads {intake.source}, and {path} is not of that kind.")
+    if describer:
+        return _Videos(path, intake.fps, describer)
+    if intake.source == "landmarks":
+        return _Landmarks(path, intake.fps, intake.hands)
+    return _Features(path, intake.fps, fps or intake.fps)

@@ -1,0 +1,1 @@
+"""The segmenter's networks, and how they are trained."""

@@ -1,0 +1,91 @@
+"""Training sequences, spliced from the recordings' steps and disturbed."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy, interpolate
+
+from labelfactory.core.arrays import Array
+from labelfactory.segmentation.card import Layout
+from labelfactory.segmentation.decoding import stretches_of
+
+_FRAMES_A_BATCH = 1536
+# After a step, the chance of going on at any other. So the network sees steps skipped, and must read the picture.
+_JUMP = 0.2
+# The chance that a step's second part comes from another of its kind. So a cut says nothing of where steps end.
+_FALSE_CUT = 0.3
+# The standard deviation of the log of a step's speed.
+_PACE = 0.2
+# In standard deviations: noise on each frame, and noise that lasts about a step.
+_NOISE, _DRIFT = 0.5, 0.5
+# The greatest share of another sequence that is mixed in. Features of unseen footage look partly like other steps.
+_MIXED = 0.4
+_SMOOTHNESS, _MAX_JUMP_IN_LOG = 0.15, 4
+
+
+class Splicer:
+    def __init__(self, recordings: Sequence[tuple[Array, Array]]) -> None:
+        """Each recording is its values and its labels."""
+        self._recordings = recordings
+        self._stretches = np.array(
+            [(at, *own) for at, (_, labels) in enumerate(recordings) for own in stretches_of(labels)]
+        )
+        self._alike = {label: np.flatnonzero(self._stretches[:, 1] == label) for label in set(self._stretches[:, 1])}
+
+    def draw(self, frames: int, random: np.random.Generator) -> tuple[Array, Array]:
+        values, labels, at, left = [], [], int(random.integers(len(self._stretches))), frames
+        while left > 0:
+            label, start = self._stretches[at, 1], random.random() if left == frames else 0
+            parts = [(at, start, 1.0)]
+            if random.random() < _FALSE_CUT:
+                cut, other = random.uniform(start, 1), int(random.choice(self._alike[label]))
+                parts, at = [(at, start, cut), (other, cut, 1.0)], other
+            for part in parts:
+                values.append(self._part(*part, left, random))
+                labels.append(np.full(len(values[-1]), label))
+                left -= len(values[-1])
+            at = (
+                int(random.integers(len(self._stretches)))
+                if random.random() < _JUMP
+                else (at + 1) % len(self._stretches)
+            )
+        return np.concatenate(values), np.concatenate(labels)
+
+    def _part(self, at: int, first: float, last: float, most: int, random: np.random.Generator) -> Array:
+        """`first` and `last` are shares of the stretch."""
+        recording, _, start, end = self._stretches[at]
+        count = max(1, round((end - start) * (last - first) * np.exp(random.normal(0, _PACE))))
+        # A long wait would otherwise fill whole batches.
+        shares = first + (last - first) * (np.arange(min(count, most)) + 0.5) / count
+        return np.asarray(self._recordings[recording][0][start + (shares * (end - start)).astype(int)])
+
+
+def sequence_loss(
+    network: nn.Module, splicer: Splicer, layout: Layout
+) -> Callable[[np.random.Generator], torch.Tensor]:
+    """Cross-entropy at every stage, and MS-TCN's penalty on changes from frame to frame."""
+    device = next(network.parameters()).device
+
+    def loss(random: np.random.Generator) -> torch.Tensor:
+        drawn = [splicer.draw(layout.window, random) for _ in range(max(2, _FRAMES_A_BATCH // layout.window))]
+        values, labels = (torch.from_numpy(np.stack(own)).to(device) for own in zip(*drawn, strict=True))
+        stages = network(_disturbed(values.float().mT, layout))
+        wrong = cross_entropy(stages.flatten(0, 1), labels.repeat(len(stages), 1))
+        logs = stages.log_softmax(dim=2)
+        jumps = (logs[..., 1:] - logs[..., :-1].detach()).square().clamp(max=_MAX_JUMP_IN_LOG**2)
+        total: torch.Tensor = wrong + _SMOOTHNESS * jumps.mean()
+        return total
+
+    return loss
+
+
+def _disturbed(values: torch.Tensor, layout: Layout) -> torch.Tensor:
+    def slowly(knots: torch.Tensor) -> torch.Tensor:
+        return interpolate(knots, layout.window, mode="linear")
+
+    knots = values[..., : max(2, round(layout.window / layout.step_frames))]
+    share = _MIXED * slowly(torch.rand_like(knots[:, :1]))
+    mixed = values.lerp(values.roll(1, dims=0), share)
+    return mixed + _NOISE * torch.randn_like(values) + _DRIFT * slowly(torch.randn_like(knots))

@@ -1,0 +1,158 @@
+"""A segmenter's training, on the shared loop: encoders, then the temporal network, then finishing on everything."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from labelfactory.core.arrays import Array, spread
+from labelfactory.core.files import fingerprint
+from labelfactory.core.progress import Progress
+from labelfactory.models.device import choose_device
+from labelfactory.segmentation.card import Layout
+from labelfactory.segmentation.decoding import Routine
+from labelfactory.segmentation.features.recordings import Recording
+from labelfactory.segmentation.learning.batches import Splicer, sequence_loss
+from labelfactory.segmentation.learning.encoders import Encoder, frame_loss
+from labelfactory.segmentation.learning.front import Front, require_blocks
+from labelfactory.segmentation.learning.running import Segmenter
+from labelfactory.segmentation.linear import fit_linear
+from labelfactory.segmentation.settings import Settings, Shape
+from labelfactory.training.history import Budget, History
+from labelfactory.training.loop import Task, train
+
+# The steps grow with the root of the frames, within these bounds.
+_STEPS_A_ROOT, _MIN_STEPS, _MAX_STEPS = 5, 200, 1200
+_RATE, _WEIGHT_DECAY = 3e-3, 0.05
+# After validation, it learns from all recordings for this share of the steps again, at this share of the rate.
+_FINISHING_STEPS, _FINISHING_RATE = 0.7, 0.7
+# The encoders, scales and directions are fitted to at most so many frames.
+_SAMPLE_FRAMES = 8000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    recording: Recording
+    # A class for each of its frames.
+    labels: Array
+    is_held: bool
+
+
+@dataclass(frozen=True)
+class _Read:
+    values: Array
+    labels: Array
+    absent: Array
+
+
+class Course:
+    def __init__(
+        self,
+        lessons: Sequence[Lesson],
+        layout: Layout,
+        classes: int,
+        settings: Settings,
+        key: str,
+        work: Path,
+        progress: Progress,
+    ) -> None:
+        self._layout, self._classes, self._seed, self._key = layout, classes, settings.seed, key
+        self._work, self._progress, self._device = work, progress, choose_device(settings.device, "float32")
+        frames = sum(len(lesson.labels) for lesson in lessons) / layout.pool
+        self._steps = settings.steps or int(np.clip(_STEPS_A_ROOT * frames**0.5, _MIN_STEPS, _MAX_STEPS))
+        self.front = self._fitted_front(lessons)
+        self._all = [
+            _Read(self.front.read(own.recording, lambda _: None), layout.pooled(own.labels), own.recording.absent)
+            for own in lessons
+        ]
+        self._taught, self._held = (
+            [own for own, lesson in zip(self._all, lessons, strict=True) if lesson.is_held == side] for side in (0, 1)
+        )
+
+    def learn(self, shape: Shape) -> tuple[Segmenter, History]:
+        """From the recordings that are not held out."""
+        torch.manual_seed(self._seed)
+        segmenter = Segmenter(self.front, shape, self._layout, self._classes).to(self._device.name)
+        return segmenter, self._run(self._prepared(segmenter, self._taught, _RATE, shape.model_dump()), self._steps)
+
+    def predictions(self, segmenter: Segmenter) -> list[tuple[Array, Array]]:
+        """The true and the found labels of each recording that is held out."""
+        routine = self._routine(self._taught)
+        return [(own.labels, segmenter.label(own.values, own.absent, routine)[0]) for own in self._held]
+
+    def finish(self, segmenter: Segmenter, shape: Shape) -> Routine:
+        task = self._prepared(segmenter, self._all, _FINISHING_RATE * _RATE, ["finishing", shape.model_dump()])
+        self._run(replace(task, checks=1), max(1, round(_FINISHING_STEPS * self._steps)), self._seed + 1)
+        return self._routine(self._all)
+
+    def _prepared(self, segmenter: Segmenter, recordings: list[_Read], rate: float, name: object) -> Task:
+        """Fit the linear model, and return the network's task."""
+        pairs, checked = [(own.values, own.labels) for own in recordings], self._held or self._taught
+        segmenter.linear[:] = torch.from_numpy(fit_linear(pairs, self._classes, self._layout.step_frames))
+
+        def accuracy() -> float:
+            return float(
+                np.hstack([segmenter.logits(own.values).argmax(axis=1) == own.labels for own in checked]).mean()
+            )
+
+        loss = sequence_loss(segmenter.network, Splicer(pairs), self._layout)
+        return self._task(segmenter.network, rate, loss, accuracy, name)
+
+    def _routine(self, recordings: list[_Read]) -> Routine:
+        return Routine.of([own.labels[self._layout.shown(own.absent)] for own in recordings], self._classes)
+
+    def _fitted_front(self, lessons: Sequence[Lesson]) -> Front:
+        torch.manual_seed(self._seed)
+        front = Front(self._layout, self._classes).to(self._device.name)
+        sample, labels, recordings = self._sample(lessons)
+        is_held = np.array([lesson.is_held for lesson in lessons])[recordings]
+        for name, block in front.blocks.items():
+            if block.encoder:
+                self._progress.say(f"Learning the features {name}.")
+                self._teach(block.encoder, name, sample[name], labels, is_held)
+        torch.manual_seed(self._seed)
+        front.eval().fit(sample, recordings)
+        return front
+
+    def _teach(self, encoder: Encoder, name: str, values: Array, labels: Array, is_held: Array) -> None:
+        taught, held = np.flatnonzero(~is_held), np.flatnonzero(is_held if is_held.any() else ~is_held)
+        loss, checked = (frame_loss(encoder, values, labels, rows) for rows in (taught, held))
+
+        def quality() -> float:
+            return float(np.exp(-np.mean([checked(np.random.default_rng(draw)).item() for draw in range(4)])))
+
+        self._run(self._task(encoder, encoder.rate, loss, quality, name, checks=4), self._steps)
+
+    def _sample(self, lessons: Sequence[Lesson]) -> tuple[dict[str, Array], Array, Array]:
+        """Return frames from all over the recordings, with their labels and their recordings' positions."""
+        sizes = [len(lesson.labels) for lesson in lessons]
+        chosen, at, parts = np.zeros(sum(sizes), bool), 0, []
+        chosen[spread(len(chosen), _SAMPLE_FRAMES)] = True
+        with self._progress.stage("Features", len(chosen), "frames") as advance:
+            for lesson in lessons:
+                for piece in lesson.recording.pieces(advance):
+                    require_blocks(piece, self._layout.blocks, lesson.recording)
+                    rows = chosen[at : (at := at + len(next(iter(piece.values()))))]
+                    parts.append({name: values[rows] for name, values in piece.items()})
+        sample = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        labels = np.concatenate([lesson.labels for lesson in lessons])
+        return sample, labels[chosen], np.repeat(np.arange(len(sizes)), sizes)[chosen]
+
+    def _task(
+        self,
+        model: nn.Module,
+        rate: float,
+        loss: Callable[[np.random.Generator], torch.Tensor],
+        quality: Callable[[], float],
+        name: object,
+        checks: int = 6,
+    ) -> Task:
+        optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=_WEIGHT_DECAY, fused=True)
+        return Task(model, optimizer, loss, quality, fingerprint([self._key, name]), checks)
+
+    def _run(self, task: Task, steps: int, seed: int | None = None) -> History:
+        checkpoint = self._work / f"{task.key}.safetensors"
+        return train(task, Budget(steps=steps), self._device, checkpoint, seed or self._seed, self._progress)

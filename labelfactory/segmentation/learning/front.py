@@ -1,0 +1,117 @@
+"""Blocks of features become one array: each is encoded, brought to one scale, and cut to its main directions."""
+
+import tempfile
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import nn
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import Advance
+from labelfactory.segmentation.card import Layout
+from labelfactory.segmentation.features.recordings import Recording
+from labelfactory.segmentation.learning.encoders import encoder_for
+
+_MAX_CHANNELS, _MAX_DEVIATIONS = 256, 8
+_FRAMES_AT_ONCE = 256
+_PICTURES = ("frozen", "tuned", "scratch", "motion")
+
+
+class _Block(nn.Module):
+    def __init__(self, name: str, shape: list[int], classes: int) -> None:
+        super().__init__()
+        self.encoder, self.is_picture = encoder_for(name, shape, classes), name.startswith(_PICTURES)
+        inputs = self.encoder.width if self.encoder else shape[0]
+        self.channels = min(inputs, _MAX_CHANNELS)
+        self.mean, self.spread = nn.Buffer(torch.zeros(inputs)), nn.Buffer(torch.ones(inputs))
+        self.directions = nn.Buffer(torch.eye(inputs, self.channels))
+
+    def fit(self, sample: Array, groups: Array) -> None:
+        """Only the differences within each of the sample's groups decide the scale and the directions."""
+        values = self._encoded(sample)
+        self.mean[:] = values.nanmean(dim=0).nan_to_num(0)
+        for rows in (torch.from_numpy(groups == group) for group in np.unique(groups)):
+            values[rows] -= values[rows].nanmean(dim=0)
+        variances = values.square().nanmean(dim=0).nan_to_num(0)
+        # A picture's channels are of one kind, and its quiet ones would be only noise if made louder.
+        self.spread[:] = (variances.mean() if self.is_picture else variances).sqrt()
+        self.spread[self.spread < 1e-6] = 1
+        if len(self.mean) > self.channels:
+            values = (values / self.spread).nan_to_num(0)
+            found = torch.svd_lowrank(values, min(self.channels, len(values)))[2]
+            self.directions[:] = nn.functional.pad(found, (0, self.channels - found.shape[1]))
+            self.directions /= (values @ self.directions).square().mean().sqrt().clamp(min=1e-6)
+
+    def forward(self, values: Array) -> torch.Tensor:
+        scaled = ((self._encoded(values) - self.mean) / self.spread).nan_to_num(0)
+        return (scaled if self.is_picture else scaled.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)) @ self.directions
+
+    def _encoded(self, values: Array) -> torch.Tensor:
+        batches = (own.to(self.mean.device, torch.float32) for own in torch.from_numpy(values).split(_FRAMES_AT_ONCE))
+        encoded = torch.cat([self.encoder(own) if self.encoder else own for own in batches])
+        return encoded.nan_to_num(torch.nan, torch.nan, torch.nan)
+
+
+class Front(nn.Module):
+    def __init__(self, layout: Layout, classes: int) -> None:
+        super().__init__()
+        self._layout = layout
+        self.blocks = {name: _Block(name, shape, classes) for name, shape in sorted(layout.blocks.items())}
+        self.parts = nn.ModuleList(self.blocks.values())
+        self.channels = sum(block.channels for block in self.blocks.values())
+
+    @torch.no_grad()
+    def fit(self, sample: dict[str, Array], recordings: Array) -> None:
+        """`recordings` says which one each frame of the sample is from."""
+        for name, block in self.blocks.items():
+            block.fit(sample[name], recordings * (self._layout.centred and block.is_picture))
+
+    @torch.no_grad()
+    def read(self, recording: Recording, advance: Advance) -> Array:
+        """Return float16 (frames, channels), pooled. A long recording's lie in a temporary file."""
+        pool, total = self._layout.pool, np.zeros(self.channels)
+        values, at = _room_for(-(-recording.frames // pool), self.channels), 0
+        for rows in _pooled((self._joined(piece, recording) for piece in recording.pieces(advance)), pool):
+            values[at : at + len(rows)], total, at = rows, total + rows.sum(axis=0), at + len(rows)
+        if self._layout.centred:
+            pictures = np.concatenate([np.full(own.channels, own.is_picture) for own in self.blocks.values()])
+            # In a clip of a step or two, the mean is mostly those steps' own look.
+            values -= (pictures * total / len(values) * min(1, len(values) / self._layout.window * 2)).astype(
+                np.float16
+            )
+        return values
+
+    def _joined(self, piece: dict[str, Array], recording: Recording) -> Array:
+        require_blocks(piece, self._layout.blocks, recording)
+        return torch.cat([block(piece[name]) for name, block in self.blocks.items()], dim=1).cpu().numpy()
+
+
+def require_blocks(piece: dict[str, Array], shapes: dict[str, list[int]], recording: Recording) -> None:
+    for name, shape in shapes.items():
+        if list(piece[name].shape[1:]) != shape:
+            raise InputError(
+                f"{recording.path} has {piece[name].shape[1]} dimensions, where {shape[0]} are expected. "
+                "Features are stored as (dimensions, time)."
+            )
+
+
+def _room_for(frames: int, channels: int) -> Array:
+    if frames * channels < 10**7:
+        return np.zeros((frames, channels), np.float16)
+    with tempfile.TemporaryFile() as file:
+        # Written out, since a mapped file that meets a full disk kills the process.
+        file.writelines(bytes(2 * channels) for _ in range(frames))
+        file.flush()
+        return np.memmap(file, np.float16, "r+", shape=(frames, channels))
+
+
+def _pooled(pieces: Iterable[Array], pool: int) -> Iterable[Array]:
+    left: Array | None = None
+    for piece in pieces:
+        rows = piece if left is None else np.concatenate([left, piece])
+        rows, left = np.split(rows, [len(rows) // pool * pool])
+        yield rows.reshape(-1, pool, rows.shape[1]).mean(axis=1)
+    if left is not None and len(left):
+        yield left.mean(axis=0, keepdims=True)

@@ -1,0 +1,65 @@
+"""A whole segmenter, run on a recording of any length."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from scipy.special import log_softmax
+from torch import nn
+
+from labelfactory.core.arrays import Array
+from labelfactory.segmentation.card import Card, Layout
+from labelfactory.segmentation.decoding import Routine, decode
+from labelfactory.segmentation.learning.front import Front
+from labelfactory.segmentation.learning.networks import new_network
+from labelfactory.segmentation.linear import linear_logits
+from labelfactory.segmentation.settings import Shape
+from labelfactory.training.model_folder import WEIGHTS_NAME
+
+_WINDOWS_AT_ONCE = 32
+# With this many examples of a usual step, the network and the linear model have an equal say.
+_EVEN_AT_EXAMPLES = 10
+# A step's frames count as this many independent looks at it, against its usual length and place in the order.
+_LOOKS_A_STEP = 6
+# A step is seen at a frame if it is at least this share as likely as the likeliest.
+_SEEN = 0.25
+
+
+class Segmenter(nn.Module):
+    def __init__(self, front: Front, shape: Shape, layout: Layout, classes: int) -> None:
+        super().__init__()
+        self.front, self.network, self._layout = front, new_network(shape, front.channels, classes), layout
+        self.linear = nn.Buffer(torch.zeros(front.channels + 1, classes))
+
+    def label(self, values: Array, absent: Array, routine: Routine) -> tuple[Array, Array]:
+        """Return each frame's class and its chance. `absent` are the frames that show no hand."""
+        layout, examples = self._layout, np.median(np.sum(routine.follows, axis=0)[1:])
+        share = examples**2 / (examples**2 + _EVEN_AT_EXAMPLES**2)
+        linear = linear_logits(values, self.linear.cpu().numpy(), layout.step_frames)
+        logs = log_softmax(share * self.logits(values) + (1 - share) * linear, axis=1)
+        labels, shown = np.full(len(logs), layout.without_hands or 0), layout.shown(absent)
+        if shown.any():
+            seen = logs >= logs.max(axis=1, keepdims=True) + np.log(_SEEN)
+            labels[shown] = decode(logs[shown] * min(1, _LOOKS_A_STEP / layout.step_frames), routine, seen[shown])
+        return labels, np.where(shown, np.exp(logs[np.arange(len(logs)), labels]), 1)
+
+    @torch.inference_mode()
+    def logits(self, values: Array) -> Array:
+        """The network's, from windows as long as those of training. Each is trusted most at its middle."""
+        window = min(self._layout.window, len(values))
+        starts = sorted({*range(0, len(values) - window, max(1, window // 2)), len(values) - window})
+        trust = np.bartlett(window + 2)[1:-1, None]
+        total, weights = (np.zeros((len(values), width), np.float32) for width in (self.linear.shape[1], 1))
+        for batch in np.split(starts, range(_WINDOWS_AT_ONCE, len(starts), _WINDOWS_AT_ONCE)):
+            given = torch.from_numpy(np.stack([values[start : start + window].T for start in batch])).to(self.linear)
+            for start, own in zip(batch, self.network(given).mean(dim=0).mT.cpu().numpy(), strict=True):
+                total[start : start + window] += trust * own
+                weights[start : start + window] += trust
+        return total / weights
+
+
+def load_segmenter(folder: Path, card: Card, device: str) -> Segmenter:
+    segmenter = Segmenter(Front(card.layout, len(card.classes)), card.shape, card.layout, len(card.classes))
+    segmenter.load_state_dict(load_file(folder / WEIGHTS_NAME))
+    return segmenter.to(device).eval()

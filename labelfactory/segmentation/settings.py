@@ -1,0 +1,62 @@
+"""The choices in training a segmenter."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+Architecture = Literal["tcn", "bilstm", "transformer"]
+Kind = Literal["frozen", "tuned", "scratch", "motion", "boxes", "landmarks"]
+View = Literal["overview", "work-area", "hands"]
+VIDEO_FPS = 5
+
+
+class Looks(BaseModel):
+    """How a video's frames become features."""
+
+    kinds: list[Kind] = ["frozen", "motion"]
+    views: list[View] = ["overview", "work-area"]
+    backbone: str = "timm/resnet18.a1_in1k"
+    # `map` keeps where things are, from the last stage but one. `paper` averages the last stage of a 224 px square.
+    pooling: Literal["map", "paper"] = "map"
+    # Each camera's name, and the time in its video at which the first camera's begins. Empty for a single camera.
+    cameras: dict[str, float] = {}
+    detector: Path | None = None
+    # The hand networks' folder or archive, in place of a download.
+    networks: Path | None = None
+
+
+class Shape(BaseModel):
+    """A temporal network's size. Each architecture reads the fields that it has a use for."""
+
+    architecture: Architecture
+    layers: int
+    width: int
+    dropout: float
+    # TCN: refinement stages, and the layers of each.
+    stages: int = 0
+    stage_layers: int = 0
+    # The width of the BiLSTM's extra layer, if it has one, or of the transformer's feed-forward layers.
+    hidden: int = 0
+    heads: int = 0
+
+    def __str__(self) -> str:
+        sizes = self.model_dump(exclude={"architecture"}, exclude_defaults=True)
+        return f"{self.architecture} with " + ", ".join(
+            f"{name.replace('_', ' ')} {size:g}" for name, size in sizes.items()
+        )
+
+
+class Settings(BaseModel):
+    model: Architecture = "tcn"
+    # Given only to change something, since that also makes videos come before feature files of the same name.
+    looks: Looks | None = None
+    # Of feature files, or at which videos are sampled.
+    fps: float | None = None
+    # Validate on this subject, in place of a stratified fifth of the recordings.
+    leave_out: str | None = None
+    # Shapes to try by random search, beside the default one.
+    trials: int = 0
+    steps: int | None = None
+    seed: int = 0
+    device: str = "auto"

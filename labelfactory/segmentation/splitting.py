@@ -1,0 +1,36 @@
+"""Which recordings are held out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from labelfactory.core.errors import InputError, suggest
+from labelfactory.core.steps import Step
+
+_SHARE = 0.2
+
+
+def held_out(recordings: Sequence[Sequence[Step]], subject: str | None, seed: int) -> tuple[list[int], str]:
+    """Return their positions, and a sentence on how they were chosen. The rest keep some of every label."""
+    if subject is not None:
+        subjects = [{step.subject for step in steps} for steps in recordings]
+        held = [at for at, own in enumerate(subjects) if subject in own]
+        if not held:
+            raise InputError(f"The table has no subject '{subject}'. {suggest(subject, set().union(*subjects) - {''})}")
+        if len(held) == len(recordings):
+            raise InputError(f"Every recording shows '{subject}', so none would be left to train on.")
+        return held, f"The subject {subject} was left out."
+    random, strata = np.random.default_rng(seed), defaultdict(list)
+    for at in random.permutation(len(recordings)).tolist():
+        strata[recordings[at][0].subject, recordings[at][0].product].append(at)
+    # Each stratum's recordings are spread evenly along the queue, so any front of it is a fair sample.
+    places = {at: (rank + random.random()) / len(own) for own in strata.values() for rank, at in enumerate(own)}
+    labels = [{step.label for step in steps} for steps in recordings]
+    left, held = Counter(label for own in labels for label in own), []
+    for at in sorted(places, key=places.__getitem__):
+        if len(held) < max(1, round(_SHARE * len(recordings))) and all(left[label] > 1 for label in labels[at]):
+            held.append(at)
+            left.subtract(labels[at])
+    how = ", stratified by subject and product" * (len(strata) > 1)
+    return sorted(held), f"{len(held)} of the {len(recordings)} recordings were held out{how}."

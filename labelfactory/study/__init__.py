@@ -1,0 +1,1 @@
+"""A step table becomes a time study."""

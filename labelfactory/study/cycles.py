@@ -1,0 +1,120 @@
+"""Finding the cycles in a recording, and how each departs from the usual order."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from rapidfuzz.distance import OSA, Indel
+
+from labelfactory.core.steps import Step
+from labelfactory.study.standard import Order
+from labelfactory.study.stints import Stint
+
+# In edits: of a cycle that the recording's start or end cuts off, and of any cycle, so that none is made for nothing.
+_COST_OF_PARTIAL, _COST_OF_CYCLE = 0.6, 0.05
+# Between equal choices, a cycle begins after the longer pause.
+_GAIN_OF_A_PAUSE = 0.02
+
+
+@dataclass(frozen=True)
+class Cycle:
+    recording: str
+    rows: tuple[Step, ...]
+    missing: list[str]
+    extra: list[str]
+    reordered: list[str]
+    # Until the recording's next step, if it has one.
+    pause_after_s: float | None
+    # Why it is not counted, or empty.
+    left_out: str
+
+    @property
+    def start_s(self) -> float:
+        return self.rows[0].start_s
+
+    @property
+    def seconds(self) -> float:
+        return round(self.rows[-1].end_s - self.start_s, 6)
+
+    @cached_property
+    def step_seconds(self) -> dict[str, float]:
+        """A label's rows are summed."""
+        sums: dict[str, float] = {}
+        for row in self.rows:
+            sums[row.label] = round(sums.get(row.label, 0) + row.end_s - row.start_s, 6)
+        return sums
+
+    @property
+    def idle_s(self) -> float:
+        return max(0, round(self.seconds - sum(self.step_seconds.values()), 6))
+
+    @cached_property
+    def subject(self) -> str:
+        return _commonest([row.subject for row in self.rows])
+
+    @cached_property
+    def product(self) -> str:
+        return _commonest([row.product for row in self.rows])
+
+    @property
+    def is_irregular(self) -> bool:
+        return bool(self.missing or self.extra or self.reordered)
+
+
+def _commonest(names: list[str]) -> str:
+    return max(counts := Counter(filter(None, names)), key=counts.__getitem__, default="")
+
+
+def departures(order: Sequence[str], done: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+    """Return the labels that are missing, extra, and out of order."""
+    edits = Indel.editops(order, done)
+    lacking = Counter(order[edit.src_pos] for edit in edits if edit.tag == "delete")
+    added = Counter(done[edit.dest_pos] for edit in edits if edit.tag == "insert")
+    return list(lacking - added), list(added - lacking), list(lacking & added)
+
+
+def find_cycles(recording: str, stints: Sequence[Stint], order: Order) -> list[Cycle]:
+    cuts, cycles = _cuts(stints, order), []
+    for start, end in zip(cuts, cuts[1:], strict=False):
+        own, done = stints[start:end], tuple(stint.label for stint in stints[start:end])
+        missing, extra, reordered = departures(order, done)
+        cut_off = _edge_cost(order, done, start == 0, end == len(stints)) < _cost(order, done)
+        left_out = "The recording begins or ends within it." if cut_off else ""
+        if not left_out and 2 * len(set(done) & set(order)) < len(set(order)):
+            left_out = "It has under half of the usual steps."
+        pause = round(stints[end].start_s - own[-1].end_s, 6) if end < len(stints) else None
+        rows = tuple(row for stint in own for row in stint.rows)
+        cycles.append(Cycle(recording, rows, missing, extra, reordered, pause, left_out))
+    return cycles
+
+
+def _cuts(stints: Sequence[Stint], order: Order) -> list[int]:
+    """The cuts that leave the pieces nearest to the usual order, by dynamic programming."""
+    labels, best = tuple(stint.label for stint in stints), [(0.0, 0)]
+    for end in range(1, len(labels) + 1):
+        pause = max(0, stints[end].start_s - stints[end - 1].end_s) if end < len(labels) else 0
+        choices = []
+        for start in range(max(0, end - 2 * len(order) - 4), end):
+            done = labels[start:end]
+            cost = min(_cost(order, done), _edge_cost(order, done, start == 0, end == len(labels)))
+            choices.append((best[start][0] + cost + _COST_OF_CYCLE - _GAIN_OF_A_PAUSE * pause / (1 + pause), start))
+        best.append(min(choices))
+    cuts = [len(labels)]
+    while cuts[-1]:
+        cuts.append(best[cuts[-1]][1])
+    return cuts[::-1]
+
+
+@lru_cache(4096)
+def _cost(order: Order, done: Order) -> float:
+    """A step that is missing or extra costs 1, and a swap of neighbours less than both."""
+    return (Indel.distance(order, done) + OSA.distance(order, done)) / 2
+
+
+def _edge_cost(order: Order, done: Order, is_first: bool, is_last: bool) -> float:
+    """Of taking it for the end of a cycle that began before the recording, or for the start of one that went on."""
+    if is_first == is_last:
+        return float("inf")
+    parts = (order[at:] if is_first else order[:at] for at in range(1, len(order)))
+    return _COST_OF_PARTIAL + 2 * min((_cost(part, done) for part in parts), default=float("inf"))

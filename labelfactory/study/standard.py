@@ -1,0 +1,63 @@
+"""The usual order of a cycle's steps, found from the recordings themselves."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+
+from rapidfuzz.distance import Levenshtein
+
+from labelfactory.study.stints import Stint
+
+Order = tuple[str, ...]
+_CANDIDATES, _MAX_STINTS = 20, 20_000
+# An order costs this much for each of its steps, so that a refill every tenth cycle is not taken for the cycle.
+_COST_A_STEP = 0.004
+# And this much if it is as long as all the data, which any sequence fits.
+_COST_OF_ALL = 0.4
+# A clearly longest pause counts as this many recordings that begin or end there.
+_VOTES_OF_A_PAUSE = 1.5
+
+
+def usual_order(recordings: Sequence[Sequence[Stint]], first: str | None = None) -> Order:
+    """A label may come more than once in it."""
+    labels = [stint.label for stints in recordings for stint in stints][:_MAX_STINTS]
+    order = min((_fitted(labels, marker) for marker, _ in Counter(labels).most_common(_CANDIDATES)))[1]
+    turns = [order[at:] + order[:at] for at in range(len(order)) if first in (None, order[at])]
+    return _best_turn(turns, recordings) if turns else (first or "", *order)
+
+
+def _fitted(labels: list[str], marker: str) -> tuple[float, Order]:
+    """Cut before each `marker`, and return the cost of the piece that is most like the others, and that piece."""
+    cuts = [at for at, label in enumerate(labels) if label == marker]
+    ring = labels + labels[: cuts[0]]
+    pieces = Counter(tuple(ring[start:end]) for start, end in pairwise([*cuts, len(ring)]))
+
+    def cost(order: Order) -> float:
+        edits = sum(count * Levenshtein.distance(order, piece) for piece, count in pieces.items())
+        return (edits + _COST_OF_ALL * len(order)) / len(labels) + _COST_A_STEP * len(order)
+
+    # Of two that fit equally, the longer makes a step missing from one cycle, not extra in the other.
+    fitted = [(cost(order) - 0.5 * len(order) / len(labels) * (len(cuts) == 2), order) for order, _ in pieces.most_common(_CANDIDATES)]
+    return cost(best := min(fitted)[1]), best
+
+
+def _best_turn(turns: list[Order], recordings: Sequence[Sequence[Stint]]) -> Order:
+    """A cycle begins where recordings begin and end, or else after the longest pause."""
+    pauses = defaultdict(list)
+    for before, after in (pair for stints in recordings for pair in pairwise(stints)):
+        pauses[before.label, after.label].append(after.start_s - before.end_s)
+    usual = {turn: median(pauses.get((turn[-1], turn[0]), [0])) for turn in turns}
+    runner_up = sorted([0, 0, *usual.values()])[-2]
+
+    def votes(turn: Order) -> tuple[float, float]:
+        starts = sum(_agreement(turn, stints) for stints in recordings)
+        ends = sum(_agreement(turn[::-1], stints[: -len(turn) - 1 : -1]) for stints in recordings)
+        return 1.01 * starts + ends + _VOTES_OF_A_PAUSE * (usual[turn] > 2 * runner_up + 0.1), usual[turn]
+
+    return max(turns, key=votes)
+
+
+def _agreement(turn: Order, stints: Sequence[Stint]) -> float:
+    same = [label == stint.label for label, stint in zip(turn, stints, strict=False)]
+    return same[0] * sum(same) / len(same)

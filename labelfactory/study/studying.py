@@ -1,0 +1,162 @@
+"""`study`: a step table in, and a report, a spreadsheet and a summary out."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import chain, groupby
+from pathlib import Path
+
+import numpy as np
+
+from labelfactory.core.errors import InputError, suggest
+from labelfactory.core.files import sole_writer
+from labelfactory.core.steps import BACKGROUND, Step, read_steps
+from labelfactory.core.stored import write_stored
+from labelfactory.media.catalogue import by_recording
+from labelfactory.study.cycles import Cycle, find_cycles
+from labelfactory.study.pseudonyms import pseudonymised
+from labelfactory.study.reporting import write_report, write_spreadsheet
+from labelfactory.study.standard import Order, usual_order
+from labelfactory.study.statistics import Aim, Group, Times, grouped, unusual_cycles
+from labelfactory.study.stints import Stint, stints_of
+from labelfactory.study.summary import Finding, Summary
+from labelfactory.study.timing_error import timing_error
+
+SUMMARY_NAME, REPORT_NAME, SPREADSHEET_NAME = "summary.json", "report.html", "study.xlsx"
+MAX_LABELS = 500
+
+
+@dataclass(frozen=True)
+class Settings:
+    # The label that begins a cycle, where the recordings do not show it.
+    first: str | None = None
+    # Labels that are no work, beside `background`.
+    idle: Sequence[str] = ()
+    aim: Aim = field(default_factory=Aim)
+    # As shares: 1.1 for a pace of 110%, and 0.12 for 12% more time.
+    rating: float | None = None
+    allowance: float | None = None
+    truth: Path | None = None
+    pseudonymise: bool = False
+
+
+def study(table: Path, out: Path, settings: Settings | None = None) -> Summary:
+    settings = settings or Settings()
+    _require_ours(out)
+    steps = read_steps(table)
+    for label in filter(None, (settings.first, *settings.idle)):
+        if label not in (labels := {step.label for step in steps}):
+            raise InputError(f"{table} has no label '{label}'. {suggest(label, labels)}")
+    recordings = _recordings(steps, table, settings)
+    true = _recordings(read_steps(settings.truth), settings.truth, settings) if settings.truth else {}
+    if true and not (true := {name: own for name, own in true.items() if name in recordings}):
+        raise InputError(f"{settings.truth} and {table} have no recording in common.")
+    orders = _orders(true | recordings, settings.first)
+    cycles, truth = _cycles(recordings, orders), _cycles(true, orders)
+    if settings.pseudonymise:
+        cycles, truth = pseudonymised(cycles, truth)
+    if all(cycle.left_out for cycle in cycles):
+        raise InputError(f"{table} holds no whole cycle. If its cycles begin with another step, name it with --first.")
+    summary = _summary(cycles, truth, list(dict.fromkeys(orders.values())), settings)
+    with sole_writer(out):
+        write_stored(out / SUMMARY_NAME, summary)
+        write_spreadsheet(out / SPREADSHEET_NAME, summary, cycles)
+        write_report(out / REPORT_NAME, summary, cycles)
+    return summary
+
+
+def _require_ours(out: Path) -> None:
+    if out.is_file():
+        raise InputError(f"{out} is a file. Choose a folder for --out.")
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if json.loads((out / SUMMARY_NAME).read_bytes())["kind"] == "time study":
+            return
+    for name in (name for name in (SUMMARY_NAME, REPORT_NAME, SPREADSHEET_NAME) if (out / name).exists()):
+        raise InputError(f"{out / name} is not part of a time study, and would be overwritten. Choose another --out.")
+
+
+def _recordings(steps: list[Step], table: Path, settings: Settings) -> dict[str, list[Stint]]:
+    recordings = {}
+    for name, own in by_recording(steps, table).items():
+        if work := [step for step in own if step.label.casefold() != BACKGROUND and step.label not in settings.idle]:
+            recordings[name] = _filled(work)
+    if not 0 < len(labels := {step.label for own in recordings.values() for step in own}) <= MAX_LABELS:
+        raise InputError(f"{table} has {len(labels):,} labels of work. A time study takes 1 to {MAX_LABELS}.")
+    # Where the job is one step, each row is a cycle.
+    return {name: stints_of(own) if len(labels) > 1 else [Stint((row,)) for row in own] for name, own in recordings.items()}
+
+
+def _filled(steps: list[Step]) -> list[Step]:
+    """An empty subject or product is the one above it, as with a spreadsheet's merged cells."""
+    filled = steps[:1]
+    for step in steps[1:]:
+        filled.append(replace(step, subject=step.subject or filled[-1].subject, product=step.product or filled[-1].product))
+    return filled
+
+
+def _parts(stints: list[Stint]) -> list[tuple[str, list[Stint]]]:
+    return [(product, list(own)) for product, own in groupby(stints, key=lambda stint: stint.rows[0].product)]
+
+
+def _orders(recordings: dict[str, list[Stint]], first: str | None) -> dict[str, Order]:
+    """Each product has its own. The commonest product comes first."""
+    by_product = defaultdict(list)
+    for product, part in (pair for stints in recordings.values() for pair in _parts(stints)):
+        by_product[product].append(part)
+    ranked = sorted(by_product.items(), key=lambda pair: -sum(map(len, pair[1])))
+    return {product: usual_order(parts, first) for product, parts in ranked}
+
+
+def _cycles(recordings: dict[str, list[Stint]], orders: dict[str, Order]) -> list[Cycle]:
+    usual = next(iter(orders.values()))
+    parts = ((name, *pair) for name, stints in recordings.items() for pair in _parts(stints))
+    return [cycle for name, product, part in parts for cycle in find_cycles(name, part, orders.get(product, usual))]
+
+
+def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settings: Settings) -> Summary:
+    cycles, aim = [cycle for cycle in found if not cycle.left_out], settings.aim
+    labels = list(dict.fromkeys(chain(*orders, *(cycle.step_seconds for cycle in cycles))))
+    unusual = unusual_cycles(cycles)
+
+    def group(own: list[Cycle], subject: str = "", product: str = "") -> Group:
+        made = Group.of(own, labels, aim, subject, product)
+        fair = [c.seconds for c in own if not c.missing and (c.recording, c.start_s) not in unusual]
+        if fair and (settings.rating or settings.allowance is not None):
+            made.standard_time_s = round(float(np.mean(fair)) * (settings.rating or 1) * (1 + (settings.allowance or 0)), 3)
+        return made
+
+    def groups(*columns: str) -> list[Group]:
+        if not all(any(getattr(cycle, column) for cycle in cycles) for column in columns):
+            return []
+        return [group(own, **dict(zip(columns, key, strict=True))) for key, own in grouped(cycles, *columns).items()]
+
+    overall, pauses = group(cycles), [cycle.pause_after_s for cycle in cycles if cycle.pause_after_s is not None]
+    return Summary(
+        cycles=len(cycles),
+        median_cycle_s=overall.cycle.median_s,
+        order=list(orders[0]),
+        overall=overall,
+        by_subject=groups("subject"),
+        by_product=groups("product"),
+        by_subject_and_product=groups("subject", "product"),
+        idle_share=round(overall.idle.mean_s / max(overall.cycle.mean_s, 1e-3), 4),
+        between_cycles=Times.of(pauses, aim) if pauses else None,
+        aim=aim,
+        rating=settings.rating,
+        allowance=settings.allowance,
+        unusual=[_finding(own, note) for own in cycles if (note := unusual.get((own.recording, own.start_s)))],
+        irregular=[_finding(own, _departures(own)) for own in cycles if own.is_irregular],
+        left_out=[_finding(own, own.left_out) for own in found if own.left_out],
+        timing_error=timing_error([own for own in truth if not own.left_out], cycles) if truth else None,
+    )
+
+
+def _departures(cycle: Cycle) -> str:
+    kinds = {"Missing": cycle.missing, "Extra": cycle.extra, "Out of order": cycle.reordered}
+    return " ".join(f"{kind}: {', '.join(labels)}." for kind, labels in kinds.items() if labels)
+
+
+def _finding(cycle: Cycle, note: str) -> Finding:
+    return Finding(note=note, **{name: getattr(cycle, name) for name in Finding.model_fields if name != "note"})
