@@ -102,9 +102,9 @@ def pair(result: dict) -> str:
     return f"{result['precision']:.3f}, {result['recall']:.3f}" if result["found"] else "no boxes"
 
 
-def table(header: list[str], rows: list[list[str]]) -> None:
+def table(header: list[str], rows: list[list]) -> None:
     for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
+        print(f"| {' | '.join(map(str, row))} |")
     print()
 
 

@@ -30,8 +30,8 @@ def signing():
     """One second of two hands."""
     if not CLIPS.is_dir():
         pytest.skip(f"the clips are not in {CLIPS}")
-    with av.open(CLIPS / "asl-book.mkv") as video:
-        return [frame.to_image() for frame in video.decode(video=0)][35:65]
+    with av.open(CLIPS / "asl-again.mkv") as video:
+        return [frame.to_image() for frame in video.decode(video=0)][17:47]
 
 
 def points_of(pictures, folder, **settings):

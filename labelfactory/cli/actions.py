@@ -190,11 +190,10 @@ def classify(
 
     Example: labelfactory classify models/station4 landmarks/ --steps spans.csv --out labelled.csv
     """
-    from collections import Counter
 
     from labelfactory.actions import classifying
-    from labelfactory.cli.console import TerminalProgress, show, show_table
-    from labelfactory.cli.tables import show_labels
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.step_tables import show_labels
     from labelfactory.core.steps import require_replaceable_table, write_steps
 
     require_replaceable_table(out)

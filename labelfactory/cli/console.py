@@ -30,7 +30,10 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Text is set left and numbers right. Nothing is cut or wrapped, whatever the terminal's width."""
     cells = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    is_text = [all(isinstance(row[column], str) for row in rows) and not _are_numbers(row[column] for row in rows) for column in range(len(header))]
+    is_text = [
+        all(isinstance(row[column], str) for row in rows) and not _are_numbers(row[column] for row in rows)
+        for column in range(len(header))
+    ]
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = [cell + gap if left else gap + cell for cell, gap, left in zip(row, gaps, is_text, strict=True)]

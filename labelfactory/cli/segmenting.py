@@ -17,9 +17,13 @@ Backbone = Annotated[
 ]
 Cameras = Annotated[
     list[str] | None,
-    typer.Option("--camera", metavar="NAME[=S]", help="Each camera, and the time in its video at which the first's begins."),
+    typer.Option(
+        "--camera", metavar="NAME[=S]", help="Each camera, and the time in its video at which the first's begins."
+    ),
 ]
-BoxDetector = Annotated[Path | None, typer.Option(metavar="MODEL", help="A trained detector, for the features `boxes`.")]
+BoxDetector = Annotated[
+    Path | None, typer.Option(metavar="MODEL", help="A trained detector, for the features `boxes`.")
+]
 
 
 def segmenter(
@@ -34,7 +38,9 @@ def segmenter(
     ] = None,
     features: Annotated[
         str | None,
-        typer.Option(metavar="LIST", help="Of frozen, tuned, scratch, motion, boxes, landmarks.  [default: frozen,motion]"),
+        typer.Option(
+            metavar="LIST", help="Of frozen, tuned, scratch, motion, boxes, landmarks.  [default: frozen,motion]"
+        ),
     ] = None,
     views: Annotated[
         str | None, typer.Option(metavar="LIST", help="Of overview, work-area, hands.  [default: overview,work-area]")
@@ -47,7 +53,8 @@ def segmenter(
     split: Annotated[int | None, typer.Option(min=1, metavar="N", help="Of an MS-TCN dataset.  [default: 1]")] = None,
     trials: Annotated[int, typer.Option(min=0, metavar="N", help="Try so many random sizes of network too.")] = 0,
     recipe: Annotated[
-        str | None, typer.Option(metavar="paper|FILE", help="Train a grid of features, views and models, and rank them.")
+        str | None,
+        typer.Option(metavar="paper|FILE", help="Train a grid of features, views and models, and rank them."),
     ] = None,
     iterations: Iterations = None,
     seed: Seed = 0,
@@ -58,7 +65,7 @@ def segmenter(
     Example: labelfactory train segmenter videos/ --steps steps.csv --out models/grille
     """
     from labelfactory.cli.console import TerminalProgress, show, show_table
-    from labelfactory.cli.tables import show_step_scores
+    from labelfactory.cli.step_tables import show_step_scores
     from labelfactory.segmentation.grid import load_grid, run_grid
     from labelfactory.segmentation.settings import Kind, Looks, Settings, View
     from labelfactory.segmentation.training import train_segmenter
@@ -84,7 +91,9 @@ def segmenter(
             raise InputError("--recipe needs --steps, and sets the features, views and backbone itself.")
         with resumable():
             cells, how = run_grid(folder, table, out, load_grid(recipe), settings, TerminalProgress())
-        rows = [(c.model, c.features, c.views, c.parameters, *(f"{v:.1f}" for v in c.scores.named.values())) for c in cells]
+        rows = [
+            (c.model, c.features, c.views, c.parameters, *(f"{v:.1f}" for v in c.scores.named.values())) for c in cells
+        ]
         show_table(("model", "features", "views", "parameters", *cells[0].scores.named), rows)
         show(f"\n{how} No cell learnt from it.\nThe best: {cells[0].folder}")
         return
@@ -101,12 +110,16 @@ def segment(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The --out of train segmenter.")],
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Files of the kind it learnt from, or folders.")],
     out: TableOut,
-    fps: Annotated[str | None, typer.Option(metavar="N", help="The rate of feature files.  [default: as trained]")] = None,
+    fps: Annotated[
+        str | None, typer.Option(metavar="N", help="The rate of feature files.  [default: as trained]")
+    ] = None,
     subject: Annotated[str, typer.Option(metavar="NAME", help="For the table's column of that name.")] = "",
     product: Annotated[str, typer.Option(metavar="NAME", help="For the table's column of that name.")] = "",
     cameras: Cameras = None,
     backbone: Annotated[str | None, typer.Option(metavar="DIR", help="Where the backbone is, if it has moved.")] = None,
-    detector: Annotated[Path | None, typer.Option(metavar="MODEL", help="Where the detector is, if it has moved.")] = None,
+    detector: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Where the detector is, if it has moved.")
+    ] = None,
     networks: Networks = None,
     device: Device = "auto",
 ) -> None:
@@ -117,7 +130,7 @@ def segment(
     from dataclasses import replace
 
     from labelfactory.cli.console import TerminalProgress, show
-    from labelfactory.cli.tables import show_labels
+    from labelfactory.cli.step_tables import show_labels
     from labelfactory.core.steps import require_replaceable_table, write_steps
     from labelfactory.segmentation import segmenting
 
@@ -134,7 +147,9 @@ def segment(
         raise typer.Exit(SOURCES_SKIPPED)
 
 
-def _changes(backbone: str | None, cameras: list[str] | None, detector: Path | None, networks: Path | None) -> dict[str, Any]:
+def _changes(
+    backbone: str | None, cameras: list[str] | None, detector: Path | None, networks: Path | None
+) -> dict[str, Any]:
     """Paths are made absolute, since the model's card keeps them."""
     from labelfactory.segmentation.features.cameras import parse_cameras
 

@@ -50,11 +50,16 @@ def study(
     found = studying.study(table, out, settings)
     overall, aim = found.overall, found.aim
     times = [*overall.steps.items(), ("(idle)", overall.idle), ("(cycle)", overall.cycle)]
-    show_table(("step", "count", "median, s", "IQR, s"), [(n, t.count, f"{t.median_s:.1f}", f"{t.iqr_s:.1f}") for n, t in times])
+    show_table(
+        ("step", "count", "median, s", "IQR, s"),
+        [(n, t.count, f"{t.median_s:.1f}", f"{t.iqr_s:.1f}") for n, t in times],
+    )
     show(f"\n{counted(found.cycles, 'cycle')}, with a median of {found.median_cycle_s:.1f} s.")
     show(f"The bottleneck is {overall.bottleneck}.")
     if needed := overall.cycle.needed:
-        show(f"The mean needs {needed:,} to be within {100 * aim.precision:g}% at {100 * aim.confidence:g}% confidence.")
+        show(
+            f"The mean needs {needed:,} to be within {100 * aim.precision:g}% at {100 * aim.confidence:g}% confidence."
+        )
     if overall.standard_time_s:
         show(f"Standard time: {overall.standard_time_s:.1f} s.")
     show(
@@ -63,13 +68,17 @@ def study(
     )
     if error := found.timing_error:
         off = f", and are off by {error.cycle.mean_absolute_s:.2f} s on average" if error.cycle else ""
-        show(f"Of {counted(error.true_cycles, 'true cycle')}, {error.cycle.count if error.cycle else 0:,} were found{off}.")
+        show(
+            f"Of {counted(error.true_cycles, 'true cycle')}, {error.cycle.count if error.cycle else 0:,} were found{off}."
+        )
     show(f"\nReport:      {out / studying.REPORT_NAME}\nSpreadsheet: {out / studying.SPREADSHEET_NAME}")
 
 
 @app.command("import")
 def import_steps(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="ELAN .eaf, Label Studio .json or MS-TCN .bundle.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="ELAN .eaf, Label Studio .json or MS-TCN .bundle.")
+    ],
     out: Annotated[Path, typer.Option(metavar="TABLE", help="The step table to write.")],
     tier: Annotated[str | None, typer.Option(metavar="NAME", help="The tier or control, if there are several.")] = None,
     fps: Annotated[str | None, typer.Option(metavar="N", help="The rate, where the file counts frames.")] = None,
@@ -79,7 +88,7 @@ def import_steps(
     Example: labelfactory steps import monday/*.eaf --out steps.csv
     """
     from labelfactory.cli.console import show
-    from labelfactory.cli.tables import show_labels
+    from labelfactory.cli.step_tables import show_labels
     from labelfactory.segmentation import importing
 
     show_labels(importing.import_steps(files, out, tier, float(parse_rate(fps)) if fps else None))
@@ -116,7 +125,7 @@ def score(
 
     Example: labelfactory steps score tuesday.csv --truth checked.csv
     """
-    from labelfactory.cli.tables import show_step_scores
+    from labelfactory.cli.step_tables import show_step_scores
     from labelfactory.core.errors import InputError
     from labelfactory.core.steps import read_steps
     from labelfactory.media.catalogue import by_recording

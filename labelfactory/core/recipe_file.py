@@ -1,16 +1,13 @@
 """Reading a recipe's YAML on top of the recipe that it is based on."""
 
 import os
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import ValidationError
 
 from labelfactory.core.errors import InputError, suggest
-from labelfactory.core.files import read_text, shipped
+from labelfactory.core.files import shipped
 from labelfactory.core.recipe import Camera, Recipe, Settings
 from labelfactory.core.yaml_file import YamlFile, standard_key
 

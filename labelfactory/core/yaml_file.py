@@ -80,7 +80,9 @@ class YamlFile:
         for key, value in node.value:
             name = standard_key(key.value) if self._fold_keys and isinstance(key.value, str) else key.value
             if not isinstance(name, str) or name in mapping:
-                raise InputError(f"{self.path}, line {key.start_mark.line + 1}: this key is repeated, or is not plain text.")
+                raise InputError(
+                    f"{self.path}, line {key.start_mark.line + 1}: this key is repeated, or is not plain text."
+                )
             self._lines[*place, name] = key.start_mark.line + 1
             mapping[name] = self._as_text(value, (*place, name), budget)
         return mapping

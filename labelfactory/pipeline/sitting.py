@@ -39,7 +39,7 @@ def review_in_app(
             if len(desk.frames) < total:
                 progress.say(f"Loaded {len(desk.frames):,} of {total:,} frames: the queues', and a spread of the rest.")
             first_page = f"/datasets/{desk.dataset.name}?view={FIRST_VIEW_SLUG}"
-            serve_app(listener, first_page, pictures, desk.save, announce, desk.before_edit)
+            serve_app(listener, first_page, pictures.jpeg, desk.save, announce, desk.before_edit)
             desk.save(everything=True)
             desk.dataset.delete()
     return desk.logged

@@ -6,7 +6,18 @@ from typing import Self
 
 from labelfactory.core.steps import Step
 
-_COLOURS = ("#1f6feb", "#f0a000", "#1a9850", "#d73027", "#8250df", "#12a5b8", "#e377c2", "#8c564b", "#a8b820", "#38424e")
+_COLOURS = (
+    "#1f6feb",
+    "#f0a000",
+    "#1a9850",
+    "#d73027",
+    "#8250df",
+    "#12a5b8",
+    "#e377c2",
+    "#8c564b",
+    "#a8b820",
+    "#38424e",
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Timelines:
 
         # Past the first colours, they come again paler.
         colours = {
-            label: _COLOURS[at % len(_COLOURS)] + ("", "80", "40")[at // len(_COLOURS) % 3] for at, label in enumerate(labels)
+            label: _COLOURS[at % len(_COLOURS)] + ("", "80", "40")[at // len(_COLOURS) % 3]
+            for at, label in enumerate(labels)
         }
         return cls([(name, [bar(step, steps[0].start_s) for step in steps]) for name, steps in rows], colours, longest)

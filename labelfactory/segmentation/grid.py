@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from labelfactory.core import recipe
 from labelfactory.core.errors import InputError
@@ -64,7 +64,10 @@ def run_grid(
     taught = replace(everything, files={path: own for path, own in everything.files.items() if path not in tested})
     cells = []
     for kinds, views, model in product(grid.features, grid.views, grid.models):
-        names, looks = (model, "+".join(kinds), "+".join(views)), base.model_copy(update={"kinds": kinds, "views": views})
+        names, looks = (
+            (model, "+".join(kinds), "+".join(views)),
+            base.model_copy(update={"kinds": kinds, "views": views}),
+        )
         progress.say(f"Cell {len(cells) + 1}: {', '.join(names)}.")
         choices = {"model": model, "looks": looks, "leave_out": None, "trials": settings.trials or grid.trials}
         card = _trained(taught, place := out / "_".join(names), settings.model_copy(update=choices), progress)

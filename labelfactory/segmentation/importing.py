@@ -34,7 +34,9 @@ def _read(file: Path, tier: str | None, fps: float | None) -> list[Step]:
         raise InputError(f"{file} is not ELAN's .eaf, Label Studio's .json export, or an MS-TCN .bundle.")
     text, tiers = read_text(file, MAX_TABLE_MB), dict[str, list[Step]]()
     try:
-        for name, step in _from_elan(text, file) if suffix == ".eaf" else _from_label_studio(json.loads(text), file, fps):
+        for name, step in (
+            _from_elan(text, file) if suffix == ".eaf" else _from_label_studio(json.loads(text), file, fps)
+        ):
             if step.label:
                 own = tiers.setdefault(name, [])
                 own.append(replace(step, row=len(own) + 1))
@@ -42,7 +44,9 @@ def _read(file: Path, tier: str | None, fps: float | None) -> list[Step]:
         made_by = "a whole ELAN file" if suffix == ".eaf" else "Label Studio's export in the format JSON (not JSON-MIN)"
         raise InputError(f"{file} is not {made_by}.") from None
     if tier is None and len(tiers) != 1:
-        raise InputError(f"{file} has " + (f"the tiers {', '.join(tiers)}. Choose one with --tier." if tiers else "no steps."))
+        raise InputError(
+            f"{file} has " + (f"the tiers {', '.join(tiers)}. Choose one with --tier." if tiers else "no steps.")
+        )
     if tier is not None and tier not in tiers:
         raise InputError(f"{file} has no steps in a tier '{tier}'. {suggest(tier, tiers)}")
     steps = tiers[tier or next(iter(tiers))]
@@ -67,7 +71,10 @@ def _from_elan(text: str, file: Path) -> Iterator[tuple[str, Step]]:
             # A subdivision that is not aligned has no times of its own.
             if start and end:
                 label = (own.findtext("ANNOTATION_VALUE") or "").strip()
-                yield tier.attrib["TIER_ID"], Step(video, (int(start) + origin) / 1000, (int(end) + origin) / 1000, label)
+                yield (
+                    tier.attrib["TIER_ID"],
+                    Step(video, (int(start) + origin) / 1000, (int(end) + origin) / 1000, label),
+                )
 
 
 def _from_label_studio(tasks: Any, file: Path, fps: float | None) -> Iterator[tuple[str, Step]]:
@@ -80,7 +87,9 @@ def _from_label_studio(tasks: Any, file: Path, fps: float | None) -> Iterator[tu
             value, name = result["value"], result["from_name"]
             if "ranges" in value:
                 if not fps:
-                    raise InputError(f"{file} counts frames. Give --fps: the Video tag's frameRate, which is 24 if unset.")
+                    raise InputError(
+                        f"{file} counts frames. Give --fps: the Video tag's frameRate, which is 24 if unset."
+                    )
                 for label, frames in ((label, own) for label in value["timelinelabels"] for own in value["ranges"]):
                     yield name, Step(video, (frames["start"] - 1) / fps, frames["end"] / fps, label.strip())
             elif {"start", "end", "labels"} <= value.keys():

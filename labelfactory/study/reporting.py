@@ -25,7 +25,9 @@ def write_report(path: Path, summary: Summary, cycles: Sequence[Cycle]) -> None:
 
     def drawn(own: list[Cycle]) -> Timelines:
         chosen = (own[at] for at in spread(len(own), _DRAWN_CYCLES))
-        return Timelines.of([(f"{c.recording} at {c.start_s:.0f} s", c.rows) for c in chosen], list(summary.overall.steps))
+        return Timelines.of(
+            [(f"{c.recording} at {c.start_s:.0f} s", c.rows) for c in chosen], list(summary.overall.steps)
+        )
 
     usual, odd = ([own for own in counted if ((own.recording, own.start_s) in flagged) == side] for side in (0, 1))
     write_atomically(path, render("study_report.html", study=summary, usual=drawn(usual), odd=drawn(odd)))
@@ -33,7 +35,9 @@ def write_report(path: Path, summary: Summary, cycles: Sequence[Cycle]) -> None:
 
 def write_spreadsheet(path: Path, summary: Summary, cycles: Sequence[Cycle]) -> None:
     buffer = io.BytesIO()
-    with xlsxwriter.Workbook(buffer, {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}) as book:
+    with xlsxwriter.Workbook(
+        buffer, {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+    ) as book:
         bold = book.add_format({"bold": True})
         for title, rows in _sheets(summary, cycles):
             sheet = book.add_worksheet(title)
@@ -50,7 +54,9 @@ def write_spreadsheet(path: Path, summary: Summary, cycles: Sequence[Cycle]) -> 
 def _sheets(summary: Summary, cycles: Sequence[Cycle]) -> Iterator[tuple[str, list[Row]]]:
     groups = [summary.overall, *summary.by_subject, *summary.by_product, *summary.by_subject_and_product]
     header = ["subject", "product", *_TIMES, "median_idle_s", "bottleneck", "standard_time_s"]
-    rows = ([*_names(own), *_cells(own.cycle), own.idle.median_s, own.bottleneck, own.standard_time_s] for own in groups)
+    rows = (
+        [*_names(own), *_cells(own.cycle), own.idle.median_s, own.bottleneck, own.standard_time_s] for own in groups
+    )
     yield "Cycle times", [header, *rows]
     rows = ([*_names(own), label, *_cells(times)] for own in groups for label, times in own.steps.items())
     yield "Step times", [["subject", "product", "step", *_TIMES], *rows]

@@ -38,7 +38,10 @@ def _fitted(labels: list[str], marker: str) -> tuple[float, Order]:
         return (edits + _COST_OF_ALL * len(order)) / len(labels) + _COST_A_STEP * len(order)
 
     # Of two that fit equally, the longer makes a step missing from one cycle, not extra in the other.
-    fitted = [(cost(order) - 0.5 * len(order) / len(labels) * (len(cuts) == 2), order) for order, _ in pieces.most_common(_CANDIDATES)]
+    fitted = [
+        (cost(order) - 0.5 * len(order) / len(labels) * (len(cuts) == 2), order)
+        for order, _ in pieces.most_common(_CANDIDATES)
+    ]
     return cost(best := min(fitted)[1]), best
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
@@ -85,14 +85,18 @@ def _recordings(steps: list[Step], table: Path, settings: Settings) -> dict[str,
     if not 0 < len(labels := {step.label for own in recordings.values() for step in own}) <= MAX_LABELS:
         raise InputError(f"{table} has {len(labels):,} labels of work. A time study takes 1 to {MAX_LABELS}.")
     # Where the job is one step, each row is a cycle.
-    return {name: stints_of(own) if len(labels) > 1 else [Stint((row,)) for row in own] for name, own in recordings.items()}
+    return {
+        name: stints_of(own) if len(labels) > 1 else [Stint((row,)) for row in own] for name, own in recordings.items()
+    }
 
 
 def _filled(steps: list[Step]) -> list[Step]:
     """An empty subject or product is the one above it, as with a spreadsheet's merged cells."""
     filled = steps[:1]
     for step in steps[1:]:
-        filled.append(replace(step, subject=step.subject or filled[-1].subject, product=step.product or filled[-1].product))
+        filled.append(
+            replace(step, subject=step.subject or filled[-1].subject, product=step.product or filled[-1].product)
+        )
     return filled
 
 
@@ -124,7 +128,9 @@ def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settin
         made = Group.of(own, labels, aim, subject, product)
         fair = [c.seconds for c in own if not c.missing and (c.recording, c.start_s) not in unusual]
         if fair and (settings.rating or settings.allowance is not None):
-            made.standard_time_s = round(float(np.mean(fair)) * (settings.rating or 1) * (1 + (settings.allowance or 0)), 3)
+            made.standard_time_s = round(
+                float(np.mean(fair)) * (settings.rating or 1) * (1 + (settings.allowance or 0)), 3
+            )
         return made
 
     def groups(*columns: str) -> list[Group]:

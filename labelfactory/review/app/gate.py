@@ -14,7 +14,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labelfactory.core.errors import InputError
 from labelfactory.review.app.documents import FIELD
-from labelfactory.review.app.pictures import Pictures
 
 # Gives a JPEG or a video for a path that is on offer, and raises `KeyError` for any other.
 Media = Callable[[str], bytes | Path]
@@ -26,9 +25,7 @@ _NOTHING_FROM_OUTSIDE = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: 
 class Gate:
     """Serves only the media on offer, refuses other sites' pages, and notices when the last tab closes."""
 
-    def __init__(
-        self, app: ASGIApp, media: Media, first_page: str, before_edit: Callable[[str], None] | None
-    ) -> None:
+    def __init__(self, app: ASGIApp, media: Media, first_page: str, before_edit: Callable[[str], None] | None) -> None:
         """`before_edit` is given the label id of a crop that the editor is about to change."""
         self._before_edit = before_edit
         self._app, self._media, self._first_page = app, media, first_page

@@ -14,7 +14,6 @@ from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
 from labelfactory.review.app.gate import Gate, Media
-from labelfactory.review.app.pictures import Pictures
 
 SAVE_EVERY_S = 1
 # Long enough for a page to reload.

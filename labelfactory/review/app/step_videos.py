@@ -25,7 +25,9 @@ def playable(path: Path, copy: Path, progress: Progress) -> Path:
             return path
     progress.say(f"Making a copy of {path.name} that a browser can play.")
     ticks = Ticks(path, _COPY_FPS)
-    pictures = (ImageOps.contain(own, (min(_COPY_SIDE, max(own.size)),) * 2) for own in ticks.pictures(range(ticks.count)))
+    pictures = (
+        ImageOps.contain(own, (min(_COPY_SIDE, max(own.size)),) * 2) for own in ticks.pictures(range(ticks.count))
+    )
     write_video(copy, ((Fraction(tick, _COPY_FPS), picture) for tick, picture in enumerate(pictures)))
     return copy
 
