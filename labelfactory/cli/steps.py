@@ -68,9 +68,8 @@ def study(
     )
     if error := found.timing_error:
         off = f", and are off by {error.cycle.mean_absolute_s:.2f} s on average" if error.cycle else ""
-        show(
-            f"Of {counted(error.true_cycles, 'true cycle')}, {error.cycle.count if error.cycle else 0:,} were found{off}."
-        )
+        matched = error.cycle.count if error.cycle else 0
+        show(f"Of {counted(error.true_cycles, 'true cycle')}, {matched:,} were found{off}.")
     show(f"\nReport:      {out / studying.REPORT_NAME}\nSpreadsheet: {out / studying.SPREADSHEET_NAME}")
 
 

@@ -39,7 +39,7 @@ class Ticks:
         with closing(VideoReader(self.path, self.timeline)) as reader:
             picture = None
             for tick in ticks:
-                index = min(np.searchsorted(self._times, tick / self.fps + self.offset_s - 1e-3), len(self._times) - 1)
-                if not (picture := reader.read(int(index)) or picture or reader.read(0)):
+                index = int(np.searchsorted(self._times, tick / self.fps + self.offset_s - 1e-3))
+                if not (picture := reader.read(min(index, len(self._times) - 1)) or picture or reader.read(0)):
                     raise UnreadableError(f"{self.path} cannot be read: its first frame is broken.")
                 yield picture

@@ -1,6 +1,7 @@
 """The likeliest run of steps, given each frame's evidence and what is known of the steps' order and lengths."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -25,7 +26,7 @@ _IMPOSSIBLE = -1e30
 
 def stretches_of(labels: Array) -> list[Stretch]:
     edges = [0, *(np.flatnonzero(np.diff(labels)) + 1).tolist(), len(labels)]
-    return [(int(labels[start]), start, end) for start, end in zip(edges, edges[1:], strict=False) if end > start]
+    return [(int(labels[start]), start, end) for start, end in pairwise(edges) if end > start]
 
 
 class Routine(BaseModel):

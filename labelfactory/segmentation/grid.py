@@ -62,7 +62,7 @@ def run_grid(
         raise InputError("A grid needs a recording to test on, and each label must be in another one too.")
     tested = {path: steps for at, (path, steps) in enumerate(everything.files.items()) if at in held}
     taught = replace(everything, files={path: own for path, own in everything.files.items() if path not in tested})
-    cells = []
+    cells: list[Cell] = []
     for kinds, views, model in product(grid.features, grid.views, grid.models):
         names, looks = (
             (model, "+".join(kinds), "+".join(views)),

@@ -8,13 +8,28 @@ from labelfactory.segmentation.settings import Architecture, Shape
 
 _DROPOUTS = [0, 0.1, 0.2, 0.5]
 RANGES: dict[Architecture, dict[str, list[float]]] = {
-    "tcn": {"layers": [1, 5, 10], "stage_layers": [1, 5, 10], "stages": [1, 2, 3, 4, 5], "width": [64, 128]}
-    | {"dropout": _DROPOUTS},
+    "tcn": {
+        "layers": [1, 5, 10],
+        "stage_layers": [1, 5, 10],
+        "stages": [1, 2, 3, 4, 5],
+        "width": [64, 128],
+        "dropout": _DROPOUTS,
+    },
     # Half of its draws have no extra layer.
-    "bilstm": {"layers": [1, 2, 3], "width": [2**power for power in range(2, 11)], "extra": [0, 1]}
-    | {"hidden": [128, 256, 512], "dropout": _DROPOUTS},
-    "transformer": {"layers": [1, 2, 8, 16, 32], "heads": [2, 4, 8], "width": [128, 256], "hidden": [128, 256, 512]}
-    | {"dropout": [0, 0.25, 0.5]},
+    "bilstm": {
+        "layers": [1, 2, 3],
+        "width": [2**power for power in range(2, 11)],
+        "extra": [0, 1],
+        "hidden": [128, 256, 512],
+        "dropout": _DROPOUTS,
+    },
+    "transformer": {
+        "layers": [1, 2, 8, 16, 32],
+        "heads": [2, 4, 8],
+        "width": [128, 256],
+        "hidden": [128, 256, 512],
+        "dropout": [0, 0.25, 0.5],
+    },
 }
 
 

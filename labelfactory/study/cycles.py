@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from rapidfuzz.distance import OSA, Indel
 
@@ -76,7 +77,7 @@ def departures(order: Sequence[str], done: Sequence[str]) -> tuple[list[str], li
 
 def find_cycles(recording: str, stints: Sequence[Stint], order: Order) -> list[Cycle]:
     cuts, cycles = _cuts(stints, order), []
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         own, done = stints[start:end], tuple(stint.label for stint in stints[start:end])
         missing, extra, reordered = departures(order, done)
         cut_off = _edge_cost(order, done, start == 0, end == len(stints)) < _cost(order, done)

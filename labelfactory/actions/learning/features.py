@@ -47,7 +47,7 @@ class Features(nn.Module):
         """In training, some of a window's pose is hidden. In few examples, it tells people apart more than actions."""
         if not self.training:
             return values
-        by_hand = values.unflatten(2, self.mean.shape)
+        by_hand = torch.unflatten(values, 2, self.mean.shape)
         kept = nn.functional.dropout(torch.ones_like(by_hand[:, :1]), self.hidden_share)
         kept[..., :_OF_WHOLE_HAND] = 1
         return (by_hand * kept).flatten(2)
@@ -56,8 +56,8 @@ class Features(nn.Module):
         """Each channel's change, and then each hand's speed and how busy its fingers are. Hidden values give none."""
         earlier = torch.cat([values[:, :1], values[:, :-1]], dim=1)
         changes = (3 * (values - earlier)).tanh() * (values * earlier != 0)
-        speed = values.unflatten(2, self.mean.shape)[..., _SPEED]
-        busy = changes.unflatten(2, self.mean.shape).abs().mean(dim=3, keepdim=True)
+        speed = torch.unflatten(values, 2, self.mean.shape)[..., _SPEED]
+        busy = torch.unflatten(changes, 2, self.mean.shape).abs().mean(dim=3, keepdim=True)
         # These few are made louder, or the many others would drown them.
         loud = torch.cat([6 * speed, 9 * speed.norm(dim=3, keepdim=True), 30 * busy], dim=3)
         return torch.cat([changes, loud.flatten(2)], dim=2)

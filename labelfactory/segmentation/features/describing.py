@@ -32,7 +32,7 @@ Describe = Callable[[Sequence[tuple[float, Image.Image]]], dict[str, Array]]
 
 def block_names(looks: Looks) -> dict[str, str]:
     """Each block that a model reads, and the stored one that it comes from."""
-    names = {kind: kind for kind in looks.kinds if kind not in STORED_AS}
+    names: dict[str, str] = {kind: kind for kind in looks.kinds if kind not in STORED_AS}
     for kind in (kind for kind in looks.kinds if kind in STORED_AS):
         names |= {f"{kind}/{view}": f"{STORED_AS[kind]}/{view}" for view in looks.views}
     return names

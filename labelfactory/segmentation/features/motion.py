@@ -1,6 +1,7 @@
 """Where the picture changes: from frame to frame, and over a whole recording."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ def sketch(picture: Image.Image) -> Array:
 
 def changes(sketches: Sequence[Array]) -> Array:
     """For each sketch but the outer two: the lesser of its changes from its neighbours, so a cut is no motion."""
-    between = np.array([cv2.absdiff(*pair).mean(axis=2) for pair in zip(sketches, sketches[1:], strict=False)])
+    between = np.array([cv2.absdiff(*pair).mean(axis=2) for pair in pairwise(sketches)])
     return np.asarray((np.minimum(between[:-1], between[1:]) / _FULL_CHANGE).clip(0, 1), np.float32)
 
 

@@ -50,7 +50,7 @@ class Scratch(Encoder):
 
         super().__init__()
         self.width, self.rate = _SCRATCH_WIDTHS[-1], 3e-3
-        self.body = ResNet(BasicBlock, (1, 1, 1, 1), num_classes=0, channels=_SCRATCH_WIDTHS)
+        self.body = ResNet(BasicBlock, (1, 1, 1, 1), num_classes=0, channels=_SCRATCH_WIDTHS)  # type: ignore[arg-type]
         self.rest = nn.Linear(self.width, classes)
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:

@@ -42,14 +42,16 @@ class _Block(nn.Module):
             values = (values / self.spread).nan_to_num(0)
             found = torch.svd_lowrank(values, min(self.channels, len(values)))[2]
             self.directions[:] = nn.functional.pad(found, (0, self.channels - found.shape[1]))
-            self.directions /= (values @ self.directions).square().mean().sqrt().clamp(min=1e-6)
+            self.directions.div_((values @ self.directions).square().mean().sqrt().clamp(min=1e-6))
 
     def forward(self, values: Array) -> torch.Tensor:
         scaled = ((self._encoded(values) - self.mean) / self.spread).nan_to_num(0)
         return (scaled if self.is_picture else scaled.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)) @ self.directions
 
     def _encoded(self, values: Array) -> torch.Tensor:
-        batches = (own.to(self.mean.device, torch.float32) for own in torch.from_numpy(values).split(_FRAMES_AT_ONCE))
+        batches = (
+            own.to(self.mean.device, torch.float32) for own in torch.split(torch.from_numpy(values), _FRAMES_AT_ONCE)
+        )
         encoded = torch.cat([self.encoder(own) if self.encoder else own for own in batches])
         return encoded.nan_to_num(torch.nan, torch.nan, torch.nan)
 
