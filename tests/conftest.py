@@ -16,6 +16,11 @@ from labelfactory.pipeline.station import Station
 os.environ.update(FIFTYONE_DO_NOT_TRACK="true", YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_feature_cache(tmp_path_factory):
+    os.environ["LABELFACTORY_CACHE"] = str(tmp_path_factory.mktemp("features"))
+
+
 @pytest.fixture(scope="session")
 def cli():
     def run(*arguments, code=0, **options):

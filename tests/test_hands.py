@@ -31,7 +31,7 @@ def signing():
     if not CLIPS.is_dir():
         pytest.skip(f"the clips are not in {CLIPS}")
     with av.open(CLIPS / "asl-again.mkv") as video:
-        return [frame.to_image() for frame in video.decode(video=0)][17:47]
+        return [frame.to_image() for frame in video.decode(video=0)][26:56]
 
 
 def points_of(pictures, folder, **settings):

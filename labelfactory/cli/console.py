@@ -19,7 +19,7 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def show(text: str = "") -> None:
-    print(_UNPRINTABLE.sub("?", text))
+    print(_UNPRINTABLE.sub("?", text), flush=True)
 
 
 def say(text: str) -> None:

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -28,20 +28,30 @@ from labelfactory.core.errors import InputError
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")] = Path("runs/demo"),
+    only: Annotated[Literal["conveyor", "assembly"] | None, typer.Option(help="Run one of its two parts.")] = None,
 ) -> None:
-    """Render a conveyor video, label it, and score the labels against the known truth.
+    """Label a rendered conveyor and score the labels, then write and check instructions for a rendered assembly.
 
     Example: labelfactory demo --out runs/demo
     """
     from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.procedure_tables import show_check, show_instructions
     from labelfactory.cli.tables import show_evaluation, show_summary
-    from labelfactory.demo.job import run_demo
+    from labelfactory.demo.job import run_assembly_demo, run_demo
 
-    summary, evaluation = run_demo(out, TerminalProgress())
-    show_summary(summary)
-    show()
-    show_evaluation(evaluation)
-    show("\nNext, on your own footage:\n  labelfactory expand VIDEOS --templates CROPS --out runs/first --sample 40")
+    if only != "assembly":
+        summary, evaluation = run_demo(out, TerminalProgress())
+        show_summary(summary)
+        show()
+        show_evaluation(evaluation)
+        show()
+    if only != "conveyor":
+        written, check = run_assembly_demo(out, TerminalProgress())
+        show_instructions(written)
+        show("\nThe trainee's attempt:")
+        show_check(check)
+        show()
+    show("Next, on your own footage:\n  labelfactory expand VIDEOS --templates CROPS --out runs/first --sample 40")
 
 
 def expand(

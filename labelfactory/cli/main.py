@@ -7,7 +7,7 @@ from typing import cast
 
 import typer
 
-from labelfactory.cli import actions, detect, expand, results, review, segmenting, steps, templates, train
+from labelfactory.cli import actions, detect, expand, procedure, results, review, segmenting, steps, templates, train
 from labelfactory.core.cores import stated_cores
 from labelfactory.core.errors import InputError, is_disk_full
 
@@ -34,9 +34,11 @@ app.command()(segmenting.segment)
 app.command()(steps.study)
 train.app.command()(actions.actions)
 train.app.command()(segmenting.segmenter)
+train.app.command()(procedure.classifier)
 app.add_typer(train.app, name="train")
 app.add_typer(review.app, name="review")
 app.add_typer(steps.app, name="steps")
+app.add_typer(procedure.app, name="procedure")
 app.add_typer(templates.app, name="templates")
 
 

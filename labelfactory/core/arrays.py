@@ -35,7 +35,7 @@ def load_arrays(
             require_format(path, header.pop("format"), version)
             return header, {name: file.get_tensor(name) for name in (file.keys() if names is None else names)}
     except (SafetensorError, FileNotFoundError):
-        raise DamagedFileError(f"{path} is damaged or missing. Run `labelfactory expand` again to remake it.") from None
+        raise DamagedFileError(f"{path} is damaged or missing. Run the command that made it again.") from None
 
 
 def require_format(path: Path, found: int, known: int) -> None:

@@ -1,6 +1,7 @@
 """The conveyor video, its truth, and the crops that are shipped in templates/."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 import av
@@ -46,10 +47,12 @@ def render_conveyor(video: Path, truth: Path, seconds: int = 20, seed: int = 1) 
     )
 
 
-def render_templates(folder: Path, sides: tuple[int, int] = _PART_SIDES, count: int = 10) -> None:
+def render_templates(
+    folder: Path, sides: tuple[int, int] = _PART_SIDES, count: int = 10, kinds: Iterable[str] = PARTS
+) -> None:
     """Write crops of parts that are in no video."""
     random = np.random.default_rng(0)
-    for kind in PARTS:
+    for kind in kinds:
         (folder / kind).mkdir(parents=True, exist_ok=True)
         for number in range(1, count + 1):
             belt = draw_belt((2 * sides[1],) * 2, random)

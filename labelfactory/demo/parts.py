@@ -52,11 +52,28 @@ def _offcut(pen: ImageDraw.ImageDraw) -> None:
     pen.polygon([(10, 110), (240, 96), (218, 150), (24, 146)], _SOLID)
 
 
+def _wrench(pen: ImageDraw.ImageDraw) -> None:
+    pen.rectangle((40, 112, 216, 144), _SOLID)
+    for centre, radius in ((44, 40), (216, 34)):
+        pen.circle((centre, 128), radius, _RAISED)
+    pen.rectangle((0, 110, 48, 146), _HOLE)
+    pen.circle((216, 128), 17, _HOLE)
+
+
+def _screwdriver(pen: ImageDraw.ImageDraw) -> None:
+    pen.polygon([(120, 121), (232, 121), (252, 117), (252, 139), (232, 135), (120, 135)], _SUNK)
+    pen.rounded_rectangle((6, 100, 126, 156), 22, _RAISED)
+    for groove in (114, 136):
+        pen.rectangle((24, groove, 104, groove + 6), _SUNK)
+
+
 _LOOKS: dict[str, tuple[Callable[[ImageDraw.ImageDraw], None], tuple[int, int, int]]] = {
     "gear": (_gear, (196, 200, 206)),
     "bracket": (_bracket, (206, 172, 92)),
     "cap": (_cap, (200, 52, 44)),
     "tag": (_tag, (232, 230, 220)),
+    "wrench": (_wrench, (176, 186, 204)),
+    "screwdriver": (_screwdriver, (236, 130, 30)),
     "offcut": (_offcut, (170, 126, 84)),
 }
 

@@ -17,12 +17,12 @@ def locate(model: str) -> Path:
     folder = Path(model)
     if not folder.is_dir():
         if folder.is_absolute() or model.startswith("."):
-            raise InputError(f"The model folder {model} does not exist. Check the path in the recipe.")
+            raise InputError(f"The model folder {model} does not exist. Check the path.")
         folder = _cached(model) or _download(model)
     if not _is_complete(folder):
         raise InputError(
             f"The model {model} lacks config.json, its .safetensors weights or its processor's config. "
-            "Save the model and its processor with `save_pretrained`, and name that folder in the recipe."
+            "Save the model and its processor with `save_pretrained`, and name that folder."
         )
     return folder
 
@@ -69,5 +69,5 @@ def _download(model: str) -> Path:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The model {model} is not on disk and could not be downloaded ({cause}). "
-            "Check the name, or copy the model from a connected machine and give its folder in the recipe."
+            "Check the name, or copy the model from a connected machine and name its folder."
         ) from None

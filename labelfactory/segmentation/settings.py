@@ -39,6 +39,8 @@ class Shape(BaseModel):
     # The width of the BiLSTM's extra layer, if it has one, or of the transformer's feed-forward layers.
     hidden: int = 0
     heads: int = 0
+    # So many such networks learn apart, and their answers are averaged.
+    members: int = 1
 
     def __str__(self) -> str:
         sizes = self.model_dump(exclude={"architecture"}, exclude_defaults=True)

@@ -86,7 +86,7 @@ def train_on(labelled: Labelled, out: Path, settings: Settings, progress: Progre
             intake=intake,
             layout=layout,
             shape=shape,
-            parameters=sum(weights.numel() for weights in segmenter.network.parameters()),
+            parameters=sum(weights.numel() for weights in segmenter.networks.parameters()),
             routine=course.finish(segmenter, shape),
             model_digest=save_weights(segmenter, work),
             key=key,

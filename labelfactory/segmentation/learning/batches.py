@@ -63,12 +63,12 @@ class Splicer:
 
 
 def sequence_loss(
-    network: nn.Module, splicer: Splicer, layout: Layout
+    networks: nn.ModuleList, splicer: Splicer, layout: Layout
 ) -> Callable[[np.random.Generator], torch.Tensor]:
-    """Cross-entropy at every stage, and MS-TCN's penalty on changes from frame to frame."""
-    device = next(network.parameters()).device
+    """Cross-entropy at every stage, and MS-TCN's penalty on changes from frame to frame. Each draws its own batch."""
+    device = next(networks.parameters()).device
 
-    def loss(random: np.random.Generator) -> torch.Tensor:
+    def loss(network: nn.Module, random: np.random.Generator) -> torch.Tensor:
         drawn = [splicer.draw(layout.window, random) for _ in range(max(2, _FRAMES_A_BATCH // layout.window))]
         values, labels = (torch.from_numpy(np.stack(own)).to(device) for own in zip(*drawn, strict=True))
         stages = network(_disturbed(values.float().mT, layout))
@@ -78,7 +78,7 @@ def sequence_loss(
         total: torch.Tensor = wrong + _SMOOTHNESS * jumps.mean()
         return total
 
-    return loss
+    return lambda random: torch.stack([loss(network, random) for network in networks]).mean()
 
 
 def _disturbed(values: torch.Tensor, layout: Layout) -> torch.Tensor:

@@ -98,8 +98,8 @@ class Course:
                 np.hstack([segmenter.logits(own.values).argmax(axis=1) == own.labels for own in checked]).mean()
             )
 
-        loss = sequence_loss(segmenter.network, Splicer(pairs), self._layout)
-        return self._task(segmenter.network, rate, loss, accuracy, name)
+        loss = sequence_loss(segmenter.networks, Splicer(pairs), self._layout)
+        return self._task(segmenter.networks, rate, loss, accuracy, name)
 
     def _routine(self, recordings: list[_Read]) -> Routine:
         return Routine.of([own.labels[self._layout.shown(own.absent)] for own in recordings], self._classes)

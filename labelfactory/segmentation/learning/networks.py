@@ -15,7 +15,9 @@ def default_shape(architecture: Architecture, step_frames: float) -> Shape:
         return Shape(architecture=architecture, layers=2, width=64, dropout=0.1, hidden=128, heads=4)
     # It sees a few steps each way. One that sees whole cycles learns their order by heart, and ignores the picture.
     layers = min(9, max(3, round(math.log2(step_frames)) + 1))
-    return Shape(architecture=architecture, layers=layers, width=48, dropout=0.3, stages=2, stage_layers=layers)
+    return Shape(
+        architecture=architecture, layers=layers, width=48, dropout=0.3, stages=2, stage_layers=layers, members=2
+    )
 
 
 class _Dilated(nn.Module):
@@ -88,7 +90,6 @@ class Transformer(nn.Module):
         return logits.mT[None]
 
 
-def new_network(shape: Shape, channels: int, classes: int) -> nn.Module:
+def new_networks(shape: Shape, channels: int, classes: int) -> nn.ModuleList:
     kinds = {"tcn": Tcn, "bilstm": BiLstm, "transformer": Transformer}
-    network: nn.Module = kinds[shape.architecture](shape, channels, classes)
-    return network
+    return nn.ModuleList(kinds[shape.architecture](shape, channels, classes) for _ in range(shape.members))

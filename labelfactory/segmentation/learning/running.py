@@ -12,7 +12,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.segmentation.card import Card, Layout
 from labelfactory.segmentation.decoding import Routine, decode
 from labelfactory.segmentation.learning.front import Front
-from labelfactory.segmentation.learning.networks import new_network
+from labelfactory.segmentation.learning.networks import new_networks
 from labelfactory.segmentation.linear import linear_logits
 from labelfactory.segmentation.settings import Shape
 from labelfactory.training.model_folder import WEIGHTS_NAME
@@ -29,7 +29,7 @@ _SEEN = 0.25
 class Segmenter(nn.Module):
     def __init__(self, front: Front, shape: Shape, layout: Layout, classes: int) -> None:
         super().__init__()
-        self.front, self.network, self._layout = front, new_network(shape, front.channels, classes), layout
+        self.front, self.networks, self._layout = front, new_networks(shape, front.channels, classes), layout
         self.linear = nn.Buffer(torch.zeros(front.channels + 1, classes))
 
     def label(self, values: Array, absent: Array, routine: Routine) -> tuple[Array, Array]:
@@ -46,14 +46,15 @@ class Segmenter(nn.Module):
 
     @torch.inference_mode()
     def logits(self, values: Array) -> Array:
-        """The network's, from windows as long as those of training. Each is trusted most at its middle."""
+        """The networks', from windows as long as those of training. Each is trusted most at its middle."""
         window = min(self._layout.window, len(values))
         starts = sorted({*range(0, len(values) - window, max(1, window // 2)), len(values) - window})
         trust = np.bartlett(window + 2)[1:-1, None]
         total, weights = (np.zeros((len(values), width), np.float32) for width in (self.linear.shape[1], 1))
         for batch in np.split(starts, range(_WINDOWS_AT_ONCE, len(starts), _WINDOWS_AT_ONCE)):
             given = torch.from_numpy(np.stack([values[start : start + window].T for start in batch])).to(self.linear)
-            for start, own in zip(batch, self.network(given).mean(dim=0).mT.cpu().numpy(), strict=True):
+            answers = torch.cat([network(given) for network in self.networks])
+            for start, own in zip(batch, answers.mean(dim=0).mT.cpu().numpy(), strict=True):
                 total[start : start + window] += trust * own
                 weights[start : start + window] += trust
         return total / weights

@@ -1,0 +1,128 @@
+"""`procedure`, and `train classifier`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from labelfactory.cli.options import SOURCES_SKIPPED, Device, ModelOut, RecipeName, TableOut
+from labelfactory.cli.stopping import resumable, until_stopped
+from labelfactory.core.wording import counted
+
+if TYPE_CHECKING:
+    from labelfactory.procedure.following import Change
+
+app = typer.Typer(
+    help="Write work instructions from an expert's video, and check later attempts.", no_args_is_help=True
+)
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of procedure build.")]
+
+
+def classifier(
+    source: Annotated[Path, typer.Argument(metavar="DIR", help="A templates folder, or a run for its accepted boxes.")],
+    out: ModelOut,
+    head: Annotated[Literal["svm", "softmax"], typer.Option(case_sensitive=False)] = "svm",
+    recipe: RecipeName = "default",
+    device: Device = "auto",
+) -> None:
+    """Train, in under a minute, a model that names the objects in a procedure.
+
+    Example: labelfactory train classifier crops/ --out models/tools
+    """
+    from labelfactory.cli.console import TerminalProgress, show, show_table
+    from labelfactory.procedure.objects.training import train_classifier
+
+    card = train_classifier(source, out, head, recipe, device, TerminalProgress())
+    if card.accuracy:
+        show_table(("head", "held-out crops right"), [(name, f"{own:.0%}") for name, own in card.accuracy.items()])
+    show(f"\nLearnt {', '.join(card.classes)} from {counted(card.crops, 'crop')}.\nModel: {out}")
+    show(f"\nNext:\n  labelfactory procedure build VIDEO --detector {shlex.quote(str(out))} --out procedure")
+
+
+@app.command()
+def build(
+    video: Annotated[Path, typer.Argument(metavar="VIDEO", help="An expert, doing the job once.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The procedure's folder. Your edits in it are kept.")],
+    table: Annotated[
+        Path | None, typer.Option("--steps", metavar="TABLE", help="Its steps.  [default: found from changes]")
+    ] = None,
+    detector: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="A trained detector or classifier, to find the objects.")
+    ] = None,
+    library: Annotated[Path | None, typer.Option(metavar="DIR", help="Instruction pictures to choose from.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Draft a procedure and its illustrated instructions.
+
+    Example: labelfactory procedure build expert.mp4 --detector models/tools --out procedures/pump
+    """
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.procedure_tables import show_instructions
+    from labelfactory.procedure import building
+    from labelfactory.procedure.folder import YAML_NAME
+
+    with resumable():
+        built = building.build(video, out, table, detector, library, device, TerminalProgress())
+    show_instructions(built.written)
+    if built.draft.name != YAML_NAME:
+        show(f"Your edited {YAML_NAME} is kept, and is the one in use. The new draft is {built.draft}.")
+    quoted = shlex.quote(str(out))
+    show(f"\nNext: put the steps in your own words in {out / YAML_NAME}, and then:")
+    show(f"  labelfactory procedure render {quoted}\n  labelfactory procedure follow {quoted} VIDEO --out attempt.csv")
+
+
+@app.command()
+def render(folder: Folder, device: Device = "auto") -> None:
+    """Make the instructions again, after an edit of procedure.yaml.
+
+    Example: labelfactory procedure render procedures/pump
+    """
+    from labelfactory.cli.procedure_tables import show_instructions
+    from labelfactory.procedure.instructions import render_procedure
+
+    show_instructions(render_procedure(folder, device))
+
+
+@app.command()
+def follow(
+    folder: Folder,
+    source: Annotated[str, typer.Argument(metavar="VIDEO", help="A video, or a camera's number, such as 0.")],
+    out: TableOut,
+    live: Annotated[
+        bool, typer.Option("--live", help="Use only past frames, and print each step and the next as they come.")
+    ] = False,
+    device: Device = "auto",
+) -> None:
+    """Check an attempt: which steps were done, missed, out of order or slow, and which objects were missing.
+
+    Example: labelfactory procedure follow procedures/pump trainee.mp4 --out trainee.csv
+    """
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.procedure_tables import show_check
+    from labelfactory.media.streams import open_stream
+    from labelfactory.procedure.following import Follower, report_paths
+
+    follower = Follower(folder, out, device)
+    if live or (source.isdecimal() and not Path(source).is_file()):
+        name, stream, damage = open_stream(source)
+        check = follower.follow_live(until_stopped(stream), name, _tell, damage)
+        show()
+    else:
+        with resumable():
+            check = follower.follow(Path(source), TerminalProgress())
+    show_check(check)
+    show(f"\nTable:  {out}\nReport: {report_paths(out)[0]}")
+    if check.damage:
+        raise typer.Exit(SOURCES_SKIPPED)
+
+
+def _tell(change: "Change") -> None:
+    from labelfactory.cli.console import show
+
+    current, upcoming = change.current, change.upcoming
+    now = (
+        f"step {current.number}, {current.label}" if current else "waiting to start" if change.is_match else "no match"
+    )
+    then = f"Next: {' '.join(upcoming.entry.text.split()) or upcoming.label}" if upcoming else "It is the last."
+    show(f"{change.time_s:7.1f} s  Now: {now}." + f" {then}" * change.is_match)

@@ -1,0 +1,131 @@
+"""`procedure build`: an expert's video in, and a procedure with its instructions out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import OUTPUT_MARKER, file_digest, sole_writer, write_atomically
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.steps import BACKGROUND, Step, read_steps
+from labelfactory.media.catalogue import by_recording, require_within
+from labelfactory.media.ticks import Ticks
+from labelfactory.procedure.document import MAX_STEPS
+from labelfactory.procedure.drafting import as_yaml, draft, unnamed_steps
+from labelfactory.procedure.folder import (
+    REFERENCE_NAME,
+    YAML_NAME,
+    ProcedureFolder,
+    Reference,
+    objects_copy,
+    video_copy,
+)
+from labelfactory.procedure.instructions import Written, write_instructions
+from labelfactory.procedure.library import best_matches, library_files
+from labelfactory.procedure.objects.finder import ObjectFinder
+from labelfactory.procedure.signing import is_edited, write_unless_edited
+from labelfactory.procedure.watching import FPS, open_ticks, ticks_a_look, watch
+from labelfactory.report.videos import write_video
+from labelfactory.segmentation.features.describing import Describer
+from labelfactory.segmentation.settings import Looks
+
+_COPY_FPS, _COPY_SIDE = 2 * FPS, 1280
+
+
+@dataclass(frozen=True)
+class Built:
+    # Beside procedure.yaml, if a person has edited that.
+    draft: Path
+    written: Written
+
+
+def build(
+    video: Path,
+    out: Path,
+    table: Path | None = None,
+    objects: Path | None = None,
+    library: Path | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Built:
+    """`objects` is a detector's or a classifier's folder."""
+    ticks, files = open_ticks(video), library_files(library) if library else []
+    steps, earlier = _rows_of(ticks, table) if table else None, _edited_earlier(out, ticks)
+    if not objects and earlier and earlier.objects_digest:
+        objects = objects_copy(out, earlier.objects_digest)
+    finder, describer = ObjectFinder(objects, device) if objects else None, Describer(Looks(), device)
+    if ticks.timeline.damage:
+        progress.say(f"Not read in full: {video}: {ticks.timeline.damage}.")
+    with sole_writer(out):
+        watched, classes = watch(ticks, describer, finder, progress), finder.classes if finder else []
+        (out / "expert").mkdir(exist_ok=True)
+        (out / "expert" / OUTPUT_MARKER).touch()
+        sharpness = _copied(ticks, video_copy(out, ticks.digest), progress)
+        sharpness[np.arange(len(sharpness)) % ticks_a_look(finder) > 0] = np.nan
+        drafted = draft(video.stem, steps or unnamed_steps(watched, classes), watched, sharpness, classes)
+        if files:
+            _illustrate(drafted["steps"], ticks, files, out, device)
+        for file in finder.files if finder else ():
+            write_atomically(objects_copy(out, finder.digest) / file.name, file.read_bytes())  # type: ignore[union-attr]
+        digests = ticks.digest, describer.digests["backbone"], finder.digest if finder else ""
+        Reference(*digests, float(ticks.seconds), watched.features, watched.activity).save(out)
+        return Built(
+            write_unless_edited(out / YAML_NAME, as_yaml(drafted)), write_instructions(ProcedureFolder(out, device))
+        )
+
+
+def _rows_of(ticks: Ticks, table: Path) -> list[Step]:
+    """A table of one recording is taken to be this video's, whatever it calls it."""
+    recordings, path = by_recording(read_steps(table), table), f"/{ticks.path.absolute().with_suffix('').as_posix()}"
+    names = [name for name in recordings if path.casefold().endswith(f"/{name.casefold()}")]
+    names = names or [name for name in recordings if name.rpartition("/")[2] == ticks.path.stem]
+    if len(recordings) > 1 and len(names) != 1:
+        raise InputError(f"{table} has {'no' if not names else 'several'} recordings called '{ticks.path.stem}'.")
+    steps = [step for step in recordings[next(iter(names or recordings))] if step.label.casefold() != BACKGROUND]
+    if not 0 < len(steps) <= MAX_STEPS:
+        raise InputError(f"{table} has {len(steps)} steps in {ticks.path.name}. A procedure takes 1 to {MAX_STEPS}.")
+    require_within(steps[-1], ticks.seconds, table)
+    return steps
+
+
+def _edited_earlier(out: Path, ticks: Ticks) -> Reference | None:
+    if out.is_file():
+        raise InputError(f"{out} is a file. Choose a folder for --out.")
+    if not is_edited(out / YAML_NAME) or not (out / REFERENCE_NAME).exists():
+        return None
+    if (earlier := Reference.load(out)).video_digest != ticks.digest:
+        raise InputError(f"{out / YAML_NAME} has been edited, and its times are another video's. Choose another --out.")
+    return earlier
+
+
+def _copied(ticks: Ticks, copy: Path, progress: Progress) -> Array:
+    """Write a small copy, from which pictures are made after any edit. Return each tick's sharpness."""
+    sharpness: list[float] = []
+
+    def frames() -> Iterator[tuple[Fraction, Image.Image]]:
+        count = ticks.count * _COPY_FPS // FPS
+        with progress.stage("Copying the video", count, "frames") as advance:
+            for at, picture in enumerate(Ticks(ticks.path, _COPY_FPS).pictures(range(count))):
+                small = ImageOps.contain(picture, (min(_COPY_SIDE, max(picture.size)),) * 2)
+                if not at * FPS % _COPY_FPS:
+                    sharpness.append(cv2.Laplacian(np.asarray(small.convert("L")), cv2.CV_32F).var())
+                yield Fraction(at, _COPY_FPS), small
+                advance(1)
+
+    write_video(copy, frames())
+    return np.array(sharpness)
+
+
+def _illustrate(entries: list[dict[str, Any]], ticks: Ticks, files: list[Path], out: Path, device: str) -> None:
+    frames = [ImageOps.contain(own, (448, 448)) for own in ticks.pictures(round(e["picture"] * FPS) for e in entries)]
+    for entry, file in zip(entries, best_matches(frames, files, device), strict=True):
+        entry["illustration"] = f"illustrations/{file.stem[:60]}-{file_digest(file)[:6]}{file.suffix}"
+        if not (out / entry["illustration"]).exists():
+            write_atomically(out / entry["illustration"], file.read_bytes())

@@ -1,0 +1,149 @@
+"""What an attempt did, beside what the procedure asks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.wording import counted
+from labelfactory.procedure.document import Procedure, Work
+from labelfactory.procedure.watching import FPS
+from labelfactory.segmentation.decoding import Stretch
+from labelfactory.study.cycles import departures
+
+# A step is slow past this many times its usual length, and so many seconds more.
+_SLOW, _SLOW_BY_S = 1.5, 1
+# Hands hide things, so an object is missing only if it is in view for less of the step than this.
+_MIN_IN_VIEW = 0.2
+
+
+class Outcome(BaseModel):
+    number: str
+    label: str
+    usual_s: float
+    # These two are empty for a step that was missed.
+    start_s: float | None
+    seconds: float | None
+    out_of_order: bool
+    repeated: bool
+    slow: bool
+    objects_missing: list[str]
+
+    @property
+    def findings(self) -> list[str]:
+        flags = {"missed": self.seconds is None, "out of order": self.out_of_order, "repeated": self.repeated}
+        flags |= {"slow": self.slow, f"without {', '.join(self.objects_missing)}": bool(self.objects_missing)}
+        return [finding for finding, holds in flags.items() if holds]
+
+
+class Attempt(BaseModel):
+    steps: list[Outcome]
+    # Empty where the procedure has no such condition, or nothing in it can be seen.
+    start_met: bool | None
+    stop_met: bool | None
+
+    @property
+    def verdict(self) -> str:
+        done, flawed = sum(step.seconds is not None for step in self.steps), any(step.findings for step in self.steps)
+        conditions = {"START": self.start_met, "STOP": self.stop_met}
+        unmet = "".join(f" The {name} condition was not met." for name, met in conditions.items() if met is False)
+        return f"{done} of {counted(len(self.steps), 'step')} done{'' if flawed else ', all as usual'}.{unmet}"
+
+
+class Check(BaseModel):
+    format: Literal[1] = 1
+    kind: Literal["procedure check"] = "procedure check"
+    title: str
+    video: str
+    seconds: float
+    no_match_s: float
+    # One for each time that the job was begun, and none for footage of something else.
+    attempts: list[Attempt]
+    # Steps with no reference frames, and objects that the model does not know.
+    unchecked_steps: list[str]
+    unchecked_objects: list[str]
+    damage: str
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.attempts:
+            return [f"No match: {self.video} does not show this procedure as the expert's camera saw it."]
+        notes = {
+            f"No match for {self.no_match_s:.0f} s, which show something else.": self.no_match_s >= 1,
+            f"Not checked, for want of reference frames: {', '.join(self.unchecked_steps)}.": self.unchecked_steps,
+            f"Not looked for, since no model knows them: {', '.join(self.unchecked_objects)}.": self.unchecked_objects,
+            f"Not read in full: {self.damage}.": self.damage,
+        }
+        return [note for note, holds in notes.items() if holds]
+
+
+@dataclass(frozen=True)
+class Sightings:
+    classes: Sequence[str]
+    # (ticks, classes)
+    in_view: Array
+
+    def of(self, names: Sequence[str]) -> dict[str, Array]:
+        """For those of the names that the model knows."""
+        columns = {name.casefold(): column for name, column in zip(self.classes, self.in_view.T, strict=True)}
+        return {name: columns[name.casefold()] for name in names if name.casefold() in columns}
+
+    def together(self, names: Sequence[str]) -> Array | None:
+        return np.all([*own.values()], axis=0) if (own := self.of(names)) else None
+
+
+def attempts_of(procedure: Procedure, works: Sequence[Work], done: Sequence[Stretch], seen: Sightings) -> list[Attempt]:
+    """`done` are positions in `works`, each with its ticks."""
+    parts: list[list[Stretch]] = []
+    for stretch in done:
+        earlier = {at for at, _, _ in parts[-1]} if parts else set()
+        is_new = stretch[0] in earlier and stretch[0] <= len(works) / 4 and 2 * len(earlier) > len(works)
+        if not parts or (is_new and parts[-1][-1][0] >= max(1, 3 * (len(works) - 1) / 4)):
+            parts.append([])
+        parts[-1].append(stretch)
+    start, stop = seen.together(procedure.start), seen.together(procedure.stop)
+    # START is looked for up to the end of an attempt's first step, and STOP from the start of its last.
+    earliest, latest = [0, *(own[-1][2] for own in parts[:-1])], [*(own[0][1] for own in parts[1:]), None]
+    return [
+        Attempt(
+            steps=_outcomes(works, own, seen),
+            start_met=None if start is None else any(start[earliest[at] : own[0][2]]),
+            stop_met=None if stop is None else any(stop[own[-1][1] : latest[at]]),
+        )
+        for at, own in enumerate(parts)
+    ]
+
+
+def _outcomes(works: Sequence[Work], done: Sequence[Stretch], seen: Sightings) -> list[Outcome]:
+    order = [own[0] for at, own in enumerate(done) if not at or done[at - 1][0] != own[0]]
+    firsts = list(dict.fromkeys(order))
+    moved = departures([work.number for work in works], [works[at].number for at in firsts])[2]
+    # Of two that changed places, neither is more to blame.
+    moved += [
+        works[a].number for a, b in zip(firsts, sorted(firsts), strict=True) if a != b and _are_swapped(firsts, a, b)
+    ]
+    outcomes = []
+    for at, work in enumerate(works):
+        ticks = [tick for own, start, end in done if own == at for tick in range(start, end)]
+        seconds, objects = len(ticks) / FPS, seen.of(work.objects) if ticks else {}
+        outcomes.append(
+            Outcome(
+                number=work.number,
+                label=work.label,
+                usual_s=work.usual_s,
+                start_s=ticks[0] / FPS if ticks else None,
+                seconds=seconds or None,
+                out_of_order=work.number in moved,
+                repeated=order.count(at) > 1,
+                slow=0 < work.usual_s < min(seconds / _SLOW, seconds - _SLOW_BY_S),
+                objects_missing=[name for name, own in objects.items() if own[ticks].mean() < _MIN_IN_VIEW],
+            )
+        )
+    return outcomes
+
+
+def _are_swapped(order: list[int], first: int, second: int) -> bool:
+    return order[sorted(order).index(first)] == second

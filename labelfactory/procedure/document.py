@@ -1,0 +1,159 @@
+"""procedure.yaml: the file that a person edits."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+
+from labelfactory.core.arrays import require_format
+from labelfactory.core.errors import InputError
+from labelfactory.core.recipe import OneOrMore, Settings
+from labelfactory.core.steps import BACKGROUND
+from labelfactory.core.times import parse_time
+from labelfactory.core.yaml_file import Place, YamlFile
+
+FORMAT, MAX_STEPS = 1, 100
+Span = tuple[float, float]
+
+
+def _seconds(typed: Any) -> Any:
+    try:
+        return float(parse_time(typed)) if isinstance(typed, str) else typed
+    except InputError:
+        raise ValueError("write a time such as 83.5, 1:23.5 or 1m23.5s") from None
+
+
+def _span(typed: Any) -> Any:
+    """A single time is a span of no length."""
+    if not isinstance(typed, str):
+        return typed
+    times = [_seconds(part) for part in re.split(r"(?i)to|\.\.|[-\N{EN DASH}\N{EM DASH}]", typed, maxsplit=1)]
+    if times[0] > times[-1]:
+        raise ValueError("a span must end after it starts")
+    return times[0], times[-1]
+
+
+def _names(typed: Any) -> Any:
+    return [name.strip() for name in re.split("[,;]", typed) if name.strip()] if isinstance(typed, str) else typed
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+
+
+class _Typed(BaseModel):
+    model_config = Settings.model_config
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_values(cls, typed: Any) -> Any:
+        return {key: value for key, value in typed.items() if value is not None} if isinstance(typed, dict) else typed
+
+
+class Entry(_Typed):
+    name: str = Field(pattern=r"\S")
+    text: str = ""
+    objects: Names = []
+    # These two are times in the expert's video.
+    frames: Annotated[list[Annotated[Span, BeforeValidator(_span)]], OneOrMore] = []
+    picture: Seconds | None = None
+    seconds: Annotated[Seconds, Field(gt=0)] | None = None
+    # A picture's path within the procedure's folder.
+    illustration: str = ""
+    steps: list[Self] = []
+
+
+class Procedure(_Typed):
+    format: int = FORMAT
+    title: str = ""
+    # The objects that are in view when work may begin, and when it is finished.
+    start: Names = []
+    stop: Names = []
+    steps: list[Entry] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Work:
+    """An entry, with what it has from those above it."""
+
+    entry: Entry
+    # Such as "3.2".
+    number: str
+    # In a step table.
+    label: str
+    objects: list[str]
+    place: Place
+
+    @property
+    def usual_s(self) -> float:
+        """0 where it is not known."""
+        return _usual_seconds(self.entry)
+
+
+def _usual_seconds(entry: Entry) -> float:
+    own = sum(end - start for start, end in entry.frames)
+    return entry.seconds or own or sum(map(_usual_seconds, entry.steps))
+
+
+def works_of(entries: Sequence[Entry], above: Work | None = None) -> Iterator[Work]:
+    """Each step, followed by its sub-steps."""
+    for at, entry in enumerate(entries):
+        number, label, objects, place = str(at + 1), entry.name.strip(), entry.objects, ("steps", at)
+        if above:
+            number, label, objects = f"{above.number}.{number}", f"{above.label} / {label}", above.objects + objects
+        yield (work := Work(entry, number, label, list(dict.fromkeys(objects)), (above.place if above else ()) + place))
+        yield from works_of(entry.steps, work)
+
+
+def read_procedure(path: Path, video_s: float, known_objects: Sequence[str]) -> Procedure:
+    """`video_s` is the length of the expert's video."""
+    file = YamlFile(path, fold_keys=True)
+    if isinstance(file.content, dict) and str(found := file.content.get("format")).isdecimal():
+        require_format(path, int(str(found)), FORMAT)
+    procedure = file.validated(Procedure)
+    works, spellings = list(works_of(procedure.steps)), dict[str, str]()
+    if len(works) > MAX_STEPS:
+        raise InputError(f"{path} has {len(works)} steps, over the limit of {MAX_STEPS}. Split the procedure.")
+    for key in ("start", "stop"):
+        _require_no_misspelling(file, (key,), getattr(procedure, key), known_objects)
+    for work in works:
+        _require_no_misspelling(file, (*work.place, "objects"), work.entry.objects, known_objects)
+        if (first := spellings.setdefault(" ".join(work.label.casefold().split()), work.label)) != work.label:
+            raise file.mistake(work.place, f"'{work.label}' differs from '{first}' only in case or spaces.")
+        for key, problem in _problems(work, video_s, path.parent):
+            raise file.mistake((*work.place, key), problem)
+    return procedure
+
+
+def _problems(work: Work, video_s: float, folder: Path) -> Iterator[tuple[str, str]]:
+    entry = work.entry
+    if work.label.casefold() == BACKGROUND:
+        yield "name", f"'{entry.name}' means no work in a step table. Choose another name."
+    for key, last in {
+        "frames": max((end for _, end in entry.frames), default=0),
+        "picture": entry.picture or 0,
+    }.items():
+        if last > video_s + 1:
+            yield key, f"{last:g} s is past the end of the expert's video, at {video_s:.1f} s."
+    if entry.steps and entry.frames:
+        yield "frames", "a step with sub-steps has no frames of its own. Move them into the sub-steps."
+    if entry.illustration:
+        # A procedure from elsewhere must not put this computer's other pictures on a page.
+        if not (path := (folder / entry.illustration).resolve()).is_relative_to(folder.resolve()):
+            yield "illustration", f"'{entry.illustration}' is outside {folder}. Copy the picture into that folder."
+        elif not path.is_file():
+            yield "illustration", f"there is no '{entry.illustration}' in {folder}."
+
+
+def _require_no_misspelling(file: YamlFile, place: Place, names: Sequence[str], known: Sequence[str]) -> None:
+    """Other objects may be named, and are then listed but not checked."""
+    by_folded = {name.casefold(): name for name in known}
+    for at, name in enumerate(names):
+        near = get_close_matches(name.casefold(), by_folded, 1, 0.75)
+        # Digits alone make another object, such as 'screw M5' beside 'screw M4'.
+        if near and re.sub(r"\d", "", name.casefold()) != re.sub(r"\d", "", near[0]):
+            raise file.mistake((*place, at), f"there is no object '{name}'. Did you mean '{by_folded[near[0]]}'?")

@@ -1,0 +1,99 @@
+"""Which step is under way, from past frames alone."""
+
+from collections import deque
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import Array
+from labelfactory.procedure.aligning import WAITING
+from labelfactory.procedure.matching import Matcher, closeness, joined
+from labelfactory.procedure.placing import NO_MATCH
+from labelfactory.procedure.watching import BLOCKS, FPS
+from labelfactory.segmentation.features.describing import Describer
+from labelfactory.segmentation.features.motion import changes, motion_map, sketch
+
+# A usual step's frames count as this many.
+_LOOKS_A_STEP = 100
+# In a usual step's time: the chance of leaving for the start of any other, and for anywhere at all.
+_JUMP, _LOST = 0.1, 1e-5
+# In reference frames a tick.
+_SPEED_SPREAD = 1
+# Work does not go on where a second changes less than this share of what a reference frame does.
+_STILL = 0.5
+# Another step takes over when it is this likely.
+_SURE = 0.6
+# Frames are compared by how they differ from those of so many steps before, which takes away clothes and light.
+_MEMORY = 3
+# Or as they are, at this cost, which suits footage that is much like the expert's.
+_COST_AS_IT_IS = 0.5
+
+
+class LiveFeatures:
+    """A frame's motion needs the next, so the features are those of the frame before the one given."""
+
+    def __init__(self, describer: Describer, activity: Array) -> None:
+        self._describe = describer.following(set(BLOCKS) - {"motion"}, activity)
+        self._sketches, self._earlier = deque[Array](maxlen=3), dict[str, Array]()
+
+    def step(self, picture: Image.Image) -> dict[str, Array]:
+        self._sketches.extend([sketch(picture)] * (1 if self._sketches else 3))
+        now = self._describe([(0, picture)])
+        earlier, self._earlier = self._earlier or now, now
+        return earlier | {"motion": motion_map(changes(list(self._sketches))[0])[None]}
+
+
+class _Recent:
+    """A mean that forgets."""
+
+    def __init__(self, memory_ticks: float) -> None:
+        self._memory, self._ticks, self._mean = memory_ticks, 0.0, np.zeros(1)
+
+    def novelty(self, values: Array, ticks: float = 1) -> Array:
+        self._ticks += ticks
+        self._mean = self._mean + (values - self._mean) * min(1, ticks / min(self._ticks, self._memory))
+        return np.asarray(values - self._mean, np.float32)
+
+
+class LivePlacer:
+    """A forward filter, whose states are the reference frames."""
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher, steps = matcher, len(matcher.usual_ticks)
+        self._owners = matcher.owners[matcher.owners < steps]
+        self._weight, self._rate = _LOOKS_A_STEP / matcher.usual_ticks.mean(), 1 / matcher.usual_ticks.mean()
+        # The reference frames that pass in a tick, at the usual pace.
+        speed = (np.bincount(self._owners) / matcher.usual_ticks)[self._owners]
+        moves = np.exp(-((np.arange(4)[:, None] - speed) ** 2) / (2 * _SPEED_SPREAD**2))
+        self._moves = np.where(speed < 0.5, [1 - speed, speed, 0 * speed, 0 * speed], moves / moves.sum(axis=0))
+        self._firsts = np.searchsorted(self._owners, range(steps))
+        self._belief = np.eye(1, len(self._owners))[0]
+        self._recent, self._current, self._is_match = _Recent(_MEMORY / self._rate), WAITING, False
+        self._last_second = deque[Array](maxlen=FPS)
+        self._usual_change = np.median(np.linalg.norm(matcher.frames - np.roll(matcher.frames, 1, axis=0), axis=1))
+        theirs = _Recent(_MEMORY / self._rate)
+        novel = [theirs.novelty(frame, 1 / own) for frame, own in zip(matcher.frames, speed, strict=False)]
+        self._novelties = matcher.directions.of(np.array(novel) + matcher.mean)
+
+    def step(self, features: dict[str, Array], in_view: Array) -> tuple[int, float]:
+        """Return the step, `WAITING` or `NO_MATCH`, and its chance."""
+        matcher, values = self._matcher, joined(features)
+        self._is_match = matcher.is_same_scene(features, self._is_match)[0]
+        if not self._is_match:
+            return NO_MATCH, 0
+        self._last_second.append(values)
+        if self._current != WAITING and np.linalg.norm(values - self._last_second[0]) < _STILL * self._usual_change:
+            return self._current, float(self._belief[self._owners == self._current].sum())
+        belief = np.sum([np.roll(self._belief * share, by) for by, share in enumerate(self._moves)], axis=0)
+        belief[self._firsts] += _JUMP * self._rate / len(self._firsts)
+        belief += _LOST * self._rate / len(belief)
+        novelty = matcher.directions.of(self._recent.novelty(values) + matcher.mean)[0]
+        as_it_is = closeness(matcher.likeness(values))[0, : len(belief)] - _COST_AS_IT_IS
+        evidence = np.maximum(closeness(self._novelties @ novelty), as_it_is)
+        evidence += matcher.object_evidence(in_view[None])[0, self._owners]
+        belief *= np.exp(self._weight * (evidence - evidence.max()))
+        self._belief = belief / belief.sum()
+        chances = np.bincount(self._owners, self._belief)
+        if chances.max() >= _SURE or self._current == WAITING:
+            self._current = int(chances.argmax())
+        return self._current, float(chances[self._current])
