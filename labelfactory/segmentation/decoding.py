@@ -13,8 +13,8 @@ from labelfactory.core.arrays import Array
 # A class, its first frame, and the frame after its last.
 Stretch = tuple[int, int, int]
 
-# Of a class's transitions, this many are spread over all others, so an order never seen stays possible.
-_PRIOR_FOLLOWS = 1
+# Each class gets so many transitions more: to the step after next, and spread over all, so that no order is impossible.
+_PRIOR_SKIPS, _PRIOR_FOLLOWS = 0.2, 0.3
 # A class's spread of lengths starts as if it had this many steps of this spread.
 _PRIOR_STEPS, _PRIOR_SPREAD, _TAILS = 3, 0.2, 5
 # A step longer than the decoder's reach is taken in pieces, each at this cost.
@@ -61,7 +61,8 @@ class Routine(BaseModel):
         return np.asarray(stats.t.logpdf(logs, _TAILS, means + paces[:, None, None], spreads) - logs)
 
     def order_scores(self) -> Array:
-        counts = np.add(self.follows, _PRIOR_FOLLOWS / len(self.lengths))
+        chances = self.follows / np.maximum(np.sum(self.follows, axis=1, keepdims=True), 1)
+        counts = self.follows + _PRIOR_SKIPS * chances @ chances[:-1] + _PRIOR_FOLLOWS / len(self.lengths)
         scores = np.log(counts / counts.sum(axis=1, keepdims=True))
         np.fill_diagonal(scores, _GOING_ON)
         return np.asarray(scores)
