@@ -38,6 +38,12 @@ benchmark: dev
 	.venv/bin/python benchmarks/large_run.py
 	.venv/bin/python benchmarks/detector.py
 	.venv/bin/python benchmarks/runtimes.py
+	.venv/bin/python benchmarks/hands.py
+	.venv/bin/python benchmarks/actions.py
+	.venv/bin/python benchmarks/segmenting.py
+	.venv/bin/python benchmarks/studies.py
+	.venv/bin/python benchmarks/objects.py
+	.venv/bin/python benchmarks/procedures.py
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -13,7 +13,7 @@ from results import boxes_of
 
 
 def test_the_demo_prints_its_precision_and_recall(cli, tmp_path):
-    printed = cli("demo", "--out", tmp_path / "demo").stdout
+    printed = cli("demo", "--only", "conveyor", "--out", tmp_path / "demo").stdout
     score = json.loads(
         cli("eval", tmp_path / "demo", "--truth", tmp_path / "demo/conveyor/truth.json", "--json").stdout
     )

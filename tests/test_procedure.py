@@ -1,0 +1,212 @@
+"""Procedures, on the rendered assembly with the real models."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from browser import FLAGS
+from footage import numbered, write_video
+from PIL import Image, ImageEnhance, ImageOps
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.steps import read_steps
+from labelfactory.demo.assembly import TASKS
+from labelfactory.media.streams import open_stream
+from labelfactory.media.ticks import Ticks
+from labelfactory.procedure.aligning import WAITING, align
+from labelfactory.procedure.building import build
+from labelfactory.procedure.checking import Sightings, attempts_of
+from labelfactory.procedure.document import Procedure, read_procedure, works_of
+from labelfactory.procedure.folder import ProcedureFolder
+from labelfactory.procedure.following import Follower
+from labelfactory.procedure.instructions import render_procedure
+from labelfactory.procedure.objects.classifier import Classifier
+from labelfactory.procedure.objects.training import train_classifier
+from labelfactory.study.studying import study
+
+NAMES = [task.name for task in TASKS]
+
+
+@pytest.fixture(scope="module")
+def assembly(tmp_path_factory, cli):
+    out = tmp_path_factory.mktemp("demo")
+    cli("demo", "--only", "assembly", "--out", out)
+    return out / "assembly"
+
+
+@pytest.fixture(scope="module")
+def _from_the_table(assembly):
+    build(assembly / "expert.mp4", assembly / "plain", assembly / "expert.csv")
+    return assembly / "plain"
+
+
+@pytest.fixture
+def plain(_from_the_table, tmp_path):
+    """With the true steps, and no object model."""
+    return shutil.copytree(_from_the_table, tmp_path / "plain")
+
+
+@pytest.fixture(scope="module")
+def edited(assembly):
+    """A darker copy of the expert's video, with the third step cut out and the fifth at half speed."""
+    steps = np.repeat(range(len(TASKS)), [round(5 * task.seconds) for task in TASKS])
+    ticks = np.repeat(range(len(steps)), (steps != 2) * (1 + (steps == 4)))
+    frames = [ImageEnhance.Brightness(own).enhance(0.7) for own in Ticks(assembly / "expert.mp4", 5).pictures(ticks)]
+    return write_video(assembly / "edited.mp4", frames, rate=5), steps[ticks]
+
+
+def findings_of(check):
+    return {step.number: step.findings for attempt in check.attempts for step in attempt.steps if step.findings}
+
+
+def accuracy(table, truth):
+    found = [
+        NAMES.index(step.label) for step in read_steps(table) for _ in range(round(5 * (step.end_s - step.start_s)))
+    ]
+    return np.mean(np.resize(found, len(truth)) == truth)
+
+
+def test_with_no_table_the_steps_and_their_objects_are_drafted(assembly):
+    steps, both = ProcedureFolder(assembly / "procedure").procedure.steps, {"bracket", "gear"}
+    expected = [{"bracket"}, both, both | {"wrench"}, both | {"screwdriver"}, both, both | {"cap"}]
+    assert [set(step.objects) for step in steps] == expected
+    for step, true in zip(steps, read_steps(assembly / "expert.csv"), strict=True):
+        assert step.frames == [pytest.approx((true.start_s, true.end_s), abs=0.65)]
+        assert true.start_s <= step.picture < true.end_s
+
+
+def test_a_swap_and_a_missing_tool_are_reported(assembly):
+    (attempt,) = json.loads((assembly / "trainee.check.json").read_text())["attempts"]
+    assert [step["objects_missing"] for step in attempt["steps"]] == [[], [], ["wrench"], [], [], []]
+    assert [step["number"] for step in attempt["steps"] if step["out_of_order"]] == ["4", "5"]
+    assert (attempt["start_met"], attempt["stop_met"]) == (True, True)
+    assert "without wrench" in (assembly / "trainee.check.html").read_text()
+
+
+def test_a_cut_step_and_a_slow_one_are_named_and_study_reads_the_table(plain, edited, tmp_path):
+    check = Follower(plain, tmp_path / "found.csv").follow(edited[0])
+    assert findings_of(check) == {"3": ["missed"], "5": ["slow"]}
+    assert accuracy(tmp_path / "found.csv", edited[1]) >= 0.95
+    assert study(tmp_path / "found.csv", tmp_path / "study").order == NAMES[:2] + NAMES[3:]
+
+
+def test_live_following_gives_the_next_instruction_before_it_sees_later_frames(plain, edited, tmp_path):
+    told = []
+    follower = Follower(plain, tmp_path / "found.csv")
+    check = follower.follow_live(open_stream(str(edited[0]))[1], "camera", told.append)
+    assert (told[0].current.label, told[0].upcoming.label, told[-1].upcoming) == (*NAMES[:2], None)
+    assert findings_of(check)["3"] == ["missed"]
+    shorter = []
+    follower.follow_live((own for own in open_stream(str(edited[0]))[1] if own[1] < 8), "camera", shorter.append)
+    assert shorter == [change for change in told if change.time_s < 8]
+
+
+def test_other_footage_and_a_still_picture_are_no_match(assembly, plain, tmp_path):
+    still = next(Ticks(assembly / "expert.mp4", 1).pictures([8]))
+    for name, frames in {"other": [numbered(at) for at in range(15)], "still": [still] * 15}.items():
+        check = Follower(plain, tmp_path / "found.csv").follow(write_video(tmp_path / f"{name}.mp4", frames, rate=5))
+        assert check.notes[0].startswith("No match")
+        assert len((tmp_path / "found.csv").read_text().splitlines()) == 1
+
+
+def test_edits_reach_the_instructions_as_text_and_survive_a_rebuild(assembly, plain, edited, tmp_path):
+    mine = """Title: Gear unit
+steps:
+  - name: Put on gloves
+  - name: Parts
+    text: "<script>x</script> [a](b)"
+    objects: torque key
+    steps:
+      - {name: bracket, frames: "0:00 - 0:03.2"}
+      - {name: gear, frames: [3.2 to 5, 5 to 6.4], seconds: 1m}
+"""
+    (plain / "procedure.yaml").write_text(mine)
+    (plain / "instructions.md").write_text("mine too")
+    built = build(assembly / "expert.mp4", plain, assembly / "expert.csv")
+    assert [(plain / name).read_text() for name in ("procedure.yaml", "instructions.md")] == [mine, "mine too"]
+    page, markdown = built.written.page.read_text(), built.written.markdown.read_text()
+    assert (built.draft.name, "2.2. Gear" in page, "<script>" in page) == ("procedure.new.yaml", True, False)
+    assert r"\<script\>x\</script\> \[a\](b)" in markdown
+    assert all(source.startswith("data:") for source in re.findall('src="(.{5})', page))
+    pictures = [Image.open(plain / name) for name in re.findall(r"\((pictures/.+)\)", markdown)]
+    assert [getattr(own, "n_frames", 1) > 1 for own in pictures] == [False, True] * 2
+    assert render_procedure(plain) == built.written
+    check = Follower(plain, tmp_path / "found.csv").follow(assembly / "expert.mp4")
+    assert (check.unchecked_steps, check.unchecked_objects) == (["Put on gloves"], ["torque key"])
+    assert read_steps(tmp_path / "found.csv")[0].label == "Parts / bracket"
+    with pytest.raises(InputError, match="another video's"):
+        build(edited[0], plain)
+
+
+def test_printing_gives_a_page_a_step(plain, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    options = [f"--user-data-dir={tmp_path / 'profile'}", f"--print-to-pdf={tmp_path / 'a.pdf'}", "--headless"]
+    subprocess.run(["chromium", *FLAGS, *options, plain / "instructions.html"], check=True, capture_output=True)
+    assert len(re.findall(rb"/Type /Page\b", (tmp_path / "a.pdf").read_bytes())) == 1 + len(TASKS)
+
+
+def test_each_step_gets_the_library_picture_that_is_most_like_it(assembly, plain, tmp_path):
+    (tmp_path / "library").mkdir()
+    for step in read_steps(assembly / "trainee.csv"):
+        (picture,) = Ticks(assembly / "trainee.mp4", 1).pictures([int(step.start_s + 2)])
+        ImageOps.grayscale(picture).save(tmp_path / "library" / f"{step.label[5]}.png")
+    procedure = build(
+        assembly / "expert.mp4", plain, assembly / "expert.csv", library=tmp_path / "library"
+    ).written.procedure
+    # The trainee has no wrench, so only the other steps have a likeness there.
+    assert [procedure.steps[at].illustration.split("/")[1][0] for at in (0, 3, 5)] == ["1", "4", "6"]
+
+
+def test_a_classifier_learns_from_a_runs_accepted_crops(finished_conveyor, assembly, tmp_path):
+    card = train_classifier(finished_conveyor / "run", tmp_path)
+    assert (card.classes, set(card.accuracy)) == (["bracket", "gear"], {"svm", "softmax"})
+    crops = [Image.open(assembly / "templates" / name / "01.jpg") for name in ("gear", "bracket")]
+    for head in card.accuracy:
+        assert Classifier(tmp_path, head=head).judge(crops)[0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("secnods: 3", "Did you mean 'seconds'"),
+        ("seconds: soon", "write a time"),
+        ("frames: 9 to 4", "must end after"),
+        ("frames: 9 to 400", "past the end"),
+        ("objects: [gaer]", "Did you mean 'gear'"),
+        ("illustration: ../x.png", "is outside"),
+        ("text: a: b", "Put quotes"),
+        ("name: again", "repeated"),
+    ],
+)
+def test_a_mistake_in_the_yaml_is_reported_with_its_line(tmp_path, line, message):
+    (tmp_path / "procedure.yaml").write_text(f"steps:\n  - name: one\n  - name: two\n    {line}\n")
+    with pytest.raises(InputError, match=f"line 4.*{message}"):
+        read_procedure(tmp_path / "procedure.yaml", 20, ["gear"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_clear_evidence_gives_any_order_and_pauses(seed):
+    random = np.random.default_rng(seed)
+    truth = np.repeat(random.permutation(range(WAITING, 5)), random.integers(8, 20, 6))
+    evidence = 3.0 * (truth[:, None] == range(WAITING, 5)) + random.normal(0, 0.3, (len(truth), 6))
+    assert (align(evidence[:, 1:, None].repeat(3, axis=2), evidence[:, 0], np.full(5, 12))[0] == truth).all()
+
+
+@pytest.mark.parametrize(
+    ("done", "expected"),
+    [
+        ("01230123", [[], []]),
+        ("3210", [["out of order"] * 4]),
+        ("01213", [["repeated"]]),
+        ("0123013", [[], ["missed"]]),
+    ],
+)
+def test_attempts_are_told_apart_and_judged(done, expected):
+    procedure = Procedure(steps=[{"name": name, "seconds": 1} for name in "abcd"])
+    stretches = [(int(step), 2 * at, 2 * at + 2) for at, step in enumerate(done)]
+    attempts = attempts_of(procedure, list(works_of(procedure.steps)), stretches, Sightings([], np.zeros((20, 0))))
+    assert [[finding for step in own.steps for finding in step.findings] for own in attempts] == expected
