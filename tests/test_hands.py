@@ -1,8 +1,9 @@
-"""The real hand networks, on public clips of people signing."""
+"""The real hand networks, on public clips."""
 
 import shutil
 import zipfile
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -26,12 +27,13 @@ CLIPS = Path(__file__).parents[2] / "shared" / "data" / "clips"
 
 
 @pytest.fixture(scope="module")
-def signing():
-    """One second of two hands."""
+def two_hands():
+    """One second of two open hands, while the camera pans and turns."""
     if not CLIPS.is_dir():
         pytest.skip(f"the clips are not in {CLIPS}")
-    with av.open(CLIPS / "asl-again.mkv") as video:
-        return [frame.to_image() for frame in video.decode(video=0)][26:56]
+    with av.open(CLIPS.parent / "boxes/hands-video/media/05-outdoor.mp4") as video:
+        frame = next(islice(video.decode(video=0), 35, None)).to_image().resize((640, 480))
+    return [ImageChops.offset(frame.rotate(at / 3), -2 * at, 0) for at in range(30)]
 
 
 def points_of(pictures, folder, **settings):
@@ -40,35 +42,35 @@ def points_of(pictures, folder, **settings):
 
 
 @pytest.fixture(scope="module")
-def plain(signing, tmp_path_factory):
-    return points_of(signing, tmp_path_factory.mktemp("plain"))
+def plain(two_hands, tmp_path_factory):
+    return points_of(two_hands, tmp_path_factory.mktemp("plain"))
 
 
 def error(points, expected):
     return np.linalg.norm(points - expected, axis=-1).mean()
 
 
-def test_both_hands_keep_their_sides_which_swap_in_a_mirror(signing, plain, tmp_path):
+def test_both_hands_keep_their_sides_which_swap_in_a_mirror(two_hands, plain, tmp_path):
     assert np.isfinite(plain[6:]).all()
-    # The signer faces the camera, so the left hand's wrist is on the picture's right.
+    # The person faces the camera, so the left hand's wrist is on the picture's right.
     assert (plain[6:, 0, 0, 0] > plain[6:, 1, 0, 0]).all()
-    mirrored = points_of([ImageOps.mirror(picture) for picture in signing], tmp_path)
+    mirrored = points_of([ImageOps.mirror(picture) for picture in two_hands], tmp_path)
     assert error((mirrored * (-1, 1) + (640, 0))[6:, ::-1], plain[6:]) < 8
 
 
 @pytest.mark.parametrize("tracker", ["flow", "cotracker"])
-def test_joints_are_carried_between_readings(signing, plain, tmp_path, monkeypatch, tracker):
+def test_joints_are_carried_between_readings(two_hands, plain, tmp_path, monkeypatch, tracker):
     monkeypatch.syspath_prepend(Path(__file__).with_name("stand_in_cotracker"))
     reads, read = [], HandNetworks.read
     monkeypatch.setattr(HandNetworks, "read", lambda *given: reads.append(1) or read(*given))
-    carried = points_of(signing, tmp_path, every=3, cotracker=Path(__file__) if tracker == "cotracker" else None)
+    carried = points_of(two_hands, tmp_path, every=3, cotracker=Path(__file__) if tracker == "cotracker" else None)
     assert error(carried[6:], plain[6:]) < 6
     assert len(reads) < 35
 
 
-def test_joints_are_carried_where_the_network_fails_and_dropped_when_the_hand_has_gone(signing, monkeypatch):
+def test_joints_are_carried_where_the_network_fails_and_dropped_when_the_hand_has_gone(two_hands, monkeypatch):
     follower, read = HandFinder(HandSettings()).follower(), HandNetworks.read
-    still = signing[15]
+    still = two_hands[0]
     for number in range(8):
         start = [hand.points[:, :2].copy() for hand in follower.step(np.asarray(still), number / 30)]
     monkeypatch.setattr(HandNetworks, "read", lambda *given: replace(read(*given), presence=0))
@@ -80,10 +82,10 @@ def test_joints_are_carried_where_the_network_fails_and_dropped_when_the_hand_ha
     assert not follower.step(np.asarray(Image.new("RGB", still.size)), 13 / 30)
 
 
-def test_a_box_leads_to_a_small_hand_in_a_large_frame_and_tracking_goes_on_without_it(signing, plain):
+def test_a_box_leads_to_a_small_hand_in_a_large_frame_and_tracking_goes_on_without_it(two_hands, plain):
     networks, corner, boxes = HandNetworks(), np.array([2500, 1300]), []
     follower = HandFollower(networks, BoxSearch(networks, lambda _: Boxes(boxes)), by_optical_flow)
-    for number, picture in enumerate(signing[:20]):
+    for number, picture in enumerate(two_hands[:20]):
         frame, right = Image.new("RGB", (3840, 2160), "grey"), plain[number, 1] + corner
         frame.paste(picture, tuple(corner))
         boxes[:] = [[*right.min(axis=0), *right.max(axis=0)]] * (number == 10)
@@ -92,7 +94,7 @@ def test_a_box_leads_to_a_small_hand_in_a_large_frame_and_tracking_goes_on_witho
     assert error(hands[0].points[:, :2], right) < 6
 
 
-def test_from_videos_to_a_model_to_timed_actions(signing, tmp_path, cli):
+def test_from_videos_to_a_model_to_timed_actions(two_hands, tmp_path, cli):
     (tmp_path / "videos").mkdir()
     for word in ("book", "help"):
         shutil.copy(CLIPS / f"asl-{word}.mkv", tmp_path / "videos")

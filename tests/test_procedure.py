@@ -151,9 +151,9 @@ def test_printing_gives_a_page_a_step(plain, tmp_path):
 
 def test_each_step_gets_the_library_picture_that_is_most_like_it(assembly, plain, tmp_path):
     (tmp_path / "library").mkdir()
-    for step in read_steps(assembly / "trainee.csv"):
+    for step, number in zip(read_steps(assembly / "trainee.csv"), "123546", strict=True):
         (picture,) = Ticks(assembly / "trainee.mp4", 1).pictures([int(step.start_s + 2)])
-        ImageOps.grayscale(picture).save(tmp_path / "library" / f"{step.label[5]}.png")
+        ImageOps.grayscale(picture).save(tmp_path / "library" / f"{number}.png")
     procedure = build(
         assembly / "expert.mp4", plain, assembly / "expert.csv", library=tmp_path / "library"
     ).written.procedure

@@ -47,10 +47,10 @@ class Attempt(BaseModel):
 
     @property
     def verdict(self) -> str:
-        done, flawed = sum(step.seconds is not None for step in self.steps), any(step.findings for step in self.steps)
+        done, usual = sum(bool(step.seconds) for step in self.steps), sum(not step.findings for step in self.steps)
         conditions = {"START": self.start_met, "STOP": self.stop_met}
         unmet = "".join(f" The {name} condition was not met." for name, met in conditions.items() if met is False)
-        return f"{done} of {counted(len(self.steps), 'step')} done{'' if flawed else ', all as usual'}.{unmet}"
+        return f"{done} of {counted(len(self.steps), 'step')} done, {usual} as usual.{unmet}"
 
 
 class Check(BaseModel):

@@ -48,7 +48,9 @@ def unnamed_steps(watched: Watched, classes: Sequence[str]) -> list[Step]:
     for number, (start, end) in enumerate(changes_of_step(watched), 1):
         objects = _needed(watched.in_view[start:end], classes)
         new = " and ".join(name for name in objects if name not in before)
-        steps.append(Step("", start / FPS, end / FPS, f"Step {number}" + f" with the {new}" * bool(new)))
+        name = f"Work with the {new}" if new else f"Step {number}"
+        name += f" (step {number})" * any(step.label == name for step in steps)
+        steps.append(Step("", start / FPS, end / FPS, name))
         before = objects
     return steps
 
