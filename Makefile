@@ -1,7 +1,7 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 # --inexact keeps what you added yourself, such as the test tools.
-SYNC := $(UV) sync --locked --inexact --extra review --extra openvino $(addprefix --extra ,$(EXTRAS))
+SYNC := $(UV) sync --locked --inexact $(addprefix --extra ,review actions steps $(EXTRAS))
 
 .PHONY: install dev demo test lint benchmark
 
@@ -24,6 +24,7 @@ test: dev
 lint: dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
+	.venv/bin/lint-imports --no-logo
 	.venv/bin/mypy
 
 benchmark: dev
@@ -44,6 +45,7 @@ benchmark: dev
 	.venv/bin/python benchmarks/studies.py
 	.venv/bin/python benchmarks/objects.py
 	.venv/bin/python benchmarks/procedures.py
+	.venv/bin/python benchmarks/interruptions.py
 
 $(UV):
 	$(PYTHON) -m venv .tools

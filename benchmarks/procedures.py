@@ -11,7 +11,7 @@ from expand import table
 
 from labelfactory.core.steps import read_steps
 from labelfactory.demo.assembly import TASKS, render_assembly
-from labelfactory.demo.job import run_assembly_demo
+from labelfactory.demo.assembly_job import run_assembly_demo
 from labelfactory.media.streams import open_stream
 from labelfactory.procedure.building import build
 from labelfactory.procedure.following import Follower

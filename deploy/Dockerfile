@@ -14,11 +14,9 @@ COPY recipes recipes
 COPY templates templates
 RUN uv sync --locked --no-cache --no-dev --no-editable --extra ray --extra s3 --extra openvino
 
-ENV PATH=/opt/labelfactory/.venv/bin:$PATH HF_HOME=/opt/models RAY_USAGE_STATS_ENABLED=0
+ENV PATH=/opt/labelfactory/.venv/bin:$PATH LABELFACTORY_MODELS=/opt/models RAY_USAGE_STATS_ENABLED=0
 # Otherwise each new node would download the default models.
-RUN python -c "from labelfactory.models.store import locate; \
-[locate(name) for name in ('google/owlvit-base-patch32', 'facebook/dinov2-small', 'timm/resnet18.a1_in1k')]" \
-    && chmod -R a+rX /opt/models
+RUN HF_HOME=/tmp/hub labelfactory models fetch --out /opt/models && rm -r /tmp/hub && chmod -R a+rX /opt/models
 
 USER 1000
 ENV HOME=/tmp USER=labelfactory

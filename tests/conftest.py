@@ -1,10 +1,9 @@
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+import commands
 import pytest
 from cluster import loopback_only
 
@@ -24,8 +23,8 @@ def _own_feature_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cli():
     def run(*arguments, code=0, **options):
-        command = [sys.executable, "-m", "labelfactory", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+        words = [*map(str, arguments)]
+        done = commands.started_afresh(words, **options) if options else commands.forked(words)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done

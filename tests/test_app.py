@@ -13,6 +13,7 @@ import psutil
 import pymongo
 import pytest
 from browser import browsing, running, wait_until
+from footage import numbered, write_video
 from PIL import Image
 from results import boxes_of, run_on
 
@@ -203,3 +204,15 @@ def test_a_port_in_use_and_a_server_that_is_down_are_named(finished_conveyor, tm
     done = cli("review", "open", finished_conveyor / "run", code=2, env=os.environ | {"FIFTYONE_DATABASE_URI": uri})
     assert "unset FIFTYONE_DATABASE_URI" in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_steps_open_as_temporal_detections_also_from_a_video_that_browsers_cannot_play(tmp_path):
+    write_video(tmp_path / "take.avi", [numbered(at) for at in range(30)], codec="mpeg4")
+    (tmp_path / "steps.csv").write_text("video,start_s,end_s,label,confidence\ntake,0,1,pick,0.9\ntake,1,3,place,0.4")
+    with running(tmp_path / "log", "steps", "open", tmp_path / "steps.csv", tmp_path) as app:
+        with browsing(app.address) as tab:
+            tab.show("steps-least-sure-first", "2 clips")
+            tab.wait_until(lambda: any("0.mp4" in url for url in tab.fetched))
+            tab.page.wait_for_timeout(2500)
+            tab.page.screenshot(path="/tmp/i7/app.png")
+        assert "Making a copy of take.avi" in app.finish()

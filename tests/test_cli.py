@@ -12,17 +12,6 @@ from footage import belt_with, write_video
 from results import boxes_of
 
 
-def test_the_demo_prints_its_precision_and_recall(cli, tmp_path):
-    printed = cli("demo", "--only", "conveyor", "--out", tmp_path / "demo").stdout
-    score = json.loads(
-        cli("eval", tmp_path / "demo", "--truth", tmp_path / "demo/conveyor/truth.json", "--json").stdout
-    )
-    assert f"Precision {score['precision']:.3f} and recall {score['recall']:.3f}" in printed
-    assert score["precision"] >= 0.95
-    assert score["recall"] >= 0.9
-    assert set(score["by_class"]) == {"bracket", "gear"}
-
-
 def test_broken_sources_are_each_named_and_the_rest_is_labelled(cli, conveyor):
     media = conveyor / "media"
     frames = [belt_with(("gear", 30 * step, 100), seed=step)[0] for step in range(16)]

@@ -104,6 +104,17 @@ def test_live_following_gives_the_next_instruction_before_it_sees_later_frames(p
     assert shorter == [change for change in told if change.time_s < 8]
 
 
+def test_a_long_wait_before_the_work_is_no_step_and_a_corrected_table_is_kept(assembly, plain, tmp_path):
+    frames = list(Ticks(assembly / "expert.mp4", 5).pictures([60] * 60 + list(range(32))))
+    follower, table = Follower(plain, tmp_path / "found.csv"), tmp_path / "found.csv"
+    for _ in range(2):
+        follower.follow(write_video(tmp_path / "late.mp4", frames, rate=5))
+    assert [(step.label, round(step.start_s)) for step in read_steps(table)] == [(NAMES[0], 12), (NAMES[1], 15)]
+    table.write_text(table.read_text().replace("gear", "wheel"))
+    with pytest.raises(InputError, match="may hold someone's corrections"):
+        follower.follow(tmp_path / "late.mp4")
+
+
 def test_other_footage_and_a_still_picture_are_no_match(assembly, plain, tmp_path):
     still = next(Ticks(assembly / "expert.mp4", 1).pictures([8]))
     for name, frames in {"other": [numbered(at) for at in range(15)], "still": [still] * 15}.items():
@@ -179,6 +190,7 @@ def test_a_classifier_learns_from_a_runs_accepted_crops(finished_conveyor, assem
         ("objects: [gaer]", "Did you mean 'gear'"),
         ("illustration: ../x.png", "is outside"),
         ("text: a: b", "Put quotes"),
+        ("text: Use screw #4", "would be lost"),
         ("name: again", "repeated"),
     ],
 )
@@ -203,6 +215,8 @@ def test_clear_evidence_gives_any_order_and_pauses(seed):
         ("3210", [["out of order"] * 4]),
         ("01213", [["repeated"]]),
         ("0123013", [[], ["missed"]]),
+        ("0120123", [["missed"], []]),
+        ("01320123", [["out of order"] * 2, []]),
     ],
 )
 def test_attempts_are_told_apart_and_judged(done, expected):

@@ -9,7 +9,7 @@ from labelfactory.actions.hands.finder import HandSettings
 from labelfactory.actions.recordings import Shelf
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT
-from labelfactory.core.steps import Step, read_steps, require_replaceable_table, write_steps
+from labelfactory.core.steps import Step, read_steps, require_replaceable_table, write_predictions, write_steps
 
 CLEAN = [Step("a.mp4", 0, 1.5, "Reach"), Step("a.mp4", 1.5, 83.5, "no")]
 
@@ -63,7 +63,7 @@ def test_a_label_is_written_as_text_and_read_back_whole(tmp_path, label):
 
 
 def test_only_a_table_of_predictions_may_be_replaced(tmp_path):
-    write_steps(tmp_path / "out.csv", [replace(CLEAN[0], confidence=0.5)])
+    write_predictions(tmp_path / "out.csv", [replace(CLEAN[0], confidence=0.5)])
     require_replaceable_table(tmp_path / "out.csv")
     assert steps_in(tmp_path, "video,start_s,end_s\na,0,1", labelled=False)[0].label == ""
     with pytest.raises(InputError, match="Choose another --out"):

@@ -56,6 +56,13 @@ def test_cycles_are_found_despite_skipped_steps_and_a_label_that_comes_twice(tmp
     assert (found.cycles, "".join(found.order), len(found.irregular)) == (20, order, 4)
 
 
+def test_steps_that_repeat_within_a_cycle_do_not_split_it(tmp_path):
+    assert studied(shift([f"a{'bc' * (2 + at % 4)}d" for at in range(12)]), tmp_path).cycles == 12
+    write_steps(tmp_path / "steps.csv", [step for name in "123" for step in shift(["ababab"], name)])
+    (tmp_path / "steps.csv").write_text((tmp_path / "steps.csv").read_text().replace("video", "cycle"))
+    assert study(tmp_path / "steps.csv", tmp_path / "study").cycles == 3
+
+
 def test_the_timing_error_is_against_the_true_table(tmp_path):
     write_steps(tmp_path / "truth.csv", shift(["abcd"] * 3))
     late = [replace(own, end_s=own.end_s + 0.4) if own.label == "d" else own for own in shift(["abcd"] * 3)]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut
+from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut, needs
 from labelfactory.cli.stopping import resumable, until_stopped
 from labelfactory.core.wording import counted
 
@@ -55,6 +55,7 @@ def _hands(
     return HandSettings(detector, tuple(classes or ()), networks, cotracker, every)
 
 
+@needs("actions")
 def hands(
     media: Annotated[list[Path], typer.Argument(metavar="MEDIA", help="Videos, and folders of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the landmark files.")],
@@ -86,6 +87,7 @@ def hands(
         raise typer.Exit(SOURCES_SKIPPED)
 
 
+@needs("actions")
 def actions(
     folder: Recordings,
     table: Annotated[Path, typer.Option("--steps", metavar="TABLE", help="A CSV of video,start_s,end_s,label.")],
@@ -141,6 +143,7 @@ def actions(
     show(f"\nNext:\n  {shlex.join(['labelfactory', 'recognize', str(out), 'VIDEO'])}")
 
 
+@needs("actions")
 def pretrain(
     folder: Recordings,
     out: ModelOut,
@@ -176,6 +179,7 @@ def pretrain(
     show(f"\nNext:\n  {shlex.join(command)} --out MODEL")
 
 
+@needs("actions")
 def classify(
     model: ActionModel,
     folder: Recordings,
@@ -194,15 +198,16 @@ def classify(
     from labelfactory.actions import classifying
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.step_tables import show_labels
-    from labelfactory.core.steps import require_replaceable_table, write_steps
+    from labelfactory.core.steps import require_replaceable_table, write_predictions
 
     require_replaceable_table(out)
     steps = classifying.classify(model, folder, table, _hands(detector, classes, networks), TerminalProgress(), alone)
-    write_steps(out, steps)
+    write_predictions(out, steps)
     show_labels(steps)
     show(f"\nTable: {out}")
 
 
+@needs("actions")
 def recognize(
     model: ActionModel,
     source: Annotated[str, typer.Argument(metavar="VIDEO", help="A video, or a camera's number, such as 0.")],
@@ -227,7 +232,7 @@ def recognize(
 
     from labelfactory.actions.recognizing import Recognizer
     from labelfactory.cli.console import say
-    from labelfactory.core.steps import require_replaceable_table, step_lines
+    from labelfactory.core.steps import mark_replaceable, require_replaceable_table, step_lines
     from labelfactory.media.streams import open_stream
 
     if out:
@@ -240,6 +245,9 @@ def recognize(
         for line in step_lines(recognizer.actions(until_stopped(stream), name)):
             for file in filter(None, (table, sys.stdout)):
                 print(line, end="", file=file, flush=True)
+    # What a camera showed cannot be had again, so its table is never replaced.
+    if out and Path(source).is_file():
+        mark_replaceable(out, out)
     say(f"{counted(recognizer.frames, 'frame')}, at {recognizer.frames / (time.monotonic() - started):.0f} a second.")
     if not recognizer.frames_with_hands:
         say(f"No hands were found in {name}{' where the detector looked' * bool(detector)}, so it has no actions.")

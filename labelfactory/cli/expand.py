@@ -19,25 +19,26 @@ from labelfactory.cli.options import (
     RecipeName,
     Shard,
     Start,
+    needs,
     sampling_of,
     share_of,
 )
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import has_extra, how_to_add
 
 
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder to write.")] = Path("runs/demo"),
     only: Annotated[Literal["conveyor", "assembly"] | None, typer.Option(help="Run one of its two parts.")] = None,
 ) -> None:
-    """Label a rendered conveyor and score the labels, then write and check instructions for a rendered assembly.
+    """Try it with no data: label a rendered conveyor, and write instructions for a rendered assembly.
 
     Example: labelfactory demo --out runs/demo
     """
     from labelfactory.cli.console import TerminalProgress, show
-    from labelfactory.cli.procedure_tables import show_check, show_instructions
     from labelfactory.cli.tables import show_evaluation, show_summary
-    from labelfactory.demo.job import run_assembly_demo, run_demo
+    from labelfactory.demo.job import run_demo
 
     if only != "assembly":
         summary, evaluation = run_demo(out, TerminalProgress())
@@ -45,13 +46,24 @@ def demo(
         show()
         show_evaluation(evaluation)
         show()
-    if only != "conveyor":
-        written, check = run_assembly_demo(out, TerminalProgress())
-        show_instructions(written)
-        show("\nThe trainee's attempt:")
-        show_check(check)
-        show()
+    if only is None and not has_extra("steps"):
+        show(f"The assembly is left out. {how_to_add('steps')}\n")
+    elif only != "conveyor":
+        _show_assembly(out)
     show("Next, on your own footage:\n  labelfactory expand VIDEOS --templates CROPS --out runs/first --sample 40")
+
+
+@needs("steps")
+def _show_assembly(out: Path) -> None:
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.procedure_tables import show_check, show_instructions
+    from labelfactory.demo.assembly_job import run_assembly_demo
+
+    written, check = run_assembly_demo(out, TerminalProgress())
+    show_instructions(written)
+    show("\nThe trainee's attempt:")
+    show_check(check)
+    show()
 
 
 def expand(

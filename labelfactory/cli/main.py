@@ -7,7 +7,19 @@ from typing import cast
 
 import typer
 
-from labelfactory.cli import actions, detect, expand, procedure, results, review, segmenting, steps, templates, train
+from labelfactory.cli import (
+    actions,
+    detect,
+    expand,
+    machine,
+    procedure,
+    results,
+    review,
+    segmenting,
+    steps,
+    templates,
+    train,
+)
 from labelfactory.core.cores import stated_cores
 from labelfactory.core.errors import InputError, is_disk_full
 
@@ -20,6 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(expand.demo)
+app.command()(machine.doctor)
 app.command()(expand.expand)
 app.command()(detect.detect)
 app.command()(results.status)
@@ -40,6 +53,7 @@ app.add_typer(review.app, name="review")
 app.add_typer(steps.app, name="steps")
 app.add_typer(procedure.app, name="procedure")
 app.add_typer(templates.app, name="templates")
+app.add_typer(machine.app, name="models")
 
 
 def main() -> None:

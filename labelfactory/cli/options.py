@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, ParamSpec
 
 import typer
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import require_extra
 from labelfactory.core.times import parse_rate, parse_time
 
 if TYPE_CHECKING:
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
     from labelfactory.run.shards import Share
 
 SOURCES_SKIPPED = 3
+Given = ParamSpec("Given")
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, the --out of expand.")]
 RecipeName = Annotated[
@@ -54,6 +58,20 @@ Iterations = Annotated[int | None, typer.Option(min=1, metavar="N", help="Train 
 Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N")]
 Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()]
 TableOut = Annotated[Path, typer.Option("--out", metavar="TABLE", help="The step table to write.")]
+
+
+def needs(extra: str) -> Callable[[Callable[Given, None]], Callable[Given, None]]:
+    """Refuse a command before it imports anything, if the extra is not installed."""
+
+    def guard(command: Callable[Given, None]) -> Callable[Given, None]:
+        @wraps(command)
+        def guarded(*arguments: Given.args, **options: Given.kwargs) -> None:
+            require_extra(extra)
+            command(*arguments, **options)
+
+        return guarded
+
+    return guard
 
 
 def share_of_percent(option: str, typed: str, low: float, high: float) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, Device, ModelOut, RecipeName, TableOut
+from labelfactory.cli.options import SOURCES_SKIPPED, Device, ModelOut, RecipeName, TableOut, needs
 from labelfactory.cli.stopping import resumable, until_stopped
 from labelfactory.core.wording import counted
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The --out of procedure build.")]
 
 
+@needs("steps")
 def classifier(
     source: Annotated[Path, typer.Argument(metavar="DIR", help="A templates folder, or a run for its accepted boxes.")],
     out: ModelOut,
@@ -41,6 +42,7 @@ def classifier(
 
 
 @app.command()
+@needs("steps")
 def build(
     video: Annotated[Path, typer.Argument(metavar="VIDEO", help="An expert, doing the job once.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The procedure's folder. Your edits in it are kept.")],
@@ -73,6 +75,7 @@ def build(
 
 
 @app.command()
+@needs("steps")
 def render(folder: Folder, device: Device = "auto") -> None:
     """Make the instructions again, after an edit of procedure.yaml.
 
@@ -85,6 +88,7 @@ def render(folder: Folder, device: Device = "auto") -> None:
 
 
 @app.command()
+@needs("steps")
 def follow(
     folder: Folder,
     source: Annotated[str, typer.Argument(metavar="VIDEO", help="A video, or a camera's number, such as 0.")],
@@ -121,8 +125,6 @@ def _tell(change: "Change") -> None:
     from labelfactory.cli.console import show
 
     current, upcoming = change.current, change.upcoming
-    now = (
-        f"step {current.number}, {current.label}" if current else "waiting to start" if change.is_match else "no match"
-    )
-    then = f"Next: {' '.join(upcoming.entry.text.split()) or upcoming.label}" if upcoming else "It is the last."
+    now = f"step {current.number}, {current.label}" if current else "waiting" if change.is_match else "no match"
+    then = f"Next: {' '.join(upcoming.entry.text.split()) or upcoming.label}" if upcoming else "No step comes after."
     show(f"{change.time_s:7.1f} s  Now: {now}." + f" {then}" * change.is_match)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from labelfactory.cli.options import AsJson, MediaRoot, NoBrowser, Port, RunFolder
-from labelfactory.core.errors import BusyError, InputError
+from labelfactory.cli.options import AsJson, MediaRoot, NoBrowser, Port, RunFolder, share_of_percent
+from labelfactory.core.errors import BusyError
+from labelfactory.core.extras import require_extra
 from labelfactory.core.wording import counted
 
 if TYPE_CHECKING:
@@ -76,10 +77,9 @@ def setup(again: Annotated[bool, typer.Option("--again", help="Install it even i
     Example: labelfactory review setup
     """
     from labelfactory.cli.console import say, show
-    from labelfactory.review.app.launching import require_extra
     from labelfactory.review.app.mongod import find_mongod, install_mongod
 
-    require_extra()
+    require_extra("review")
     if again or not (program := find_mongod()):
         say("Installing MongoDB from conda-forge, a download of about 140 MB.")
         program = install_mongod()
@@ -178,7 +178,7 @@ def audit(
     from labelfactory.run.folder import Run
 
     opened = Run.open(run)
-    result = audit_of(opened.decisions(), opened.queues.read(), _share(target))
+    result = audit_of(opened.decisions(), opened.queues.read(), share_of_percent("--target", target, 0.001, 99.9999))
     if as_json:
         print(json.dumps(result.model_dump(), indent=1))
         return
@@ -201,14 +201,3 @@ def _learn(run: "Run") -> None:
         show("The verdicts are kept. Another command is writing to the run: when it ends, run `review pull`.")
         return
     show_summary(summarise(run))
-
-
-def _share(text: str) -> float:
-    try:
-        number = float(text.replace(",", ".").strip().removesuffix("%"))
-    except ValueError:
-        number = 0
-    share = round(number / 100 if number > 1 or "%" in text else number, 8)
-    if not 0 < share < 1:
-        raise InputError(f"--target {text} is not a share above 0 and below 1, such as 0.979 or 97.9%.")
-    return share

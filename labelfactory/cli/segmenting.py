@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut
+from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut, needs
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.times import parse_rate
@@ -26,6 +26,7 @@ BoxDetector = Annotated[
 ]
 
 
+@needs("steps")
 def segmenter(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Videos, landmarks, features, or an MS-TCN dataset.")],
     out: ModelOut,
@@ -106,6 +107,7 @@ def segmenter(
     show(f"\nNext:\n  labelfactory segment {shlex.quote(str(out))} FILES --out found.csv")
 
 
+@needs("steps")
 def segment(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The --out of train segmenter.")],
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Files of the kind it learnt from, or folders.")],
@@ -131,14 +133,14 @@ def segment(
 
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.step_tables import show_labels
-    from labelfactory.core.steps import require_replaceable_table, write_steps
+    from labelfactory.core.steps import require_replaceable_table, write_predictions
     from labelfactory.segmentation import segmenting
 
     require_replaceable_table(out)
     rate, changes = float(parse_rate(fps)) if fps else None, _changes(backbone, cameras, detector, networks)
     with resumable():
         found = segmenting.segment(model, files, rate, changes, device, TerminalProgress())
-    write_steps(out, [replace(step, subject=subject, product=product) for step in found.steps])
+    write_predictions(out, [replace(step, subject=subject, product=product) for step in found.steps])
     show_labels(found.steps)
     for problem in found.problems:
         show(f"Not read in full: {problem}")

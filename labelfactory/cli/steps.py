@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from labelfactory.cli.options import NoBrowser, Port, share_of_percent
+from labelfactory.cli.options import NoBrowser, Port, needs, share_of_percent
 from labelfactory.core.times import parse_rate
 from labelfactory.core.wording import counted
 
@@ -13,6 +13,7 @@ app = typer.Typer(help="Import, watch and score step tables.", no_args_is_help=T
 Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV of video,start_s,end_s,label.")]
 
 
+@needs("steps")
 def study(
     table: Table,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report, spreadsheet and summary.")],
@@ -74,6 +75,7 @@ def study(
 
 
 @app.command("import")
+@needs("steps")
 def import_steps(
     files: Annotated[
         list[Path], typer.Argument(metavar="FILE", help="ELAN .eaf, Label Studio .json or MS-TCN .bundle.")
@@ -114,6 +116,7 @@ def open_app(
 
 
 @app.command()
+@needs("steps")
 def score(
     table: Table,
     truth: Annotated[Path, typer.Option(metavar="TABLE", help="The true steps.")],

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import how_to_add
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 # Stores read ahead by up to 50 MB, which a seek or a sampled fingerprint would throw away.
@@ -96,7 +97,7 @@ def _as_disk_errors(url: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        remedy = "In labelfactory's folder, run:\n  make install EXTRAS=s3" if "s3fs" in str(error) else error
+        remedy = how_to_add("s3") if "s3fs" in str(error) else error
         raise InputError(f"{url} needs a package that is not installed. {remedy}") from None
     except Exception as error:  # Each store lets its own client's errors through.
         raise OSError(errno.EIO, str(error) or type(error).__name__, url) from None

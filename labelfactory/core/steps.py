@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import write_atomically
+from labelfactory.core.files import atomic_path, file_digest, write_atomically
 from labelfactory.core.table import read_table
 from labelfactory.core.times import parse_time
 
@@ -49,6 +49,15 @@ def read_steps(path: Path, labelled: bool = True) -> list[Step]:
             raise InputError(f"{path}, row {number}: {error}") from None
     _require_one_spelling(steps, path)
     return steps
+
+
+def names_cycles(path: Path) -> bool:
+    """Whether a table that `read_steps` accepts has `cycle` in place of `video`."""
+    try:
+        read_table(path, _COLUMNS)
+    except InputError:
+        return True
+    return False
 
 
 def require_no_overlap(steps: Iterable[Step], path: Path) -> None:
@@ -104,18 +113,33 @@ def _line(values: Iterable[str | float]) -> str:
     return buffer.getvalue()
 
 
-def require_replaceable_table(path: Path) -> None:
-    """Only a table of predictions may be replaced. One that a person typed has no confidences."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out a name that ends in .csv.")
-    if path.is_file():
-        with path.open("rb") as file:
-            header = file.readline(200)
-        if header and not re.fullmatch(rb"video,start_s,end_s,label,(subject,)?(product,)?confidence\n", header):
-            raise InputError(f"{path} exists and is not a table of labelfactory's predictions. Choose another --out.")
-
-
 def write_steps(path: Path, steps: Sequence[Step]) -> None:
     extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
     extra += ["confidence"] * all(step.confidence is not None for step in steps)
     write_atomically(path, "".join(step_lines(steps, extra)))
+
+
+def _receipt_of(table: Path) -> Path:
+    return table.with_name(f".{table.name}.labelfactory")
+
+
+def require_replaceable_table(path: Path) -> None:
+    """Only predictions that are still as they were written may be replaced."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out a name that ends in .csv.")
+    if path.is_file() and path.stat().st_size:
+        receipt = _receipt_of(path)
+        if not receipt.is_file() or file_digest(path).encode() not in receipt.read_bytes():
+            raise InputError(f"{path} exists, and may hold someone's corrections. Choose another --out, or delete it.")
+
+
+def mark_replaceable(path: Path, *contents: Path) -> None:
+    write_atomically(_receipt_of(path), "\n".join(file_digest(own) for own in contents if own.is_file()))
+
+
+def write_predictions(path: Path, steps: Sequence[Step]) -> None:
+    require_replaceable_table(path)
+    with atomic_path(path) as partial:
+        write_steps(partial, steps)
+        # Both are marked, since a kill may leave either.
+        mark_replaceable(path, path, partial)

@@ -14,6 +14,8 @@ _RATE = re.compile(rf"({_NUMBER})(?:/([1-9]\d{{0,11}}))?")
 def parse_time(text: str) -> Fraction:
     """Read `83.5`, `83,5`, `1:23.5`, `0:01:23.5` or `1m23.5s` as seconds."""
     plain = _with_decimal_point(text)
+    if re.fullmatch(rf"(?:{_NUMBER})e(?:-\d\d?|\+?0?\d)", plain):  # As a spreadsheet's scientific format saves it.
+        return Fraction(plain)
     match = _CLOCK.fullmatch(plain) or _UNITS.fullmatch(plain)
     if not plain or not match:
         raise InputError(f"'{text}' is not a time. Write seconds (83.5), a clock time (1:23.5) or units (1m23.5s).")

@@ -15,6 +15,7 @@ MAX_YAML_MB = 1
 # Aliases can make a small file unfold without end.
 _MAX_VALUES = 200_000
 _MAX_DEPTH = 8
+_HASHED_WORD = re.compile(r" +#[^\s#]")
 Form = TypeVar("Form", bound=BaseModel)
 Place = tuple[str | int, ...]
 
@@ -40,6 +41,9 @@ class YamlFile:
             raise InputError(f"{path}, line {line}, is not valid YAML: {error.problem}.{hint}") from None
         except (yaml.YAMLError, RecursionError):
             raise InputError(f"{path} is not YAML. Save it as plain UTF-8 text.") from None
+        self._text = text
+        # Where text runs into something like #4, which YAML drops as a comment.
+        self.cut_short: list[Place] = []
         self.content = None if root is None else self._as_text(root, (), iter(range(_MAX_VALUES)))
 
     def mistake(self, place: Place, message: str) -> InputError:
@@ -73,6 +77,8 @@ class YamlFile:
             raise InputError(f"{self.path} unfolds past the limit of {_MAX_VALUES} values or {_MAX_DEPTH} levels.")
         self._lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, yaml.ScalarNode):
+            if not node.style and _HASHED_WORD.match(self._text, node.end_mark.index):
+                self.cut_short.append(place)
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
             return [self._as_text(item, (*place, at), budget) for at, item in enumerate(node.value)]

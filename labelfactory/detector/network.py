@@ -9,9 +9,8 @@ import torch
 from torch import nn
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork
 
-from labelfactory.models.store import locate
+from labelfactory.models.store import RESNET_18, locate
 
-BACKBONE = "timm/resnet18.a1_in1k"
 # One level is enough, since frames are resized to suit the parts.
 CELL = 8
 _WIDTH = 64
@@ -23,7 +22,7 @@ class Network(nn.Module):
 
     def __init__(self, classes: int, part_side: float) -> None:
         super().__init__()
-        backbone: Any = timm.create_model(f"local-dir:{locate(BACKBONE)}", pretrained=True, num_classes=0)
+        backbone: Any = timm.create_model(f"local-dir:{locate(RESNET_18)}", pretrained=True, num_classes=0)
         # The first layers find edges and need no training. Skipping their gradients saves a third of each step.
         self.stem = nn.Sequential(backbone.conv1, backbone.bn1, backbone.act1, backbone.maxpool, backbone.layer1)
         self.stem.requires_grad_(False)

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Literal
 
 from labelfactory.core.cores import allotted_cores
+from labelfactory.core.extras import has_extra, require_extra
 from labelfactory.detector.finding import Infer
-from labelfactory.models.openvino_runtime import compile_with_openvino, has_openvino, require_openvino
+from labelfactory.models.openvino_runtime import compile_with_openvino
 
 RuntimeName = Literal["auto", "onnxruntime", "openvino"]
 _CUDA = "CUDAExecutionProvider"
@@ -13,7 +14,7 @@ _CUDA = "CUDAExecutionProvider"
 
 def require_runtime(name: RuntimeName) -> None:
     if name == "openvino":
-        require_openvino()
+        require_extra("openvino")
 
 
 def load_runtime(model: Path, name: RuntimeName = "auto") -> tuple[str, Infer]:
@@ -22,7 +23,7 @@ def load_runtime(model: Path, name: RuntimeName = "auto") -> tuple[str, Infer]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    if name == "openvino" or (name == "auto" and has_openvino() and not has_cuda()):
+    if name == "openvino" or (name == "auto" and has_extra("openvino") and not has_cuda()):
         return _openvino(model)
     options = onnxruntime.SessionOptions()
     # It would otherwise take every core of the machine, and keep them spinning while a frame is decoded.

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import require_extra
 from labelfactory.core.files import file_digest, fingerprint
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.stored import read_stored, write_stored
@@ -19,7 +20,7 @@ from labelfactory.detector.finding import find_boxes
 from labelfactory.detector.framing import Framing, framing_for
 from labelfactory.detector.reporting import write_detector_report
 from labelfactory.detector.runtimes import load_runtime
-from labelfactory.detector.ultralytics_trainer import fit_ultralytics, require_ultralytics
+from labelfactory.detector.ultralytics_trainer import fit_ultralytics
 from labelfactory.detector.validating import FLOOR, Validation
 from labelfactory.training.history import Budget, History
 from labelfactory.training.model_folder import training_in
@@ -53,7 +54,7 @@ def train_detector(
     if settings.minutes is not None and not 0 < settings.minutes < float("inf"):
         raise InputError("--minutes must be a number above 0.")
     if settings.ultralytics:
-        require_ultralytics()
+        require_extra("ultralytics")
     examples = read_examples(datasets, settings.without, progress)
     framing = framing_for(examples.train)
 

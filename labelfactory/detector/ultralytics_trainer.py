@@ -25,14 +25,6 @@ _BATCH = 8
 _MAX_EPOCHS = 300
 
 
-def require_ultralytics() -> None:
-    if importlib.util.find_spec("ultralytics") is None:
-        raise InputError(
-            "Ultralytics is not installed. It is under the AGPL, and so are its models. To accept that, run this in "
-            "labelfactory's folder:\n  make install EXTRAS=ultralytics"
-        )
-
-
 def fit_ultralytics(
     model: str,
     examples: Examples,

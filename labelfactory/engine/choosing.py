@@ -1,10 +1,10 @@
 """An engine by name."""
 
-import importlib.util
 import os
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import require_extra
 from labelfactory.core.progress import Progress
 from labelfactory.engine.base import Engine, EngineName
 from labelfactory.engine.local import LOCAL
@@ -14,8 +14,7 @@ def engine_for(name: EngineName, shared: Path, progress: Progress) -> Engine:
     """`shared` is a folder that every worker must reach. Nothing starts until there is work."""
     if name == "local":
         return LOCAL
-    if not all(map(importlib.util.find_spec, ("ray", "pyarrow"))):
-        raise InputError("Ray is not installed. In labelfactory's folder, run:\n  make install EXTRAS=ray")
+    require_extra("ray")
     if os.environ.get("RAY_ADDRESS", "").startswith(("ray://", "http://", "https://")):
         raise InputError(
             "Ray Data cannot run through a client or dashboard address. Send the command with `ray job submit`, "

@@ -52,9 +52,7 @@ def choose_device(device: str = "auto", precision: str = "auto") -> Device:
         device = next(name for name, found in present.items() if found)
     kind, _, number = device.partition(":")
     if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
-        raise InputError(
-            f"The recipe asks for the device {device}, which torch does not find here. Use `device: auto`."
-        )
+        raise InputError(f"Torch does not find the device {device} here. Use `auto`, or run `labelfactory doctor`.")
     return Device(device, fastest_dtype(kind) if precision == "auto" else getattr(torch, precision))
 
 

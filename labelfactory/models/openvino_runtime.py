@@ -1,6 +1,5 @@
 """Running a model file with OpenVINO, on the CPU."""
 
-import importlib.util
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -8,20 +7,12 @@ from pathlib import Path
 from labelfactory.core.arrays import Array
 from labelfactory.core.cores import allotted_cores
 from labelfactory.core.errors import InputError
-
-
-def has_openvino() -> bool:
-    return importlib.util.find_spec("openvino") is not None
-
-
-def require_openvino() -> None:
-    if not has_openvino():
-        raise InputError("OpenVINO is not installed. In labelfactory's folder, run:\n  make install")
+from labelfactory.core.extras import require_extra
 
 
 def compile_with_openvino(model: Path, exact: bool = False) -> tuple[str, Callable[[Array], list[Array]]]:
     """Return the precision, and a function from the input to the outputs. `exact` keeps it to float32."""
-    require_openvino()
+    require_extra("openvino")
     # Importing OpenVINO imports its converter, which reports the fact unless this package cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino

@@ -1,6 +1,7 @@
-"""Where a model's files are: a folder that the user names, or the hub's cache."""
+"""Where a model's files are: a folder that the user names, one from `models fetch`, or the hub's cache."""
 
 import json
+import os
 from pathlib import Path
 
 import huggingface_hub
@@ -10,6 +11,27 @@ from labelfactory.core.files import file_digest, fingerprint
 
 # No pickled weights, which can run code, and no second copy in another framework's format.
 _WANTED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
+RESNET_18 = "timm/resnet18.a1_in1k"
+# It names a folder from `models fetch`, which is looked in first.
+MODELS_VARIABLE = "LABELFACTORY_MODELS"
+
+
+def fetched_folder(name: str) -> Path | None:
+    if not (root := os.environ.get(MODELS_VARIABLE)):
+        return None
+    if not Path(root).is_dir():
+        raise InputError(f"{MODELS_VARIABLE} is {root}, which is not a folder. Check the path, or unset it.")
+    return Path(root, name)
+
+
+def on_disk(model: str) -> Path | None:
+    return next((own for own in (Path(model), fetched_folder(model)) if own and _is_complete(own)), None) or _cached(
+        model
+    )
+
+
+def files_of(folder: Path) -> list[Path]:
+    return [file for pattern in _WANTED_FILES for file in folder.glob(pattern)]
 
 
 def locate(model: str) -> Path:
@@ -18,7 +40,7 @@ def locate(model: str) -> Path:
     if not folder.is_dir():
         if folder.is_absolute() or model.startswith("."):
             raise InputError(f"The model folder {model} does not exist. Check the path.")
-        folder = _cached(model) or _download(model)
+        folder = on_disk(model) or _download(model)
     if not _is_complete(folder):
         raise InputError(
             f"The model {model} lacks config.json, its .safetensors weights or its processor's config. "
@@ -69,5 +91,5 @@ def _download(model: str) -> Path:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The model {model} is not on disk and could not be downloaded ({cause}). "
-            "Check the name, or copy the model from a connected machine and name its folder."
+            f"Check the name, or run `labelfactory models fetch` on a connected machine and set {MODELS_VARIABLE}."
         ) from None

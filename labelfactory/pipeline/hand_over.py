@@ -28,7 +28,7 @@ def train_student(
 ) -> None:
     """Do nothing where the run has its student, or has too little left to need one."""
     settings, student = job.recipe.hand_over, run.student(job)
-    if not unfinished_shards(run, job, selection):
+    if not (unfinished := unfinished_shards(run, job, selection)):
         return
     if not student.is_made:
         sample = job.model_copy(
@@ -39,7 +39,7 @@ def train_student(
             }
         )
         # The sample's frames count as left, or a kill after they are looked at could change the answer.
-        left = sum(map(len, unfinished_shards(run, job, selection))) + settings.sample
+        left = sum(map(len, unfinished)) + settings.sample
         left -= sum(map(len, unfinished_shards(run, job, thinned(selection, settings.sample))))
         if min(left, count_frames(selection)) < _WORTH_IT_FROM * settings.sample:
             progress.say(f"No hand-over: it pays only with {_WORTH_IT_FROM * settings.sample:,} frames to do.")

@@ -57,7 +57,7 @@ def build(
 ) -> Built:
     """`objects` is a detector's or a classifier's folder."""
     ticks, files = open_ticks(video), library_files(library) if library else []
-    steps, earlier = _rows_of(ticks, table) if table else None, _edited_earlier(out, ticks)
+    steps, earlier = _rows_of(ticks, table, progress) if table else None, _edited_earlier(out, ticks)
     if not objects and earlier and earlier.objects_digest:
         objects = objects_copy(out, earlier.objects_digest)
     finder, describer = ObjectFinder(objects, device) if objects else None, Describer(Looks(), device)
@@ -76,12 +76,14 @@ def build(
             write_atomically(objects_copy(out, finder.digest) / file.name, file.read_bytes())  # type: ignore[union-attr]
         digests = ticks.digest, describer.digests["backbone"], finder.digest if finder else ""
         Reference(*digests, float(ticks.seconds), watched.features, watched.activity).save(out)
+        for old in set(out.glob(video_copy(Path(), "*").as_posix())) - {video_copy(out, ticks.digest)}:
+            old.unlink()
         return Built(
             write_unless_edited(out / YAML_NAME, as_yaml(drafted)), write_instructions(ProcedureFolder(out, device))
         )
 
 
-def _rows_of(ticks: Ticks, table: Path) -> list[Step]:
+def _rows_of(ticks: Ticks, table: Path, progress: Progress) -> list[Step]:
     """A table of one recording is taken to be this video's, whatever it calls it."""
     recordings, path = by_recording(read_steps(table), table), f"/{ticks.path.absolute().with_suffix('').as_posix()}"
     names = [name for name in recordings if path.casefold().endswith(f"/{name.casefold()}")]
@@ -91,6 +93,8 @@ def _rows_of(ticks: Ticks, table: Path) -> list[Step]:
     steps = [step for step in recordings[next(iter(names or recordings))] if step.label.casefold() != BACKGROUND]
     if not 0 < len(steps) <= MAX_STEPS:
         raise InputError(f"{table} has {len(steps)} steps in {ticks.path.name}. A procedure takes 1 to {MAX_STEPS}.")
+    if not names:
+        progress.say(f"{table} calls its only recording '{steps[0].video}', which is taken to be {ticks.path.name}.")
     require_within(steps[-1], ticks.seconds, table)
     return steps
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from labelfactory.core.wording import counted
 from labelfactory.procedure.document import Procedure, Work
 from labelfactory.procedure.watching import FPS
 from labelfactory.segmentation.decoding import Stretch
-from labelfactory.study.cycles import departures
+from labelfactory.study.cycles import cycle_cuts, departures
 
 # A step is slow past this many times its usual length, and so many seconds more.
 _SLOW, _SLOW_BY_S = 1.5, 1
@@ -97,13 +98,10 @@ class Sightings:
 
 def attempts_of(procedure: Procedure, works: Sequence[Work], done: Sequence[Stretch], seen: Sightings) -> list[Attempt]:
     """`done` are positions in `works`, each with its ticks."""
-    parts: list[list[Stretch]] = []
-    for stretch in done:
-        earlier = {at for at, _, _ in parts[-1]} if parts else set()
-        is_new = stretch[0] in earlier and stretch[0] <= len(works) / 4 and 2 * len(earlier) > len(works)
-        if not parts or (is_new and parts[-1][-1][0] >= max(1, 3 * (len(works) - 1) / 4)):
-            parts.append([])
-        parts[-1].append(stretch)
+    visits = [list(own) for _, own in groupby(done, key=lambda stretch: stretch[0])]
+    numbers, order = tuple(works[own[0][0]].number for own in visits), tuple(work.number for work in works)
+    cuts = cycle_cuts(numbers, [0] * len(visits), order, may_be_cut_off=False)
+    parts = [[stretch for own in visits[first:last] for stretch in own] for first, last in pairwise(cuts)]
     start, stop = seen.together(procedure.start), seen.together(procedure.stop)
     # START is looked for up to the end of an attempt's first step, and STOP from the start of its last.
     earliest, latest = [0, *(own[-1][2] for own in parts[:-1])], [*(own[0][1] for own in parts[1:]), None]
@@ -118,7 +116,7 @@ def attempts_of(procedure: Procedure, works: Sequence[Work], done: Sequence[Stre
 
 
 def _outcomes(works: Sequence[Work], done: Sequence[Stretch], seen: Sightings) -> list[Outcome]:
-    order = [own[0] for at, own in enumerate(done) if not at or done[at - 1][0] != own[0]]
+    order = [at for at, _ in groupby(stretch[0] for stretch in done)]
     firsts = list(dict.fromkeys(order))
     moved = departures([work.number for work in works], [works[at].number for at in firsts])[2]
     # Of two that changed places, neither is more to blame.
@@ -129,6 +127,7 @@ def _outcomes(works: Sequence[Work], done: Sequence[Stretch], seen: Sightings) -
     for at, work in enumerate(works):
         ticks = [tick for own, start, end in done if own == at for tick in range(start, end)]
         seconds, objects = len(ticks) / FPS, seen.of(work.objects) if ticks else {}
+        each = seconds / max(1, order.count(at))
         outcomes.append(
             Outcome(
                 number=work.number,
@@ -138,7 +137,7 @@ def _outcomes(works: Sequence[Work], done: Sequence[Stretch], seen: Sightings) -
                 seconds=seconds or None,
                 out_of_order=work.number in moved,
                 repeated=order.count(at) > 1,
-                slow=0 < work.usual_s < min(seconds / _SLOW, seconds - _SLOW_BY_S),
+                slow=0 < work.usual_s < min(each / _SLOW, each - _SLOW_BY_S),
                 objects_missing=[name for name, own in objects.items() if own[ticks].mean() < _MIN_IN_VIEW],
             )
         )

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from rapidfuzz.distance import OSA
 
 from labelfactory.core.arrays import require_format
 from labelfactory.core.errors import InputError
@@ -114,6 +114,8 @@ def read_procedure(path: Path, video_s: float, known_objects: Sequence[str]) -> 
     file = YamlFile(path, fold_keys=True)
     if isinstance(file.content, dict) and str(found := file.content.get("format")).isdecimal():
         require_format(path, int(str(found)), FORMAT)
+    for place in (place for place in file.cut_short if {"title", "name", "text", "objects"} & set(place)):
+        raise file.mistake(place, "what follows # would be lost. Put quotes around the text, or a space after the #.")
     procedure = file.validated(Procedure)
     works, spellings = list(works_of(procedure.steps)), dict[str, str]()
     if len(works) > MAX_STEPS:
@@ -151,9 +153,15 @@ def _problems(work: Work, video_s: float, folder: Path) -> Iterator[tuple[str, s
 
 def _require_no_misspelling(file: YamlFile, place: Place, names: Sequence[str], known: Sequence[str]) -> None:
     """Other objects may be named, and are then listed but not checked."""
-    by_folded = {name.casefold(): name for name in known}
     for at, name in enumerate(names):
-        near = get_close_matches(name.casefold(), by_folded, 1, 0.75)
-        # Digits alone make another object, such as 'screw M5' beside 'screw M4'.
-        if near and re.sub(r"\d", "", name.casefold()) != re.sub(r"\d", "", near[0]):
-            raise file.mistake((*place, at), f"there is no object '{name}'. Did you mean '{by_folded[near[0]]}'?")
+        near = [own for own in known if _is_slip_for(name, own)]
+        if near and name.casefold() not in map(str.casefold, known):
+            raise file.mistake((*place, at), f"there is no object '{name}'. Did you mean '{near[0]}'?")
+
+
+def _is_slip_for(typed: str, known: str) -> bool:
+    """One letter of a longer word. A short word or a number makes another object, as in 'screw M5'."""
+    ours, theirs = (re.findall(r"[^\W_]+", name.casefold()) for name in (typed, known))
+    words = [word for word in theirs if word not in ours]
+    is_long = all(word.isalpha() and len(word) > 3 for word in words)
+    return is_long and OSA.distance(" ".join(ours), " ".join(theirs)) <= 1

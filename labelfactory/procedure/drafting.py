@@ -12,8 +12,8 @@ from scipy import ndimage
 from labelfactory.core.arrays import Array
 from labelfactory.core.steps import Step
 from labelfactory.procedure.document import FORMAT, MAX_STEPS
-from labelfactory.procedure.matching import Directions, joined, smoothed
-from labelfactory.procedure.watching import FPS, Watched
+from labelfactory.procedure.matching import Directions, smoothed
+from labelfactory.procedure.watching import FPS, Watched, joined
 
 # A change of step must explain this much, times the root of the ticks: longer jobs get longer steps.
 _PENALTY, _MIN_STEP_S, _MAX_POINTS = 0.5, 1.4, 3000
@@ -44,7 +44,7 @@ def changes_of_step(watched: Watched) -> list[tuple[int, int]]:
 
 def unnamed_steps(watched: Watched, classes: Sequence[str]) -> list[Step]:
     """Each is named for the objects that it brings in, or else by its number."""
-    steps, before = [], list[str]()
+    steps, before = list[Step](), list[str]()
     for number, (start, end) in enumerate(changes_of_step(watched), 1):
         objects = _needed(watched.in_view[start:end], classes)
         new = " and ".join(name for name in objects if name not in before)

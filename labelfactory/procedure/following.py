@@ -12,10 +12,11 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import write_atomically
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.steps import Step, require_replaceable_table, write_steps
+from labelfactory.core.steps import Step, require_replaceable_table, write_predictions
 from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.media.prefetch import prefetched
 from labelfactory.media.streams import Stream
+from labelfactory.models.store import RESNET_18
 from labelfactory.procedure.aligning import WAITING
 from labelfactory.procedure.checking import Check, Sightings, attempts_of
 from labelfactory.procedure.document import Work, works_of
@@ -37,7 +38,7 @@ _PASSING = 0.3
 @dataclass(frozen=True)
 class Change:
     time_s: float
-    # None for footage of something else, and while the START condition is awaited.
+    # None for footage of something else, in a pause, and while the START condition is awaited.
     current: Work | None
     upcoming: Work | None
     is_match: bool
@@ -58,14 +59,14 @@ class Follower:
         if not self.works:
             raise InputError(f"No step in {folder / YAML_NAME} has `frames`, so there is nothing to match.")
         if self._describer.digests["backbone"] != self._folder.reference.backbone_digest:
-            raise InputError(f"{Looks().backbone} has changed. Build {folder} again: your edits are kept.")
+            raise InputError(f"{RESNET_18} has changed. Build {folder} again: your edits are kept.")
         self._matcher = Matcher(self.works, self._folder.reference, self._folder.known_objects)
 
     def follow(self, video: Path, progress: Progress = SILENT) -> Check:
         ticks = open_ticks(video)
         watched = watch(ticks, self._describer, self._folder.finder, progress)
-        ready = self._sightings(watched.in_view).together(self._folder.procedure.start)
-        labels, chances = place(watched, self._matcher, 0 if ready is None else int(ready.argmax()))
+        progress.say("Matching the frames to the steps.")
+        labels, chances = place(watched, self._matcher)
         return self._written(video.name, labels, chances, watched.in_view, ticks.timeline.damage)
 
     def follow_live(self, stream: Stream, name: str, tell: Callable[[Change], None], damage: str = "") -> Check:
@@ -74,6 +75,7 @@ class Follower:
         features, has_begun = LiveFeatures(self._describer, self._folder.reference.activity), False
         in_view, looked = np.zeros(len(self._folder.known_objects), bool), -np.inf
         rows: list[tuple[int, float, Array]] = []
+        latest: Work | None = None
         for tick, picture in _at_ticks(stream):
             if finder and tick >= looked + ticks_a_look(finder):
                 in_view, looked = objects_in(picture, finder), tick
@@ -82,8 +84,9 @@ class Follower:
             # Work that is plainly past the first step has begun, whatever is in view.
             has_begun = has_begun or (label >= 0 and (ready is None or ready[0] or label > 0))
             label = label if has_begun or label == NO_MATCH else WAITING
+            latest = self.works[label] if label >= 0 else latest
             if not rows or label != rows[-1][0]:
-                tell(self._change(tick / FPS, label))
+                tell(Change(tick / FPS, latest if label >= 0 else None, self._after(latest), label != NO_MATCH))
             rows += [(label, chance, in_view)] * (tick + 1 - len(rows))
         if not rows:
             raise InputError(f"{name} gave no frames.")
@@ -93,10 +96,9 @@ class Follower:
                 labels[start:end] = WAITING
         return self._written(name, labels, chances, sightings, damage)
 
-    def _change(self, time_s: float, label: int) -> Change:
-        current = self.works[label] if label >= 0 else None
-        later = self._all[self._all.index(current) + 1 :] if current else self._all
-        return Change(time_s, current, next((work for work in later if not work.entry.steps), None), label != NO_MATCH)
+    def _after(self, work: Work | None) -> Work | None:
+        later = self._all[self._all.index(work) + 1 :] if work else self._all
+        return next((own for own in later if not own.entry.steps), None)
 
     def _sightings(self, in_view: Array) -> Sightings:
         return Sightings(self._folder.known_objects, in_view)
@@ -122,7 +124,7 @@ class Follower:
         page, stored = report_paths(self._out)
         write_stored(stored, check)
         write_atomically(page, render("procedure_check.html", check=check, drawn=self._timelines(name, steps)))
-        write_steps(self._out, steps)
+        write_predictions(self._out, steps)
         return check
 
     def _timelines(self, name: str, steps: list[Step]) -> Timelines:

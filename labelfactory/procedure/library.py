@@ -11,8 +11,8 @@ from labelfactory.core.arrays import Array, unit
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.media.photos import PHOTO_SUFFIXES, read_photo
 from labelfactory.media.sources import walk
+from labelfactory.models.store import RESNET_18
 from labelfactory.segmentation.features.describing import PICTURE_SIZE
-from labelfactory.segmentation.settings import Looks
 
 MAX_PICTURES = 2000
 # A picture serves a second step only if it suits it this much better than a free one does.
@@ -33,7 +33,7 @@ def best_matches(frames: Sequence[Image.Image], files: Sequence[Path], device: s
     from labelfactory.models.backbones import Backbone
     from labelfactory.models.device import choose_device
 
-    backbone = Backbone(Looks().backbone, -1, choose_device(device))
+    backbone = Backbone(RESNET_18, -1, choose_device(device))
 
     def described(pictures: Sequence[Image.Image]) -> Array:
         features = unit(backbone.maps(pictures, PICTURE_SIZE).mean(dim=(2, 3)).numpy())

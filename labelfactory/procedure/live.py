@@ -7,9 +7,10 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.procedure.aligning import WAITING
-from labelfactory.procedure.matching import Matcher, closeness, joined
+from labelfactory.procedure.matching import Matcher, closeness
 from labelfactory.procedure.placing import NO_MATCH
-from labelfactory.procedure.watching import BLOCKS, FPS
+from labelfactory.procedure.stillness import IDLE_TICKS
+from labelfactory.procedure.watching import BLOCKS, joined
 from labelfactory.segmentation.features.describing import Describer
 from labelfactory.segmentation.features.motion import changes, motion_map, sketch
 
@@ -19,8 +20,6 @@ _LOOKS_A_STEP = 100
 _JUMP, _LOST = 0.1, 1e-5
 # In reference frames a tick.
 _SPEED_SPREAD = 1
-# Work does not go on where a second changes less than this share of what a reference frame does.
-_STILL = 0.5
 # Another step takes over when it is this likely.
 _SURE = 0.6
 # Frames are compared by how they differ from those of so many steps before, which takes away clothes and light.
@@ -69,8 +68,7 @@ class LivePlacer:
         self._firsts = np.searchsorted(self._owners, range(steps))
         self._belief = np.eye(1, len(self._owners))[0]
         self._recent, self._current, self._is_match = _Recent(_MEMORY / self._rate), WAITING, False
-        self._last_second = deque[Array](maxlen=FPS)
-        self._usual_change = np.median(np.linalg.norm(matcher.frames - np.roll(matcher.frames, 1, axis=0), axis=1))
+        self._lately = deque[Array](maxlen=IDLE_TICKS)
         theirs = _Recent(_MEMORY / self._rate)
         novel = [theirs.novelty(frame, 1 / own) for frame, own in zip(matcher.frames, speed, strict=False)]
         self._novelties = matcher.directions.of(np.array(novel) + matcher.mean)
@@ -81,14 +79,17 @@ class LivePlacer:
         self._is_match = matcher.is_same_scene(features, self._is_match)[0]
         if not self._is_match:
             return NO_MATCH, 0
-        self._last_second.append(values)
-        if self._current != WAITING and np.linalg.norm(values - self._last_second[0]) < _STILL * self._usual_change:
+        self._lately.append(values[0])
+        lately, as_it_is = np.array(self._lately), closeness(matcher.likeness(values))[0]
+        as_it_is, between_steps = np.split(as_it_is - _COST_AS_IT_IS, [len(self._owners)])
+        if matcher.is_idle(lately)[-1] or between_steps.max(initial=-1) > max(0, as_it_is.max()):
+            return WAITING, 1
+        if self._current != WAITING and matcher.stillness.at_each(lately)[-1]:
             return self._current, float(self._belief[self._owners == self._current].sum())
         belief = np.sum([np.roll(self._belief * share, by) for by, share in enumerate(self._moves)], axis=0)
         belief[self._firsts] += _JUMP * self._rate / len(self._firsts)
         belief += _LOST * self._rate / len(belief)
         novelty = matcher.directions.of(self._recent.novelty(values) + matcher.mean)[0]
-        as_it_is = closeness(matcher.likeness(values))[0, : len(belief)] - _COST_AS_IT_IS
         evidence = np.maximum(closeness(self._novelties @ novelty), as_it_is)
         evidence += matcher.object_evidence(in_view[None])[0, self._owners]
         belief *= np.exp(self._weight * (evidence - evidence.max()))

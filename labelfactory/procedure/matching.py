@@ -8,7 +8,8 @@ from scipy import ndimage
 from labelfactory.core.arrays import Array, spread, unit
 from labelfactory.procedure.document import Work
 from labelfactory.procedure.folder import Reference
-from labelfactory.procedure.watching import BLOCKS, FPS
+from labelfactory.procedure.stillness import Stillness
+from labelfactory.procedure.watching import BLOCKS, FPS, joined
 
 # A step is matched as its beginning, middle and end. Each is a blur over the step, of this share of its length.
 PARTS, _BLUR, _ANYWHERE = 3, 0.2, 0.02
@@ -22,10 +23,6 @@ _WRONG_OBJECT = 0.15
 _FULL_SAY = 0.3
 # A scene is the expert's from a frame that is this like one of the reference frames, until one that is this unlike.
 _SAME_SCENE, _OTHER_SCENE = 0.78, 0.68
-
-
-def joined(features: Mapping[str, Array]) -> Array:
-    return np.concatenate([features[name] for name in BLOCKS], axis=1, dtype=np.float32)
 
 
 def ticks_of(work: Work, count: int) -> Array:
@@ -43,7 +40,8 @@ class Directions:
 
     def __init__(self, features: Mapping[str, Array]) -> None:
         self._edges = np.cumsum([features[name].shape[1] for name in BLOCKS])[:-1]
-        self.mean, self._says = joined(features).mean(axis=0), np.ones(len(BLOCKS), np.float32)
+        self.mean: Array = joined(features).mean(axis=0)
+        self._says = np.ones(len(BLOCKS), np.float32)
 
     def of(self, values: Array) -> Array:
         blocks = zip(np.split(values - self.mean, self._edges, axis=1), self._says / self._says.sum(), strict=True)
@@ -61,10 +59,13 @@ class Matcher:
         """Each work has reference frames."""
         values, self.directions = smoothed(joined(reference.features)), Directions(reference.features)
         ticks = [ticks_of(work, len(values)) for work in works]
-        self.usual_ticks = np.array([work.usual_s * FPS or len(own) for work, own in zip(works, ticks, strict=True)])
-        # What the expert did between steps comes last.
-        groups = [*ticks, np.setdiff1d(np.arange(len(values)), np.concatenate(ticks))]
+        self.usual_ticks = np.array([work.usual_s * FPS or len(values) / len(works) for work in works])
+        # What the expert did between steps comes last. Single times do not say where those gaps are.
+        has_spans = all(end > start for work in works for start, end in work.entry.frames)
+        groups = [*ticks, np.setdiff1d(np.arange(len(values) * has_spans), np.concatenate(ticks))]
         groups = [own[spread(len(own), _FRAMES_A_STEP)] for own in groups]
+        self.stillness = Stillness(reference.features)
+        self._is_wait = self.stillness.lasting(joined(reference.features))[np.concatenate(groups[:-1])]
         self.frames, self.owners = values[np.concatenate(groups)], np.repeat(range(len(groups)), [*map(len, groups)])
         self.directions.weigh(self.frames, self.owners)
         self._vectors, self._weights = (
@@ -87,7 +88,16 @@ class Matcher:
         likeness = np.concatenate([(own @ self._scenes.T).max(axis=1) for own in _in_parts(_scene_vectors(features))])
         likeness = np.concatenate([[was_same], likeness])
         runs = ndimage.label(likeness >= _OTHER_SCENE)[0]
-        return np.asarray(np.isin(runs[1:], runs[likeness >= _SAME_SCENE]))
+        same: Array = np.isin(runs[1:], runs[likeness >= _SAME_SCENE])
+        return same
+
+    def is_idle(self, values: Array) -> Array:
+        """For successive ticks: whether nothing moves for some seconds, except where the expert waits too."""
+        idle = self.stillness.lasting(values)
+        if self._is_wait.any() and idle.any():
+            in_steps = (self.likeness(own)[:, : len(self._is_wait)] for own in _in_parts(values[idle]))
+            idle[idle] = ~self._is_wait[np.concatenate([own.argmax(axis=1) for own in in_steps])]
+        return idle
 
     def likeness(self, values: Array) -> Array:
         """Cosines, (frames, reference frames). `values` have had the attempt's own offset taken away."""

@@ -7,8 +7,8 @@ from scipy.special import softmax
 
 from labelfactory.core.arrays import Array
 from labelfactory.procedure.aligning import WAITING, align
-from labelfactory.procedure.matching import PARTS, Matcher, joined, smoothed
-from labelfactory.procedure.watching import Watched
+from labelfactory.procedure.matching import PARTS, Matcher, smoothed
+from labelfactory.procedure.watching import Watched, joined
 
 NO_MATCH = -2
 # Ticks are pooled while the shorter steps keep this many.
@@ -31,23 +31,24 @@ class _Fit:
     offset: Array
 
 
-def place(watched: Watched, matcher: Matcher, starts_at: int) -> tuple[Array, Array]:
-    """Return each tick's step, `WAITING` or `NO_MATCH`, and its chance. Before `starts_at`, no work is expected."""
-    shown = np.flatnonzero(matcher.is_same_scene(watched.features))
+def place(watched: Watched, matcher: Matcher) -> tuple[Array, Array]:
+    """Return each tick's step, `WAITING` or `NO_MATCH`, and its chance."""
+    is_same, everything = matcher.is_same_scene(watched.features), joined(watched.features)
+    shown = np.flatnonzero(is_same & ~matcher.is_idle(everything))
     labels, chances = np.full(len(watched.in_view), NO_MATCH), np.zeros(len(watched.in_view))
     pool = max(1, int(np.percentile(matcher.usual_ticks, 10) // _MIN_STEP_FRAMES))
     if len(shown) < max(2 * pool, matcher.usual_ticks.min() / 2):
         return labels, chances
     firsts, usual = np.arange(0, len(shown), pool), np.maximum(matcher.usual_ticks / pool, 1)
     sizes = np.diff([*firsts, len(shown)])
-    values = smoothed(np.add.reduceat(joined(watched.features)[shown], firsts) / sizes[:, None].astype(np.float32))
-    by_objects, early = matcher.object_evidence(watched.in_view[shown[firsts]]), shown[firsts] < starts_at
+    values = smoothed(np.add.reduceat(everything[shown], firsts) / sizes[:, None].astype(np.float32))
+    by_objects = matcher.object_evidence(watched.in_view[shown[firsts]])
     weight = _LOOKS_A_STEP / usual.mean()
 
     def fitted(offset: Array) -> _Fit:
         evidence = matcher.evidence(values - offset)
         steps, best = evidence[:, :-1] + by_objects[..., None], evidence.max(axis=(1, 2))
-        waiting = np.where(early, best, np.maximum(evidence[:, -1].max(axis=1), _PAUSE_SHARE * np.median(best)))
+        waiting = np.maximum(evidence[:, -1].max(axis=1), _PAUSE_SHARE * np.median(best))
         found, shares = align(weight * steps, weight * waiting, usual)
         at_its_share = steps[np.arange(len(found)), :, (shares * PARTS).astype(int)]
         if not (working := found != WAITING).any():
@@ -61,6 +62,7 @@ def place(watched: Watched, matcher: Matcher, starts_at: int) -> tuple[Array, Ar
     best = max(fits, key=lambda fit: fit.agreement - _COST_OF_OTHER_OFFSET * (fit is not fits[0]))
     if best.agreement >= _MIN_AGREEMENT:
         chances_by_step = softmax(_LOOKS_A_STEP / 4 * best.evidence, axis=1)
+        labels[is_same] = WAITING
         labels[shown] = best.steps.repeat(sizes)
         chances[shown] = chances_by_step[np.arange(len(best.steps)), best.steps].repeat(sizes)
     return labels, chances

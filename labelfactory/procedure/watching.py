@@ -1,5 +1,6 @@
 """What is seen in a video, five times a second: its features, and which objects are in view."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,10 @@ class Watched:
     activity: Array
     # (ticks, classes)
     in_view: Array
+
+
+def joined(features: Mapping[str, Array]) -> Array:
+    return np.concatenate([features[name] for name in BLOCKS], axis=1, dtype=np.float32)
 
 
 def open_ticks(video: Path) -> Ticks:

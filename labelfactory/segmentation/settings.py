@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from labelfactory.models.store import RESNET_18
+
 Architecture = Literal["tcn", "bilstm", "transformer"]
 Kind = Literal["frozen", "tuned", "scratch", "motion", "boxes", "landmarks"]
 View = Literal["overview", "work-area", "hands"]
@@ -16,7 +18,7 @@ class Looks(BaseModel):
 
     kinds: list[Kind] = ["frozen", "motion"]
     views: list[View] = ["overview", "work-area"]
-    backbone: str = "timm/resnet18.a1_in1k"
+    backbone: str = RESNET_18
     # `map` keeps where things are, from the last stage but one. `paper` averages the last stage of a 224 px square.
     pooling: Literal["map", "paper"] = "map"
     # Each camera's name, and the time in its video at which the first camera's begins. Empty for a single camera.

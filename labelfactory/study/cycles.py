@@ -75,8 +75,11 @@ def departures(order: Sequence[str], done: Sequence[str]) -> tuple[list[str], li
     return list(lacking - added), list(added - lacking), list(lacking & added)
 
 
-def find_cycles(recording: str, stints: Sequence[Stint], order: Order) -> list[Cycle]:
-    cuts, cycles = _cuts(stints, order), []
+def find_cycles(recording: str, stints: Sequence[Stint], order: Order, is_one: bool = False) -> list[Cycle]:
+    """With `is_one`, the recording is known to be one cycle."""
+    pauses = [max(0, after.start_s - before.end_s) for before, after in pairwise(stints)]
+    cuts = [0, len(stints)] if is_one else cycle_cuts(tuple(stint.label for stint in stints), [*pauses, 0], order)
+    cycles = []
     for start, end in pairwise(cuts):
         own, done = stints[start:end], tuple(stint.label for stint in stints[start:end])
         missing, extra, reordered = departures(order, done)
@@ -90,15 +93,16 @@ def find_cycles(recording: str, stints: Sequence[Stint], order: Order) -> list[C
     return cycles
 
 
-def _cuts(stints: Sequence[Stint], order: Order) -> list[int]:
-    """The cuts that leave the pieces nearest to the usual order, by dynamic programming."""
-    labels, best = tuple(stint.label for stint in stints), [(0.0, 0)]
+def cycle_cuts(labels: Order, pauses: Sequence[float], order: Order, may_be_cut_off: bool = True) -> list[int]:
+    """The cuts that leave the pieces nearest to the usual order, by dynamic programming. A pause follows each label."""
+    best = [(0.0, 0)]
     for end in range(1, len(labels) + 1):
-        pause = max(0, stints[end].start_s - stints[end - 1].end_s) if end < len(labels) else 0
-        choices = []
+        pause, choices = pauses[end - 1], []
         for start in range(max(0, end - 2 * len(order) - 4), end):
             done = labels[start:end]
-            cost = min(_cost(order, done), _edge_cost(order, done, start == 0, end == len(labels)))
+            cost = _cost(order, done)
+            if may_be_cut_off:
+                cost = min(cost, _edge_cost(order, done, start == 0, end == len(labels)))
             choices.append((best[start][0] + cost + _COST_OF_CYCLE - _GAIN_OF_A_PAUSE * pause / (1 + pause), start))
         best.append(min(choices))
     cuts = [len(labels)]

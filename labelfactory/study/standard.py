@@ -19,12 +19,26 @@ _COST_OF_ALL = 0.4
 _VOTES_OF_A_PAUSE = 1.5
 
 
-def usual_order(recordings: Sequence[Sequence[Stint]], first: str | None = None) -> Order:
-    """A label may come more than once in it."""
+def usual_order(recordings: Sequence[Sequence[Stint]], first: str | None = None, are_cycles: bool = False) -> Order:
+    """A label may come more than once in it. With `are_cycles`, each recording is known to be one cycle."""
+    if are_cycles:
+        return _most_central(Counter(tuple(stint.label for stint in stints) for stints in recordings))
     labels = [stint.label for stints in recordings for stint in stints][:_MAX_STINTS]
     order = min((_fitted(labels, marker) for marker, _ in Counter(labels).most_common(_CANDIDATES)))[1]
+    # Steps that repeat within a cycle, such as a pick and a turn for each screw, fit better than the cycle does.
+    begins, ends = (Counter(stints[at].label for stints in recordings).most_common(1)[0][0] for at in (0, -1))
+    opener = first or (begins if ends not in order and ends != begins else order[0])
+    if opener not in order and labels.count(opener) > 1:
+        order = _fitted(labels, opener)[1]
     turns = [order[at:] + order[:at] for at in range(len(order)) if first in (None, order[at])]
     return _best_turn(turns, recordings) if turns else (first or "", *order)
+
+
+def _most_central(pieces: Counter[Order]) -> Order:
+    def edits(order: Order) -> tuple[int, int]:
+        return sum(count * Levenshtein.distance(order, piece) for piece, count in pieces.items()), -len(order)
+
+    return min((order for order, _ in pieces.most_common(_CANDIDATES)), key=edits)
 
 
 def _fitted(labels: list[str], marker: str) -> tuple[float, Order]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import sole_writer
-from labelfactory.core.steps import BACKGROUND, Step, read_steps
+from labelfactory.core.steps import BACKGROUND, Step, names_cycles, read_steps
 from labelfactory.core.stored import write_stored
 from labelfactory.media.catalogue import by_recording
 from labelfactory.study.cycles import Cycle, find_cycles
@@ -53,8 +53,9 @@ def study(table: Path, out: Path, settings: Settings | None = None) -> Summary:
     true = _recordings(read_steps(settings.truth), settings.truth, settings) if settings.truth else {}
     if true and not (true := {name: own for name, own in true.items() if name in recordings}):
         raise InputError(f"{settings.truth} and {table} have no recording in common.")
-    orders = _orders(true | recordings, settings.first)
-    cycles, truth = _cycles(recordings, orders), _cycles(true, orders)
+    are_cycles = names_cycles(table)
+    orders = _orders(true | recordings, settings.first, are_cycles)
+    cycles, truth = _cycles(recordings, orders, are_cycles), _cycles(true, orders, are_cycles)
     if settings.pseudonymise:
         cycles, truth = pseudonymised(cycles, truth)
     if all(cycle.left_out for cycle in cycles):
@@ -104,19 +105,23 @@ def _parts(stints: list[Stint]) -> list[tuple[str, list[Stint]]]:
     return [(product, list(own)) for product, own in groupby(stints, key=lambda stint: stint.rows[0].product)]
 
 
-def _orders(recordings: dict[str, list[Stint]], first: str | None) -> dict[str, Order]:
+def _orders(recordings: dict[str, list[Stint]], first: str | None, are_cycles: bool) -> dict[str, Order]:
     """Each product has its own. The commonest product comes first."""
     by_product = defaultdict(list)
     for product, part in (pair for stints in recordings.values() for pair in _parts(stints)):
         by_product[product].append(part)
     ranked = sorted(by_product.items(), key=lambda pair: -sum(map(len, pair[1])))
-    return {product: usual_order(parts, first) for product, parts in ranked}
+    return {product: usual_order(parts, first, are_cycles) for product, parts in ranked}
 
 
-def _cycles(recordings: dict[str, list[Stint]], orders: dict[str, Order]) -> list[Cycle]:
+def _cycles(recordings: dict[str, list[Stint]], orders: dict[str, Order], are_cycles: bool) -> list[Cycle]:
     usual = next(iter(orders.values()))
     parts = ((name, *pair) for name, stints in recordings.items() for pair in _parts(stints))
-    return [cycle for name, product, part in parts for cycle in find_cycles(name, part, orders.get(product, usual))]
+    return [
+        cycle
+        for name, product, part in parts
+        for cycle in find_cycles(name, part, orders.get(product, usual), are_cycles)
+    ]
 
 
 def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settings: Settings) -> Summary:

@@ -17,12 +17,11 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe_file import load_recipe
 from labelfactory.core.stored import write_stored
 from labelfactory.labeling.templates.folder import Crop, Templates, load_templates
-from labelfactory.models.store import revision
+from labelfactory.models.store import RESNET_18, revision
 from labelfactory.procedure.objects.classifier import Card, CropEmbedder, Head
 from labelfactory.procedure.objects.regions import Regions
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import State, in_state
-from labelfactory.segmentation.settings import Looks
 from labelfactory.training.model_folder import CARD_NAME, WEIGHTS_NAME, holds_a_model, training_in
 
 _CROPS_FROM_A_RUN, _PASTED_A_CLASS, _FOLDS = 100, 10, 5
@@ -39,7 +38,7 @@ def train_classifier(
 ) -> Card:
     """Both heads are fitted and compared, and `head` is the one that the model uses."""
     examples = _accepted_crops(Run.open(source)) if Run(source).has_job else load_templates(source)
-    groups, proposer, backbone = list(examples.classes.values()), load_recipe(recipe).proposer, Looks().backbone
+    groups, proposer, backbone = list(examples.classes.values()), load_recipe(recipe).proposer, RESNET_18
     with training_in(out, (WEIGHTS_NAME, CARD_NAME), holds_a_model(out, "classifier")) as work:
         progress.say("Learning which regions to propose.")
         pasted = [[own[at] for at in spread(len(own), _PASTED_A_CLASS)] for own in groups]

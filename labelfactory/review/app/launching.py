@@ -1,7 +1,6 @@
 """Setting FiftyOne up: its settings, its database and its port. It keeps all three for the life of the process."""
 
 import atexit
-import importlib.util
 import os
 import socket
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import require_extra
 from labelfactory.review.app.mongod import local_server, require_mongod
 
 LOOPBACK = "127.0.0.1"
@@ -27,16 +27,9 @@ _SETTINGS = {
 }
 
 
-def require_extra() -> None:
-    if not all(importlib.util.find_spec(name) for name in ("fiftyone", "rattler")):
-        raise InputError(
-            "The App needs FiftyOne, which is not installed. In labelfactory's folder, run:\n  make install"
-        )
-
-
 def users_server() -> str | None:
     """The URI of the user's own MongoDB, from FIFTYONE_DATABASE_URI or FiftyOne's config file."""
-    require_extra()
+    require_extra("review")
     os.environ.update(_SETTINGS)
     import fiftyone
 

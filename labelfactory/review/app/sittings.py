@@ -10,9 +10,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.extras import require_extra
 from labelfactory.core.progress import Progress
 from labelfactory.core.stored import read_stored
-from labelfactory.review.app.launching import require_database, require_extra, users_server
+from labelfactory.review.app.launching import require_database, users_server
 from labelfactory.review.app.mongod import local_server
 from labelfactory.run.folder import Run
 
@@ -50,7 +51,7 @@ def pull_all(run: Run, progress: Progress, wait_for_open: bool = True) -> int:
 
 
 def _pull(run: Run, folder: Path, progress: Progress) -> int:
-    require_extra()
+    require_extra("review")
     import pymongo
 
     from labelfactory.review.app.edits import Sitting, hand_in

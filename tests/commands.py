@@ -1,0 +1,36 @@
+"""Running the command line in a process of its own."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from labelfactory.cli.main import main
+
+# Importing these takes longer than most commands, so each is forked from a process that has done it.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(["labelfactory.labeling.toolkit", "labelfactory.pipeline.expand", "timm"])
+
+
+def started_afresh(words, program=(sys.executable, "-m", "labelfactory"), **options):
+    return subprocess.run([*program, *words], capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+
+
+def forked(words):
+    with tempfile.TemporaryDirectory() as scratch:
+        outputs = Path(scratch, "stdout"), Path(scratch, "stderr")
+        process = _FORKS.Process(target=_run, args=(words, outputs, dict(os.environ)))
+        process.start()
+        process.join()
+        return subprocess.CompletedProcess(words, process.exitcode, *(path.read_text() for path in outputs))
+
+
+def _run(words, outputs, environment):
+    for number, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv[1:] = words
+    main()
