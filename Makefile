@@ -41,7 +41,7 @@ benchmark: dev
 	.venv/bin/python benchmarks/runtimes.py
 	.venv/bin/python benchmarks/hands.py
 	.venv/bin/python benchmarks/actions.py
-	.venv/bin/python benchmarks/segmenting.py
+	.venv/bin/python benchmarks/segmenting.py --grid
 	.venv/bin/python benchmarks/studies.py
 	.venv/bin/python benchmarks/objects.py
 	.venv/bin/python benchmarks/procedures.py

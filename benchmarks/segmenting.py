@@ -91,6 +91,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--work", type=Path, default=Path("runs/benchmark/segmenting"))
     parser.add_argument("--sets", nargs="+", choices=("salads", "mtm", "hvac"), default=("salads", "mtm", "hvac"))
+    parser.add_argument("--grid", action="store_true", help="also run the paper's grid on the HVAC videos")
     parser.add_argument("--models", nargs="+", choices=("tcn", "bilstm", "transformer"), default=["tcn"])
     options = parser.parse_args()
     if not (options.shared / "data/steps").is_dir():
@@ -102,6 +103,10 @@ def main() -> None:
     if "hvac" in options.sets:
         for bench in benches:
             bench.hvac()
+    if options.grid:
+        data = options.shared / "data/steps/hvac-grille"
+        given = [data / "media", "--steps", data / "labels.csv", "--out", options.work / "grid", "--leave-out", "O4"]
+        print(python("-m", "labelfactory", "train", "segmenter", *given, "--recipe", "paper"))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -94,6 +95,7 @@ def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
 
 
 def _as_typed(cell: str) -> str:
+    cell = unicodedata.normalize("NFC", cell)  # macOS spells accents in another way.
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

@@ -1,5 +1,6 @@
 """Which file in a folder a step table means."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
@@ -46,7 +47,7 @@ class Catalogue:
             raise InputError(f"{folder} is not a folder. Give one that holds {kinds}.")
         self._folder, by_name = folder, defaultdict(list)
         for path in files:
-            by_name[path.relative_to(folder).with_suffix("").as_posix()].append(path)
+            by_name[unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())].append(path)
         if not by_name:
             raise InputError(f"{folder} holds no {kinds}.")
         self._files = {name: _preferred(own) for name, own in by_name.items()}

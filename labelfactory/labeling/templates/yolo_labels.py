@@ -65,6 +65,8 @@ def read_class_names(path: Path) -> dict[int, str]:
         # The base loader keeps a class called `no` or `010` as text.
         names: Any = yaml.load(text, yaml.BaseLoader)["names"]
         by_id = dict(enumerate(names)) if isinstance(names, list) else {int(key): name for key, name in names.items()}
+    except yaml.MarkedYAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
         by_id = {}
     if not by_id or not all(isinstance(name, str) for name in by_id.values()):
