@@ -213,6 +213,4 @@ def test_steps_open_as_temporal_detections_also_from_a_video_that_browsers_canno
         with browsing(app.address) as tab:
             tab.show("steps-least-sure-first", "2 clips")
             tab.wait_until(lambda: any("0.mp4" in url for url in tab.fetched))
-            tab.page.wait_for_timeout(2500)
-            tab.page.screenshot(path="/tmp/i7/app.png")
         assert "Making a copy of take.avi" in app.finish()

@@ -31,10 +31,9 @@ COMMANDS = dict(commands_under(typer.main.get_command(app)))
 
 
 def lines_in(page):
-    return [
-        shlex.split(line, comments=True)[1:]
-        for line in re.findall(r"(?m)^labelfactory [a-z].*[^\\]$", page.read_text())
-    ]
+    """Those of its shell examples, except any with options in brackets or a shell's variables."""
+    shell = "".join(re.findall(r"(?s)```sh\n(.*?)```", page.read_text())).replace("\\\n", "")
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?m)^labelfactory ([^[$\n]*)$", shell)]
 
 
 def require_valid(words):

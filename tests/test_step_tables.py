@@ -59,7 +59,7 @@ def test_a_wrong_row_is_named(tmp_path, row, message):
 def test_a_label_is_written_as_text_and_read_back_whole(tmp_path, label):
     write_steps(tmp_path / "out.csv", [Step("a", 0, 1 / 3, label, subject="+1", confidence=1)])
     assert not any(cell[0] in "=+-@" for cell in (tmp_path / "out.csv").read_text().splitlines()[1].split(","))
-    assert read_steps(tmp_path / "out.csv") == [Step("a", 0, 0.333333, label, "+1", row=2)]
+    assert read_steps(tmp_path / "out.csv") == [Step("a", 0, 0.333333, label, "+1", confidence=1, row=2)]
 
 
 def test_only_a_table_of_predictions_may_be_replaced(tmp_path):
