@@ -136,7 +136,7 @@ def require_replaceable_table(path: Path) -> None:
 
 
 def mark_replaceable(path: Path, *contents: Path) -> None:
-    write_atomically(_receipt_of(path), "\n".join(file_digest(own) for own in contents if own.is_file()))
+    write_atomically(_receipt_of(path), "\n".join(sorted({file_digest(own) for own in contents if own.is_file()})))
 
 
 def write_predictions(path: Path, steps: Sequence[Step]) -> None:
