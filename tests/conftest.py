@@ -5,6 +5,7 @@ from pathlib import Path
 
 import commands
 import pytest
+import remembering
 from cluster import loopback_only
 
 from labelfactory.core.files import shipped
@@ -18,6 +19,19 @@ os.environ.update(FIFTYONE_DO_NOT_TRACK="true", YOLO_OFFLINE="1", YOLO_AUTOINSTA
 @pytest.fixture(scope="session", autouse=True)
 def _own_feature_cache(tmp_path_factory):
     os.environ["LABELFACTORY_CACHE"] = str(tmp_path_factory.mktemp("features"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _remembered_models():
+    with pytest.MonkeyPatch.context() as patch:
+        remembering.remember(patch)
+        yield
+
+
+@pytest.fixture
+def fresh_answers(monkeypatch):
+    """For a test of how long the models take, or of whether they answer alike each time."""
+    monkeypatch.setattr(remembering, "fresh", True)
 
 
 @pytest.fixture(scope="session")

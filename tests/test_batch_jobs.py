@@ -118,7 +118,7 @@ def test_a_source_that_goes_out_of_reach_is_named_the_rest_finishes_and_it_is_tr
     assert (summary.problems, summary.result.total.frames) == ({}, 16)
 
 
-def test_a_forecast_is_near_what_the_job_then_needs_and_changes_no_label(conveyor):
+def test_a_forecast_is_near_what_the_job_then_needs_and_changes_no_label(conveyor, fresh_answers):
     arguments, every_frame = ([conveyor / "media"], conveyor / "templates", conveyor / "run"), Sampling(fps=None)
     before = {path: path.read_bytes() for path in (conveyor / "run").rglob("[!.]*") if path.is_file()}
     expected = forecast(*arguments, sampling=every_frame)

@@ -99,7 +99,7 @@ def test_a_moved_run_works_again_with_media_root(conveyor, cli, tmp_path):
     assert boxes_of(run) == expected
 
 
-def test_a_killed_run_resumes_to_the_clean_result(conveyor, cli, tmp_path, looked_at):
+def test_a_killed_run_resumes_to_the_clean_result(conveyor, cli, tmp_path, looked_at, fresh_answers):
     clean = shutil.copytree(conveyor / "run", tmp_path / "clean")
     # The photos are one shard and the video's new frames another.
     belt_with(("gear", 60, 40))[0].save(conveyor / "media" / "a.png")

@@ -34,7 +34,9 @@ def read_table(
             header = [standing_in.get(name, name) for name in typed]
             if set(columns) <= set(header):
                 # Tables that were joined end to end repeat their header.
-                below = (row for row in rows if [_column_name(cell) for cell in row[1]] != typed)
+                below = (
+                    row for row in rows if [_column_name(cell) for cell in row[1] if cell] != [*filter(None, typed)]
+                )
                 return list(_below(header, below, [*columns, *optional], path))
     raise InputError(f"{path} has no header row that names the columns {' and '.join(columns)}. Add one.")
 

@@ -9,8 +9,8 @@ from labelfactory.core.arrays import Array
 from labelfactory.procedure.watching import BLOCKS, FPS, joined
 
 IDLE_TICKS = 3 * FPS
-# As a share of what is usual in the expert's video.
-_CALM = 0.25
+# As a share of the expert's finer work, which is taken to be this percentile.
+_CALM, _FINE_WORK = 0.4, 15
 
 
 class Stillness:
@@ -18,7 +18,7 @@ class Stillness:
 
     def __init__(self, expert: Mapping[str, Array]) -> None:
         self._is_motion = np.concatenate([np.full(expert[name].shape[1], name == "motion") for name in BLOCKS])
-        self._least = _CALM * np.percentile(self._changes(joined(expert)), 60, axis=0)
+        self._least = _CALM * np.percentile(self._changes(joined(expert)), _FINE_WORK, axis=0)
 
     def at_each(self, values: Array) -> Array:
         """For successive ticks' joined features."""
