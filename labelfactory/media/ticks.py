@@ -34,8 +34,8 @@ class Ticks:
     def digest(self) -> str:
         return file_digest(self.path, sampled=True)
 
-    def pictures(self, ticks: Iterable[int]) -> Generator[Image.Image, None, None]:
-        """A frame that cannot be decoded is stood in for by the one before."""
+    def pictures(self, ticks: Iterable[float]) -> Generator[Image.Image, None, None]:
+        """A tick may be a fraction. A frame that cannot be decoded is stood in for by the one before."""
         with closing(VideoReader(self.path, self.timeline)) as reader:
             picture = None
             for tick in ticks:

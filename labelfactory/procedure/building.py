@@ -32,6 +32,7 @@ from labelfactory.procedure.library import best_matches, library_files
 from labelfactory.procedure.objects.finder import ObjectFinder
 from labelfactory.procedure.signing import is_edited, write_unless_edited
 from labelfactory.procedure.watching import FPS, open_ticks, ticks_a_look, watch
+from labelfactory.report.pictures import shrunk
 from labelfactory.report.videos import write_video
 from labelfactory.segmentation.features.describing import Describer
 from labelfactory.segmentation.settings import Looks
@@ -78,9 +79,9 @@ def build(
         Reference(*digests, float(ticks.seconds), watched.features, watched.activity).save(out)
         for old in set(out.glob(video_copy(Path(), "*").as_posix())) - {video_copy(out, ticks.digest)}:
             old.unlink()
-        return Built(
-            write_unless_edited(out / YAML_NAME, as_yaml(drafted)), write_instructions(ProcedureFolder(out, device))
-        )
+        written, folder = write_unless_edited(out / YAML_NAME, as_yaml(drafted)), ProcedureFolder(out, device)
+        folder.finder = finder  # It is the same model as the folder's copy, and may be loaded already.
+        return Built(written, write_instructions(folder))
 
 
 def _rows_of(ticks: Ticks, table: Path, progress: Progress) -> list[Step]:
@@ -116,8 +117,8 @@ def _copied(ticks: Ticks, copy: Path, progress: Progress) -> Array:
     def frames() -> Iterator[tuple[Fraction, Image.Image]]:
         count = ticks.count * _COPY_FPS // FPS
         with progress.stage("Copying the video", count, "frames") as advance:
-            for at, picture in enumerate(Ticks(ticks.path, _COPY_FPS).pictures(range(count))):
-                small = ImageOps.contain(picture, (min(_COPY_SIDE, max(picture.size)),) * 2)
+            for at, picture in enumerate(ticks.pictures(np.arange(count) * FPS / _COPY_FPS)):
+                small = shrunk(picture, _COPY_SIDE)
                 if not at * FPS % _COPY_FPS:
                     sharpness.append(cv2.Laplacian(np.asarray(small.convert("L")), cv2.CV_32F).var())
                 yield Fraction(at, _COPY_FPS), small

@@ -13,7 +13,7 @@ from labelfactory.media.photos import read_photo
 from labelfactory.media.ticks import Ticks
 from labelfactory.procedure.document import Work
 from labelfactory.procedure.folder import ProcedureFolder
-from labelfactory.report.pictures import with_boxes
+from labelfactory.report.pictures import shrunk, with_boxes
 from labelfactory.run.outcomes import Reason
 
 _STILL_SIDE, _CLIP_SIDE, _CLIP_FPS, _CLIP_FRAMES = 1100, 420, 10, 40
@@ -55,7 +55,7 @@ class Pictures:
 
         def frames() -> list[Image.Image]:
             pictures = self._ticks.pictures(ticks[at] for at in spread(len(ticks), _CLIP_FRAMES))
-            return [ImageOps.contain(own, (min(_CLIP_SIDE, max(own.size)),) * 2) for own in pictures]
+            return [shrunk(own, _CLIP_SIDE) for own in pictures]
 
         return self._made(work.entry.frames, ".webp", frames) if len(ticks) > 1 else None
 

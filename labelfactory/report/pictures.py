@@ -26,6 +26,11 @@ def data_url(image: Image.Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
+def shrunk(picture: Image.Image, side: int) -> Image.Image:
+    """A copy whose longer side is at most `side`."""
+    return ImageOps.contain(picture, (min(side, max(picture.size)),) * 2)
+
+
 def crop_of(picture: Image.Image, box: Array) -> Image.Image:
     return ImageOps.pad(picture.crop(pixel_bounds(box)), (_CROP_SIDE, _CROP_SIDE), color="white")
 

@@ -34,11 +34,13 @@ def usual_order(recordings: Sequence[Sequence[Stint]], first: str | None = None,
     return _best_turn(turns, recordings) if turns else (first or "", *order)
 
 
-def _most_central(pieces: Counter[Order]) -> Order:
-    def edits(order: Order) -> tuple[int, int]:
-        return sum(count * Levenshtein.distance(order, piece) for piece, count in pieces.items()), -len(order)
+def _edits(order: Order, pieces: Counter[Order]) -> int:
+    return sum(count * Levenshtein.distance(order, piece) for piece, count in pieces.items())
 
-    return min((order for order, _ in pieces.most_common(_CANDIDATES)), key=edits)
+
+def _most_central(pieces: Counter[Order]) -> Order:
+    candidates = (order for order, _ in pieces.most_common(_CANDIDATES))
+    return min(candidates, key=lambda order: (_edits(order, pieces), -len(order)))
 
 
 def _fitted(labels: list[str], marker: str) -> tuple[float, Order]:
@@ -48,8 +50,7 @@ def _fitted(labels: list[str], marker: str) -> tuple[float, Order]:
     pieces = Counter(tuple(ring[start:end]) for start, end in pairwise([*cuts, len(ring)]))
 
     def cost(order: Order) -> float:
-        edits = sum(count * Levenshtein.distance(order, piece) for piece, count in pieces.items())
-        return (edits + _COST_OF_ALL * len(order)) / len(labels) + _COST_A_STEP * len(order)
+        return (_edits(order, pieces) + _COST_OF_ALL * len(order)) / len(labels) + _COST_A_STEP * len(order)
 
     # Of two that fit equally, the longer makes a step missing from one cycle, not extra in the other.
     fitted = [

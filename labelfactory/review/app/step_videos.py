@@ -5,12 +5,12 @@ from fractions import Fraction
 from pathlib import Path
 
 import fiftyone as fo
-from PIL import ImageOps
 
 from labelfactory.core.progress import Progress
 from labelfactory.core.steps import Step
 from labelfactory.media.ticks import Ticks
 from labelfactory.media.timeline import open_video
+from labelfactory.report.pictures import shrunk
 from labelfactory.report.videos import write_video
 
 _COPY_FPS, _COPY_SIDE = 10, 960
@@ -25,9 +25,7 @@ def playable(path: Path, copy: Path, progress: Progress) -> Path:
             return path
     progress.say(f"Making a copy of {path.name} that a browser can play.")
     ticks = Ticks(path, _COPY_FPS)
-    pictures = (
-        ImageOps.contain(own, (min(_COPY_SIDE, max(own.size)),) * 2) for own in ticks.pictures(range(ticks.count))
-    )
+    pictures = (shrunk(own, _COPY_SIDE) for own in ticks.pictures(range(ticks.count)))
     write_video(copy, ((Fraction(tick, _COPY_FPS), picture) for tick, picture in enumerate(pictures)))
     return copy
 
