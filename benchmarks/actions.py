@@ -4,7 +4,6 @@ A cell gives the accuracy of `classify`, and in brackets that of `classify --alo
 Each finished training is kept in --work, so the same command resumes, and several copies of it share the work.
 """
 
-import argparse
 import json
 from collections import defaultdict
 from contextlib import suppress
@@ -12,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from expand import python, table
 from filelock import FileLock, Timeout
+from harness import or_skip, parser_for, python, table
 
 from labelfactory.actions.classifying import classify
 from labelfactory.actions.settings import Settings
@@ -101,14 +100,10 @@ def stratified(steps: list, percent: int, seed: int) -> list:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/actions"))
+    parser = parser_for(__doc__, "actions")
     parser.add_argument("--seeds", type=int, default=1, help="for each cell below the first table, which takes three")
     options = parser.parse_args()
-    if not (options.shared / "data/hands").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    or_skip(options.shared / "data/hands")
     bench = Bench(options.shared, options.work, 3)
     rows = [[name, model, f"{share}%", bench.cell(name, share, MODELS[model])] for name, model, share in HEADLINES]
     table(["set", "model", "labels", "accuracy"], rows)

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from expand import table
+from harness import table
 
 from labelfactory.quality.intervals import estimate, exact_interval
 

@@ -1,11 +1,10 @@
 """`expand --every-frame` on smooth footage, beside a plain OWL-ViT loop. Run nothing else meanwhile."""
 
-import argparse
 import json
 import shutil
 from pathlib import Path
 
-from expand import python, table, timed
+from harness import or_skip, parser_for, python, table, timed
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.quality.matching import match
@@ -26,15 +25,10 @@ def f1_against(run: Path, reference: Path) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/carrying"))
-    options = parser.parse_args()
+    options = parser_for(__doc__, "carrying").parse_args()
     shared, work = options.shared, options.work
     pets, clips = shared / "data/boxes/pets-people", shared / "data/clips"
-    if not pets.is_dir():
-        print(f"Skipped: the evaluation sets are not in {shared}.")
-        return
+    or_skip(pets)
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     rows = []

@@ -3,26 +3,18 @@
 Each finished step is kept in --work, so the same command resumes. Run nothing else meanwhile.
 """
 
-import argparse
 import json
 import re
 import shutil
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from expand import python, table
+from harness import labelfactory, or_skip, parser_for, python, table
 
 SETS = ("pets-people", "microcontrollers", "bolts-washers")
 # Ultralytics' pretrained weights are a download from GitHub. Give --yolo yolov5nu.pt where that can be reached.
 YOLO_FROM_SCRATCH = "yolov5n.yaml"
 MODELS = ("teacher", "default", "yolo")
-
-
-def labelfactory(*arguments: object) -> float:
-    started = time.perf_counter()
-    python("-m", "labelfactory", *arguments)
-    return time.perf_counter() - started
 
 
 @dataclass
@@ -87,18 +79,14 @@ def show_speed(split: Split) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds data/boxes and bin")
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/detector"))
+    parser = parser_for(__doc__, "detector")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--yolo", default=YOLO_FROM_SCRATCH)
     parser.add_argument("--no-speed", action="store_true")
     options = parser.parse_args()
-    if not (options.shared / "data/boxes").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared / 'data/boxes'}.")
-        return
+    or_skip(options.shared / "data/boxes")
     splits, rows = [Split(options.shared, name, options.work / name) for name in options.sets], []
     for split in splits:
         for model in options.models:

@@ -3,17 +3,14 @@
 Each finished measurement is kept in --work, so the same command resumes. Run nothing else meanwhile.
 """
 
-import argparse
 import json
-import os
 import shutil
-import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import scenes_4k
+from harness import or_skip, parser_for, python, table, timed
 
 from labelfactory.labeling.planning.words import from_class_name
 
@@ -81,47 +78,17 @@ class Bench:
         return total | {"seconds_a_frame": seconds / total["frames"], "gigabytes": gigabytes}
 
 
-def timed(arguments: list, log: Path) -> tuple[float, float]:
-    """Run a whole labelfactory command, and return its seconds and its peak memory in GB."""
-    started = time.perf_counter()
-    with log.open("w") as file:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "labelfactory", *map(str, arguments)], stdout=file, stderr=file
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments[0]} failed: see {log}")
-    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
-def python(*arguments: object) -> str:
-    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def pair(result: dict) -> str:
     return f"{result['precision']:.3f}, {result['recall']:.3f}" if result["found"] else "no boxes"
 
 
-def table(header: list[str], rows: list[list]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
-    print()
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--shared", type=Path, default=Path("../shared"), help="holds data/boxes, bin/score and bin/plain-loop"
-    )
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark"))
+    parser = parser_for(__doc__)
     parser.add_argument("--sets", nargs="+", choices=STRIDES, default=list(STRIDES))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--precision", default="auto")
     options = parser.parse_args()
-    data = options.shared / "data/boxes"
-    if not data.is_dir():
-        print(f"Skipped: the evaluation sets are not in {data}.")
-        return
+    data = or_skip(options.shared / "data/boxes")
     bench = Bench(options.shared, options.work / options.precision, options.precision)
     results = {
         name: {method: bench.measure(name, method, data / name) for method in options.methods} for name in options.sets

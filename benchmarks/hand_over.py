@@ -1,13 +1,11 @@
 """The hand-over recipe on pets-people, with every frame labelled by the teacher or the student and none carried."""
 
-import argparse
 import json
 import shutil
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
-from expand import python, table
+from harness import or_skip, parser_for, python, table
 
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import HandOverSettings
@@ -31,16 +29,12 @@ class Stopwatch(Progress):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/hand-over"))
+    parser = parser_for(__doc__, "hand-over")
     parser.add_argument("--sample", type=int, default=100)
     parser.add_argument("--minutes", type=float, default=3)
     options = parser.parse_args()
     pets, work, watch = options.shared / "data/boxes/pets-people", options.work, Stopwatch()
-    if not pets.is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    or_skip(pets)
     shutil.rmtree(work, ignore_errors=True)
     settings = HandOverSettings(enabled=True, sample=options.sample, minutes=options.minutes)
     recipe = load_recipe().model_copy(update={"hand_over": settings})

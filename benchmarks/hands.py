@@ -1,6 +1,5 @@
 """The speed of `recognize`, and landmarks found with and without a hand's crop. Run nothing else meanwhile."""
 
-import argparse
 import json
 import re
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from edited_videos import frames_of
-from expand import table
+from harness import or_skip, parser_for, table
 
 from labelfactory.actions.hands.following import HandFollower
 from labelfactory.actions.hands.searching import BoxSearch, PalmSearch
@@ -89,13 +88,8 @@ def frames_a_second(model: Path, clip: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/hands"))
-    options = parser.parse_args()
-    if not (clips := sorted(options.shared.glob("data/clips/asl-*.mkv"))):
-        print(f"Skipped: the clips are not in {options.shared}.")
-        return
+    options = parser_for(__doc__, "hands").parse_args()
+    clips = sorted(or_skip(options.shared / "data/clips").glob("asl-*.mkv"))
     data, model = options.shared / "data/hands/handwash", options.work / "model"
     if not (model / "card.json").exists():
         train_actions(data / "landmarks", data / "train.csv", model)

@@ -1,9 +1,9 @@
 """Each long command is killed at several points, and run out of disk, and must then give a clean run's result.
 
-The test suite does the same to `expand` and `train detector`. A limit on file size stands in for a full disk.
+A limit on file size stands in for a full disk. Each command's row is kept in --work, so the same command resumes.
 """
 
-import argparse
+import json
 import os
 import resource
 import shutil
@@ -13,12 +13,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from expand import table
+from harness import or_skip, parser_for, table
 
 KILL_AT = (0.5, 0.75, 0.92)
 FILE_LIMITS = (300, 60_000)
 # These hold timings, or the path of their folder.
-VARYING = ("card.json", "report.html", ".labelfactory-lock")
+VARYING = ("card.json", "report.html", "study.xlsx", ".study.xlsx.labelfactory", ".labelfactory-lock")
 
 
 def cases(data: Path, work: Path) -> dict[str, list]:
@@ -26,12 +26,27 @@ def cases(data: Path, work: Path) -> dict[str, list]:
     video, hands = data / "steps/hvac-grille/media/O1.mp4", data / "hands/handwash"
     landmarks = [hands / "landmarks", "--steps", hands / "train.csv", "--out", "OUT", "--iterations", 150]
     salads = [data / "steps/50salads", "--out", "OUT", "--iterations", 40]
+    bottles, run = data / "clips/bottle-detection.mp4", work / "expand/clean"
     return {
+        "expand": [bottles, "--templates", data / "clips/bottle-templates", "--out", "OUT", "--fps", 1],
+        "export": [run, "--format", "coco", "--out", "OUT"],
+        "train detector": [run, "--out", "OUT", "--iterations", 10],
+        "detect": [work / "train detector/clean", bottles, "--out", "OUT", "--video"],
+        "train classifier": [data / "clips/bottle-templates", "--out", "OUT"],
         "hands": [data / "clips/asl-help.mkv", data / "clips/asl-school.mkv", "--out", "OUT"],
         "train actions": landmarks,
+        "classify": [
+            work / "train actions/clean",
+            hands / "landmarks",
+            "--steps",
+            hands / "test.csv",
+            "--out",
+            "OUT/found.csv",
+        ],
         "pretrain": landmarks,
         "train segmenter": salads,
         "segment": [work / "train segmenter/clean", data / "steps/50salads/features", "--out", "OUT/found.csv"],
+        "study": [data / "steps/hvac-grille/timings_620_cycles.csv", "--out", "OUT"],
         "procedure build": [video, "--out", "OUT"],
         "procedure follow": [work / "procedure build/clean", video, "--out", "OUT/found.csv"],
     }
@@ -73,15 +88,14 @@ def tried(words: list, work: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/interruptions"))
-    options = parser.parse_args()
-    if not (options.shared / "data").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    options = parser_for(__doc__, "interruptions").parse_args()
+    or_skip(options.shared / "data")
     commands = cases(options.shared / "data", options.work)
-    rows = [[name, *tried([*name.split(), *words], options.work / name)] for name, words in commands.items()]
+    rows = []
+    for name, words in commands.items():
+        if not (kept := options.work / f"{name}.json").exists():
+            kept.write_text(json.dumps(tried([*name.split(), *words], options.work / name)))
+        rows.append([name, *json.loads(kept.read_text())])
     table(["command", "kills", "then the same", "full disks", "a clear message", "then the same"], rows)
 
 

@@ -1,6 +1,5 @@
 """Deciding and review on a million boxes, made by repeating the demo's evidence, with noise, along a long video."""
 
-import argparse
 import csv
 import json
 import os
@@ -17,9 +16,10 @@ from pathlib import Path
 
 import av
 import numpy as np
-from expand import python, table
+from harness import labelfactory, parser_for, table
 
 from labelfactory.core.progress import SILENT
+from labelfactory.demo.job import run_demo
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
@@ -43,18 +43,17 @@ def write_blank_video(path: Path, frames: int, size: tuple[int, int]) -> None:
 
 
 def build(work: Path, boxes: int) -> Run:
-    python("-m", "labelfactory", "demo", "--out", work / "demo")
+    run_demo(work / "demo")
     demo, run = Run.open(work / "demo"), Run(work / "run")
     job = demo.job()
-    with demo.footage() as footage:
-        seen = list(demo.evidence(job).read(*footage.select(job.sources, job.sampling)[0]))
+    seen = list(demo.evidence(job).read(*demo.selection(job)[0]))
     plan = Plan.load(demo.plan_folder(job))
     write_blank_video(work / "long.mp4", -(-boxes // sum(len(f.boxes) for f in seen)) * len(seen), seen[0].size)
-    with run.writing(), run.footage() as footage:
+    with run.writing():
         job.sources, job.sampling = take_in(find_media([work / "long.mp4"]), {}, run.folder, [], SILENT), Sampling()
         run.save_job(job)
         plan.save(run.plan_folder(job))
-        selection, evidence = footage.select(job.sources, job.sampling), run.evidence(job)
+        selection, evidence = run.selection(job), run.evidence(job)
         random = np.random.default_rng(0)
         for shard in shards_of(job, selection):
             frames = [
@@ -81,8 +80,7 @@ def varied(frame: Frame, random: np.random.Generator) -> Frame:
 
 def decide_alone(folder: Path) -> tuple[float, float]:
     started, run = time.perf_counter(), Run(folder)
-    with run.footage() as footage:
-        decide(run, run.job(), footage.select(run.job().sources, run.job().sampling), SILENT)
+    decide(run, run.job(), SILENT)
     return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
@@ -97,9 +95,8 @@ def time_open(run: Run) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/large"), help="needs 4 GB for each million")
-    parser.add_argument("--boxes", type=int, default=1_000_000)
+    parser = parser_for(__doc__, "large")
+    parser.add_argument("--boxes", type=int, default=1_000_000, help="each million needs 4 GB of disk")
     options = parser.parse_args()
     run = Run(options.work / "run")
     run = run if run.has_decisions else build(options.work, options.boxes)
@@ -111,9 +108,7 @@ def main() -> None:
     rows.append(["`review open`, until the App answers", f"{seconds:.0f} s, in {gigabytes:.1f} GB"])
 
     def timed(name: str, *arguments: object) -> None:
-        started = time.perf_counter()
-        python("-m", "labelfactory", "review", name, run.folder, *arguments)
-        rows.append([f"`review {name}`", f"{time.perf_counter() - started:.0f} s"])
+        rows.append([f"`review {name}`", f"{labelfactory('review', name, run.folder, *arguments):.0f} s"])
 
     timed("queue", "--out", options.work / "queue.json")
     queue = json.loads((options.work / "queue.json").read_text())

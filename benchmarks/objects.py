@@ -3,13 +3,12 @@
 The detector is the one that benchmarks/detector.py trains, so whole frames are the fifth that it never saw.
 """
 
-import argparse
 import json
 from pathlib import Path
 
 import numpy as np
-from detector import Split, labelfactory
-from expand import table
+from detector import Split
+from harness import labelfactory, or_skip, parser_for, table
 
 from labelfactory.core.geometry import iou, pixel_bounds
 from labelfactory.media.photos import read_photo
@@ -56,14 +55,10 @@ def share(count: int, total: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/detector/microcontrollers"))
+    parser = parser_for(__doc__, "detector/microcontrollers")
     parser.add_argument("--minutes", type=float, default=15, help="for the detector, if it is not there yet")
     options = parser.parse_args()
-    if not (options.shared / "data/boxes").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    or_skip(options.shared / "data/boxes")
     split, model, detector = (
         Split(options.shared, "microcontrollers", options.work),
         options.work / "classifier",

@@ -1,13 +1,12 @@
 """Following a procedure on the HVAC videos and on rendered assemblies, with default settings."""
 
-import argparse
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 from edited_videos import crossfaded, frames_of, labels_of, steps_of, write_frames
-from expand import table
+from harness import or_skip, parser_for, table
 
 from labelfactory.core.steps import read_steps
 from labelfactory.demo.assembly import TASKS, render_assembly
@@ -147,14 +146,9 @@ def percent(share: float) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/procedures"))
-    options = parser.parse_args()
+    options = parser_for(__doc__, "procedures").parse_args()
     rendered(options.work)
-    if not (options.shared / "data/steps").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    or_skip(options.shared / "data/steps")
     hvac = Hvac(options.shared, options.work)
     hvac.own_video()
     hvac.across_operators()

@@ -1,6 +1,5 @@
 """OWL-ViT's encoder under each CPU runtime and precision: its time a frame, and how far its answers move."""
 
-import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -8,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from expand import table
+from harness import or_skip, parser_for, table
 from onnxruntime.quantization import quantize_dynamic
 
 from labelfactory.core.recipe_file import load_recipe
@@ -38,12 +37,7 @@ class Exported(torch.nn.Module):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--video", type=Path, default=Path("../shared/data/boxes/pets-people/media/pets09-s2l1.mp4"))
-    video = parser.parse_args().video
-    if not video.exists():
-        print(f"Skipped: there is no {video}.")
-        return
+    video = or_skip(parser_for(__doc__).parse_args().shared / "data/boxes/pets-people/media/pets09-s2l1.mp4")
     reader = VideoReader(video, read_timeline(video))
     frames, rows, exact = [reader.read(index) for index in range(0, 600, 75)], [], []
 
@@ -56,9 +50,11 @@ def main() -> None:
         best = np.argsort(-exact[0])[: 10 * len(frames)]
         rows.append([name, f"{seconds:.2f}", f"{setting_up:.0f}", f"{np.abs(logits - exact[0])[best].mean():.3f}"])
 
-    plain, narrow = (load_proposer(load_recipe().proposer, choose_device("cpu", p)) for p in ("float32", "bfloat16"))
+    plain = load_proposer(load_recipe().proposer, choose_device("cpu", "float32"))
     measure("torch, float32", plain)
-    measure("torch, bfloat16", narrow)
+    # Without the instructions for it, bfloat16 is emulated and far slower.
+    if (fastest := choose_device("cpu", "auto")) != choose_device("cpu", "float32"):
+        measure("torch, bfloat16", load_proposer(load_recipe().proposer, fastest))
     vision = plain._towers.vision_model
     for layer in vision.modules():
         vars(layer).pop("forward", None)  # Packed layers cannot be exported.

@@ -1,13 +1,12 @@
 """What a simulated reviewer's verdicts do for the default runs of `expand.py`, which are made if they are missing."""
 
-import argparse
 import json
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
-from expand import STRIDES, Bench, pair, python, table
+from expand import STRIDES, Bench, pair
+from harness import labelfactory, or_skip, parser_for, python, table
 from matplotlib.figure import Figure
 
 from labelfactory.core.coco import read_coco
@@ -38,10 +37,7 @@ class Trial:
         self.unreviewed = self.decide().copied_to(folder / "unreviewed")
 
     def decide(self) -> Decisions:
-        job = self.run.job()
-        with self.run.footage() as footage:
-            selection = footage.select(job.sources, job.sampling)
-        return decide(self.run, job, selection, SILENT)
+        return decide(self.run, self.run.job(), SILENT)
 
     def simulate_reviewer(self) -> None:
         self.table.write_text(python(self.scorer, "review", self.truth_file, self.queue))
@@ -83,9 +79,7 @@ def two_rounds(trial: Trial) -> dict:
     for _ in range(2):
         python("-m", "labelfactory", "review", "queue", folder, "--size", 50, "--out", trial.queue)
         trial.simulate_reviewer()
-        started = time.perf_counter()
-        python("-m", "labelfactory", "review", "apply", folder, trial.table)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(labelfactory("review", "apply", folder, trial.table))
     python("-m", "labelfactory", "export", folder, "--format", "boxes", "--out", folder / "boxes.json")
     score = python(trial.scorer, "boxes", trial.truth_file, folder / "boxes.json", "--stride", trial.stride)
     learnt, unlearnt = trial.count(trial.run.decisions()), trial.count(trial.without_learning())
@@ -132,14 +126,10 @@ def show_errors(results: dict[str, dict]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds data/boxes and bin/score")
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark"))
+    parser = parser_for(__doc__)
     parser.add_argument("--sets", nargs="+", choices=STRIDES, default=list(STRIDES))
     options = parser.parse_args()
-    if not (data := options.shared / "data/boxes").is_dir():
-        print(f"Skipped: the evaluation sets are not in {data}.")
-        return
+    data = or_skip(options.shared / "data/boxes")
     bench, results, by_set = Bench(options.shared, options.work / "auto", "auto"), {}, {}
     for name in options.sets:
         bench.measure(name, "default", data / name)

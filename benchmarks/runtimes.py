@@ -1,6 +1,5 @@
 """A trained detector's speed and accuracy under each CPU runtime, on the pets-people model of `detector.py`."""
 
-import argparse
 import tempfile
 import time
 from functools import partial
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from expand import table
+from harness import or_skip, parser_for, table
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from labelfactory.core.arrays import spread
@@ -30,17 +29,9 @@ class Calibration(CalibrationDataReader):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/detector/pets-people"))
-    work = parser.parse_args().work
-    if not (work / "default" / MODEL_NAME).exists():
-        print(f"Skipped: there is no model in {work}.")
-        return
-    card, model, examples = (
-        read_card(work / "default"),
-        work / "default" / MODEL_NAME,
-        read_examples([work / "run"], [], SILENT),
-    )
+    work = parser_for(__doc__, "detector/pets-people").parse_args().work
+    model = or_skip(work / "default" / MODEL_NAME)
+    card, examples = read_card(model.parent), read_examples([work / "run"], [], SILENT)
     find, inputs = partial(find_boxes, framing=card.preprocessing, floor=card.cut), []
     for at in spread(len(examples.train), 16):
         find(read_photo(examples.train[at].path), lambda pixels: inputs.append(pixels) or np.zeros((1, 5, 1)))

@@ -1,10 +1,8 @@
 """Time and memory of `expand --every-frame` on a rendered conveyor, and on ten times as much of it."""
 
-import argparse
 import shutil
-from pathlib import Path
 
-from expand import table, timed
+from harness import parser_for, table, timed
 
 from labelfactory.core.files import shipped
 from labelfactory.demo.conveyor import render_conveyor
@@ -13,8 +11,7 @@ from labelfactory.run.folder import Run
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/scaling"))
+    parser = parser_for(__doc__, "scaling")
     parser.add_argument("--seconds", type=int, default=20, help="the shorter video's length")
     options = parser.parse_args()
     work, rows = options.work, []

@@ -3,7 +3,6 @@
 Each finished training is kept in --work, so the same command resumes.
 """
 
-import argparse
 import json
 import time
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from edited_videos import crossfaded, frames_of, labels_of, steps_of, write_frames
-from expand import python, table
+from harness import or_skip, parser_for, python, table
 
 from labelfactory.core.steps import read_steps, write_steps
 from labelfactory.segmentation.segmenting import segment
@@ -87,16 +86,12 @@ def files_of(steps: list, folder: Path) -> list[Path]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/segmenting"))
+    parser = parser_for(__doc__, "segmenting")
     parser.add_argument("--sets", nargs="+", choices=("salads", "mtm", "hvac"), default=("salads", "mtm", "hvac"))
     parser.add_argument("--grid", action="store_true", help="also run the paper's grid on the HVAC videos")
     parser.add_argument("--models", nargs="+", choices=("tcn", "bilstm", "transformer"), default=["tcn"])
     options = parser.parse_args()
-    if not (options.shared / "data/steps").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    or_skip(options.shared / "data/steps")
     benches = [Bench(options.shared, options.work, model) for model in options.models]
     rows = [getattr(bench, name)() for name in options.sets if name != "hvac" for bench in benches]
     table(["set", "model", *COLUMNS, "longest training"], rows)

@@ -3,13 +3,12 @@
 The camera is fixed. About 25 parts of 40 px are in view, and half of them are on a belt across the picture.
 """
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 
 import av
 import numpy as np
-from expand import table
+from harness import parser_for, table
 from PIL import Image
 from scipy import ndimage
 
@@ -62,8 +61,7 @@ def bright_things(picture: Image.Image) -> Boxes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/sizing"))
+    parser = parser_for(__doc__, "sizing")
     parser.add_argument("--random-weights", action="store_true", help="the models on disk are untrained")
     options = parser.parse_args()
     if options.random_weights:

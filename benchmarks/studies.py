@@ -1,15 +1,13 @@
 """The step metrics on published predictions, and `study` on 620 timed cycles."""
 
-import argparse
 import json
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from expand import table
+from harness import or_skip, parser_for, table
 
-from labelfactory.core.steps import read_steps, write_steps
+from labelfactory.core.steps import Step, read_steps, write_steps
 from labelfactory.media.catalogue import by_recording
 from labelfactory.segmentation.metrics import score_labels
 from labelfactory.study.studying import study
@@ -35,7 +33,7 @@ def cycles(timings: Path, work: Path) -> None:
     for own in by_recording(read_steps(timings), timings).values():
         name = f"{own[0].subject} {own[0].product}"
         shift = ends[name] - own[0].start_s
-        joined += [replace(step, video=name, start_s=step.start_s + shift, end_s=step.end_s + shift) for step in own]
+        joined += [Step(name, s.start_s + shift, s.end_s + shift, s.label, s.subject, s.product) for s in own]
         ends[name] = joined[-1].end_s
     write_steps(work / "joined.csv", joined)
     apart, together = study(timings, work / "apart"), study(work / "joined.csv", work / "joined")
@@ -46,13 +44,8 @@ def cycles(timings: Path, work: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--work", type=Path, default=Path("runs/benchmark/studies"))
-    options = parser.parse_args()
-    if not (data := options.shared / "data/steps").is_dir():
-        print(f"Skipped: the evaluation sets are not in {options.shared}.")
-        return
+    options = parser_for(__doc__, "studies").parse_args()
+    data = or_skip(options.shared / "data/steps")
     metrics(data / "50salads")
     cycles(data / "hvac-grille/timings_620_cycles.csv", options.work)
 

@@ -1,5 +1,6 @@
 """Training, classifying and recognising, on made-up landmarks."""
 
+import shutil
 from functools import partial
 
 import numpy as np
@@ -8,11 +9,12 @@ import torch
 from gestures import ACTIONS, recording, write_recordings
 
 from labelfactory.actions.card import read_card
-from labelfactory.actions.classifying import NO_HANDS, classify
+from labelfactory.actions.classifying import classify
 from labelfactory.actions.landmarks import Landmarks, load_landmarks
 from labelfactory.actions.learning.masking import restored
 from labelfactory.actions.learning.networks import ConvGtn
 from labelfactory.actions.learning.running import chances_of, load_network
+from labelfactory.actions.learning.splitting import split_spans
 from labelfactory.actions.recognizing import actions_in, at_even_rate
 from labelfactory.actions.recordings import Span
 from labelfactory.actions.settings import Settings
@@ -157,7 +159,7 @@ def test_spans_and_recordings_with_no_hand_get_no_action(lstm, work, tmp_path):
     (tmp_path / "a.csv").write_text("video,start_s,end_s\na,0,2\na,2,3")
     (tmp_path / "b.csv").write_text("video,start_s,end_s,label\nb,0,2,x\nb,2,3,y")
     empty, seen = classify(lstm, tmp_path, tmp_path / "a.csv")
-    assert (empty.label, empty.confidence, seen.label in ACTIONS) == (NO_HANDS, 0, True)
+    assert (empty.label, empty.confidence, seen.label in ACTIONS) == ("background", 0, True)
     for command in (partial(classify, lstm), lambda *given: train_actions(*given, tmp_path / "model")):
         with pytest.raises(InputError, match="no hands"):
             command(tmp_path, tmp_path / "b.csv")
@@ -176,3 +178,31 @@ def test_a_wrong_landmarks_file_is_named(tmp_path, arrays, message):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(InputError, match=message):
         load_landmarks(tmp_path / "a.npz")
+
+
+def test_copies_and_other_spellings_of_a_recording_are_on_one_side_of_the_split():
+    recordings = [Landmarks(recording(seed)[0], 20) for seed in (0, 0, 1, 2, 3)]
+    names = [(0, "a"), (0, "a.mp4"), (1, "a copy"), (2, "b"), (2, "b"), (3, "c"), (3, "c"), (4, "d"), (4, "d")]
+    spans = [Span(Step(name, at, at + 1, "reach"), number, at, at + 1) for at, (number, name) in enumerate(names)]
+    held = [split_spans(spans, recordings, seed)[1] for seed in range(20)]
+    assert {sum(span.recording < 2 for span in own) for own in held} == {0, 3}
+
+
+def test_pretraining_goes_on_past_broken_files_and_names_them(work, tmp_path, cli):
+    takes = shutil.copytree(work / "takes", tmp_path / "takes")
+    (takes / "empty.mp4").touch()
+    np.savez_compressed(takes / "rotten.npz", points=recording(0)[0], fps=20)
+    whole = (takes / "rotten.npz").read_bytes()
+    (takes / "rotten.npz").write_bytes(whole[:70] + b"\xff" * 200 + whole[270:])
+    said = cli("pretrain", takes, "--out", tmp_path / "base", "--iterations", 1, code=3).stderr
+    assert (said.count("Not read in full"), "empty.mp4" in said, "rotten.npz" in said) == (2, True, True)
+    assert read_card(tmp_path / "base", "pretrained").reconstruction
+
+
+def test_a_training_that_failed_gives_no_leave_to_overwrite_a_file(work, tmp_path):
+    (tmp_path / "wrong.csv").write_text("video,start_s,end_s,label\nnone,0,1,x\nnone,1,2,y")
+    with pytest.raises(InputError, match="there is no 'none'"):
+        train_actions(work / "takes", tmp_path / "wrong.csv", tmp_path)
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="would be overwritten"):
+        train_actions(work / "takes", work / "train.csv", tmp_path, Settings(steps=1))

@@ -141,7 +141,7 @@ def test_a_damaged_model_is_refused_before_any_work(model, later, tmp_path, cli)
 
 
 def test_ultralytics_trains_a_model_that_detect_runs(finished_conveyor, later, tmp_path, cli):
-    trainer = ["--trainer", "ultralytics", "--model", "yolo11n.yaml", "--steps", 1]
+    trainer = ["--trainer", "ultralytics", "--model", "yolo11n.yaml", "--iterations", 1]
     cli("train", "detector", finished_conveyor / "run" / "dataset", "--out", tmp_path / "model", *trainer, cwd=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     detector = Detector(tmp_path / "model")

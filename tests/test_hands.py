@@ -20,7 +20,8 @@ from labelfactory.actions.landmarks import load_landmarks
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.steps import read_steps
-from labelfactory.models.hand_networks import HandNetworks, Square, fetched
+from labelfactory.models.hand_files import fetched
+from labelfactory.models.hand_networks import HandNetworks, Square
 from labelfactory.tracking.points import by_optical_flow
 
 CLIPS = Path(__file__).parents[2] / "shared" / "data" / "clips"
@@ -152,3 +153,16 @@ def test_a_turned_square_cuts_out_what_lies_at_its_mapped_points(seed):
     x, y = np.rint(square.to_frame(224) @ [*inside, 1]).astype(int)
     frame[y - 3 : y + 4, x - 3 : x + 4] = 255
     assert np.argwhere(square.cut_from(frame, 224)[..., 0] > 100).mean(axis=0)[::-1] == pytest.approx(inside, abs=2)
+
+
+def test_another_cameras_video_of_the_same_name_never_replaces_landmarks(tmp_path):
+    def record(camera, frames):
+        return write_video(tmp_path / camera / "0001.mp4", [belt_with(("gear", 60, 40))[0]] * frames).parent
+
+    find_hands([record("top", 3)], tmp_path / "out")
+    assert find_hands([record("top", 4)], tmp_path / "out")[0].frames == 4
+    with pytest.raises(InputError, match="another video of the same name"):
+        find_hands([record("side", 5)], tmp_path / "out")
+    assert len(load_landmarks(tmp_path / "out" / "0001.npz").points) == 4
+    both = find_hands([tmp_path / "top", tmp_path / "side"], tmp_path / "out")
+    assert {own.name: own.frames for own in both} == {"side/0001.mp4": 5, "top/0001.mp4": 4}

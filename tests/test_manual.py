@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # These wait for a person in the App. test_app.py and test_templates.py drive them.
 INTERACTIVE = ("templates pick", "review open")
-SHORTENED = {"train detector": "--steps 3", "train actions": "--iterations 5", "train segmenter": "--iterations 3"}
+SHORTENED = {"train detector": "--iterations 3", "train actions": "--iterations 5", "train segmenter": "--iterations 3"}
 
 
 def commands_under(group, path=()):

@@ -224,3 +224,10 @@ def test_attempts_are_told_apart_and_judged(done, expected):
     stretches = [(int(step), 2 * at, 2 * at + 2) for at, step in enumerate(done)]
     attempts = attempts_of(procedure, list(works_of(procedure.steps)), stretches, Sightings([], np.zeros((20, 0))))
     assert [[finding for step in own.steps for finding in step.findings] for own in attempts] == expected
+
+
+def test_a_folder_of_the_users_own_videos_is_not_built_into(tmp_path):
+    video = write_video(tmp_path / "expert" / "video-1.mp4", [*map(numbered, range(20))])
+    with pytest.raises(InputError, match="not part of a procedure"):
+        build(video, tmp_path)
+    assert list(video.parent.iterdir()) == [video]

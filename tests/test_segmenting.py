@@ -14,6 +14,7 @@ from labelfactory.core.steps import Step, read_steps, write_steps
 from labelfactory.media.catalogue import by_recording
 from labelfactory.segmentation.decoding import Routine, decode, stretches_of
 from labelfactory.segmentation.features.describing import Describer
+from labelfactory.segmentation.gathering import gather
 from labelfactory.segmentation.grid import load_grid, run_grid
 from labelfactory.segmentation.learning.course import Course
 from labelfactory.segmentation.metrics import score_labels, score_steps
@@ -131,7 +132,10 @@ def test_landmarks_at_several_rates_are_segmented_and_no_hands_give_no_steps(tmp
     train_segmenter(tmp_path / "in", table, tmp_path / "model", Settings(steps=40))
     truth = read_steps(write_recordings(tmp_path / "new", tmp_path / "truth.csv", [7], rates=(25,)))
     np.savez(tmp_path / "new" / "nobody.npz", points=np.full((50, 1, 21, 3), np.nan), fps=20)
-    found = segment(tmp_path / "model", [tmp_path / "new"]).steps
+    (tmp_path / "new" / "empty.npz").touch()
+    segmented = segment(tmp_path / "model", [tmp_path / "new"])
+    found, problems = segmented.steps, segmented.problems
+    assert ["empty.npz" in problem for problem in problems] == [True]
     assert {step.video for step in found} == {"take 7.npz"}
     assert accuracy(truth, found, 20) > 75
 
@@ -210,3 +214,17 @@ def test_the_metrics_of_a_worked_example():
     scores = score_labels([(np.array([1] * 10 + [2] * 10), np.array([1] * 3 + [2] + [1] * 2 + [2] * 14))])
     assert (scores.accuracy, scores.edit) == (75, 50)
     assert list(scores.f1.values()) == pytest.approx([200 / 3, 200 / 3, 100 / 3])
+
+
+def test_a_recording_with_a_copy_is_never_held_out(tmp_path):
+    steps = [step for name in "abcd" for step in write_features(tmp_path, name, [0, 1], int(name == "d"))]
+    write_steps(tmp_path / "steps.csv", steps)
+    labelled = gather(tmp_path, tmp_path / "steps.csv", Settings())
+    assert [held_out([*labelled.files.values()], None, seed, labelled.copies)[0] for seed in range(9)] == [[3]] * 9
+
+
+def test_scores_pair_recordings_as_training_does_and_name_those_left_out(tmp_path, cli):
+    write_steps(tmp_path / "true.csv", [Step(name, 0, 2, "pick") for name in ("a", "b.mp4", "c.mp4", "d.mp4")])
+    write_steps(tmp_path / "found.csv", [Step(name, 0, 2, "pick") for name in ("a.mp4", "day2/b.npz", "C.mp4")])
+    done = cli("steps", "score", tmp_path / "found.csv", "--truth", tmp_path / "true.csv", "--json")
+    assert (json.loads(done.stdout)["accuracy"], "has no rows of d" in done.stderr) == (75, True)

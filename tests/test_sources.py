@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest
+from labelfactory.core.files import file_digest
+from labelfactory.core.outputs import OUTPUT_MARKER
 from labelfactory.core.recipe import Camera
 from labelfactory.media.cameras import NO_CAMERA, camera_of, region_in_pixels
 from labelfactory.media.names import NameFinder

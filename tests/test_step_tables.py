@@ -1,6 +1,8 @@
 """Step tables as people save them."""
 
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +11,9 @@ from labelfactory.actions.hands.finder import HandSettings
 from labelfactory.actions.recordings import Shelf
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT
-from labelfactory.core.steps import Step, read_steps, require_replaceable_table, write_predictions, write_steps
+from labelfactory.core.receipts import require_unedited
+from labelfactory.core.steps import Step, read_steps, write_predictions, write_steps, written_as_they_come
+from labelfactory.media.catalogue import name_for
 
 CLEAN = [Step("a.mp4", 0, 1.5, "Reach"), Step("a.mp4", 1.5, 83.5, "no")]
 
@@ -64,7 +68,30 @@ def test_a_label_is_written_as_text_and_read_back_whole(tmp_path, label):
 
 def test_only_a_table_of_predictions_may_be_replaced(tmp_path):
     write_predictions(tmp_path / "out.csv", [replace(CLEAN[0], confidence=0.5)])
-    require_replaceable_table(tmp_path / "out.csv")
+    require_unedited(tmp_path / "out.csv")
     assert steps_in(tmp_path, "video,start_s,end_s\na,0,1", labelled=False)[0].label == ""
     with pytest.raises(InputError, match="Choose another --out"):
-        require_replaceable_table(tmp_path / "steps.csv")
+        require_unedited(tmp_path / "steps.csv")
+
+
+def test_a_table_of_cycles_is_written_as_one(tmp_path):
+    write_steps(tmp_path / "out.csv", steps_in(tmp_path, "Cycle,start_s,end_s,label\n7,0,1,Reach"))
+    assert (tmp_path / "out.csv").read_text() == "cycle,start_s,end_s,label\n7,0,1,Reach\n"
+    assert not steps_in(tmp_path, "video,cycle,start_s,end_s,label\na,7,0,1,Reach")[0].names_a_cycle
+
+
+@pytest.mark.parametrize(("repeatable", "lines_kept"), [(True, 3), (False, 2)])
+def test_a_stopped_stream_keeps_the_earlier_table_or_else_what_a_camera_showed(tmp_path, repeatable, lines_kept):
+    steps, out = [replace(step, confidence=1) for step in CLEAN], tmp_path / "new" / "out.csv"
+    if repeatable:
+        list(written_as_they_come(steps, out, repeatable))
+    with closing(written_as_they_come(steps, out, repeatable)) as lines:
+        next(lines), next(lines)
+    assert out.read_text().count("\n") == lines_kept
+    with nullcontext() if repeatable else pytest.raises(InputError):
+        require_unedited(out)
+
+
+def test_a_files_rows_are_found_however_its_accents_are_encoded():
+    assert name_for(Path("top/Pru\u0308fung.mp4"), ["side/Prüfung", "top/prüfung"]) == "top/prüfung"
+    assert name_for(Path("moved/a.mp4"), ["top/a", "top/b"]) == "top/a"

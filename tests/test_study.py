@@ -121,3 +121,23 @@ def test_label_studio_frames_count_from_one_and_include_the_last(tmp_path):
         import_steps([tmp_path / "export.json"], tmp_path / "steps.csv")
     import_steps([tmp_path / "export.json"], tmp_path / "steps.csv", fps=25)
     assert spans_of(tmp_path / "steps.csv") == [("line3.mp4", 0, 2, "pick")]
+
+
+def test_two_cameras_videos_of_one_name_are_imported_apart(tmp_path):
+    result = {"from_name": "steps", "value": {"start": 0, "end": 2, "labels": ["pick"]}}
+    addresses = (f"/data/local-files/?d=plant/{name}.mp4" for name in ("top/0001", "side/0001", "top/0002"))
+    tasks = [{"data": {"video": address}, "annotations": [{"result": [result]}]} for address in addresses]
+    (tmp_path / "export.json").write_text(json.dumps(tasks))
+    steps = import_steps([tmp_path / "export.json"], tmp_path / "steps.csv")
+    assert [step.video for step in steps] == ["top/0001.mp4", "side/0001.mp4", "0002.mp4"]
+
+
+def test_a_spreadsheet_is_replaced_only_until_someone_edits_it(tmp_path):
+    studied(shift(["abcd"]), tmp_path)
+    assert studied(shift(["abcd"] * 2), tmp_path).cycles == 2
+    book = openpyxl.load_workbook(path := tmp_path / "study" / "study.xlsx")
+    book.create_sheet("notes")
+    book.save(path)
+    with pytest.raises(InputError, match="someone's corrections"):
+        studied(shift(["abcd"]), tmp_path)
+    assert "notes" in openpyxl.load_workbook(path)

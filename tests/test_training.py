@@ -1,5 +1,7 @@
 """The training loop, and what a detector is fed. No pretrained model is needed."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -135,3 +137,30 @@ def test_tiles_find_each_part_once_wherever_the_seams_fall(seed):
         picture.paste("white", corners)
     found = find_boxes(picture, infer, Framing(long_side=1000, tile_side=320, part_side=40), 0.5)
     assert sorted(found.xyxy.tolist()) == sorted(parts.tolist())
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("\n  0: screw #4\n  1: screw #6", "line 3: the # after 'screw'"),
+        ("[null, nut]", "line 2: names: one is empty"),
+        ("bolt", "line 2: names: give the class names as a list"),
+    ],
+)
+def test_class_names_that_yaml_would_lose_are_refused_by_line(tmp_path, names, message):
+    with pytest.raises(InputError, match=message):
+        read_examples([write_dataset(tmp_path, names, ["0 .5 .5 .5 .5"])], [], SILENT)
+
+
+def test_no_dataset_validates_on_footage_that_another_trains_on(tmp_path):
+    def dataset(name, **times):
+        entry = "train: images/train\nval: images/val\n"
+        folder = write_dataset(tmp_path / name, "[nut]", ["0 .5 .5 .5 .5"], entry)
+        (folder / "images" / "val").mkdir()
+        Image.new("RGB", (64, 64), name).save(folder / "images" / "val" / "0.png")
+        images = {f"images/{split}/0.png": {"masked": [], "digest": "d", "time_s": at} for split, at in times.items()}
+        (folder / "contents.json").write_text(json.dumps({"images": images}))
+        return folder
+
+    examples = read_examples([dataset("red", train=0, val=30), dataset("blue", train=31, val=32)], [], SILENT)
+    assert [example.path.parts[-4] for example in examples.val] == ["blue"]

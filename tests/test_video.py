@@ -10,6 +10,7 @@ from PIL import Image
 
 from labelfactory.core.errors import UnreadableError
 from labelfactory.media.sampling import Sampling
+from labelfactory.media.ticks import Ticks
 from labelfactory.media.timeline import Timeline, read_timeline
 from labelfactory.media.video import VideoReader
 
@@ -152,3 +153,8 @@ def test_a_repeated_timestamp_keeps_the_other_times(tmp_path):
     timeline = read_timeline(tmp_path / "b.mkv")
     assert [timeline.time(index) * 1000 for index in range(8)] == [0, 100, 200, 3000, 3001, 3200, 9000, 9100]
     assert number_of(read(tmp_path / "b.mkv", [4])[0]) == 4
+
+
+def test_ticks_in_a_gap_show_the_last_frame_and_never_a_later_one(tmp_path):
+    video = write_video(tmp_path / "gap.mp4", [*map(numbered, range(5))], stamps=[0, 500, 3000, 3500, 4000])
+    assert [*map(number_of, Ticks(video, 2).pictures(range(8)))] == [0, 1, 1, 1, 1, 1, 2, 3]

@@ -13,9 +13,7 @@ from labelfactory.actions.recordings import Shelf
 from labelfactory.actions.windows import Tape, vote
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.steps import Step, read_steps
-
-NO_HANDS = "no hands"
+from labelfactory.core.steps import BACKGROUND, Step, read_steps
 
 
 def classify(
@@ -25,8 +23,9 @@ def classify(
     hands: HandSettings | None = None,
     progress: Progress = SILENT,
     alone: bool = False,
+    device: str = "auto",
 ) -> list[Step]:
-    """Return the table's steps with new labels and their confidences. A span with no hand in it gets no action.
+    """Return the table's steps with new labels and their confidences. A span with no hand in it is background.
 
     With `alone`, each span is its windows' majority vote, whatever its length and its neighbours.
     """
@@ -39,9 +38,9 @@ def classify(
     from labelfactory.actions.learning.running import chances_of, load_network, over_spans
     from labelfactory.models.device import choose_device
 
-    network = load_network(model, card).to(choose_device().name)
+    network = load_network(model, card).to(choose_device(device).name)
     labelled = [
-        replace(step, label=card.without_hands or NO_HANDS, confidence=float(bool(card.without_hands)))
+        replace(step, label=card.without_hands or BACKGROUND, confidence=float(bool(card.without_hands)))
         for step in steps
     ]
     if rows := [at for at, span in enumerate(spans) if recordings[span.recording].has_hands(span.start, span.end)]:

@@ -10,6 +10,7 @@ from scipy import stats
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.steps import Step
+from labelfactory.media.catalogue import recording_name
 
 # A span follows another directly, or after a short break such as a lost hand. After a longer one it says nothing.
 _DIRECT_S, _BREAK_S = 0.02, 1
@@ -70,12 +71,10 @@ def _forward_backward(own: Array, links: list[tuple[int, int, int]], follows: Ar
 
 def _links(steps: Sequence[Step]) -> Iterator[tuple[int, int, int]]:
     """The positions of successive steps, in order of time, and whether there is a break between them."""
-    order = sorted(range(len(steps)), key=lambda at: (steps[at].video, steps[at].start_s))
+    videos = [recording_name(step.video) for step in steps]
+    order = sorted(range(len(steps)), key=lambda at: (videos[at], steps[at].start_s))
     for before, after in pairwise(order):
-        if (
-            steps[before].video == steps[after].video
-            and (gap := steps[after].start_s - steps[before].end_s) <= _BREAK_S
-        ):
+        if videos[before] == videos[after] and (gap := steps[after].start_s - steps[before].end_s) <= _BREAK_S:
             yield before, after, int(gap > _DIRECT_S)
 
 

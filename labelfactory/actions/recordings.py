@@ -8,11 +8,13 @@ from labelfactory.actions.hands.extracting import stored_landmarks
 from labelfactory.actions.hands.finder import HandFinder, HandSettings
 from labelfactory.actions.landmarks import Landmarks, load_landmarks
 from labelfactory.core.errors import InputError, UnreadableError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest, write_atomically
+from labelfactory.core.files import file_digest
+from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.progress import Progress
 from labelfactory.core.steps import Step
 from labelfactory.media.catalogue import Catalogue, require_within
 from labelfactory.media.sources import walk
+from labelfactory.media.timeline import read_timeline
 from labelfactory.media.video import VIDEO_SUFFIXES
 
 
@@ -33,28 +35,44 @@ class Shelf:
         self._finder, self._cache, self._progress = HandFinder(hands), cache, progress
 
     def everything(self) -> list[Landmarks]:
-        return [self._load(path) for path in self._catalogue.files]
+        """Copies count once, and what cannot be read is reported and left out."""
+        distinct = {}
+        for path in self._catalogue.files:
+            try:
+                landmarks, _ = self._load(path)
+                distinct[landmarks.digest] = landmarks
+            except UnreadableError as error:
+                self._progress.damaged(path, str(error).removeprefix(str(path)).strip(" ."))
+        if not distinct:
+            raise InputError("None of the recordings can be read.")
+        return list(distinct.values())
 
     def spans(self, steps: Sequence[Step], table: Path) -> tuple[list[Landmarks], list[Span]]:
         """Read only the recordings that the steps name. The spans are in the steps' order."""
-        grouped = self._catalogue.grouped(steps, table)
-        numbers = {step.video: number for number, own in enumerate(grouped.values()) for step in own}
-        recordings = [self._load(path) for path in grouped]
-        return recordings, [_span(step, numbers[step.video], recordings, table) for step in steps]
+        recordings, numbers = list[Landmarks](), {}
+        for path, own in self._catalogue.grouped(steps, table).items():
+            landmarks, damage = self._load(path)
+            for step in own:
+                require_within(step, landmarks.seconds, table, damage)
+                numbers[step.video] = len(recordings)
+            recordings.append(landmarks)
+        return recordings, [_span(step, numbers[step.video], recordings) for step in steps]
 
-    def _load(self, path: Path) -> Landmarks:
+    def _load(self, path: Path) -> tuple[Landmarks, str]:
+        """Also return what is wrong with a video that could be read only in part."""
         if path.suffix.lower() == ".npz":
-            return load_landmarks(path)
+            return load_landmarks(path), ""
         try:
-            write_atomically(self._cache / OUTPUT_MARKER, "")
+            mark_as_output(self._cache)
             stored = self._cache / f"{file_digest(path, sampled=True)}.npz"
-            return stored_landmarks(path, stored, self._finder, self._progress)
+            if damage := read_timeline(path).damage:
+                self._progress.damaged(path, damage)
+            return stored_landmarks(path, stored, self._finder, self._progress), damage
         except UnreadableError as error:
-            raise InputError(f"{path} cannot be read: {error}.") from None
+            raise UnreadableError(f"{path} cannot be read: {error}.") from None
 
 
-def _span(step: Step, number: int, recordings: Sequence[Landmarks], table: Path) -> Span:
+def _span(step: Step, number: int, recordings: Sequence[Landmarks]) -> Span:
     recording = recordings[number]
-    require_within(step, recording.seconds, table)
     start = min(round(step.start_s * recording.fps), len(recording.points) - 1)
     return Span(step, number, start, min(max(round(step.end_s * recording.fps), start + 1), len(recording.points)))

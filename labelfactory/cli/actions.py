@@ -1,7 +1,6 @@
 """`hands`, `train actions`, `pretrain`, `classify` and `recognize`."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -83,6 +82,8 @@ def hands(
             show(f"Not read in full: {own.name}: {own.problem}.")
         elif not any(own.shares):
             show(f"Note: no hands were found in {own.name}. If it shows some, try --detector.")
+    command = ["labelfactory", "train", "actions", str(out), "--steps", "TABLE", "--out", "MODEL"]
+    show(f"\nNext: label some spans in a step table, and then:\n  {shlex.join(command)}")
     if any(own.problem for own in found):
         raise typer.Exit(SOURCES_SKIPPED)
 
@@ -129,8 +130,9 @@ def actions(
         seed=seed,
         device=device,
     )
+    progress = TerminalProgress()
     with resumable("All but the last minute"):
-        card = train_actions(folder, table, out, settings, _hands(detector, classes, networks), TerminalProgress())
+        card = train_actions(folder, table, out, settings, _hands(detector, classes, networks), progress)
     if checked := card.validation:
         tallies = {**checked.by_subject, "(all)": checked.overall}
         show_table(
@@ -141,6 +143,7 @@ def actions(
     )
     show(f"Model:  {out}\nReport: {out / REPORT_NAME}")
     show(f"\nNext:\n  {shlex.join(['labelfactory', 'recognize', str(out), 'VIDEO'])}")
+    progress.exit_if_damaged()
 
 
 @needs("actions")
@@ -169,14 +172,16 @@ def pretrain(
     from labelfactory.training.model_folder import REPORT_NAME
 
     settings = Settings(window=window, joints=joints, steps=iterations, seed=seed, device=device)
+    progress = TerminalProgress()
     with resumable("All but the last minute"):
-        card = training.pretrain(folder, out, table, settings, _hands(detector, classes, networks), TerminalProgress())
+        card = training.pretrain(folder, out, table, settings, _hands(detector, classes, networks), progress)
     error = card.reconstruction
     assert error
     show(f"Error in restoring held-out masked values: MSE {error.mse:.3f}, RMSE {error.rmse:.3f}, R² {error.r2:.3f}.")
     show(f"Model:  {out}\nReport: {out / REPORT_NAME}")
     command = ["labelfactory", "train", "actions", str(folder), "--steps", "TABLE", "--pretrained", str(out)]
     show(f"\nNext:\n  {shlex.join(command)} --out MODEL")
+    progress.exit_if_damaged()
 
 
 @needs("actions")
@@ -186,6 +191,7 @@ def classify(
     table: Annotated[Path, typer.Option("--steps", metavar="TABLE", help="The spans. Any labels are ignored.")],
     out: TableOut,
     alone: Annotated[bool, typer.Option("--alone", help="Ignore the lengths and order that training showed.")] = False,
+    device: Device = "auto",
     detector: HandDetector = None,
     classes: HandClasses = None,
     networks: Networks = None,
@@ -194,17 +200,19 @@ def classify(
 
     Example: labelfactory classify models/station4 landmarks/ --steps spans.csv --out labelled.csv
     """
-
     from labelfactory.actions import classifying
-    from labelfactory.cli.console import TerminalProgress, show
-    from labelfactory.cli.step_tables import show_labels
-    from labelfactory.core.steps import require_replaceable_table, write_predictions
+    from labelfactory.cli.console import TerminalProgress
+    from labelfactory.cli.step_tables import show_labels, show_written_table
+    from labelfactory.core.receipts import require_unedited
+    from labelfactory.core.steps import write_predictions
 
-    require_replaceable_table(out)
-    steps = classifying.classify(model, folder, table, _hands(detector, classes, networks), TerminalProgress(), alone)
+    require_unedited(out)
+    progress = TerminalProgress()
+    steps = classifying.classify(model, folder, table, _hands(detector, classes, networks), progress, alone, device)
     write_predictions(out, steps)
     show_labels(steps)
-    show(f"\nTable: {out}")
+    show_written_table(out)
+    progress.exit_if_damaged()
 
 
 @needs("actions")
@@ -228,26 +236,21 @@ def recognize(
     Example: labelfactory recognize models/station4 tuesday.mp4 --out tuesday.csv
     """
     import time
-    from contextlib import ExitStack
 
     from labelfactory.actions.recognizing import Recognizer
     from labelfactory.cli.console import say
-    from labelfactory.core.steps import mark_replaceable, require_replaceable_table, step_lines
+    from labelfactory.core.receipts import require_unedited
+    from labelfactory.core.steps import step_lines, written_as_they_come
     from labelfactory.media.streams import open_stream
 
     if out:
-        require_replaceable_table(out)
+        require_unedited(out)
     name, stream, damage = open_stream(source)
     recognizer = Recognizer(model, _hands(detector, trigger, networks, cotracker, every))
     started = time.monotonic()
-    with ExitStack() as files:
-        table = files.enter_context(out.open("w", encoding="utf-8", newline="", errors="replace")) if out else None
-        for line in step_lines(recognizer.actions(until_stopped(stream), name)):
-            for file in filter(None, (table, sys.stdout)):
-                print(line, end="", file=file, flush=True)
-    # What a camera showed cannot be had again, so its table is never replaced.
-    if out and Path(source).is_file():
-        mark_replaceable(out, out)
+    steps = recognizer.actions(until_stopped(stream), name)
+    for line in written_as_they_come(steps, out, Path(source).is_file()) if out else step_lines(steps):
+        print(line, end="", flush=True)
     say(f"{counted(recognizer.frames, 'frame')}, at {recognizer.frames / (time.monotonic() - started):.0f} a second.")
     if not recognizer.frames_with_hands:
         say(f"No hands were found in {name}{' where the detector looked' * bool(detector)}, so it has no actions.")

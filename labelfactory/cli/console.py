@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
+import typer
 from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
+from labelfactory.cli.options import SOURCES_SKIPPED
 from labelfactory.core.progress import Advance, Progress
 
 _SECONDS_BETWEEN_LINES = 15
@@ -51,8 +53,18 @@ def _cell(value: object) -> str:
 class TerminalProgress(Progress):
     """A bar on a terminal, and a plain line now and then in a log."""
 
+    _has_seen_damage = False
+
     def say(self, message: str) -> None:
         say(message)
+
+    def damaged(self, source: object, problem: str) -> None:
+        super().damaged(source, problem)
+        self._has_seen_damage = True
+
+    def exit_if_damaged(self) -> None:
+        if self._has_seen_damage:
+            raise typer.Exit(SOURCES_SKIPPED)
 
     @contextmanager
     def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:

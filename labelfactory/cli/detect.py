@@ -14,6 +14,7 @@ from labelfactory.cli.options import (
     EveryFrame,
     Fps,
     RecipeName,
+    Sample,
     Shard,
     Start,
     sampling_of,
@@ -30,6 +31,7 @@ def detect(
     every_frame: EveryFrame = False,
     start: Start = "0",
     end: End = None,
+    sample: Sample = None,
     video: Annotated[bool, typer.Option("--video", help="Also write each video with its boxes drawn.")] = False,
     runtime: Annotated[Literal["auto", "onnxruntime", "openvino"], typer.Option(help="What runs the model.")] = "auto",
     recipe: RecipeName = "default",
@@ -46,7 +48,7 @@ def detect(
     from labelfactory.pipeline import detect as pipeline
     from labelfactory.run.folder import Run
 
-    sampling, share, settings = sampling_of(fps, every_frame, start, end), share_of(shard), load_recipe(recipe)
+    sampling, share, settings = sampling_of(fps, every_frame, start, end, sample), share_of(shard), load_recipe(recipe)
     with resumable():
         summary = pipeline.detect(
             model, media, out, sampling, settings, runtime, video, TerminalProgress(), engine=engine, share=share

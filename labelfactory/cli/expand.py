@@ -9,6 +9,7 @@ import typer
 from labelfactory.cli.options import (
     MEDIA_OR_URLS,
     SOURCES_SKIPPED,
+    Device,
     End,
     Engine,
     EveryFrame,
@@ -17,6 +18,7 @@ from labelfactory.cli.options import (
     MaxSize,
     MediaRoot,
     RecipeName,
+    Sample,
     Shard,
     Start,
     needs,
@@ -74,9 +76,7 @@ def expand(
     every_frame: EveryFrame = False,
     start: Start = "0",
     end: End = None,
-    sample: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")
-    ] = None,
+    sample: Sample = None,
     recipe: RecipeName = "default",
     verdicts: Annotated[
         list[Path] | None, typer.Option(metavar="RUN", help="Another run whose verdicts this one should learn from.")
@@ -84,6 +84,7 @@ def expand(
     max_images: MaxImages = None,
     max_size: MaxSize = None,
     media_root: MediaRoot = None,
+    device: Device = "auto",
     engine: Engine = "local",
     shard: Shard = None,
     no_carry: Annotated[
@@ -109,7 +110,7 @@ def expand(
     media = moved_media(given or [], media_root, Run(out, media_root)) if media_root else given
     if not media:
         raise InputError("Name the MEDIA to label: videos, photos or folders of them.")
-    settings = load_recipe(recipe)
+    settings = load_recipe(recipe).on(device)
     settings = settings.model_copy(update={"dataset": settings.dataset.bounded(max_images, max_size)})
     job = (media, templates, out, settings, sampling, TerminalProgress())
     with resumable():
@@ -123,6 +124,7 @@ def expand(
             "--fps": fps,
             "--recipe": None if recipe == "default" else recipe,
             "--engine": None if engine == "local" else engine,
+            "--device": None if device == "auto" else device,
             "--max-images": max_images,
             "--max-size": max_size,
         }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, ParamSpec
 
 import typer
 
+from labelfactory.core.cores import DEVICE_NAME
 from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
 from labelfactory.core.times import parse_rate, parse_time
@@ -19,9 +20,17 @@ if TYPE_CHECKING:
 SOURCES_SKIPPED = 3
 Given = ParamSpec("Given")
 
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, the --out of expand.")]
+
+def checked_device(typed: str) -> str:
+    if not re.fullmatch(DEVICE_NAME, typed.lower()):
+        raise InputError(f"--device is auto, cpu, mps, cuda or cuda:N, and not '{typed}'.")
+    return typed.lower()
+
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, the --out of expand or detect.")]
 RecipeName = Annotated[
-    str, typer.Option("--recipe", metavar="NAME|FILE", help="default, paper, grounding-dino, or a YAML file.")
+    str,
+    typer.Option("--recipe", metavar="NAME|FILE", help="default, paper, grounding-dino, hand-over, or a YAML file."),
 ]
 MediaRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the media is now, if it has moved.")]
 MaxImages = Annotated[
@@ -56,7 +65,8 @@ Networks = Annotated[
 ]
 Iterations = Annotated[int | None, typer.Option(min=1, metavar="N", help="Train for so many batches.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N")]
-Device = Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()]
+Device = Annotated[str, typer.Option(metavar="NAME", callback=checked_device, help="auto, cpu, mps, cuda or cuda:N.")]
+Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")]
 TableOut = Annotated[Path, typer.Option("--out", metavar="TABLE", help="The step table to write.")]
 
 

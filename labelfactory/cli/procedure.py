@@ -64,14 +64,16 @@ def build(
     from labelfactory.procedure import building
     from labelfactory.procedure.folder import YAML_NAME
 
+    progress = TerminalProgress()
     with resumable():
-        built = building.build(video, out, table, detector, library, device, TerminalProgress())
+        built = building.build(video, out, table, detector, library, device, progress)
     show_instructions(built.written)
     if built.draft.name != YAML_NAME:
         show(f"Your edited {YAML_NAME} is kept, and is the one in use. The new draft is {built.draft}.")
     quoted = shlex.quote(str(out))
     show(f"\nNext: put the steps in your own words in {out / YAML_NAME}, and then:")
     show(f"  labelfactory procedure render {quoted}\n  labelfactory procedure follow {quoted} VIDEO --out attempt.csv")
+    progress.exit_if_damaged()
 
 
 @app.command()

@@ -87,24 +87,27 @@ def segmenter(
         seed=seed,
         device=device,
     )
+    progress = TerminalProgress()
     if recipe:
         if not table or features or views or backbone:
             raise InputError("--recipe needs --steps, and sets the features, views and backbone itself.")
         with resumable():
-            cells, how = run_grid(folder, table, out, load_grid(recipe), settings, TerminalProgress())
+            cells, how = run_grid(folder, table, out, load_grid(recipe), settings, progress)
         rows = [
             (c.model, c.features, c.views, c.parameters, *(f"{v:.1f}" for v in c.scores.named.values())) for c in cells
         ]
         show_table(("model", "features", "views", "parameters", *cells[0].scores.named), rows)
-        show(f"\n{how} No cell learnt from it.\nThe best: {cells[0].folder}")
-        return
-    with resumable("All but the last minute"):
-        card = train_segmenter(folder, table, out, settings, split, TerminalProgress())
-    if checked := card.validation:
-        show_step_scores("held out", {**checked.by_subject, "(all)": checked.overall})
-    show(f"\n{checked.held_out if checked else 'No recording could be held out, so its accuracy is not known.'}")
+        show(f"\n{how} No cell learnt from it. The first row is the best.")
+        out = cells[0].folder
+    else:
+        with resumable("All but the last minute"):
+            card = train_segmenter(folder, table, out, settings, split, progress)
+        if checked := card.validation:
+            show_step_scores("held out", {**checked.by_subject, "(all)": checked.overall})
+        show(f"\n{checked.held_out if checked else 'No recording could be held out, so its accuracy is not known.'}")
     show(f"Model:  {out}\nReport: {out / REPORT_NAME}")
     show(f"\nNext:\n  labelfactory segment {shlex.quote(str(out))} FILES --out found.csv")
+    progress.exit_if_damaged()
 
 
 @needs("steps")
@@ -132,11 +135,12 @@ def segment(
     from dataclasses import replace
 
     from labelfactory.cli.console import TerminalProgress, show
-    from labelfactory.cli.step_tables import show_labels
-    from labelfactory.core.steps import require_replaceable_table, write_predictions
+    from labelfactory.cli.step_tables import show_labels, show_written_table
+    from labelfactory.core.receipts import require_unedited
+    from labelfactory.core.steps import write_predictions
     from labelfactory.segmentation import segmenting
 
-    require_replaceable_table(out)
+    require_unedited(out)
     rate, changes = float(parse_rate(fps)) if fps else None, _changes(backbone, cameras, detector, networks)
     with resumable():
         found = segmenting.segment(model, files, rate, changes, device, TerminalProgress())
@@ -144,7 +148,7 @@ def segment(
     show_labels(found.steps)
     for problem in found.problems:
         show(f"Not read in full: {problem}")
-    show(f"\nTable: {out}\n\nNext:\n  labelfactory study {shlex.quote(str(out))} --out study")
+    show_written_table(out)
     if found.problems:
         raise typer.Exit(SOURCES_SKIPPED)
 

@@ -1,11 +1,13 @@
 """Steps and their scores as text."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING
 
-from labelfactory.cli.console import show_table
+from labelfactory.cli.console import show, show_table
 from labelfactory.core.steps import Step
 
 if TYPE_CHECKING:
@@ -19,6 +21,10 @@ def show_labels(steps: Iterable[Step]) -> None:
     show_table(
         ("label", "rows", "median, s"), [(name, len(own), f"{median(own):.1f}") for name, own in seconds.items()]
     )
+
+
+def show_written_table(out: Path) -> None:
+    show(f"\nTable: {out}\n\nNext:\n  labelfactory study {shlex.quote(str(out))} --out study")
 
 
 def show_step_scores(heading: str, scores: Mapping[str, "Scores"]) -> None:

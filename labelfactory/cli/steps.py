@@ -1,11 +1,12 @@
 """`study`, and `steps`: what is done with a step table."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from labelfactory.cli.options import NoBrowser, Port, needs, share_of_percent
+from labelfactory.cli.options import AsJson, NoBrowser, Port, needs, share_of_percent
 from labelfactory.core.times import parse_rate
 from labelfactory.core.wording import counted
 
@@ -93,7 +94,7 @@ def import_steps(
     from labelfactory.segmentation import importing
 
     show_labels(importing.import_steps(files, out, tier, float(parse_rate(fps)) if fps else None))
-    show(f"\nTable: {out}")
+    show(f"\nTable: {out}\n\nNext:\n  labelfactory train segmenter VIDEOS --steps {shlex.quote(str(out))} --out MODEL")
 
 
 @app.command("open")
@@ -121,19 +122,27 @@ def score(
     table: Table,
     truth: Annotated[Path, typer.Option(metavar="TABLE", help="The true steps.")],
     fps: Annotated[str, typer.Option(metavar="N", help="The rate at which frames are counted.")] = "5",
-    background: Annotated[str, typer.Option(metavar="LABEL", help="The label that makes no segment.")] = "background",
+    background: Annotated[
+        str, typer.Option("--idle", "--background", metavar="LABEL", help="The label that is no work.")
+    ] = "background",
+    as_json: AsJson = False,
 ) -> None:
     """Score a step table: frame accuracy, edit score and segmental F1.
 
     Example: labelfactory steps score tuesday.csv --truth checked.csv
     """
+    from labelfactory.cli.console import say, show
     from labelfactory.cli.step_tables import show_step_scores
-    from labelfactory.core.errors import InputError
     from labelfactory.core.steps import read_steps
-    from labelfactory.media.catalogue import by_recording
+    from labelfactory.media.catalogue import by_recording, paired
     from labelfactory.segmentation.metrics import score_steps
 
     true, found = (by_recording(read_steps(path), path) for path in (truth, table))
-    if not true.keys() & found.keys():
-        raise InputError(f"{truth} and {table} have no recording in common.")
-    show_step_scores("table", {table.name: score_steps(true, found, float(parse_rate(fps)), background)})
+    pairs = paired(true, found, truth, table)
+    for name in sorted(true.keys() - pairs.keys()):
+        say(f"{table} has no rows of {name}, so its steps count as missed.")
+    scores = score_steps(true, {name: found[own] for name, own in pairs.items()}, float(parse_rate(fps)), background)
+    if as_json:
+        show(scores.model_dump_json(indent=1))
+    else:
+        show_step_scores("table", {table.name: scores})

@@ -51,7 +51,7 @@ def show_summary(summary: Summary) -> None:
 def show_share(summary: Summary) -> None:
     show(f"This task is done. The run has {summary.frames_looked_at:,} of its {summary.frames_sampled:,} frames.")
     _show_problems(summary)
-    show("Once all tasks have ended, run the same command without --shard to decide and export.")
+    show("Once all tasks have ended, run the same command without --shard to finish.")
 
 
 def _show_problems(summary: Summary) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import Device, ModelOut, Seed
+from labelfactory.cli.options import Device, Iterations, ModelOut, Seed
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
@@ -21,7 +21,7 @@ def detector(
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="The time to spend.  [default: 15, or all it needs on a GPU]")
     ] = None,
-    steps: Annotated[int | None, typer.Option(min=1, metavar="N", help="Train for so many steps instead.")] = None,
+    iterations: Iterations = None,
     trainer: Annotated[
         Literal["default", "ultralytics"], typer.Option(help="Ultralytics is an AGPL extra.")
     ] = "default",
@@ -40,9 +40,10 @@ def detector(
     """
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_scores
-    from labelfactory.detector.card import MODEL_NAME, REPORT_NAME, USEFUL_F1
+    from labelfactory.detector.card import USEFUL_F1
     from labelfactory.detector.training import Settings
     from labelfactory.pipeline.train import train_on
+    from labelfactory.training.model_folder import REPORT_NAME
 
     if model and trainer == "default":
         raise InputError("--model names one of Ultralytics' models, so it needs --trainer ultralytics.")
@@ -50,7 +51,7 @@ def detector(
     settings = Settings(
         ultralytics=yolo,
         minutes=minutes,
-        steps=steps,
+        steps=iterations,
         seed=seed,
         device=device,
         precision=precision,
@@ -60,7 +61,7 @@ def detector(
         card, contested = train_on(datasets, out, settings, TerminalProgress())
     show_scores("class", {**card.by_class, "(all)": card.overall})
     show(f"\n{card.scored_against}\n")
-    show(f"Model:  {out / MODEL_NAME}, with a score cut of {card.cut}")
+    show(f"Model:  {out}, with a score cut of {card.cut}")
     show(f"Report: {out / REPORT_NAME}")
     if card.overall.f1 < USEFUL_F1:
         show("Note: this detector has learnt little. Give it more minutes or more footage, or review the labels.")

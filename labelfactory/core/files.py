@@ -1,4 +1,4 @@
-"""Atomic writes, fingerprints and the marker that tells output from input."""
+"""Atomic writes, locks and fingerprints."""
 
 import hashlib
 import json
@@ -11,10 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from labelfactory.core.errors import BusyError, InputError
+from labelfactory.core.outputs import require_folder
 from labelfactory.core.remote import Location, require_local
 
-# A folder holding this file was written by labelfactory, and is never searched for media.
-OUTPUT_MARKER = ".labelfactory-output"
 PARTIAL_SUFFIX = ".partial"
 
 _PIECES = 64
@@ -44,6 +43,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
     """Refuse a second writer. The system frees the lock when its holder dies."""
     require_local(folder)
+    require_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".labelfactory-lock")
     try:

@@ -12,6 +12,10 @@ class Progress:
     def say(self, message: str) -> None:
         """Report one line."""
 
+    def damaged(self, source: object, problem: str) -> None:
+        """Report a source that the job goes on without, in whole or in part."""
+        self.say(f"Not read in full: {source}: {problem}.")
+
     @contextmanager
     def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:
         """Report a counted stage. Call the yielded function with each number of units done."""

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from labelfactory.core.cores import DEVICE_NAME
+
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
@@ -88,7 +90,7 @@ class HandOverSettings(Settings):
 
 
 class Recipe(Settings):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$"), AnyCase]
+    device: Annotated[str, Field(pattern=DEVICE_NAME), AnyCase]
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase]
     proposer: ProposerSettings
     embedder: EmbedderSettings
@@ -105,6 +107,10 @@ class Recipe(Settings):
         if self.hand_over.enabled and self.deciding.method != "fused":
             raise ValueError("hand_over needs deciding.method: fused")
         return self
+
+    def on(self, device: str) -> Self:
+        """A device that is named wins over the recipe's own."""
+        return self if device == "auto" else self.model_copy(update={"device": device})
 
     @property
     def models(self) -> list[str]:

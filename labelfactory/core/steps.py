@@ -5,12 +5,14 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import atomic_path, file_digest, write_atomically
+from labelfactory.core.files import write_atomically
+from labelfactory.core.receipts import with_receipt
 from labelfactory.core.table import read_table
 from labelfactory.core.times import parse_time
 
@@ -34,6 +36,8 @@ class Step:
     confidence: float | None = None
     # As a spreadsheet shows it, for messages.
     row: int = 0
+    # The table has `cycle` in place of `video`.
+    names_a_cycle: bool = field(default=False, compare=False)
 
 
 def read_steps(path: Path, labelled: bool = True) -> list[Step]:
@@ -50,15 +54,6 @@ def read_steps(path: Path, labelled: bool = True) -> list[Step]:
             raise InputError(f"{path}, row {number}: {error}") from None
     _require_one_spelling(steps, path)
     return steps
-
-
-def names_cycles(path: Path) -> bool:
-    """Whether a table that `read_steps` accepts has `cycle` in place of `video`."""
-    try:
-        read_table(path, _COLUMNS)
-    except InputError:
-        return True
-    return False
 
 
 def require_no_overlap(steps: Iterable[Step], path: Path) -> None:
@@ -79,7 +74,8 @@ def _step(row: int, cells: dict[str, str], required: Sequence[str]) -> Step:
         raise InputError(f"it ends at {end:g} s, which is not after its start at {start:g} s.")
     typed = cells["confidence"].replace(",", ".")
     confidence = float(typed) if re.fullmatch(r"[01](\.\d*)?", typed) else None
-    return Step(cells["video"], start, end, cells.get("label", ""), cells["subject"], cells["product"], confidence, row)
+    names = cells.get("label", ""), cells["subject"], cells["product"]
+    return Step(cells["video"], start, end, *names, confidence, row, "cycle" in cells)
 
 
 def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
@@ -99,9 +95,9 @@ def _as_typed(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def step_lines(steps: Iterable[Step], extra: Sequence[str] = ("confidence",)) -> Iterator[str]:
+def step_lines(steps: Iterable[Step], extra: Sequence[str] = ("confidence",), first: str = "video") -> Iterator[str]:
     """The header and then each row, as they come."""
-    yield _line([*_COLUMNS, *extra])
+    yield _line([first, *_COLUMNS[1:], *extra])
     for step in steps:
         yield _line(getattr(step, name) for name in (*_COLUMNS, *extra))
 
@@ -118,30 +114,22 @@ def _line(values: Iterable[str | float]) -> str:
 def write_steps(path: Path, steps: Sequence[Step]) -> None:
     extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
     extra += ["confidence"] * all(step.confidence is not None for step in steps)
-    write_atomically(path, "".join(step_lines(steps, extra)))
-
-
-def _receipt_of(table: Path) -> Path:
-    return table.with_name(f".{table.name}.labelfactory")
-
-
-def require_replaceable_table(path: Path) -> None:
-    """Only predictions that are still as they were written may be replaced."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out a name that ends in .csv.")
-    if path.is_file() and path.stat().st_size:
-        receipt = _receipt_of(path)
-        if not receipt.is_file() or file_digest(path).encode() not in receipt.read_bytes():
-            raise InputError(f"{path} exists, and may hold someone's corrections. Choose another --out, or delete it.")
-
-
-def mark_replaceable(path: Path, *contents: Path) -> None:
-    write_atomically(_receipt_of(path), "\n".join(sorted({file_digest(own) for own in contents if own.is_file()})))
+    first = "cycle" if any(step.names_a_cycle for step in steps) else "video"
+    write_atomically(path, "".join(step_lines(steps, extra, first)))
 
 
 def write_predictions(path: Path, steps: Sequence[Step]) -> None:
-    require_replaceable_table(path)
-    with atomic_path(path) as partial:
+    with with_receipt(path) as partial:
         write_steps(partial, steps)
-        # Both are marked, since a kill may leave either.
-        mark_replaceable(path, path, partial)
+
+
+def written_as_they_come(steps: Iterable[Step], path: Path, repeatable: bool) -> Iterator[str]:
+    """Yield each of the table's lines. Those that cannot be had again reach `path` at once, and are never replaced."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        with_receipt(path) if repeatable else nullcontext(path) as place,
+        place.open("w", encoding="utf-8", newline="", errors="replace") as file,
+    ):
+        for line in step_lines(steps):
+            print(line, end="", file=file, flush=True)
+            yield line

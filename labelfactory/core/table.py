@@ -21,7 +21,7 @@ def read_table(
     """Return each row's number, as a spreadsheet shows it, and its trimmed cells in `columns` and `optional`.
 
     The header is the first row that names all of `columns`. Other columns, rows above it and empty rows are ignored.
-    `aliases` gives, for a column, another that stands in where it is missing.
+    `aliases` gives, for a column, another that stands in where it is missing. Rows then have both keys.
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a spreadsheet's own file. Save it as CSV UTF-8.")
@@ -37,7 +37,10 @@ def read_table(
                 below = (
                     row for row in rows if [_column_name(cell) for cell in row[1] if cell] != [*filter(None, typed)]
                 )
-                return list(_below(header, below, [*columns, *optional], path))
+                return [
+                    (number, row | {alias: row[column] for alias, column in standing_in.items()})
+                    for number, row in _below(header, below, [*columns, *optional], path)
+                ]
     raise InputError(f"{path} has no header row that names the columns {' and '.join(columns)}. Add one.")
 
 

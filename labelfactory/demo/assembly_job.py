@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from labelfactory.core.files import OUTPUT_MARKER, write_atomically
+from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.steps import write_steps
 from labelfactory.demo.assembly import SIDES, TASKS, render_assembly
@@ -20,7 +20,7 @@ def run_assembly_demo(out: Path, progress: Progress = SILENT) -> tuple[Written, 
     """It all goes in `out/assembly`. The trainee swaps the fourth and fifth steps, and works with no wrench."""
     folder = out / "assembly"
     require_ours(folder)
-    write_atomically(folder / OUTPUT_MARKER, "")
+    mark_as_output(folder)
     if not (folder / "trainee.mp4").exists():
         progress.say(f"Rendering an expert's and a trainee's assembly in {folder}.")
         render_templates(folder / "templates", (100, 140), 6, SIDES)

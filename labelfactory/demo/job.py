@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, shipped, write_atomically
+from labelfactory.core.files import shipped
+from labelfactory.core.outputs import is_output, mark_as_output, require_absent, require_folder
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.pipeline.expand import expand
@@ -19,12 +19,13 @@ def run_demo(out: Path, progress: Progress = SILENT) -> tuple[Summary, Evaluatio
     require_ours(rendered)
     if not truth.exists() or not video.exists():
         progress.say(f"Rendering {video}.")
-        write_atomically(rendered / OUTPUT_MARKER, "")
+        mark_as_output(rendered)
         render_conveyor(video, truth)
     summary = expand([video], shipped("templates"), out, progress=progress)
     return summary, evaluate(Run.open(out).decisions(), truth)
 
 
 def require_ours(folder: Path) -> None:
-    if folder.parent.is_file() or (folder.exists() and not (folder / OUTPUT_MARKER).exists()):
-        raise InputError(f"{folder.parent} holds something that the demo would overwrite. Choose another --out.")
+    require_folder(folder.parent)
+    if not is_output(folder):
+        require_absent([folder], "the demo")

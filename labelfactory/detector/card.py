@@ -5,15 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from labelfactory.core.errors import InputError
-from labelfactory.core.files import file_digest
-from labelfactory.core.stored import read_stored
 from labelfactory.detector.finding import PAD_LEVEL, SAME_OBJECT_IOU
 from labelfactory.detector.framing import STRIDE, Framing
 from labelfactory.quality.evaluation import Score
 from labelfactory.training.history import History
+from labelfactory.training.model_folder import read_model_card
 
-CARD_NAME, MODEL_NAME, REPORT_NAME = "card.json", "model.onnx", "report.html"
+MODEL_NAME = "model.onnx"
 # Under this validation F1, a detector is not heard against the foundation models.
 USEFUL_F1 = 0.5
 
@@ -52,12 +50,4 @@ class Card(BaseModel):
 
 
 def read_card(folder: Path) -> Card:
-    """Refuses a folder whose model is not the one that its card describes."""
-    if not (folder / CARD_NAME).is_file():
-        raise InputError(
-            f"{folder} is not a finished model: it has no {CARD_NAME}. Give the --out of `labelfactory train detector`."
-        )
-    card, model = read_stored(folder / CARD_NAME, Card), folder / MODEL_NAME
-    if not model.is_file() or file_digest(model) != card.model_digest:
-        raise InputError(f"{model} is missing or damaged. Copy the model folder again, or train it again.")
-    return card
+    return read_model_card(folder, Card, "detector", "train detector", MODEL_NAME)

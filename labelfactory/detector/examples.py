@@ -5,10 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 from pydantic import BaseModel
 
 from labelfactory.core.arrays import Array
@@ -18,12 +16,16 @@ from labelfactory.core.files import file_digest, fingerprint, read_text
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Region
 from labelfactory.export.dataset import CONTENTS_NAME
-from labelfactory.labeling.templates.yolo_labels import read_class_names, read_labels
+from labelfactory.labeling.templates.data_yaml import DataYaml, read_data_yaml
+from labelfactory.labeling.templates.yolo_labels import read_labels
 from labelfactory.media.photos import PHOTO_SUFFIXES, photo_size
 from labelfactory.media.sources import walk
 
 _ENTRY_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset/data.yaml")
 _MAX_LIST_MB = 100
+_STRETCH_S = 2
+# An image's data.yaml, its split and its path.
+_Listed = tuple[Path, str, Path]
 
 
 class NoBoxesError(InputError):
@@ -69,16 +71,21 @@ class Examples:
 
 def read_examples(datasets: Sequence[Path], without: Sequence[str], progress: Progress) -> Examples:
     entries = list(dict.fromkeys(_entry_of(path).resolve() for path in datasets))
-    names_of = {entry: read_class_names(entry) for entry in entries}
+    described = {entry: read_data_yaml(entry) for entry in entries}
+    names_of = {entry: own.names for entry, own in described.items()}
     classes = list(dict.fromkeys(names[key] for names in names_of.values() for key in sorted(names)))
     for name in without:
         if name not in classes:
             raise InputError(f"--without {name} names no class. {suggest(name, classes)}")
     classes = [name for name in classes if name not in without]
     listed = [
-        (entry, split, path) for entry in entries for split in ("train", "val") for path in _images_of(entry, split)
+        (entry, split, path)
+        for entry, own in described.items()
+        for split in ("train", "val")
+        for path in _images_of(entry, own, split)
     ]
     origins = {entry: _origins_in(entry.parent) for entry in entries}
+    listed = _without_leaks(listed, origins)
     by_split: dict[str, list[Example]] = {"train": [], "val": []}
     contents: dict[str, list[object]] = {"train": [], "val": []}
     trained_on = set()
@@ -121,14 +128,12 @@ def _entry_of(path: Path) -> Path:
     raise InputError(f"{path} is neither a run nor a YOLO dataset: it has no data.yaml.")
 
 
-def _images_of(entry: Path, split: str) -> Iterator[Path]:
+def _images_of(entry: Path, settings: DataYaml, split: str) -> Iterator[Path]:
     """A split is a folder, a list of images in a text file, or several of these."""
-    settings: Any = yaml.load(read_text(entry, _MAX_LIST_MB), yaml.BaseLoader)
-    given = settings.get(split) or []
-    for name in (name.replace("\\", "/") for name in ([given] if isinstance(given, str) else given)):
+    for name in (name.replace("\\", "/") for name in getattr(settings, split)):
         # Roboflow writes ../train/images for a folder beside the file, and `path` is often another machine's.
         places = (
-            entry.parent / settings.get("path", "") / name,
+            entry.parent / (settings.path or "") / name,
             entry.parent / name,
             entry.parent / name.removeprefix("../"),
         )
@@ -146,6 +151,22 @@ class _Origin(BaseModel):
     reviewed_boxes: int = 0
     digest: str = ""
     time_s: float = 0
+
+
+def _without_leaks(listed: list[_Listed], origins: dict[Path, dict[Path, _Origin]]) -> list[_Listed]:
+    """Datasets are split on their own, so one may validate on a stretch of footage that another trains on."""
+    known = {(entry, split, path): own for entry, split, path in listed if (own := origins[entry].get(path))}
+    trained_by = defaultdict(set)
+    for (entry, split, _), origin in known.items():
+        if split == "train" and origin.digest:
+            trained_by[origin.digest, origin.time_s // _STRETCH_S].add(entry)
+    leaks = {
+        (entry, split, path)
+        for (entry, split, path), origin in known.items()
+        for near in (-1, 0, 1)
+        if split == "val" and trained_by[origin.digest, origin.time_s // _STRETCH_S + near] - {entry}
+    }
+    return [own for own in listed if own not in leaks]
 
 
 def _origins_in(folder: Path) -> dict[Path, _Origin]:

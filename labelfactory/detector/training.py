@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
 from labelfactory.core.files import file_digest, fingerprint
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.stored import read_stored, write_stored
-from labelfactory.detector.card import CARD_NAME, MODEL_NAME, REPORT_NAME, Card, Preprocessing
+from labelfactory.core.stored import write_stored
+from labelfactory.detector.card import MODEL_NAME, Card, Preprocessing
 from labelfactory.detector.examples import Examples, read_examples
 from labelfactory.detector.finding import find_boxes
 from labelfactory.detector.framing import Framing, framing_for
@@ -23,7 +22,7 @@ from labelfactory.detector.runtimes import load_runtime
 from labelfactory.detector.ultralytics_trainer import fit_ultralytics
 from labelfactory.detector.validating import FLOOR, Validation
 from labelfactory.training.history import Budget, History
-from labelfactory.training.model_folder import training_in
+from labelfactory.training.model_folder import CARD_NAME, REPORT_NAME, holds_a_model, training_in
 
 CPU_MINUTES = 15
 # On a GPU, with no time given: so many steps an image, within limits.
@@ -63,7 +62,7 @@ def train_detector(
     from labelfactory.models.device import choose_device
 
     device = choose_device(settings.device, settings.precision)
-    with training_in(out, [MODEL_NAME, REPORT_NAME, CARD_NAME], _holds_a_model(out)) as work:
+    with training_in(out, [MODEL_NAME, REPORT_NAME, CARD_NAME], holds_a_model(out, "detector")) as work:
         progress.say(
             f"Training on {len(examples.train):,} images, at a longer side of {framing.long_side} px ({device})."
         )
@@ -79,12 +78,6 @@ def train_detector(
         )
         write_onnx(network, work / MODEL_NAME)
         return _describe(work, ARCHITECTURE, examples, framing, history)
-
-
-def _holds_a_model(folder: Path) -> bool:
-    with suppress(InputError, OSError):
-        return bool(read_stored(folder / CARD_NAME, Card))
-    return False
 
 
 def _budget(settings: Settings, images: int, on_cpu: bool, used_s: float) -> Budget:

@@ -25,7 +25,7 @@ class Workers:
 def workers_for(nodes: Sequence[Mapping[str, float]], device: str, tasks: int) -> Workers:
     """`nodes` are their resources, as Ray gives them. With none that fits, one worker waits for the autoscaler."""
     if device.startswith("cuda:"):
-        raise InputError("Ray gives each worker its own GPU, so the recipe cannot name one. Use `device: cuda`.")
+        raise InputError("Ray gives each worker its own GPU, so a job cannot name one. Use the device `cuda`.")
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes if node.get("CPU", 0) >= 1]
     with_gpus = [(cpus, gpus) for cpus, gpus in sizes if gpus]
     if device == "cuda" or (device == "auto" and with_gpus):

@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint, sole_writer
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import DatasetSettings
@@ -50,8 +49,6 @@ def write_dataset(
     engine: Engine = LOCAL,
 ) -> DatasetCounts:
     """Write or update the dataset in `out`. Images that would come out the same are left in place."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
     layout, class_names = LAYOUTS[layout_name], decisions.job.class_names
     with sole_writer(out):
         ledger = Ledger(out, f"{layout_name} of run {decisions.job.run_id}")

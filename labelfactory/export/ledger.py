@@ -10,7 +10,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest
+from labelfactory.core.files import file_digest
+from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.stored import read_stored, write_stored
 
 LEDGER_NAME = "labelfactory-files.json"
@@ -84,7 +85,7 @@ class Ledger:
         for name in stale:
             (self._folder / name).unlink(missing_ok=True)
         for top in {Path(name).parts[0] for name in self._wanted if name.endswith(".jpg")}:
-            self._mark(self._folder / top)
+            mark_as_output(self._folder / top)
         for name in self._staged:
             (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.staging / name).replace(self._folder / name)
@@ -102,18 +103,13 @@ class Ledger:
 
     def _set_aside(self, name: str) -> None:
         aside = self._folder / EDITED_FOLDER
-        self._mark(aside)
+        mark_as_output(aside)
         free = next(path for number in count(1) if not (path := aside / str(number) / name).exists())
         free.parent.mkdir(parents=True, exist_ok=True)
         (self._folder / name).replace(free)
 
     def _save(self, files: dict[str, list[list[str]]]) -> None:
         write_stored(self._file, _Stored(owner=self._owner, files=dict(sorted(files.items()))))
-
-    @staticmethod
-    def _mark(folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / OUTPUT_MARKER).touch()
 
 
 def stage(path: Path, pieces: Iterable[bytes]) -> str:

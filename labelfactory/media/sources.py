@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest
+from labelfactory.core.files import file_digest
+from labelfactory.core.outputs import OUTPUT_MARKER
 from labelfactory.core.remote import Location, RemoteFile, location_of
 from labelfactory.media.photos import PHOTO_SUFFIXES
 from labelfactory.media.video import VIDEO_SUFFIXES
@@ -62,7 +63,7 @@ def find_media(media: Media, skip: Sequence[Path] = ()) -> list[MediaFile]:
             f"No videos or photos in {', '.join(map(str, media))}. "
             f"These endings are read: {' '.join(sorted(MEDIA_SUFFIXES))}"
         )
-    names = _unique_names(dict(found.values()))
+    names = unique_names(dict(found.values()))
     return sorted((MediaFile(name, path) for path, name in names.items()), key=lambda file: file.name)
 
 
@@ -98,7 +99,7 @@ def _remote_media(root: RemoteFile) -> Iterator[tuple[RemoteFile, int]]:
             yield file, len(parts)
 
 
-def _unique_names(depths: dict[Location, int]) -> dict[Location, str]:
+def unique_names(depths: dict[Location, int]) -> dict[Location, str]:
     """Name each path by its last `depth` parts, lengthening those that clash."""
     while True:
         holders = defaultdict(list)

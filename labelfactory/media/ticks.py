@@ -39,7 +39,12 @@ class Ticks:
         with closing(VideoReader(self.path, self.timeline)) as reader:
             picture = None
             for tick in ticks:
-                index = int(np.searchsorted(self._times, tick / self.fps + self.offset_s - 1e-3))
-                if not (picture := reader.read(min(index, len(self._times) - 1)) or picture or reader.read(0)):
+                if not (picture := reader.read(self._index_at(tick)) or picture or reader.read(0)):
                     raise UnreadableError(f"{self.path} cannot be read: its first frame is broken.")
                 yield picture
+
+    def _index_at(self, tick: float) -> int:
+        """The next frame, unless that belongs to a later tick: cameras that record only motion leave long gaps."""
+        time = tick / self.fps + self.offset_s - 1e-3
+        index = min(int(np.searchsorted(self._times, time)), len(self._times) - 1)
+        return index - 1 if index and self._times[index] >= time + 1 / self.fps else index

@@ -46,9 +46,9 @@ def detect(
     require_runtime(runtime)
     card, files = read_card(model), find_media(media, skip=[run.dataset])
     sampling = (sampling or Sampling()).checked()
-    with Turn(run, bool(share), progress) as turn, workers, run.footage() as footage:
+    with Turn(run, bool(share), progress) as turn, workers:
         job = _job(run, model, card, files, sampling, recipe or load_recipe(), workers, progress)
-        require_frames(job, selection := footage.select(job.sources, job.sampling))
+        require_frames(job, selection := run.selection(job))
         turn.begin(job)
         turn.let_other_tasks_in()
         with Station(out, job, runtime) as station:
@@ -56,7 +56,8 @@ def detect(
         if not share:
             decisions = turn.finish(job, workers)
             if video:
-                write_videos(decisions, footage, run.videos, progress)
+                with run.footage() as footage:
+                    write_videos(decisions, footage, run.videos, progress)
         return summarise(run, job)
 
 

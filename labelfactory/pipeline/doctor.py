@@ -10,7 +10,7 @@ from labelfactory.core.cores import allotted_cores
 from labelfactory.core.errors import InputError
 from labelfactory.core.extras import EXTRAS, has_extra, install_command
 from labelfactory.core.recipe import Recipe
-from labelfactory.models import hand_networks
+from labelfactory.models import hand_files
 from labelfactory.models.store import MODELS_VARIABLE, on_disk
 from labelfactory.pipeline.provisioning import models_of
 from labelfactory.review.app.launching import require_database, users_server
@@ -64,7 +64,7 @@ def _has_codec(name: str, mode: str) -> bool:
 
 def _models(recipe: Recipe) -> Iterator[Finding]:
     present = {role: (name, on_disk(name)) for role, name in models_of(recipe).items()}
-    for role, (name, found) in (present | {"hand networks": ("MediaPipe's", hand_networks.on_disk())}).items():
+    for role, (name, found) in (present | {"hand networks": ("MediaPipe's", hand_files.on_disk())}).items():
         yield Finding(role, f"{name}, {'on' if found else 'not on'} disk", "" if found else _FETCH)
 
 

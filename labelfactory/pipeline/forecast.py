@@ -25,7 +25,6 @@ from labelfactory.labeling.deciding.decider import decider_on
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
 from labelfactory.pipeline.job import describe_job
-from labelfactory.pipeline.looking import unfinished_shards
 from labelfactory.pipeline.planning import plan_of
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.station import Station
@@ -88,7 +87,7 @@ def forecast(
         job, selection = describe_job(run, request, workers, progress)
         with Station(out, job) as station:
             plan_of(run, job, request.templates, station, workers, progress)
-            left = unfinished_shards(run, job, selection)
+            left = run.unfinished(job, selection)
             timed = partial(_time, station, _typical(left or shards_of(job, selection)))
             costs, frames_timed, timed_on = workers.call(timed, station.device, progress)
     frames, frames_left = count_frames(selection), sum(map(len, left))

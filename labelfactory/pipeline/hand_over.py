@@ -11,7 +11,7 @@ from labelfactory.detector.training import Settings, train_detector
 from labelfactory.engine.base import Engine
 from labelfactory.export.dataset import write_dataset
 from labelfactory.labeling.deciding.decider import decide
-from labelfactory.pipeline.looking import look_at_rest, unfinished_shards
+from labelfactory.pipeline.looking import look_at_rest
 from labelfactory.pipeline.station import Station
 from labelfactory.quality.audit import Audit
 from labelfactory.run.folder import Run
@@ -28,7 +28,7 @@ def train_student(
 ) -> None:
     """Do nothing where the run has its student, or has too little left to need one."""
     settings, student = job.recipe.hand_over, run.student(job)
-    if not (unfinished := unfinished_shards(run, job, selection)):
+    if not (unfinished := run.unfinished(job, selection)):
         return
     if not student.is_made:
         sample = job.model_copy(
@@ -40,7 +40,7 @@ def train_student(
         )
         # The sample's frames count as left, or a kill after they are looked at could change the answer.
         left = sum(map(len, unfinished)) + settings.sample
-        left -= sum(map(len, unfinished_shards(run, job, thinned(selection, settings.sample))))
+        left -= sum(map(len, run.unfinished(job, thinned(selection, settings.sample))))
         if min(left, count_frames(selection)) < _WORTH_IT_FROM * settings.sample:
             progress.say(f"No hand-over: it pays only with {_WORTH_IT_FROM * settings.sample:,} frames to do.")
             return
@@ -63,11 +63,10 @@ def _teach(
 ) -> str:
     """Return why the student cannot be trusted, if it cannot."""
     recipe = sample.recipe
+    look_at_rest(run, sample, run.selection(sample), station, engine, None, progress)
+    decisions = decide(run, sample, progress, into=student.folder / "decisions")
+    dataset, whole = student.folder / "dataset", recipe.dataset.model_copy(update={"max_images": None})
     with run.footage() as footage:
-        look_at_rest(run, sample, footage.select(sample.sources, sample.sampling), station, engine, None, progress)
-        selection = footage.select(sample.sources, sample.sampling)
-        decisions = decide(run, sample, selection, progress, into=student.folder / "decisions")
-        dataset, whole = student.folder / "dataset", recipe.dataset.model_copy(update={"max_images": None})
         write_dataset(decisions, Audit(), footage, "yolo", dataset, whole, progress, engine)
     removed = [name for name in sample.class_names if name not in sample.present_classes.values()]
     training = Settings(

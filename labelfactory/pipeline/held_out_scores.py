@@ -85,8 +85,7 @@ def _look_now(
     if not wanted:
         return
     job = decisions.job
-    with run.footage() as footage:
-        decider = fit_decider(run, job, footage.select(job.sources, job.sampling), decisions.rulings, progress)
+    decider = fit_decider(run, job, run.selection(job), decisions.rulings, progress)
     with Station(run.folder, job) as station:
         for seen, test in _looked_at(station.looker(), owner, wanted, progress):
             yield test.source, next(decider.decide(iter([seen]))), test

@@ -19,7 +19,6 @@ from labelfactory.run.footage import Selection
 from labelfactory.run.intake import take_in
 from labelfactory.run.job import Job, Source
 from labelfactory.run.plan import Plan
-from labelfactory.run.shards import shards_of
 
 
 def describe_job(run: Run, request: Request, engine: Engine, progress: Progress) -> tuple[Job, Selection]:
@@ -49,9 +48,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         carry=request.carry,
         revisions=earlier.revisions if earlier else {},
     )
-    with run.footage() as footage:
-        selection = footage.select(job.sources, job.sampling)
-    require_frames(job, selection)
+    require_frames(job, selection := run.selection(job))
     # A run with nothing left to look at needs no model, not even on disk.
     if not _is_fully_looked_at(run, job, selection):
         job.revisions = revisions_of(recipe)
@@ -89,7 +86,7 @@ def require_frames(job: Job, selection: Selection) -> None:
 def _is_fully_looked_at(run: Run, job: Job, selection: Selection) -> bool:
     if not set(job.recipe.models) <= set(job.revisions) or not Plan.exists(run.plan_folder(job)):
         return False
-    return not run.evidence(job).unfinished(shards_of(job, selection))
+    return not run.unfinished(job, selection)
 
 
 def revisions_of(recipe: Recipe) -> dict[str, str]:

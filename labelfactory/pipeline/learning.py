@@ -42,10 +42,7 @@ def learn(run: Run, progress: Progress = SILENT, wait_s: float = _WAIT_S) -> Cha
     """Raises `BusyError` where another command is writing the run. The verdicts wait in the log."""
     with run.writing(wait_s), tempfile.TemporaryDirectory() as scratch:
         before = run.decisions().copied_to(Path(scratch))
-        job = before.job
-        with run.footage() as footage:
-            selection = footage.select(job.sources, job.sampling)
-        after = decide(run, job, selection, progress)
+        after = decide(run, before.job, progress)
         try:
             publish(run, after, progress)
         except InputError as error:

@@ -11,21 +11,16 @@ from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection, count_frames
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.job import Job
-from labelfactory.run.shards import Shard, Share, shards_of
+from labelfactory.run.shards import Share
 
 _LOST = "its worker died each time that it was tried"
-
-
-def unfinished_shards(run: Run, job: Job, selection: Selection, share: Share | None = None) -> list[Shard]:
-    shards = shards_of(job, selection)
-    return run.evidence(job).unfinished(share.of(shards) if share else shards)
 
 
 def look_at_rest(
     run: Run, job: Job, selection: Selection, station: Station, engine: Engine, share: Share | None, progress: Progress
 ) -> None:
     """Sources that could not be looked at in full are marked so in the job. The next command tries them again."""
-    shards = unfinished_shards(run, job, selection, share)
+    shards = run.unfinished(job, selection, share)
     left = sum(map(len, shards))
     progress.say(
         f"{count_frames(selection):,} frames sampled, {left:,} still to look at{' in this task' * bool(share)}."

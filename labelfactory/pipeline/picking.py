@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.outputs import require_folder
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.labeling.templates.cutting import check_folder_name
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER
@@ -57,8 +58,7 @@ def pick_templates(
 
 
 def _classes_to_draw(given: Sequence[str], out: Path) -> list[str]:
-    if out.is_file():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
+    require_folder(out)
     entries = sorted(path for path in out.glob("*") if not is_clutter(path.name))
     if any(path.suffix.lower() in PHOTO_SUFFIXES and path.is_file() for path in entries):
         raise InputError(f"{out} holds loose crops. Move them into a folder named after their class first.")

@@ -4,12 +4,11 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from labelfactory.core.errors import InputError
 from labelfactory.core.extras import has_extra, how_to_add
 from labelfactory.core.files import atomic_path, sole_writer
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
-from labelfactory.models import hand_networks
+from labelfactory.models import hand_files
 from labelfactory.models.store import RESNET_18, files_of, locate
 
 
@@ -26,8 +25,6 @@ def models_of(recipe: Recipe) -> dict[str, str]:
 
 def fetch_models(out: Path, recipe: Recipe, others: Sequence[str] = (), progress: Progress = SILENT) -> dict[str, int]:
     """Return the bytes of each model, by its folder within `out`."""
-    if out.is_file():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
     sizes = {}
     with sole_writer(out):
         for name in dict.fromkeys([*models_of(recipe).values(), *others]):
@@ -37,7 +34,7 @@ def fetch_models(out: Path, recipe: Recipe, others: Sequence[str] = (), progress
             progress.say(f"Fetching {name}.")
             sizes[name] = _copied(files_of(locate(name)), out / name)
         if has_extra("actions"):
-            sizes[hand_networks.FOLDER] = _copied(hand_networks.fetched(), out / hand_networks.FOLDER)
+            sizes[hand_files.FOLDER] = _copied(hand_files.fetched(), out / hand_files.FOLDER)
         else:
             progress.say(f"The hand networks are left out. {how_to_add('actions')}")
     return sizes

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.detector.card import CARD_NAME
 from labelfactory.pipeline.export import latest_decisions
 from labelfactory.pipeline.held_out_scores import evaluate_model, evaluate_on_test_set
 from labelfactory.quality.evaluation import Evaluation, evaluate
 from labelfactory.run.folder import Run
+from labelfactory.training.model_folder import CARD_NAME
 
 
 def score_all(

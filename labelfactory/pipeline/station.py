@@ -65,9 +65,7 @@ class Station:
         job, toolkit = self.job, self.toolkit
         # NumPy's idle threads would compete with the models' for the same cores.
         with threadpool_limits(1, "blas"):
-            plan = make_plan(
-                job, templates, self.footage, self.footage.select(job.sources, job.sampling), toolkit, progress
-            )
+            plan = make_plan(job, templates, self.footage, self.run.selection(job), toolkit, progress)
         plan.save(self.run.plan_folder(job))
 
     def describe(self) -> str:

@@ -47,8 +47,7 @@ class Summary(BaseModel):
 def summarise(run: Run, job: Job | None = None) -> Summary:
     """`job` stands in for the stored one."""
     job = job or run.job()
-    with run.footage() as footage:
-        selection = footage.select(job.sources, job.sampling)
+    selection = run.selection(job)
     evidence, plan_folder = run.evidence(job), run.plan_folder(job)
     prompts: dict[str, list[Prompt]] = {}
     for prompt in Plan.load(plan_folder).prompts if Plan.exists(plan_folder) else []:

@@ -49,8 +49,7 @@ class Turn:
             self._writing.close()
 
     def finish(self, job: Job, engine: Engine) -> Decisions:
-        with self._run.footage() as footage:
-            decisions = decide(self._run, job, footage.select(job.sources, job.sampling), self._progress)
+        decisions = decide(self._run, job, self._progress)
         publish(self._run, decisions, self._progress, engine)
         job.finished = True
         self._run.save_job(job)

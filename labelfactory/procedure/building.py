@@ -12,10 +12,11 @@ from PIL import Image, ImageOps
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest, sole_writer, write_atomically
+from labelfactory.core.files import file_digest, sole_writer, write_atomically
+from labelfactory.core.outputs import is_output, mark_as_output, require_absent, require_folder
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.steps import BACKGROUND, Step, read_steps
-from labelfactory.media.catalogue import by_recording, require_within
+from labelfactory.media.catalogue import by_recording, name_for, require_within
 from labelfactory.media.ticks import Ticks
 from labelfactory.procedure.document import MAX_STEPS
 from labelfactory.procedure.drafting import as_yaml, draft, unnamed_steps
@@ -58,16 +59,16 @@ def build(
 ) -> Built:
     """`objects` is a detector's or a classifier's folder."""
     ticks, files = open_ticks(video), library_files(library) if library else []
+    _require_ours(out)
     steps, earlier = _rows_of(ticks, table, progress) if table else None, _edited_earlier(out, ticks)
     if not objects and earlier and earlier.objects_digest:
         objects = objects_copy(out, earlier.objects_digest)
     finder, describer = ObjectFinder(objects, device) if objects else None, Describer(Looks(), device)
     if ticks.timeline.damage:
-        progress.say(f"Not read in full: {video}: {ticks.timeline.damage}.")
+        progress.damaged(video, ticks.timeline.damage)
     with sole_writer(out):
         watched, classes = watch(ticks, describer, finder, progress), finder.classes if finder else []
-        (out / "expert").mkdir(exist_ok=True)
-        (out / "expert" / OUTPUT_MARKER).touch()
+        mark_as_output(out / "expert")
         sharpness = _copied(ticks, video_copy(out, ticks.digest), progress)
         sharpness[np.arange(len(sharpness)) % ticks_a_look(finder) > 0] = np.nan
         drafted = draft(video.stem, steps or unnamed_steps(watched, classes), watched, sharpness, classes)
@@ -77,7 +78,9 @@ def build(
             write_atomically(objects_copy(out, finder.digest) / file.name, file.read_bytes())  # type: ignore[union-attr]
         digests = ticks.digest, describer.digests["backbone"], finder.digest if finder else ""
         Reference(*digests, float(ticks.seconds), watched.features, watched.activity).save(out)
-        for old in set(out.glob(video_copy(Path(), "*").as_posix())) - {video_copy(out, ticks.digest)}:
+        for old in set(out.glob(video_copy(Path(), "[0-9a-f]" * len(ticks.digest)).as_posix())) - {
+            video_copy(out, ticks.digest)
+        }:
             old.unlink()
         written, folder = write_unless_edited(out / YAML_NAME, as_yaml(drafted)), ProcedureFolder(out, device)
         folder.finder = finder  # It is the same model as the folder's copy, and may be loaded already.
@@ -86,23 +89,26 @@ def build(
 
 def _rows_of(ticks: Ticks, table: Path, progress: Progress) -> list[Step]:
     """A table of one recording is taken to be this video's, whatever it calls it."""
-    recordings, path = by_recording(read_steps(table), table), f"/{ticks.path.absolute().with_suffix('').as_posix()}"
-    names = [name for name in recordings if path.casefold().endswith(f"/{name.casefold()}")]
-    names = names or [name for name in recordings if name.rpartition("/")[2] == ticks.path.stem]
-    if len(recordings) > 1 and len(names) != 1:
-        raise InputError(f"{table} has {'no' if not names else 'several'} recordings called '{ticks.path.stem}'.")
-    steps = [step for step in recordings[next(iter(names or recordings))] if step.label.casefold() != BACKGROUND]
+    recordings = by_recording(read_steps(table), table)
+    if not (name := name_for(ticks.path, recordings)) and len(recordings) > 1:
+        raise InputError(f"{table} has no recordings called '{ticks.path.stem}'.")
+    steps = [step for step in recordings[name or next(iter(recordings))] if step.label.casefold() != BACKGROUND]
     if not 0 < len(steps) <= MAX_STEPS:
         raise InputError(f"{table} has {len(steps)} steps in {ticks.path.name}. A procedure takes 1 to {MAX_STEPS}.")
-    if not names:
+    if not name:
         progress.say(f"{table} calls its only recording '{steps[0].video}', which is taken to be {ticks.path.name}.")
-    require_within(steps[-1], ticks.seconds, table)
+    require_within(steps[-1], ticks.seconds, table, ticks.timeline.damage)
     return steps
 
 
+def _require_ours(out: Path) -> None:
+    require_folder(out)
+    if not (out / REFERENCE_NAME).exists():
+        folders = (out / "expert", out / "pictures")
+        require_absent((own for own in folders if not is_output(own) and any(own.glob("*"))), "a procedure")
+
+
 def _edited_earlier(out: Path, ticks: Ticks) -> Reference | None:
-    if out.is_file():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
     if not is_edited(out / YAML_NAME) or not (out / REFERENCE_NAME).exists():
         return None
     if (earlier := Reference.load(out)).video_digest != ticks.digest:

@@ -11,8 +11,10 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import write_atomically
+from labelfactory.core.outputs import require_absent
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.steps import Step, require_replaceable_table, write_predictions
+from labelfactory.core.receipts import require_unedited
+from labelfactory.core.steps import Step, write_predictions
 from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.media.prefetch import prefetched
 from labelfactory.media.streams import Stream
@@ -51,7 +53,7 @@ def report_paths(table: Path) -> tuple[Path, Path]:
 class Follower:
     def __init__(self, folder: Path, out: Path, device: str = "auto") -> None:
         """`out` is the step table. The check goes beside it."""
-        require_replaceable_table(out)
+        require_unedited(out)
         _require_replaceable_check(out)
         self._folder, self._out, self._describer = ProcedureFolder(folder, device), out, Describer(Looks(), device)
         self._all = list(works_of(self._folder.procedure.steps))
@@ -141,8 +143,7 @@ def _require_replaceable_check(table: Path) -> None:
     with suppress(InputError, OSError):
         read_stored(stored, Check)
         return
-    for path in (path for path in (page, stored) if path.exists()):
-        raise InputError(f"{path} is not the check of a procedure, and would be overwritten. Choose another --out.")
+    require_absent((page, stored), "a procedure's check")
 
 
 def _at_ticks(stream: Stream) -> Iterator[tuple[int, Image.Image]]:

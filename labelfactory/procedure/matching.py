@@ -57,7 +57,8 @@ class Directions:
 class Matcher:
     def __init__(self, works: Sequence[Work], reference: Reference, known_objects: Sequence[str]) -> None:
         """Each work has reference frames."""
-        values, self.directions = smoothed(joined(reference.features)), Directions(reference.features)
+        as_seen, self.directions = joined(reference.features), Directions(reference.features)
+        values = smoothed(as_seen)
         ticks = [ticks_of(work, len(values)) for work in works]
         self.usual_ticks = np.array([work.usual_s * FPS or len(values) / len(works) for work in works])
         # What the expert did between steps comes last. Single times do not say where those gaps are.
@@ -65,7 +66,7 @@ class Matcher:
         groups = [*ticks, np.setdiff1d(np.arange(len(values) * has_spans), np.concatenate(ticks))]
         groups = [own[spread(len(own), _FRAMES_A_STEP)] for own in groups]
         self.stillness = Stillness(reference.features)
-        self._is_wait = self.stillness.lasting(joined(reference.features))[np.concatenate(groups[:-1])]
+        self._is_wait = self.stillness.lasting(as_seen)[np.concatenate(groups[:-1])]
         self.frames, self.owners = values[np.concatenate(groups)], np.repeat(range(len(groups)), [*map(len, groups)])
         self.directions.weigh(self.frames, self.owners)
         self._vectors, self._weights = (

@@ -8,7 +8,8 @@ from PIL import Image, ImageOps
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.errors import InputError, UnreadableError
-from labelfactory.core.files import OUTPUT_MARKER, atomic_path, file_digest, fingerprint
+from labelfactory.core.files import atomic_path, file_digest, fingerprint
+from labelfactory.core.outputs import mark_as_output
 from labelfactory.media.photos import read_photo
 from labelfactory.media.ticks import Ticks
 from labelfactory.procedure.document import Work
@@ -75,7 +76,7 @@ class Pictures:
         if not path.exists():
             first, *rest = frames()
             with atomic_path(path) as partial:
-                (path.parent / OUTPUT_MARKER).touch()
+                mark_as_output(path.parent)
                 if suffix == ".webp":
                     first.save(
                         partial, "WEBP", save_all=True, append_images=rest, duration=1000 // _CLIP_FPS, quality=60

@@ -10,7 +10,8 @@ import av
 from PIL import Image
 
 from labelfactory.core.errors import UnreadableError
-from labelfactory.core.files import OUTPUT_MARKER, atomic_path, write_atomically
+from labelfactory.core.files import atomic_path
+from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.progress import Advance, Progress
 from labelfactory.report.pictures import with_boxes
 from labelfactory.run.decisions import Decisions
@@ -27,7 +28,7 @@ def write_videos(decisions: Decisions, footage: Footage, folder: Path, progress:
     """Frames keep their own times, so a video plays at its true speed whatever the sampling."""
     with progress.stage("Drawing videos", decisions.counts.total.frames, "frames") as advance:
         for source, own in groupby(decisions.frames(lambda source, _: source.is_video), key=lambda pair: pair[0]):
-            write_atomically(folder / OUTPUT_MARKER, "")
+            mark_as_output(folder)
             name = f"{PurePosixPath(source.name).stem[:60]}-{source.digest[:10]}{source.copy_tag}.mp4"
             write_video(folder / name, _drawn(source, (frame for _, frame in own), decisions, footage, advance))
 

@@ -7,11 +7,12 @@ from typing import Self
 
 from labelfactory.core.arrays import DamagedFileError
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, PARTIAL_SUFFIX, fingerprint, sole_writer
+from labelfactory.core.files import PARTIAL_SUFFIX, fingerprint, sole_writer
+from labelfactory.core.outputs import is_output, mark_as_output, require_absent
 from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.run.decisions import Decisions, DecisionsIndex
 from labelfactory.run.evidence import Evidence
-from labelfactory.run.footage import Footage
+from labelfactory.run.footage import Footage, Selection
 from labelfactory.run.frames import Frame, Shortcut, load_frames
 from labelfactory.run.job import Job
 from labelfactory.run.log import Log
@@ -19,6 +20,7 @@ from labelfactory.run.plan import Plan
 from labelfactory.run.queues import Queues
 from labelfactory.run.reviewed_frames import ReviewedFrames
 from labelfactory.run.rulings import Rulings
+from labelfactory.run.shards import Shard, Share, shards_of
 from labelfactory.run.student import Student
 from labelfactory.run.tasks import Tasks
 
@@ -55,16 +57,13 @@ class Run:
     @contextmanager
     def writing(self, wait_s: float = 0, beside_tasks: bool = False) -> Iterator[Self]:
         """Become the folder's only writer. It may hold other files, unless one has a name that a run needs."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{self.folder} is a file. Choose a folder for --out.")
         taken = [path for name in _OWN_NAMES if (path := self.folder / name).exists()]
         # Another task may have just made the folder, and not yet marked it.
         taken = [path for path in taken if not (path == self._evidence and path.is_dir() and not any(path.iterdir()))]
-        if taken and not (self._evidence / OUTPUT_MARKER).exists() and not self._job_is_ours():
-            raise InputError(f"{taken[0]} is not part of a run, and would be overwritten. Choose another --out.")
+        if taken and not is_output(self._evidence) and not self._job_is_ours():
+            require_absent(taken, "a run")
         with sole_writer(self.folder, wait_s):
-            self._evidence.mkdir(exist_ok=True)
-            (self._evidence / OUTPUT_MARKER).touch()
+            mark_as_output(self._evidence)
             if not beside_tasks:
                 self.tasks.require_none()
                 for abandoned in self._evidence.rglob(f".*{PARTIAL_SUFFIX}"):
@@ -97,6 +96,15 @@ class Run:
         evidence = self._listed.setdefault((job.plan_key, allowed), Evidence(self.plan_folder(job), allowed))
         evidence.refresh()
         return evidence
+
+    def unfinished(self, job: Job, selection: Selection, share: Share | None = None) -> list[Shard]:
+        """What is left to look at."""
+        shards = shards_of(job, selection)
+        return self.evidence(job).unfinished(share.of(shards) if share else shards)
+
+    def selection(self, job: Job) -> Selection:
+        with self.footage() as footage:
+            return footage.select(job.sources, job.sampling)
 
     def student(self, job: Job) -> Student:
         settings = job.recipe.hand_over

@@ -1,12 +1,14 @@
 """The labelled recordings that a segmenter learns from."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from labelfactory.actions.landmarks import load_landmarks
 from labelfactory.core.errors import InputError
+from labelfactory.core.files import file_digest
 from labelfactory.core.steps import BACKGROUND, Step, read_steps
 from labelfactory.media.catalogue import RECORDING_SUFFIXES, Catalogue, require_within
 from labelfactory.media.sources import walk
@@ -36,6 +38,13 @@ class Labelled:
     def classes(self) -> list[str]:
         return [BACKGROUND, *sorted({step.label for steps in self.files.values() for step in steps} - {BACKGROUND})]
 
+    @property
+    def copies(self) -> list[int]:
+        """The positions of the files whose content another has too."""
+        digests = [file_digest(path, sampled=True) for path in self.files]
+        counts = Counter(digests)
+        return [at for at, digest in enumerate(digests) if counts[digest] > 1]
+
 
 def gather(folder: Path, table: Path | None, settings: Settings, split: int | None = None) -> Labelled:
     """With no table, `folder` is an MS-TCN dataset, and a column is a second unless the settings give a rate."""
@@ -61,7 +70,7 @@ def opened(labelled: Labelled, settings: Settings) -> tuple[Intake, list[Recordi
     hint = "Check --fps, and that it is (dimensions, time)." if intake.source == "features" else None
     for recording, steps in zip(recordings, labelled.files.values(), strict=True):
         last = max(steps, key=lambda step: step.end_s)
-        require_within(last, recording.seconds, labelled.table, hint or "Times are in seconds, not frames.")
+        require_within(last, recording.seconds, labelled.table, recording.damage, hint)
     return intake.model_copy(update={"digests": describer.digests if describer else {}}), recordings
 
 

@@ -57,7 +57,7 @@ def run_grid(
     settings = settings or Settings()
     base = (settings.looks or Looks()).model_copy(update={"backbone": grid.backbone, "pooling": grid.pooling})
     everything = gather(folder, table, settings.model_copy(update={"looks": base}))
-    held, how = held_out(list(everything.files.values()), settings.leave_out, settings.seed)
+    held, how = held_out(list(everything.files.values()), settings.leave_out, settings.seed, everything.copies)
     if not held:
         raise InputError("A grid needs a recording to test on, and each label must be in another one too.")
     tested = {path: steps for at, (path, steps) in enumerate(everything.files.items()) if at in held}

@@ -14,6 +14,7 @@ from labelfactory.core.files import read_text
 from labelfactory.core.steps import Step, write_steps
 from labelfactory.core.table import MAX_TABLE_MB
 from labelfactory.media.catalogue import by_recording
+from labelfactory.media.sources import unique_names
 from labelfactory.segmentation.ms_tcn import read_ms_tcn
 
 
@@ -22,6 +23,8 @@ def import_steps(files: Sequence[Path], out: Path, tier: str | None = None, fps:
     if out.exists():
         raise InputError(f"{out} exists, and may hold someone's work. Choose another --out.")
     steps = [step for file in files for step in _read(file, tier, fps)]
+    names = unique_names({Path("/", step.video): 1 for step in steps})
+    steps = [replace(step, video=names[Path("/", step.video)].lstrip("/")) for step in steps]
     ordered = [step for own in by_recording(steps, out).values() for step in own]
     write_steps(out, ordered)
     return ordered
@@ -61,7 +64,7 @@ def _from_elan(text: str, file: Path) -> Iterator[tuple[str, Step]]:
     videos = (own.attrib for own in root.iter("MEDIA_DESCRIPTOR") if not own.get("MIME_TYPE", "").startswith("audio"))
     media = next(videos, {})
     # ELAN counts from the medium's offset, and a step table from its first frame.
-    video, origin = _file_name(media.get("MEDIA_URL", file.stem)), int(media.get("TIME_ORIGIN", 0))
+    video, origin = _path_in(media.get("MEDIA_URL", file.stem)), int(media.get("TIME_ORIGIN", 0))
     slots = {own.get("TIME_SLOT_ID"): own.get("TIME_VALUE") for own in root.iter("TIME_SLOT")}
     by_id = {own.get("ANNOTATION_ID"): own for own in root.iterfind("TIER/ANNOTATION/*")}
     for tier in root.iter("TIER"):
@@ -82,7 +85,7 @@ def _from_label_studio(tasks: Any, file: Path, fps: float | None) -> Iterator[tu
         data, kept = task["data"], [own for own in task["annotations"] if not own.get("was_cancelled")]
         address = next(filter(None, (data.get(key) for key in ("video", "video_url", "audio", *data))), "")
         # An upload gets eight hexadecimal digits before its name.
-        video = re.sub(r"^[0-9a-f]{8}-", "", _file_name(address)) if "/upload/" in address else _file_name(address)
+        video = re.sub(r".*/upload/(.*/)?[0-9a-f]{8}-", "", _path_in(address))
         for result in max(kept, key=lambda own: own.get("updated_at") or "")["result"] if kept else ():
             value, name = result["value"], result["from_name"]
             if "ranges" in value:
@@ -97,6 +100,6 @@ def _from_label_studio(tasks: Any, file: Path, fps: float | None) -> Iterator[tu
                     yield name, Step(video, float(value["start"]), float(value["end"]), label.strip())
 
 
-def _file_name(address: str) -> str:
+def _path_in(address: str) -> str:
     path = address.partition("?d=")[2] or address.partition("?")[0]
-    return re.split(r"[/\\]", unquote(path))[-1]
+    return "/".join(filter(None, re.split(r"[/\\]", unquote(path))))

@@ -1,7 +1,7 @@
 """Which recordings are held out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -11,8 +11,13 @@ from labelfactory.core.steps import Step
 _SHARE = 0.2
 
 
-def held_out(recordings: Sequence[Sequence[Step]], subject: str | None, seed: int) -> tuple[list[int], str]:
-    """Return their positions, and a sentence on how they were chosen. The rest keep some of every label."""
+def held_out(
+    recordings: Sequence[Sequence[Step]], subject: str | None, seed: int, copies: Collection[int] = ()
+) -> tuple[list[int], str]:
+    """Return their positions, and a sentence on how they were chosen. The rest keep some of every label.
+
+    `copies` are the positions of those that have the same content as another, and so could not test anything.
+    """
     if subject is not None:
         subjects = [{step.subject for step in steps} for steps in recordings]
         held = [at for at, own in enumerate(subjects) if subject in own]
@@ -28,7 +33,7 @@ def held_out(recordings: Sequence[Sequence[Step]], subject: str | None, seed: in
     places = {at: (rank + random.random()) / len(own) for own in strata.values() for rank, at in enumerate(own)}
     labels = [{step.label for step in steps} for steps in recordings]
     left, held = Counter(label for own in labels for label in own), []
-    for at in sorted(places, key=places.__getitem__):
+    for at in sorted(places.keys() - set(copies), key=places.__getitem__):
         if len(held) < max(1, round(_SHARE * len(recordings))) and all(left[label] > 1 for label in labels[at]):
             held.append(at)
             left.subtract(labels[at])

@@ -54,7 +54,8 @@ def key_of(labelled: Labelled, recordings: Sequence[Recording], settings: Settin
 
 def train_on(labelled: Labelled, out: Path, settings: Settings, progress: Progress) -> Card:
     tables, classes = list(labelled.files.values()), labelled.classes
-    (held, how), (intake, recordings) = held_out(tables, settings.leave_out, settings.seed), opened(labelled, settings)
+    held, how = held_out(tables, settings.leave_out, settings.seed, labelled.copies)
+    intake, recordings = opened(labelled, settings)
     if settings.trials and not held:
         raise InputError("A search needs a recording to hold out, and each label must be in another one too.")
     class_ids = {name: number for number, name in enumerate(classes)}
@@ -114,7 +115,7 @@ def _say_what_is_read(
         f"{background:.0%} of their time is in no row of {labelled.table.name}, and is learnt as background."
     )
     for own in (own for own in recordings if own.damage):
-        progress.say(f"Not read in full: {own.path}: {own.damage}.")
+        progress.damaged(own.path, own.damage)
 
 
 def _layout(recordings: Sequence[Recording], labels: Sequence[Array], progress: Progress) -> Layout:

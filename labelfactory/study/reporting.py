@@ -8,6 +8,7 @@ import xlsxwriter
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.files import write_atomically
+from labelfactory.core.receipts import with_receipt
 from labelfactory.report.pages import render
 from labelfactory.report.timelines import Timelines
 from labelfactory.study.cycles import Cycle
@@ -48,7 +49,8 @@ def write_spreadsheet(path: Path, summary: Summary, cycles: Sequence[Cycle]) -> 
                     write(number, column, value, None if number else bold)
             sheet.freeze_panes(1, 0)
             sheet.autofit()
-    write_atomically(path, buffer.getvalue())
+    with with_receipt(path) as partial:
+        partial.write_bytes(buffer.getvalue())
 
 
 def _sheets(summary: Summary, cycles: Sequence[Cycle]) -> Iterator[tuple[str, list[Row]]]:

@@ -1,9 +1,7 @@
 """`study`: a step table in, and a report, a spreadsheet and a summary out."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from pathlib import Path
@@ -12,9 +10,11 @@ import numpy as np
 
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import sole_writer
-from labelfactory.core.steps import BACKGROUND, Step, names_cycles, read_steps
+from labelfactory.core.outputs import kind_of, require_absent, require_folder
+from labelfactory.core.receipts import require_unedited
+from labelfactory.core.steps import BACKGROUND, Step, read_steps
 from labelfactory.core.stored import write_stored
-from labelfactory.media.catalogue import by_recording
+from labelfactory.media.catalogue import by_recording, paired
 from labelfactory.study.cycles import Cycle, find_cycles
 from labelfactory.study.pseudonyms import pseudonymised
 from labelfactory.study.reporting import write_report, write_spreadsheet
@@ -51,9 +51,9 @@ def study(table: Path, out: Path, settings: Settings | None = None) -> Summary:
             raise InputError(f"{table} has no label '{label}'. {suggest(label, labels)}")
     recordings = _recordings(steps, table, settings)
     true = _recordings(read_steps(settings.truth), settings.truth, settings) if settings.truth else {}
-    if true and not (true := {name: own for name, own in true.items() if name in recordings}):
-        raise InputError(f"{settings.truth} and {table} have no recording in common.")
-    are_cycles = names_cycles(table)
+    if settings.truth:
+        true = {own: true[name] for name, own in paired(true, recordings, settings.truth, table).items()}
+    are_cycles = steps[0].names_a_cycle
     orders = _orders(true | recordings, settings.first, are_cycles)
     cycles, truth = _cycles(recordings, orders, are_cycles), _cycles(true, orders, are_cycles)
     if settings.pseudonymise:
@@ -69,13 +69,10 @@ def study(table: Path, out: Path, settings: Settings | None = None) -> Summary:
 
 
 def _require_ours(out: Path) -> None:
-    if out.is_file():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        if json.loads((out / SUMMARY_NAME).read_bytes())["kind"] == "time study":
-            return
-    for name in (name for name in (SUMMARY_NAME, REPORT_NAME, SPREADSHEET_NAME) if (out / name).exists()):
-        raise InputError(f"{out / name} is not part of a time study, and would be overwritten. Choose another --out.")
+    require_folder(out)
+    if kind_of(out / SUMMARY_NAME) != "time study":
+        require_absent((out / name for name in (SUMMARY_NAME, REPORT_NAME, SPREADSHEET_NAME)), "a time study")
+    require_unedited(out / SPREADSHEET_NAME)
 
 
 def _recordings(steps: list[Step], table: Path, settings: Settings) -> dict[str, list[Stint]]:

@@ -1,13 +1,13 @@
 """Where a training writes. A finished model is replaced only once its successor is whole."""
 
-import json
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest, sole_writer
+from labelfactory.core.files import file_digest, sole_writer
+from labelfactory.core.outputs import kind_of, mark_as_output, require_absent
 from labelfactory.core.stored import Stored, read_stored
 
 CARD_NAME, WEIGHTS_NAME, REPORT_NAME = "card.json", "model.safetensors", "report.html"
@@ -16,16 +16,17 @@ _WORK_FOLDER = "unfinished-training"
 
 
 def holds_a_model(folder: Path, *kinds: str) -> bool:
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        return json.loads((folder / CARD_NAME).read_bytes())["kind"] in kinds
-    return False
+    return kind_of(folder / CARD_NAME) in kinds
 
 
-def read_model_card(folder: Path, form: type[Stored], kind: str, command: str) -> Stored:
+def read_model_card(
+    folder: Path, form: type[Stored], kind: str, command: str, weights_name: str = WEIGHTS_NAME
+) -> Stored:
     """`form` has a `model_digest`, which the weights must match."""
-    if not holds_a_model(folder, kind):
+    # A card that cannot be read at all is called damaged, below.
+    if not (folder / CARD_NAME).is_file() or kind_of(folder / CARD_NAME) not in (kind, None):
         raise InputError(f"{folder} is not a model from `labelfactory {command}`. Give the --out of that command.")
-    card, weights = read_stored(folder / CARD_NAME, form), folder / WEIGHTS_NAME
+    card, weights = read_stored(folder / CARD_NAME, form), folder / weights_name
     if not weights.is_file() or file_digest(weights) != dict(card)["model_digest"]:
         raise InputError(f"{weights} is missing or damaged. Copy the model folder again, or train it again.")
     return card
@@ -38,13 +39,11 @@ def training_in(out: Path, names: Sequence[str], is_ours: bool) -> Iterator[Path
     `is_ours` says that files of those names in `out` are an earlier model's.
     """
     work = out / _WORK_FOLDER
-    if out.is_file():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
-    if not is_ours and not work.exists() and (taken := [name for name in names if (out / name).exists()]):
-        raise InputError(f"{out / taken[0]} is not part of a model, and would be overwritten. Choose another --out.")
+    # The card is written last and moved last, so one in `work` means that a kill came between the moves.
+    if not is_ours and not (work / CARD_NAME).exists():
+        require_absent((out / name for name in names), "a model")
     with sole_writer(out):
-        work.mkdir(exist_ok=True)
-        (work / OUTPUT_MARKER).touch()
+        mark_as_output(work)
         yield work
         for name in names:
             (work / name).replace(out / name)

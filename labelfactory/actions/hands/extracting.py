@@ -6,9 +6,10 @@ from pathlib import Path, PurePosixPath
 
 from labelfactory.actions.hands.drawing import draw_video
 from labelfactory.actions.hands.finder import HandFinder, HandSettings
-from labelfactory.actions.landmarks import Landmarks, key_of, load_landmarks
+from labelfactory.actions.landmarks import Landmarks, Receipt, load_landmarks, receipt_of
 from labelfactory.core.errors import InputError, UnreadableError
-from labelfactory.core.files import OUTPUT_MARKER, file_digest, fingerprint, sole_writer, write_atomically
+from labelfactory.core.files import file_digest, fingerprint, sole_writer
+from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.media.sources import find_media
 from labelfactory.media.timeline import read_timeline
@@ -34,8 +35,6 @@ def find_hands(
 ) -> list[Found]:
     """Write `out/NAME.npz` for each video. One that is already there, from the same settings, is kept."""
     finder, videos = HandFinder(settings or HandSettings()), _videos_by_output(media, out)
-    if out.is_file():
-        raise InputError(f"{out} is a file. Choose a folder for --out.")
     found = []
     with sole_writer(out):
         for path, (name, video) in videos.items():
@@ -45,7 +44,7 @@ def find_hands(
                 found.append(Found(name, problem=str(error)))
                 continue
             if draw:
-                write_atomically(out / DRAWN_FOLDER / OUTPUT_MARKER, "")
+                mark_as_output(out / DRAWN_FOLDER)
                 draw_video(video, timeline, landmarks, out / DRAWN_FOLDER / path.relative_to(out).with_suffix(".mp4"))
             found.append(
                 Found(name, len(landmarks.points), tuple(landmarks.present.mean(axis=0).tolist()), timeline.damage)
@@ -54,12 +53,27 @@ def find_hands(
 
 
 def stored_landmarks(video: Path, path: Path, finder: HandFinder, progress: Progress) -> Landmarks:
-    key = fingerprint([file_digest(video, sampled=True), finder.key])
-    if key_of(path) != key:
+    marks = _marks_of(video)
+    receipt, earlier = Receipt(fingerprint([marks[0], finder.key]), marks), receipt_of(path)
+    if not earlier or earlier.key != receipt.key:
         timeline = read_timeline(video)
         with progress.stage(f"Finding hands in {video.name}", len(timeline), "frames") as advance:
-            finder.landmarks_of(video, timeline, advance).save(path, key)
+            finder.landmarks_of(video, timeline, advance).save(path, receipt)
     return load_landmarks(path)
+
+
+def _marks_of(video: Path) -> list[str]:
+    return [file_digest(video, sampled=True), fingerprint(str(video.resolve()))]
+
+
+def _require_replaceable(path: Path, video: Path) -> None:
+    if not (earlier := receipt_of(path)):
+        raise InputError(f"{path} exists and is not from `labelfactory hands`. Choose another --out.")
+    if earlier.video and set(earlier.video).isdisjoint(_marks_of(video)):
+        raise InputError(
+            f"{path} holds the landmarks of another video of the same name as {video}. "
+            "Give both in one command, or choose another --out."
+        )
 
 
 def _videos_by_output(media: Sequence[Path], out: Path) -> dict[Path, tuple[str, Path]]:
@@ -69,8 +83,8 @@ def _videos_by_output(media: Sequence[Path], out: Path) -> dict[Path, tuple[str,
             path = out / PurePosixPath(file.name.lstrip("/")).with_suffix(".npz")
             if path in videos:
                 raise InputError(f"{videos[path][0]} and {file.name} would both be {path}. Rename one of them.")
-            if path.exists() and key_of(path) is None:
-                raise InputError(f"{path} exists and is not from `labelfactory hands`. Choose another --out.")
+            if path.exists():
+                _require_replaceable(path, file.path)
             videos[path] = file.name, file.path
     if not videos:
         raise InputError(f"There are only photos in {', '.join(map(str, media))}. Hands are followed through video.")

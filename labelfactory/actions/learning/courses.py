@@ -54,7 +54,7 @@ def learn_labels(
 ) -> Card:
     classes, tape = sorted({span.step.label for span in spans}), Tape(recordings, windowing)
     spans = sorted(spans, key=lambda span: (span.recording, span.start))
-    taught, held, how = split_spans(spans, settings.seed)
+    taught, held, how = split_spans(spans, recordings, settings.seed)
     frames = sum(span.step.end_s - span.step.start_s for span in spans) * windowing.fps
     steps = settings.steps or int(np.clip(_STEPS_A_ROOT * frames**0.5, _MIN_STEPS, _MAX_STEPS))
     device = choose_device(settings.device, "float32")

@@ -5,14 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from labelfactory.actions.landmarks import Landmarks
 from labelfactory.actions.recordings import Span
 
 _SHARE = 0.2
 
 
-def split_spans(spans: Sequence[Span], seed: int) -> tuple[list[Span], list[Span], str]:
+def split_spans(
+    spans: Sequence[Span], recordings: Sequence[Landmarks], seed: int
+) -> tuple[list[Span], list[Span], str]:
     """Return those to train on, those held out, and a sentence on how. Training keeps some of every label."""
-    for unit, keys in (("subject", [s.step.subject for s in spans]), ("recording", [s.step.video for s in spans])):
+    # Copies of a recording, and other spellings of its name, go by the first name that it has.
+    digests, firsts = [own.digest for own in recordings], dict[str, str]()
+    videos = [firsts.setdefault(digests[span.recording], span.step.video) for span in spans]
+    for unit, keys in (("subject", [span.step.subject for span in spans]), ("recording", videos)):
         if all(keys) and (held := _whole_units(spans, keys, seed)):
             names = sorted(held)
             listed = ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)

@@ -41,9 +41,9 @@ def decider_on(plan: Plan, sample: Sequence[Frame], settings: DecidingSettings, 
     return FusedDecider(plan, sample, settings, lessons)
 
 
-def decide(run: Run, job: Job, selection: Selection, progress: Progress, into: Path | None = None) -> Decisions:
+def decide(run: Run, job: Job, progress: Progress, into: Path | None = None) -> Decisions:
     """Learn from the verdicts so far, and replace the run's decisions, or those in the folder `into`."""
-    rulings, evidence = run.rulings(job), run.evidence(job)
+    rulings, evidence, selection = run.rulings(job), run.evidence(job), run.selection(job)
     decider = fit_decider(run, job, selection, rulings, progress)
 
     def decided() -> Iterator[tuple[Source, Frame]]:

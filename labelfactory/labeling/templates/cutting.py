@@ -17,8 +17,9 @@ from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.coco import LabelledFrame, read_coco
 from labelfactory.core.errors import InputError, UnreadableError
-from labelfactory.core.files import OUTPUT_MARKER, write_atomically
+from labelfactory.core.files import write_atomically
 from labelfactory.core.geometry import pixel_bounds, share_inside
+from labelfactory.core.outputs import OUTPUT_MARKER, mark_as_output
 from labelfactory.labeling.templates.folder import check_class_name
 from labelfactory.labeling.templates.yolo_labels import label_key, read_yolo
 from labelfactory.media.names import NameFinder
@@ -112,7 +113,7 @@ def crop_file(picture: Image.Image, corners: Sequence[float], source_name: str, 
 
 def save_crop(path: Path, content: bytes) -> None:
     if not path.parent.exists():
-        write_atomically(path.parent / OUTPUT_MARKER, "")
+        mark_as_output(path.parent)
     write_atomically(path, content)
 
 

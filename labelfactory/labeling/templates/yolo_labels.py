@@ -1,14 +1,13 @@
 """Reading boxes from a user's YOLO label files."""
 
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
-import yaml
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import read_text
+from labelfactory.labeling.templates.data_yaml import read_data_yaml
 from labelfactory.media.sources import walk
 
 _MAX_FILE_MB = 10
@@ -58,20 +57,9 @@ def _is_label_file(path: Path) -> bool:
 
 
 def read_class_names(path: Path) -> dict[int, str]:
-    text = read_text(path, _MAX_FILE_MB)
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return dict(enumerate(line.strip() for line in text.splitlines() if line.strip()))
-    try:
-        # The base loader keeps a class called `no` or `010` as text.
-        names: Any = yaml.load(text, yaml.BaseLoader)["names"]
-        by_id = dict(enumerate(names)) if isinstance(names, list) else {int(key): name for key, name in names.items()}
-    except yaml.MarkedYAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError):
-        by_id = {}
-    if not by_id or not all(isinstance(name, str) for name in by_id.values()):
-        raise InputError(f"{path} does not give the class names under `names`, as a list or by number.")
-    return by_id
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_data_yaml(path).names
+    return dict(enumerate(line.strip() for line in read_text(path, _MAX_FILE_MB).splitlines() if line.strip()))
 
 
 def read_labels(path: Path, names: dict[int, str] | None) -> Boxes:

@@ -38,7 +38,8 @@ def train_classifier(
 ) -> Card:
     """Both heads are fitted and compared, and `head` is the one that the model uses."""
     examples = _accepted_crops(Run.open(source)) if Run(source).has_job else load_templates(source)
-    groups, proposer, backbone = list(examples.classes.values()), load_recipe(recipe).proposer, RESNET_18
+    settings = load_recipe(recipe).on(device)
+    groups, proposer, backbone, device = list(examples.classes.values()), settings.proposer, RESNET_18, settings.device
     with training_in(out, (WEIGHTS_NAME, CARD_NAME), holds_a_model(out, "classifier")) as work:
         progress.say("Learning which regions to propose.")
         pasted = [[own[at] for at in spread(len(own), _PASTED_A_CLASS)] for own in groups]

@@ -56,6 +56,8 @@ class _Videos(Recording):
         self.path, self.frames, self.seconds = path, self._views[0].count, self._views[0].seconds
         for view in self._views:
             if min(self.seconds, view.seconds - view.offset_s) - max(0, -view.offset_s) < self.seconds / 2:
+                if view.timeline.damage:
+                    raise UnreadableError(f"{view.path}: {view.timeline.damage}.")
                 raise InputError(f"{view.path} covers under half of {path}. Check the camera's offset, in seconds.")
         self.damage = "; ".join(view.timeline.damage for view in self._views if view.timeline.damage)
         self._features = [VideoFeatures(view, describer, self.frames) for view in self._views]

@@ -1,0 +1,53 @@
+"""What the benchmarks share: their options, running commands, and printing tables."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def parser_for(description: str, work: str = "") -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--shared", type=Path, default=Path("../shared"), help="holds the sets, scorer and baseline")
+    parser.add_argument("--work", type=Path, default=Path("runs/benchmark", work))
+    return parser
+
+
+def or_skip(needed: Path) -> Path:
+    """The sets are not part of the repository, so lacking them is no failure."""
+    if not needed.exists():
+        print(f"Skipped: there is no {needed}.")
+        sys.exit(0)
+    return needed
+
+
+def python(*arguments: object) -> str:
+    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def labelfactory(*arguments: object) -> float:
+    """Run a command, and return its seconds."""
+    started = time.perf_counter()
+    python("-m", "labelfactory", *arguments)
+    return time.perf_counter() - started
+
+
+def timed(arguments: list, log: Path) -> tuple[float, float]:
+    """Run a whole labelfactory command, and return its seconds and its peak memory in GB."""
+    started = time.perf_counter()
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "labelfactory", *map(str, arguments)], stdout=file, stderr=file
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments[0]} failed: see {log}")
+    return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def table(header: list[str], rows: list[list]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)
