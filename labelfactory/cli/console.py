@@ -85,11 +85,13 @@ class _Pace:
 
     def advance(self, count: int) -> str:
         self._done += count
-        text = f"{self._done:,}/{self._total:,} {self._unit}"
+        is_share = self._unit == "%"
+        text = f"{self._done}%" if is_share else f"{self._done:,}/{self._total:,} {self._unit}"
         if not self._done:
             return text
         rate = self._done / max(time.monotonic() - self._started, 1e-6)
-        return f"{text}, {rate:.1f}/s, {timedelta(seconds=round((self._total - self._done) / rate))} left"
+        text += f", {rate:.1f}/s" * (not is_share)
+        return f"{text}, {timedelta(seconds=round((self._total - self._done) / rate))} left"
 
     def log(self, name: str, count: int) -> None:
         text, now = self.advance(count), time.monotonic()

@@ -71,7 +71,7 @@ class Station:
     def describe(self) -> str:
         """Say what does the looking."""
         if self.job.detector:
-            return f"Running {self.job.detector.architecture} with {self._detector.runtime}."
+            return f"Model: {self.job.detector.architecture} ({self._detector.runtime})."
         return f"Models: {', '.join(self.job.recipe.models)} ({self.toolkit.device})."
 
     def store(self, allowed: Shortcut, shard: Shard, advance: Advance) -> dict[str, str]:

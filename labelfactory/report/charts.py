@@ -40,6 +40,6 @@ class Chart:
 def training_charts(checks: Sequence[Check], best_step: int, quality: str) -> list[Chart]:
     steps = [check.step for check in checks]
     return [
-        Chart.of("Training loss", "step", steps, {"loss": [check.loss for check in checks]}, marker=best_step),
-        Chart.of(quality, "step", steps, {"held out": [max(0, check.quality) for check in checks]}, 1, best_step),
+        Chart.of("Training loss", "batch", steps, {"loss": [check.loss for check in checks]}, marker=best_step),
+        Chart.of(quality, "batch", steps, {"held out": [max(0, check.quality) for check in checks]}, 1, best_step),
     ]

@@ -38,4 +38,4 @@ def held_out(
             held.append(at)
             left.subtract(labels[at])
     how = ", stratified by subject and product" * (len(strata) > 1)
-    return sorted(held), f"{len(held)} of the {len(recordings)} recordings were held out{how}."
+    return sorted(held), f"Held out: {len(held)} of the {len(recordings)} recordings{how}."

@@ -66,7 +66,7 @@ def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: in
                 if control:
                     control.replay(partial(_step, task, scaler, seed))
                 check = _check(task, history, losses)
-                progress.say(f"Step {check.step:,}: loss {check.loss:.3f}, validation {check.quality:.3f}.")
+                progress.say(f"Batch {check.step:,}: loss {check.loss:.3f}, score {check.quality:.3f}.")
                 if check.quality >= max(other.quality for other in history.checks) - _CLEARLY_WORSE:
                     best, history.best_step = copy_of(model.state_dict()), history.steps
             if now == 1 or time.monotonic() - saved > _SAVE_EVERY_S:
