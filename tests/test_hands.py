@@ -159,8 +159,8 @@ def test_another_cameras_video_of_the_same_name_never_replaces_landmarks(tmp_pat
     def record(camera, frames):
         return write_video(tmp_path / camera / "0001.mp4", [belt_with(("gear", 60, 40))[0]] * frames).parent
 
-    find_hands([record("top", 3)], tmp_path / "out")
-    assert find_hands([record("top", 4)], tmp_path / "out")[0].frames == 4
+    find_hands([record("top", 4)], tmp_path / "out")
+    assert find_hands([tmp_path / "top"], tmp_path / "out", HandSettings(every=2))[0].frames == 4
     with pytest.raises(InputError, match="another video of the same name"):
         find_hands([record("side", 5)], tmp_path / "out")
     assert len(load_landmarks(tmp_path / "out" / "0001.npz").points) == 4

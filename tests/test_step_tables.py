@@ -1,6 +1,6 @@
 """Step tables as people save them."""
 
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -80,14 +80,11 @@ def test_a_table_of_cycles_is_written_as_one(tmp_path):
     assert not steps_in(tmp_path, "video,cycle,start_s,end_s,label\na,7,0,1,Reach")[0].names_a_cycle
 
 
-@pytest.mark.parametrize(("repeatable", "lines_kept"), [(True, 3), (False, 2)])
-def test_a_stopped_stream_keeps_the_earlier_table_or_else_what_a_camera_showed(tmp_path, repeatable, lines_kept):
+@pytest.mark.parametrize("repeatable", [True, False])
+def test_a_stopped_stream_keeps_its_rows_which_only_a_files_rerun_may_replace(tmp_path, repeatable):
     steps, out = [replace(step, confidence=1) for step in CLEAN], tmp_path / "new" / "out.csv"
-    if repeatable:
-        list(written_as_they_come(steps, out, repeatable))
-    with closing(written_as_they_come(steps, out, repeatable)) as lines:
-        next(lines), next(lines)
-    assert out.read_text().count("\n") == lines_kept
+    lines = written_as_they_come(steps, out, repeatable)
+    assert next(lines) + next(lines) == out.read_text()
     with nullcontext() if repeatable else pytest.raises(InputError):
         require_unedited(out)
 

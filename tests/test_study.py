@@ -125,11 +125,13 @@ def test_label_studio_frames_count_from_one_and_include_the_last(tmp_path):
 
 def test_two_cameras_videos_of_one_name_are_imported_apart(tmp_path):
     result = {"from_name": "steps", "value": {"start": 0, "end": 2, "labels": ["pick"]}}
-    addresses = (f"/data/local-files/?d=plant/{name}.mp4" for name in ("top/0001", "side/0001", "top/0002"))
+    addresses = [f"/data/local-files/?d=plant/{name}" for name in ("top/0001.mp4", "side/0001.MOV", "top/0002.mp4")]
+    addresses += [f"/upload/1/{digits * 8}-a.mp4" for digits in "01"]
     tasks = [{"data": {"video": address}, "annotations": [{"result": [result]}]} for address in addresses]
     (tmp_path / "export.json").write_text(json.dumps(tasks))
     steps = import_steps([tmp_path / "export.json"], tmp_path / "steps.csv")
-    assert [step.video for step in steps] == ["top/0001.mp4", "side/0001.mp4", "0002.mp4"]
+    expected = ["top/0001.mp4", "side/0001.MOV", "0002.mp4", "00000000/a.mp4", "11111111/a.mp4"]
+    assert [step.video for step in steps] == expected
 
 
 def test_a_spreadsheet_is_replaced_only_until_someone_edits_it(tmp_path):

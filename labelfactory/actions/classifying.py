@@ -39,9 +39,9 @@ def classify(
     from labelfactory.models.device import choose_device
 
     network = load_network(model, card).to(choose_device(device).name)
+    nothing = next((name for name in card.classes if name.casefold() == BACKGROUND), BACKGROUND)
     labelled = [
-        replace(step, label=card.without_hands or BACKGROUND, confidence=float(bool(card.without_hands)))
-        for step in steps
+        replace(step, label=card.without_hands or nothing, confidence=float(bool(card.without_hands))) for step in steps
     ]
     if rows := [at for at, span in enumerate(spans) if recordings[span.recording].has_hands(span.start, span.end)]:
         by_window = over_spans(

@@ -25,8 +25,8 @@ class Receipt(NamedTuple):
 
     # Of the video and the settings together.
     key: str
-    # Fingerprints of the video's content and of its path. While either holds, it is the same recording.
-    video: list[str]
+    # Of the video alone. It is optional in the format.
+    video: str
 
 
 @dataclass(frozen=True)
@@ -89,5 +89,5 @@ def load_landmarks(path: Path) -> Landmarks:
 def receipt_of(path: Path) -> Receipt | None:
     """None where labelfactory did not write the file."""
     with suppress(*_UNREADABLE), np.load(path) as stored:
-        return Receipt(str(stored["key"]), [str(own) for own in stored.get("video", ())])
+        return Receipt(str(stored["key"]), str(stored.get("video", "")))
     return None

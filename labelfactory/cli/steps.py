@@ -93,7 +93,11 @@ def import_steps(
     from labelfactory.cli.step_tables import show_labels
     from labelfactory.segmentation import importing
 
-    show_labels(importing.import_steps(files, out, tier, float(parse_rate(fps)) if fps else None))
+    steps = importing.import_steps(files, out, tier, float(parse_rate(fps)) if fps else None)
+    show_labels(steps)
+    if namesakes := sorted({step.video for step in steps if "/" in step.video}):
+        show(f"Note: these share a name, and are taken for different videos: {', '.join(namesakes)}.")
+        show("If they are one, or your folders have other names, change the table's first column.")
     show(f"\nTable: {out}\n\nNext:\n  labelfactory train segmenter VIDEOS --steps {shlex.quote(str(out))} --out MODEL")
 
 

@@ -25,8 +25,11 @@ def with_receipt(path: Path) -> Iterator[Path]:
     with atomic_path(path) as partial:
         yield partial
         # Both are listed, since a kill may leave either.
-        digests = {file_digest(own) for own in (path, partial) if own.is_file()}
-        write_atomically(_receipt_of(path), "\n".join(sorted(digests)))
+        write_receipt(path, path, partial)
+
+
+def write_receipt(path: Path, *contents: Path) -> None:
+    write_atomically(_receipt_of(path), "\n".join(sorted({file_digest(own) for own in contents if own.is_file()})))
 
 
 def _receipt_of(path: Path) -> Path:

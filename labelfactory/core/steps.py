@@ -5,14 +5,13 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import write_atomically
-from labelfactory.core.receipts import with_receipt
+from labelfactory.core.receipts import with_receipt, write_receipt
 from labelfactory.core.table import read_table
 from labelfactory.core.times import parse_time
 
@@ -124,12 +123,11 @@ def write_predictions(path: Path, steps: Sequence[Step]) -> None:
 
 
 def written_as_they_come(steps: Iterable[Step], path: Path, repeatable: bool) -> Iterator[str]:
-    """Yield each of the table's lines. Those that cannot be had again reach `path` at once, and are never replaced."""
+    """Yield each of the table's lines, once it is in `path`. A table that cannot be made again gets no receipt."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        with_receipt(path) if repeatable else nullcontext(path) as place,
-        place.open("w", encoding="utf-8", newline="", errors="replace") as file,
-    ):
+    with path.open("w", encoding="utf-8", newline="", errors="replace") as file:
         for line in step_lines(steps):
             print(line, end="", file=file, flush=True)
+            if repeatable:
+                write_receipt(path, path)
             yield line

@@ -13,7 +13,7 @@ from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import read_text
 from labelfactory.core.steps import Step, write_steps
 from labelfactory.core.table import MAX_TABLE_MB
-from labelfactory.media.catalogue import by_recording
+from labelfactory.media.catalogue import by_recording, recording_name
 from labelfactory.media.sources import unique_names
 from labelfactory.segmentation.ms_tcn import read_ms_tcn
 
@@ -23,11 +23,16 @@ def import_steps(files: Sequence[Path], out: Path, tier: str | None = None, fps:
     if out.exists():
         raise InputError(f"{out} exists, and may hold someone's work. Choose another --out.")
     steps = [step for file in files for step in _read(file, tier, fps)]
-    names = unique_names({Path("/", step.video): 1 for step in steps})
-    steps = [replace(step, video=names[Path("/", step.video)].lstrip("/")) for step in steps]
-    ordered = [step for own in by_recording(steps, out).values() for step in own]
+    ordered = [step for own in by_recording(_shortened(steps), out).values() for step in own]
     write_steps(out, ordered)
     return ordered
+
+
+def _shortened(steps: Sequence[Step]) -> list[Step]:
+    """A video keeps only as many of its folders as tell it from the others."""
+    places = {step.video: Path("/", recording_name(step.video)) for step in steps}
+    depths = {place: len(Path(name).parts) for place, name in unique_names(dict.fromkeys(places.values(), 1)).items()}
+    return [replace(step, video="/".join(step.video.split("/")[-depths[places[step.video]] :])) for step in steps]
 
 
 def _read(file: Path, tier: str | None, fps: float | None) -> list[Step]:
@@ -84,8 +89,8 @@ def _from_label_studio(tasks: Any, file: Path, fps: float | None) -> Iterator[tu
     for task in tasks if isinstance(tasks, list) else [tasks]:
         data, kept = task["data"], [own for own in task["annotations"] if not own.get("was_cancelled")]
         address = next(filter(None, (data.get(key) for key in ("video", "video_url", "audio", *data))), "")
-        # An upload gets eight hexadecimal digits before its name.
-        video = re.sub(r".*/upload/(.*/)?[0-9a-f]{8}-", "", _path_in(address))
+        # An upload gets eight hexadecimal digits before its name, which here stand for its folder.
+        video = re.sub(r"(\bupload/(?:.*/)?[0-9a-f]{8})-", r"\1/", _path_in(address))
         for result in max(kept, key=lambda own: own.get("updated_at") or "")["result"] if kept else ():
             value, name = result["value"], result["from_name"]
             if "ranges" in value:

@@ -53,8 +53,8 @@ def find_hands(
 
 
 def stored_landmarks(video: Path, path: Path, finder: HandFinder, progress: Progress) -> Landmarks:
-    marks = _marks_of(video)
-    receipt, earlier = Receipt(fingerprint([marks[0], finder.key]), marks), receipt_of(path)
+    digest = file_digest(video, sampled=True)
+    receipt, earlier = Receipt(fingerprint([digest, finder.key]), digest), receipt_of(path)
     if not earlier or earlier.key != receipt.key:
         timeline = read_timeline(video)
         with progress.stage(f"Finding hands in {video.name}", len(timeline), "frames") as advance:
@@ -62,17 +62,13 @@ def stored_landmarks(video: Path, path: Path, finder: HandFinder, progress: Prog
     return load_landmarks(path)
 
 
-def _marks_of(video: Path) -> list[str]:
-    return [file_digest(video, sampled=True), fingerprint(str(video.resolve()))]
-
-
 def _require_replaceable(path: Path, video: Path) -> None:
     if not (earlier := receipt_of(path)):
         raise InputError(f"{path} exists and is not from `labelfactory hands`. Choose another --out.")
-    if earlier.video and set(earlier.video).isdisjoint(_marks_of(video)):
+    if earlier.video not in ("", file_digest(video, sampled=True)):
         raise InputError(
             f"{path} holds the landmarks of another video of the same name as {video}. "
-            "Give both in one command, or choose another --out."
+            "Give both videos in one command, choose another --out, or delete that file."
         )
 
 

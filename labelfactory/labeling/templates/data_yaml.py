@@ -27,7 +27,7 @@ class DataYaml(BaseModel):
     @field_validator("train", "val", mode="before")
     @classmethod
     def _as_list(cls, given: object) -> object:
-        return [given] if isinstance(given, str) and given else given or []
+        return [own for own in (given if isinstance(given, list) else [given]) if own]
 
 
 def read_data_yaml(path: Path) -> DataYaml:

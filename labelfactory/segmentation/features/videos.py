@@ -15,6 +15,8 @@ from labelfactory.segmentation.features.motion import activity_of, changes, moti
 
 PIECE_FRAMES = 1500
 _BATCH = 16
+# Raise it when the same video would give other features.
+_CACHE_VERSION = 2
 # The work area is found from this many bursts of frames, or from all of a shorter video.
 _BURSTS, _BURST_FRAMES = 40, 10
 
@@ -23,7 +25,7 @@ class VideoFeatures:
     def __init__(self, ticks: Ticks, describer: Describer, count: int | None = None) -> None:
         """`count` is the first camera's number of frames, where this is another's."""
         self._ticks, self._describer, self._count = ticks, describer, count or ticks.count
-        self._key = [ticks.digest, ticks.fps, ticks.offset_s, self._count]
+        self._key = [_CACHE_VERSION, ticks.digest, ticks.fps, ticks.offset_s, self._count]
 
     def pieces(self, blocks: Collection[str], advance: Advance) -> Iterator[dict[str, Array]]:
         for start in range(0, self._count, PIECE_FRAMES):
