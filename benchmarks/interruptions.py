@@ -5,6 +5,7 @@ A limit on file size stands in for a full disk. Each command's row is kept in --
 
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -19,6 +20,8 @@ KILL_AT = (0.5, 0.75, 0.92)
 FILE_LIMITS = (300, 60_000)
 # These hold timings, or the path of their folder.
 VARYING = ("card.json", "report.html", "study.xlsx", ".study.xlsx.labelfactory", ".labelfactory-lock")
+# Each deciding writes its files in a folder with a random name.
+GENERATION = re.compile(rb"[0-9a-f]{12}/(?=\d{6}\.safetensors)")
 
 
 def cases(data: Path, work: Path) -> dict[str, list]:
@@ -66,7 +69,8 @@ def run(
 
 def content(folder: Path) -> dict:
     files = (path for path in folder.rglob("*") if path.is_file() and path.name not in VARYING)
-    return {path.relative_to(folder): path.read_bytes() for path in files if path.suffix != ".partial"}
+    found = {os.fsencode(path.relative_to(folder)): path.read_bytes() for path in files if path.suffix != ".partial"}
+    return {GENERATION.sub(b"", name): GENERATION.sub(b"", own) for name, own in found.items()}
 
 
 def tried(words: list, work: Path) -> list[str]:

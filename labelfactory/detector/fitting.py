@@ -84,4 +84,6 @@ def write_onnx(network: Network, path: Path) -> None:
         # Each node would otherwise carry a stack trace, with this machine's paths.
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()
+        # The graph's notes come in no fixed order, which would give the same weights another fingerprint.
+        program.model.graph.metadata_props.clear()
         partial_file.write_bytes(program.model_proto.SerializeToString())

@@ -16,7 +16,7 @@ def plan_of(run: Run, job: Job, templates: Templates, station: Station, engine: 
     folder = run.plan_folder(job)
     if Plan.exists(folder):
         return Plan.load(folder)
-    if folder.exists():
+    if any(folder.glob("*")):
         # Shards mean nothing without the plan that they were made under, which a backup may still hold.
         folder.rename(folder.with_name(f"{folder.name}-without-plan-{time.time_ns()}"))
     progress.say("Choosing prompts for the templates.")

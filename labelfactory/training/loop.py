@@ -49,7 +49,7 @@ def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: in
     peaks = [group["lr"] for group in optimizer.param_groups]
     history, best = resume(checkpoint, task.key, model, optimizer)
     if history.steps:
-        progress.say(f"Resuming from step {history.steps:,}.")
+        progress.say(f"Resuming from batch {history.steps:,}.")
     scaler = torch.amp.GradScaler(torch.device(device.name).type, enabled=device.dtype == torch.float16)
     control = DriftControl(task.drift, history.drift_events) if task.drift else None
     started, saved, losses, shown = time.monotonic() - history.seconds, time.monotonic(), [], 0
@@ -59,7 +59,7 @@ def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: in
                 group["lr"] = peak * _warm_up(spent) * (_plateaus(history) if task.on_plateaus else _cosine(spent))
             losses.append(_step(task, scaler, seed, history.steps, control))
             for event in (event for event in history.drift_events[-1:] if event.step == history.steps):
-                progress.say(f"Drift at step {event.step:,}, with a loss of {event.loss:.3f}: {event}.")
+                progress.say(f"Drift at batch {event.step:,}, with a loss of {event.loss:.3f}: {event}.")
             history.steps, history.seconds = history.steps + 1, time.monotonic() - started
             now = budget.spent(history.seconds, history.steps)
             if now * task.checks >= len(history.checks) + 1:
