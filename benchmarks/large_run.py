@@ -19,7 +19,6 @@ import numpy as np
 from harness import labelfactory, parser_for, table
 
 from labelfactory.core.progress import SILENT
-from labelfactory.demo.job import run_demo
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
@@ -43,7 +42,8 @@ def write_blank_video(path: Path, frames: int, size: tuple[int, int]) -> None:
 
 
 def build(work: Path, boxes: int) -> Run:
-    run_demo(work / "demo")
+    # In a process of its own, or the later ones would inherit its peak memory.
+    labelfactory("demo", "--only", "conveyor", "--out", work / "demo")
     demo, run = Run.open(work / "demo"), Run(work / "run")
     job = demo.job()
     seen = list(demo.evidence(job).read(*demo.selection(job)[0]))
