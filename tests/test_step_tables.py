@@ -86,7 +86,8 @@ def test_a_stopped_stream_keeps_its_rows_which_only_a_files_rerun_may_replace(tm
     lines = written_as_they_come(steps, out, repeatable)
     assert next(lines) + next(lines) == out.read_text()
     with nullcontext() if repeatable else pytest.raises(InputError):
-        require_unedited(out)
+        next(written_as_they_come(steps, out, repeatable))
+    assert out.read_text().count("\n") == (1 if repeatable else 2)
 
 
 def test_a_files_rows_are_found_however_its_accents_are_encoded():

@@ -20,7 +20,7 @@ MAX_LANDMARKS_MB = 3000
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
-class Receipt(NamedTuple):
+class Origin(NamedTuple):
     """What a file's landmarks came from."""
 
     # Of the video and the settings together.
@@ -53,10 +53,10 @@ class Landmarks:
     def has_hands(self, start: int, end: int) -> bool:
         return bool(np.isfinite(self.points[start:end, :, 0, 0]).any())
 
-    def save(self, path: Path, receipt: Receipt) -> None:
+    def save(self, path: Path, origin: Origin) -> None:
         with atomic_path(path) as partial, partial.open("wb") as file:
             np.savez_compressed(
-                file, points=self.points, fps=self.fps, aspect=self.aspect, format=_FORMAT, **receipt._asdict()
+                file, points=self.points, fps=self.fps, aspect=self.aspect, format=_FORMAT, **origin._asdict()
             )
 
 
@@ -86,8 +86,8 @@ def load_landmarks(path: Path) -> Landmarks:
     return Landmarks(points, fps, aspect)
 
 
-def receipt_of(path: Path) -> Receipt | None:
+def origin_of(path: Path) -> Origin | None:
     """None where labelfactory did not write the file."""
     with suppress(*_UNREADABLE), np.load(path) as stored:
-        return Receipt(str(stored["key"]), str(stored.get("video", "")))
+        return Origin(str(stored["key"]), str(stored.get("video", "")))
     return None

@@ -42,7 +42,7 @@ class Shelf:
                 landmarks, _ = self._load(path)
                 distinct[landmarks.digest] = landmarks
             except UnreadableError as error:
-                self._progress.damaged(path, str(error).removeprefix(str(path)).strip(" ."))
+                self._progress.damaged(str(error))
         if not distinct:
             raise InputError("None of the recordings can be read.")
         return list(distinct.values())
@@ -65,9 +65,9 @@ class Shelf:
         try:
             mark_as_output(self._cache)
             stored = self._cache / f"{file_digest(path, sampled=True)}.npz"
-            if damage := read_timeline(path).damage:
-                self._progress.damaged(path, damage)
-            return stored_landmarks(path, stored, self._finder, self._progress), damage
+            if (timeline := read_timeline(path)).damage:
+                self._progress.damaged(f"{path}: {timeline.damage}.")
+            return stored_landmarks(path, timeline, stored, self._finder, self._progress), timeline.damage
         except UnreadableError as error:
             raise UnreadableError(f"{path} cannot be read: {error}.") from None
 

@@ -238,7 +238,7 @@ def recognize(
     import time
 
     from labelfactory.actions.recognizing import Recognizer
-    from labelfactory.cli.console import say
+    from labelfactory.cli.console import TerminalProgress, say
     from labelfactory.core.receipts import require_unedited
     from labelfactory.core.steps import step_lines, written_as_they_come
     from labelfactory.media.streams import open_stream
@@ -246,7 +246,9 @@ def recognize(
     if out:
         require_unedited(out)
     name, stream, damage = open_stream(source)
-    recognizer = Recognizer(model, _hands(detector, trigger, networks, cotracker, every))
+    recognizer, progress = Recognizer(model, _hands(detector, trigger, networks, cotracker, every)), TerminalProgress()
+    if damage:
+        progress.damaged(f"{name}: {damage}.")
     started = time.monotonic()
     steps = recognizer.actions(until_stopped(stream), name)
     for line in written_as_they_come(steps, out, Path(source).is_file()) if out else step_lines(steps):
@@ -254,6 +256,4 @@ def recognize(
     say(f"{counted(recognizer.frames, 'frame')}, at {recognizer.frames / (time.monotonic() - started):.0f} a second.")
     if not recognizer.frames_with_hands:
         say(f"No hands were found in {name}{' where the detector looked' * bool(detector)}, so it has no actions.")
-    if damage:
-        say(f"Not read in full: {name}: {damage}.")
-        raise typer.Exit(SOURCES_SKIPPED)
+    progress.exit_if_damaged()

@@ -58,8 +58,8 @@ class TerminalProgress(Progress):
     def say(self, message: str) -> None:
         say(message)
 
-    def damaged(self, source: object, problem: str) -> None:
-        super().damaged(source, problem)
+    def damaged(self, problem: str) -> None:
+        super().damaged(problem)
         self._has_seen_damage = True
 
     def exit_if_damaged(self) -> None:

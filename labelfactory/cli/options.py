@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, ParamSpec
 
 import typer
 
-from labelfactory.core.cores import DEVICE_NAME
+from labelfactory.core.devices import DEVICE_NAME
 from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
 from labelfactory.core.times import parse_rate, parse_time

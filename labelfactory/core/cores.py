@@ -1,9 +1,8 @@
-"""The devices that may be named, and how many CPU cores this process may use."""
+"""How many CPU cores this process may use."""
 
 import os
 from functools import cache
 
-DEVICE_NAME = r"^(auto|cpu|mps|cuda(:\d+)?)$"
 # A user's own choice comes first, and then what Slurm allots to a task.
 _SETTINGS = ("OMP_NUM_THREADS", "SLURM_CPUS_PER_TASK")
 

@@ -68,12 +68,16 @@ def file_digest(path: Location, *, sampled: bool = False) -> str:
     size = path.stat().st_size
     with path.open("rb") as file:
         if not sampled or size <= _PIECES * _PIECE_BYTES:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+            return short_digest(hashlib.file_digest(file, "sha256").hexdigest())
         digest = hashlib.sha256(str(size).encode())
         for piece in range(_PIECES):
             file.seek(piece * (size - _PIECE_BYTES) // (_PIECES - 1))
             digest.update(file.read(_PIECE_BYTES))
-        return digest.hexdigest()[:20]
+        return short_digest(digest.hexdigest())
+
+
+def short_digest(sha256: str) -> str:
+    return sha256[:20]
 
 
 def read_text(path: Path, limit_mb: int) -> str:

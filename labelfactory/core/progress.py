@@ -12,9 +12,9 @@ class Progress:
     def say(self, message: str) -> None:
         """Report one line."""
 
-    def damaged(self, source: object, problem: str) -> None:
-        """Report a source that the job goes on without, in whole or in part."""
-        self.say(f"Not read in full: {source}: {problem}.")
+    def damaged(self, problem: str) -> None:
+        """Report a source that the job goes on without, in whole or in part. `problem` names it."""
+        self.say(f"Not read in full: {problem}")
 
     @contextmanager
     def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:

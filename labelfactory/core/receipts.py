@@ -1,11 +1,12 @@
 """Files that people may edit. A hidden receipt beside each says what labelfactory wrote there."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import atomic_path, file_digest, write_atomically
+from labelfactory.core.files import atomic_path, file_digest, short_digest, write_atomically
 
 
 def require_unedited(path: Path) -> None:
@@ -24,12 +25,22 @@ def with_receipt(path: Path) -> Iterator[Path]:
     require_unedited(path)
     with atomic_path(path) as partial:
         yield partial
-        # Both are listed, since a kill may leave either.
-        write_receipt(path, path, partial)
+        _write_receipt(path, (file_digest(own) for own in (path, partial) if own.is_file()))
 
 
-def write_receipt(path: Path, *contents: Path) -> None:
-    write_atomically(_receipt_of(path), "\n".join(sorted({file_digest(own) for own in contents if own.is_file()})))
+def with_running_receipt(lines: Iterable[bytes], path: Path) -> Iterator[bytes]:
+    """For a file that grows by `lines`. Each is yielded once the receipt covers it."""
+    content = hashlib.sha256()
+    for line in lines:
+        before = short_digest(content.hexdigest())
+        content.update(line)
+        _write_receipt(path, (before, short_digest(content.hexdigest())))
+        yield line
+
+
+def _write_receipt(path: Path, digests: Iterable[str]) -> None:
+    """It lists the content before a change and after it, since a kill may leave either."""
+    write_atomically(_receipt_of(path), "\n".join(sorted(set(digests))))
 
 
 def _receipt_of(path: Path) -> Path:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from labelfactory.core.cores import DEVICE_NAME
+from labelfactory.core.devices import DEVICE_NAME
 
 
 def _lower(value: Any) -> Any:

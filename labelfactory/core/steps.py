@@ -11,7 +11,7 @@ from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import write_atomically
-from labelfactory.core.receipts import with_receipt, write_receipt
+from labelfactory.core.receipts import require_unedited, with_receipt, with_running_receipt
 from labelfactory.core.table import read_table
 from labelfactory.core.times import parse_time
 
@@ -124,10 +124,11 @@ def write_predictions(path: Path, steps: Sequence[Step]) -> None:
 
 def written_as_they_come(steps: Iterable[Step], path: Path, repeatable: bool) -> Iterator[str]:
     """Yield each of the table's lines, once it is in `path`. A table that cannot be made again gets no receipt."""
+    require_unedited(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8", newline="", errors="replace") as file:
-        for line in step_lines(steps):
-            print(line, end="", file=file, flush=True)
-            if repeatable:
-                write_receipt(path, path)
-            yield line
+    lines = (line.encode(errors="replace") for line in step_lines(steps))
+    with path.open("wb") as file:
+        for line in with_running_receipt(lines, path) if repeatable else lines:
+            file.write(line)
+            file.flush()
+            yield line.decode()

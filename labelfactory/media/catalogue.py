@@ -92,7 +92,10 @@ class Catalogue:
         return dict(sorted(by_path.items()))
 
     def _file_of(self, step: Step, table: Path) -> Path:
-        """By its path in the folder, or else its name alone, or else either in another letter case."""
+        """By its path in the folder, or else its name alone, or else either in another letter case.
+
+        Unlike `NameFinder`, it drops no folder from the table's name, or two cameras' rows could go to one file.
+        """
         wanted = recording_name(step.video)
         alike = self._by_last_part.get(_last_part(wanted), [])
         for fold in (str, str.casefold):

@@ -26,6 +26,7 @@ from labelfactory.procedure.folder import (
     ProcedureFolder,
     Reference,
     objects_copy,
+    other_video_copies,
     video_copy,
 )
 from labelfactory.procedure.instructions import Written, write_instructions
@@ -65,7 +66,7 @@ def build(
         objects = objects_copy(out, earlier.objects_digest)
     finder, describer = ObjectFinder(objects, device) if objects else None, Describer(Looks(), device)
     if ticks.timeline.damage:
-        progress.damaged(video, ticks.timeline.damage)
+        progress.damaged(f"{video}: {ticks.timeline.damage}.")
     with sole_writer(out):
         watched, classes = watch(ticks, describer, finder, progress), finder.classes if finder else []
         mark_as_output(out / "expert")
@@ -78,9 +79,7 @@ def build(
             write_atomically(objects_copy(out, finder.digest) / file.name, file.read_bytes())  # type: ignore[union-attr]
         digests = ticks.digest, describer.digests["backbone"], finder.digest if finder else ""
         Reference(*digests, float(ticks.seconds), watched.features, watched.activity).save(out)
-        for old in set(out.glob(video_copy(Path(), "[0-9a-f]" * len(ticks.digest)).as_posix())) - {
-            video_copy(out, ticks.digest)
-        }:
+        for old in other_video_copies(out, ticks.digest):
             old.unlink()
         written, folder = write_unless_edited(out / YAML_NAME, as_yaml(drafted)), ProcedureFolder(out, device)
         folder.finder = finder  # It is the same model as the folder's copy, and may be loaded already.

@@ -41,6 +41,11 @@ def video_copy(folder: Path, digest: str) -> Path:
     return folder / "expert" / f"video-{digest}.mp4"
 
 
+def other_video_copies(folder: Path, digest: str) -> set[Path]:
+    any_copy = video_copy(Path(), "[0-9a-f]" * len(digest))
+    return set(folder.glob(any_copy.as_posix())) - {video_copy(folder, digest)}
+
+
 def objects_copy(folder: Path, digest: str) -> Path:
     return folder / "expert" / f"objects-{digest}"
 

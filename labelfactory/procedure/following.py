@@ -1,7 +1,6 @@
 """`procedure follow`: a procedure and a video in, and a step table and a check of the work out."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import write_atomically
-from labelfactory.core.outputs import require_absent
+from labelfactory.core.outputs import kind_of, require_absent
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.receipts import require_unedited
 from labelfactory.core.steps import Step, write_predictions
-from labelfactory.core.stored import read_stored, write_stored
+from labelfactory.core.stored import write_stored
 from labelfactory.media.prefetch import prefetched
 from labelfactory.media.streams import Stream
 from labelfactory.models.store import RESNET_18
@@ -140,10 +139,8 @@ class Follower:
 
 def _require_replaceable_check(table: Path) -> None:
     page, stored = report_paths(table)
-    with suppress(InputError, OSError):
-        read_stored(stored, Check)
-        return
-    require_absent((page, stored), "a procedure's check")
+    if kind_of(stored) != Check.model_fields["kind"].default:
+        require_absent((page, stored), "a procedure's check")
 
 
 def _at_ticks(stream: Stream) -> Iterator[tuple[int, Image.Image]]:

@@ -57,8 +57,9 @@ class Run:
     @contextmanager
     def writing(self, wait_s: float = 0, beside_tasks: bool = False) -> Iterator[Self]:
         """Become the folder's only writer. It may hold other files, unless one has a name that a run needs."""
+        # Listed before the mark is looked for, since another task may be making the run meanwhile.
         taken = [path for name in _OWN_NAMES if (path := self.folder / name).exists()]
-        # Another task may have just made the folder, and not yet marked it.
+        # It may have just made the folder, and not yet marked it.
         taken = [path for path in taken if not (path == self._evidence and path.is_dir() and not any(path.iterdir()))]
         if taken and not is_output(self._evidence) and not self._job_is_ours():
             require_absent(taken, "a run")

@@ -4,6 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from labelfactory.actions.landmarks import load_landmarks
@@ -38,7 +39,7 @@ class Labelled:
     def classes(self) -> list[str]:
         return [BACKGROUND, *sorted({step.label for steps in self.files.values() for step in steps} - {BACKGROUND})]
 
-    @property
+    @cached_property
     def copies(self) -> list[int]:
         """The positions of the files whose content another has too."""
         digests = [file_digest(path, sampled=True) for path in self.files]

@@ -115,7 +115,7 @@ def _say_what_is_read(
         f"{background:.0%} of their time is in no row of {labelled.table.name}, and is learnt as background."
     )
     for own in (own for own in recordings if own.damage):
-        progress.damaged(own.path, own.damage)
+        progress.damaged(f"{own.path}: {own.damage}.")
 
 
 def _layout(recordings: Sequence[Recording], labels: Sequence[Array], progress: Progress) -> Layout:

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from labelfactory.actions.hands.drawing import draw_video
 from labelfactory.actions.hands.finder import HandFinder, HandSettings
-from labelfactory.actions.landmarks import Landmarks, Receipt, load_landmarks, receipt_of
+from labelfactory.actions.landmarks import Landmarks, Origin, load_landmarks, origin_of
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import file_digest, fingerprint, sole_writer
 from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.media.sources import find_media
-from labelfactory.media.timeline import read_timeline
+from labelfactory.media.timeline import Timeline, read_timeline
 
 DRAWN_FOLDER = "drawn-videos"
 
@@ -39,7 +39,8 @@ def find_hands(
     with sole_writer(out):
         for path, (name, video) in videos.items():
             try:
-                landmarks, timeline = stored_landmarks(video, path, finder, progress), read_timeline(video)
+                timeline = read_timeline(video)
+                landmarks = stored_landmarks(video, timeline, path, finder, progress)
             except UnreadableError as error:
                 found.append(Found(name, problem=str(error)))
                 continue
@@ -52,18 +53,17 @@ def find_hands(
     return found
 
 
-def stored_landmarks(video: Path, path: Path, finder: HandFinder, progress: Progress) -> Landmarks:
+def stored_landmarks(video: Path, timeline: Timeline, path: Path, finder: HandFinder, progress: Progress) -> Landmarks:
     digest = file_digest(video, sampled=True)
-    receipt, earlier = Receipt(fingerprint([digest, finder.key]), digest), receipt_of(path)
-    if not earlier or earlier.key != receipt.key:
-        timeline = read_timeline(video)
+    origin, earlier = Origin(fingerprint([digest, finder.key]), digest), origin_of(path)
+    if not earlier or earlier.key != origin.key:
         with progress.stage(f"Finding hands in {video.name}", len(timeline), "frames") as advance:
-            finder.landmarks_of(video, timeline, advance).save(path, receipt)
+            finder.landmarks_of(video, timeline, advance).save(path, origin)
     return load_landmarks(path)
 
 
 def _require_replaceable(path: Path, video: Path) -> None:
-    if not (earlier := receipt_of(path)):
+    if not (earlier := origin_of(path)):
         raise InputError(f"{path} exists and is not from `labelfactory hands`. Choose another --out.")
     if earlier.video not in ("", file_digest(video, sampled=True)):
         raise InputError(
