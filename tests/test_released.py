@@ -1,4 +1,4 @@
-"""Runs and models as they were once stored. Each archive also has their input, and the result that they gave then."""
+"""Runs, models and procedures as they were once stored. Each archive also has an input, and the result it gave then."""
 
 import json
 import tarfile
@@ -12,15 +12,27 @@ from labelfactory.actions.classifying import classify
 from labelfactory.core.steps import read_steps
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.summary import summarise
+from labelfactory.procedure.following import Follower
 from labelfactory.run.folder import Run
+from labelfactory.segmentation.segmenting import segment
+
+RELEASED = Path(__file__).parent / "released"
 
 
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).parent.glob("released/run-*.tar.xz")), ids=lambda path: path.name
-)
+def unpack(name, folder):
+    with tarfile.open(RELEASED / name) as stored:
+        stored.extractall(folder, filter="data")
+
+
+def assert_same_steps(now, then):
+    assert [step.label for step in now] == [step.label for step in then]
+    assert [step.end_s for step in now] == pytest.approx([step.end_s for step in then], abs=0.25)
+    assert [step.confidence for step in now] == pytest.approx([step.confidence for step in then], abs=0.02)
+
+
+@pytest.mark.parametrize("archive", sorted(RELEASED.glob("run-*.tar.xz")), ids=lambda path: path.name)
 def test_a_released_run_opens_whole_and_can_be_reviewed(archive, tmp_path):
-    with tarfile.open(archive) as stored:
-        stored.extractall(tmp_path, filter="data")
+    unpack(archive.name, tmp_path)
     run, then = Run.open(tmp_path / "run"), json.loads((tmp_path / "boxes.json").read_text())
     then["annotations"] = [{"carried": False} | box for box in then["annotations"]]
     assert boxes_of(run.folder) == then
@@ -33,11 +45,17 @@ def test_a_released_run_opens_whole_and_can_be_reviewed(archive, tmp_path):
 
 
 def test_a_released_action_model_gives_the_labels_that_it_gave(tmp_path):
-    with tarfile.open(Path(__file__).parent / "released/actions-format-1.tar.xz") as stored:
-        stored.extractall(tmp_path, filter="data")
-    then, now = (
-        read_steps(tmp_path / "found.csv"),
-        classify(tmp_path / "model", tmp_path / "takes", tmp_path / "found.csv"),
-    )
-    assert [step.label for step in now] == [step.label for step in then]
-    assert [step.confidence for step in now] == pytest.approx([step.confidence for step in then], abs=0.02)
+    unpack("actions-format-1.tar.xz", tmp_path)
+    then = tmp_path / "found.csv"
+    assert_same_steps(classify(tmp_path / "model", tmp_path / "takes", then), read_steps(then))
+
+
+def test_a_released_segmenter_gives_the_steps_that_it_gave(tmp_path):
+    unpack("segmenter-format-1.tar.xz", tmp_path)
+    assert_same_steps(segment(tmp_path / "model", [tmp_path / "shift"]).steps, read_steps(tmp_path / "found.csv"))
+
+
+def test_a_released_procedure_finds_the_steps_that_it_found(tmp_path):
+    unpack("procedure-format-1.tar.xz", tmp_path)
+    Follower(tmp_path / "procedure", tmp_path / "now.csv").follow(tmp_path / "trainee.mp4")
+    assert_same_steps(read_steps(tmp_path / "now.csv"), read_steps(tmp_path / "found.csv"))
