@@ -66,7 +66,8 @@ def fit(
     head = [weight for part in (network.pyramid, network.tower, network.head) for weight in part.parameters()]
     groups = [{"params": head, "lr": _HEAD_RATE}, {"params": network.stages.parameters(), "lr": _BACKBONE_RATE}]
     optimizer = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
-    return network, train(Task(network, optimizer, loss, quality, key), budget, device, checkpoint, seed, progress)
+    task = Task(network, optimizer, loss, quality, f"{key}, {len(network.stages)} stages")
+    return network, train(task, budget, device, checkpoint, seed, progress)
 
 
 def write_onnx(network: Network, path: Path) -> None:

@@ -15,6 +15,8 @@ from labelfactory.models.store import RESNET_18, locate
 CELL = 8
 _WIDTH = 64
 _PRIOR_CHANCE = 0.01
+# A cell of the backbone's third stage sees 211 px. Parts up to this long do without the fourth, and its time.
+_SMALL_PART_SIDE = 128
 
 
 class Network(nn.Module):
@@ -26,8 +28,9 @@ class Network(nn.Module):
         # The first layers find edges and need no training. Skipping their gradients saves a third of each step.
         self.stem = nn.Sequential(backbone.conv1, backbone.bn1, backbone.act1, backbone.maxpool, backbone.layer1)
         self.stem.requires_grad_(False)
-        self.stages = nn.ModuleList([backbone.layer2, backbone.layer3, backbone.layer4])
-        self.pyramid = FeaturePyramidNetwork([128, 256, 512], _WIDTH, norm_layer=nn.BatchNorm2d)
+        depth = 2 if part_side <= _SMALL_PART_SIDE else 3
+        self.stages = nn.ModuleList([backbone.layer2, backbone.layer3, backbone.layer4][:depth])
+        self.pyramid = FeaturePyramidNetwork([128, 256, 512][:depth], _WIDTH, norm_layer=nn.BatchNorm2d)
         self.tower = nn.Sequential(Conv2dNormActivation(_WIDTH, _WIDTH), Conv2dNormActivation(_WIDTH, _WIDTH))
         self.head = nn.Conv2d(_WIDTH, 4 + classes, 3, padding=1)
         nn.init.normal_(self.head.weight, std=0.01)
