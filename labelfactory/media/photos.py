@@ -1,13 +1,17 @@
-"""Any still picture as upright 8-bit RGB."""
+"""Any still picture as upright 8-bit sRGB."""
 
+import io
 import struct
+from contextlib import suppress
+from functools import lru_cache
+from typing import IO
 
-import numpy as np
 from pi_heif import register_heif_opener
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from labelfactory.core.errors import InputError, UnreadableError, raise_if_the_read_failed
 from labelfactory.core.remote import Location
+from labelfactory.media.depth import in_eight_bits, png_chunks, stated_depth
 
 PHOTO_SUFFIXES = frozenset(
     {
@@ -48,13 +52,17 @@ _TURNS = {
 
 
 def photo_size(path: Location) -> tuple[int, int]:
-    """The upright size, from the header alone. Raises if the file is no picture, or is over the size limit."""
+    """The upright size, mostly from the header. Raises if the file is no picture, or is over the size limit."""
     try:
         with path.open("rb") as file, Image.open(file) as image:
             _refuse_oversize(path, image)
-            # A PNG's `getexif` would decode it, and a TIFF's size is upright already.
-            tags = image.getexif() if "exif" in image.info else {}
-            on_its_side = tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            # A PNG's `getexif` decodes it, to reach tags that come after the pixels.
+            if image.format == "PNG" and not _may_be_turned(file):
+                return image.size
+            # A TIFF's size already follows its own tag, though not its XMP.
+            if ExifTags.Base.Orientation in getattr(image, "tag_v2", ()):
+                return image.size
+            on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if on_its_side else image.size
     except _DECODING_ERRORS as error:
         raise_if_the_read_failed(error)
@@ -65,9 +73,11 @@ def read_photo(path: Location) -> Image.Image:
     try:
         with path.open("rb") as file, Image.open(file) as image:
             _refuse_oversize(path, image)
+            bits, maximum = stated_depth(image, file)
             image.load()  # A TIFF turns itself here, and drops its tag.
             turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            upright = _as_rgb(image if turn is None else image.transpose(turn))
+            rgb = _as_srgb(in_eight_bits(image, file, bits, maximum), image.info.get("icc_profile"))
+            upright = rgb if turn is None else rgb.transpose(turn)
     except _DECODING_ERRORS as error:
         raise_if_the_read_failed(error)
         raise UnreadableError(f"the picture cannot be decoded ({error})") from None
@@ -83,19 +93,31 @@ def _refuse_oversize(path: Location, image: Image.Image) -> None:
         )
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _deep_to_eight_bits(image)
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+def _may_be_turned(png: IO[bytes]) -> bool:
+    keywords = (b"Raw profile type exif", b"XML:com.adobe.xmp", b"exif")
+    return any(kind == b"eXIf" or start.startswith(keywords) for kind, start in png_chunks(png))
 
 
-def _deep_to_eight_bits(image: Image.Image) -> Image.Image:
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    # Machine-vision cameras save 12 bits in a 16-bit file, and dividing those by 65535 would leave black.
-    # A true 16-bit picture under 4096 is all but black, so little is risked.
-    whites = (1, 255, 65535) if image.mode == "F" else (4095, 65535)
-    brightest = float(values.max())
-    white = next((white for white in whites if brightest <= white), brightest)
-    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+def _as_srgb(image: Image.Image, profile: object) -> Image.Image:
+    with_alpha = image.convert("RGBA") if image.has_transparency_data else None
+    mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    if isinstance(profile, bytes) and (transform := _transform_from(profile, mode)):
+        rgb = transform.apply((with_alpha or image).convert(mode))
+    else:
+        rgb = (with_alpha or image).convert("RGB")
+    if with_alpha is None:
+        return rgb
+    return Image.composite(rgb, Image.new("RGB", image.size, "white"), with_alpha.getchannel("A"))
+
+
+@lru_cache(maxsize=8)
+def _transform_from(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for sRGB itself, and for a profile that is broken or does not fit the picture, which viewers ignore too."""
+    with suppress(OSError, ImageCms.PyCMSError):
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if not ImageCms.getProfileDescription(source).startswith("sRGB"):
+            # Without its cache of one pixel, threads can share a transform.
+            return ImageCms.buildTransform(
+                source, ImageCms.createProfile("sRGB"), mode, "RGB", flags=ImageCms.Flags.NOCACHE
+            )
+    return None

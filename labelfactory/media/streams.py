@@ -12,7 +12,7 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.media.timeline import Timeline, read_timeline
-from labelfactory.media.video import VideoReader
+from labelfactory.media.video import VideoReader, fitted
 
 
 class StreamFrame(NamedTuple):
@@ -26,11 +26,13 @@ Stream = Generator[StreamFrame, None, None]
 
 
 def video_frames(path: Path, timeline: Timeline) -> Stream:
-    """Frames that cannot be decoded are passed over."""
+    """All have the size of the first. Frames that cannot be decoded are passed over."""
+    size = None
     with closing(VideoReader(path, timeline)) as reader:
         for index in range(len(timeline)):
             if (picture := reader.read(index)) is not None:
-                yield StreamFrame(index, float(timeline.time(index)), np.asarray(picture))
+                size = size or picture.size
+                yield StreamFrame(index, float(timeline.time(index)), np.asarray(fitted(picture, size)))
 
 
 def camera_frames(number: int) -> Stream:

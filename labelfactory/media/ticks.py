@@ -11,7 +11,7 @@ from PIL import Image
 from labelfactory.core.errors import UnreadableError
 from labelfactory.core.files import file_digest
 from labelfactory.media.timeline import read_timeline
-from labelfactory.media.video import VideoReader
+from labelfactory.media.video import VideoReader, fitted
 
 MAX_HOURS = 48
 
@@ -35,13 +35,16 @@ class Ticks:
         return file_digest(self.path, sampled=True)
 
     def pictures(self, ticks: Iterable[float]) -> Generator[Image.Image, None, None]:
-        """A tick may be a fraction. A frame that cannot be decoded is stood in for by the one before."""
+        """A tick may be a fraction. A frame that cannot be decoded is stood in for by the one before.
+
+        All have the size of the video's first frame.
+        """
         with closing(VideoReader(self.path, self.timeline)) as reader:
-            picture = None
+            picture, first = None, reader.raw_frame(0)
             for tick in ticks:
                 if not (picture := reader.read(self._index_at(tick)) or picture or reader.read(0)):
                     raise UnreadableError(f"{self.path} cannot be read: its first frame is broken.")
-                yield picture
+                yield fitted(picture, first.size) if first else picture
 
     def _index_at(self, tick: float) -> int:
         """The next frame, unless that belongs to a later tick: cameras that record only motion leave long gaps."""
