@@ -90,11 +90,11 @@ def import_steps(
 
     Example: labelfactory steps import monday/*.eaf --out steps.csv
     """
-    from labelfactory.cli.console import show
+    from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.step_tables import show_labels
     from labelfactory.segmentation import importing
 
-    steps = importing.import_steps(files, out, tier, float(parse_rate(fps)) if fps else None)
+    steps = importing.import_steps(files, out, tier, float(parse_rate(fps)) if fps else None, TerminalProgress())
     show_labels(steps)
     if namesakes := sorted({step.video for step in steps if "/" in step.video}):
         show(f"Note: these share a name, and are taken for different videos: {', '.join(namesakes)}.")

@@ -1,29 +1,36 @@
 """Step tables from other programs' files: ELAN, Label Studio and MS-TCN."""
 
-import json
-import re
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
 from xml.etree import ElementTree
 
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import read_text
-from labelfactory.core.steps import Step, write_steps
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.steps import Step, require_no_overlap, write_steps
 from labelfactory.core.table import MAX_TABLE_MB
 from labelfactory.media.catalogue import by_recording, recording_name
 from labelfactory.media.sources import unique_names
+from labelfactory.segmentation.tiers.elan import read_elan
+from labelfactory.segmentation.tiers.label_studio import read_label_studio
+from labelfactory.segmentation.tiers.tier import Notes, Tier
 
 
-def import_steps(files: Sequence[Path], out: Path, tier: str | None = None, fps: float | None = None) -> list[Step]:
-    """`tier` chooses among ELAN's tiers or Label Studio's controls. `fps` turns frame numbers into times."""
+def import_steps(
+    files: Sequence[Path], out: Path, tier: str | None = None, fps: float | None = None, progress: Progress = SILENT
+) -> list[Step]:
+    """`tier` chooses among ELAN's tiers or Label Studio's controls. `fps` turns frame numbers into times.
+
+    `progress` is told what was left out, and what was assumed.
+    """
     if out.exists():
         raise InputError(f"{out} exists, and may hold someone's work. Choose another --out.")
-    steps = [step for file in files for step in _read(file, tier, fps)]
-    ordered = [step for own in by_recording(_shortened(steps), out).values() for step in own]
+    steps = _shortened([step for file in files for step in _read(file, tier, fps, progress)])
+    _require_apart(steps, " and ".join(map(str, files)) if len(files) < 3 else "The files")
+    ordered = [step for own in by_recording(steps, out).values() for step in own]
     write_steps(out, ordered)
     return ordered
 
@@ -35,79 +42,68 @@ def _shortened(steps: Sequence[Step]) -> list[Step]:
     return [replace(step, video="/".join(step.video.split("/")[-depths[places[step.video]] :])) for step in steps]
 
 
-def _read(file: Path, tier: str | None, fps: float | None) -> list[Step]:
+def _read(file: Path, name: str | None, fps: float | None, progress: Progress) -> list[Step]:
     if (suffix := file.suffix.lower()) == ".bundle":
         return read_ms_tcn(file, fps or 1)
     if suffix not in (".eaf", ".json"):
         raise InputError(f"{file} is not ELAN's .eaf, Label Studio's .json export, or an MS-TCN .bundle.")
-    text, tiers = read_text(file, MAX_TABLE_MB), dict[str, list[Step]]()
+    text, notes = read_text(file, MAX_TABLE_MB), Notes()
     try:
-        for name, step in (
-            _from_elan(text, file) if suffix == ".eaf" else _from_label_studio(json.loads(text), file, fps)
-        ):
-            if step.label:
-                own = tiers.setdefault(name, [])
-                own.append(replace(step, row=len(own) + 1))
-    except (ElementTree.ParseError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        made_by = "a whole ELAN file" if suffix == ".eaf" else "Label Studio's export in the format JSON (not JSON-MIN)"
+        tiers = read_elan(text, file.stem, notes) if suffix == ".eaf" else read_label_studio(text, fps, notes)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    except (
+        ElementTree.ParseError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ):
+        made_by = "a whole ELAN file" if suffix == ".eaf" else "Label Studio's export in the format JSON or JSON-MIN"
         raise InputError(f"{file} is not {made_by}.") from None
-    if tier is None and len(tiers) != 1:
-        raise InputError(
-            f"{file} has " + (f"the tiers {', '.join(tiers)}. Choose one with --tier." if tiers else "no steps.")
-        )
-    if tier is not None and tier not in tiers:
-        raise InputError(f"{file} has no steps in a tier '{tier}'. {suggest(tier, tiers)}")
-    steps = tiers[tier or next(iter(tiers))]
-    for step in (step for step in steps if not 0 <= step.start_s < step.end_s):
+    for sentence in notes.sentences():
+        progress.say(f"{file}: {sentence}")
+    tier = _chosen(tiers, name, file)
+    # Where no tier was asked for, the others gave no steps, and their notes say why.
+    for own in tiers.values() if name is None else [tier]:
+        for sentence in own.notes.sentences():
+            progress.say(f"{file}: {sentence}")
+    # Each channel of a sound track has its own copy of a region.
+    steps = list(dict.fromkeys(tier.steps))
+    for step in (step for step in steps if not 0 <= step.start_s < step.end_s < math.inf):
         raise InputError(f"{file}: '{step.label}' in {step.video} runs from {step.start_s:g} s to {step.end_s:g} s.")
-    by_recording(steps, file)
+    _require_apart(steps, str(file))
     return steps
 
 
-def _from_elan(text: str, file: Path) -> Iterator[tuple[str, Step]]:
-    root = ElementTree.fromstring(text)
-    videos = (own.attrib for own in root.iter("MEDIA_DESCRIPTOR") if not own.get("MIME_TYPE", "").startswith("audio"))
-    media = next(videos, {})
-    # ELAN counts from the medium's offset, and a step table from its first frame.
-    video, origin = _path_in(media.get("MEDIA_URL", file.stem)), int(media.get("TIME_ORIGIN", 0))
-    slots = {own.get("TIME_SLOT_ID"): own.get("TIME_VALUE") for own in root.iter("TIME_SLOT")}
-    by_id = {own.get("ANNOTATION_ID"): own for own in root.iterfind("TIER/ANNOTATION/*")}
-    for tier in root.iter("TIER"):
-        for own in tier.iterfind("ANNOTATION/*"):
-            timed = by_id[own.get("ANNOTATION_REF")] if own.tag == "REF_ANNOTATION" else own
-            start, end = (slots.get(timed.get(f"TIME_SLOT_REF{side}")) for side in (1, 2))
-            # A subdivision that is not aligned has no times of its own.
-            if start and end:
-                label = (own.findtext("ANNOTATION_VALUE") or "").strip()
-                yield (
-                    tier.attrib["TIER_ID"],
-                    Step(video, (int(start) + origin) / 1000, (int(end) + origin) / 1000, label),
-                )
+def _chosen(tiers: dict[str, Tier], name: str | None, file: Path) -> Tier:
+    filled = {key: own for key, own in tiers.items() if own.steps or own.refusal}
+    if name is None and len(filled) != 1:
+        raise InputError(
+            f"{file} has "
+            + (f"the tiers {', '.join(filled)}. Choose one with --tier." if filled else "no steps with a label.")
+        )
+    if name is not None and name not in filled:
+        raise InputError(f"{file} has no steps in a tier '{name}'. {suggest(name, filled)}")
+    if (tier := filled[next(iter(filled)) if name is None else name]).refusal:
+        raise InputError(f"{file}: {tier.refusal}")
+    return tier
 
 
-def _from_label_studio(tasks: Any, file: Path, fps: float | None) -> Iterator[tuple[str, Step]]:
-    for task in tasks if isinstance(tasks, list) else [tasks]:
-        data, kept = task["data"], [own for own in task["annotations"] if not own.get("was_cancelled")]
-        address = next(filter(None, (data.get(key) for key in ("video", "video_url", "audio", *data))), "")
-        # An upload gets eight hexadecimal digits before its name, which here stand for its folder.
-        video = re.sub(r"(\bupload/(?:.*/)?[0-9a-f]{8})-", r"\1/", _path_in(address))
-        for result in max(kept, key=lambda own: own.get("updated_at") or "")["result"] if kept else ():
-            value, name = result["value"], result["from_name"]
-            if "ranges" in value:
-                if not fps:
-                    raise InputError(
-                        f"{file} counts frames. Give --fps: the Video tag's frameRate, which is 24 if unset."
-                    )
-                for label, frames in ((label, own) for label in value["timelinelabels"] for own in value["ranges"]):
-                    yield name, Step(video, (frames["start"] - 1) / fps, frames["end"] / fps, label.strip())
-            elif {"start", "end", "labels"} <= value.keys():
-                for label in value["labels"]:
-                    yield name, Step(video, float(value["start"]), float(value["end"]), label.strip())
-
-
-def _path_in(address: str) -> str:
-    path = address.partition("?d=")[2] or address.partition("?")[0]
-    return "/".join(filter(None, re.split(r"[/\\]", unquote(path))))
+def _require_apart(steps: Sequence[Step], where: str) -> None:
+    """These files have no rows, so the message names the steps."""
+    ordered = sorted(steps, key=lambda step: (recording_name(step.video), step.start_s))
+    for first, second in pairwise(ordered):
+        try:
+            if recording_name(first.video) == recording_name(second.video):
+                require_no_overlap([first, second], Path(where))
+        except InputError:
+            raise InputError(
+                f"{where}: in {second.video}, '{second.label}' starts at {second.start_s:g} s, before "
+                f"'{first.label}' ends at {first.end_s:g} s. The steps of one recording cannot overlap."
+            ) from None
 
 
 def training_list(folder: Path, split: int | None) -> Path:

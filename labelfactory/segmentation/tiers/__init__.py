@@ -1,0 +1,1 @@
+"""The tiers of steps in annotation tools' files."""
