@@ -22,7 +22,7 @@ _CONFUSED_SHARE = 0.15
 
 @dataclass(frozen=True)
 class TemplateFinding:
-    # odd, tiny, duplicate, few or confused.
+    # odd, tiny, duplicate, few, confused or unread.
     kind: str
     message: str
 
@@ -33,20 +33,27 @@ def check_templates(
     """`examples` are the templates' embeddings, whose class ids are positions in `class_names`."""
     names = dict(enumerate(class_names)) | {LOOK_ALIKE: LOOK_ALIKE_FOLDER}
     groups = templates.classes | {LOOK_ALIKE_FOLDER: templates.look_alikes}
+    classifier = PartClassifier(examples)
+    # Each crop that is left out, and the class that it is nearest to.
     odd = {
-        (names[class_id], digest)
-        for class_id, digest, usable in zip(examples.class_ids, examples.digests, examples.usable, strict=True)
-        if not usable
+        (names[examples.class_ids[row]], examples.digests[row]): names[
+            classifier.guess(examples.embeddings[[row], 0])[0]
+        ]
+        for row in np.flatnonzero(~examples.usable)
     }
-    findings = []
+    findings = [
+        TemplateFinding("unread", f"{name} is in a format that is not read, so it is left out. Save it as PNG or JPEG.")
+        for name in templates.unread
+    ]
     for name, crops in groups.items():
         for crop in crops:
-            if (name, crop.digest) in odd:
+            if nearest := odd.get((name, crop.digest)):
+                move = f"Move it if it belongs to {nearest}, which is nearer. Otherwise remove"
                 findings.append(
                     TemplateFinding(
                         "odd",
                         f"{crop.name} looks unlike the other crops of {name}, so it is left out. "
-                        "Remove it, or add more like it.",
+                        f"{'Remove' if nearest == name else move} it, or add more like it.",
                     )
                 )
             if min(crop.size) < _TINY_SIDE:
@@ -63,7 +70,7 @@ def check_templates(
                     f"{name} has only {len(crops)} of the ten or so crops that it needs. Add more, in varied poses.",
                 )
             )
-    return findings + _duplicates(templates.crops) + _confusions(examples, names)
+    return findings + _duplicates(templates.crops) + _confusions(examples, classifier, names)
 
 
 def _duplicates(crops: Sequence[Crop]) -> list[TemplateFinding]:
@@ -87,10 +94,12 @@ def _duplicates(crops: Sequence[Crop]) -> list[TemplateFinding]:
     return findings
 
 
-def _confusions(examples: TemplateEmbeddings, names: Mapping[int, str]) -> list[TemplateFinding]:
+def _confusions(
+    examples: TemplateEmbeddings, classifier: PartClassifier, names: Mapping[int, str]
+) -> list[TemplateFinding]:
     class_ids = examples.class_ids[examples.usable]
     sizes = Counter(class_ids.tolist())
-    mistakes = Counter(zip(class_ids.tolist(), PartClassifier(examples).held_out_guesses.tolist(), strict=True))
+    mistakes = Counter(zip(class_ids.tolist(), classifier.held_out_guesses.tolist(), strict=True))
     findings = []
     for first, second in combinations(sorted(sizes), 2):
         wrong, total = mistakes[first, second] + mistakes[second, first], sizes[first] + sizes[second]

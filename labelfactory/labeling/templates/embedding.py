@@ -1,6 +1,7 @@
 """Embedding the templates, and setting aside those that show something else."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image, ImageOps
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.progress import Progress
+from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.similarity import TemplateSimilarity
 from labelfactory.labeling.templates.folder import Crop
 from labelfactory.run.plan import LOOK_ALIKE, TemplateEmbeddings
@@ -24,6 +26,9 @@ _MIN_CROPS_TO_JUDGE = 4
 # A crop is odd under this share of its class's usual similarity, or when this much nearer to another class.
 _ODD_SHARE = 0.65
 _MISFILED_BY = 0.15
+# Among classes that look alike, a crop is misfiled if another class claims it this surely, as a share of how surely
+# that class claims its own. The classifier is believed only where it errs on at most the second share of the others.
+_CLAIMED_SHARE, _MAX_ERROR_SHARE = 2 / 3, 0.1
 
 
 def crop_side_for(crops: Sequence[tuple[int, Crop]]) -> int:
@@ -50,9 +55,10 @@ def embed_templates(
     pictures = np.stack(
         [np.asarray(ImageOps.pad(crop.image, (_PICTURE_SIDE,) * 2, color="white")) for _, crop in crops]
     )
-    return TemplateEmbeddings(
+    examples = TemplateEmbeddings(
         [crop.digest for _, crop in crops], class_ids, embeddings, ~find_odd(embeddings, class_ids), pictures
     )
+    return replace(examples, usable=examples.usable & ~find_misfiled(examples))
 
 
 def find_odd(embeddings: Array, class_ids: Array) -> Array:
@@ -68,3 +74,27 @@ def find_odd(embeddings: Array, class_ids: Array) -> Array:
         if suspects.mean() < 0.5:
             odd[rows] = suspects
     return odd
+
+
+def find_misfiled(examples: TemplateEmbeddings) -> Array:
+    """Similarity alone misses these where classes differ in little but colour or a mark."""
+    rows, misfiled = np.flatnonzero(examples.usable), np.zeros(len(examples.usable), bool)
+    embeddings = examples.embeddings[rows]
+    classes, own, sizes = np.unique(examples.class_ids[rows], return_inverse=True, return_counts=True)
+    if len(classes) < 2:
+        return misfiled
+    guessed = np.searchsorted(classes, PartClassifier(examples).held_out_guesses)
+    similarity, each = np.nan_to_num(TemplateSimilarity(embeddings, own).held_out()), np.arange(len(rows))
+    suspects = similarity[each, guessed] > similarity[each, own]
+    judged = (classes != LOOK_ALIKE) & (sizes >= _MIN_CROPS_TO_JUDGE) & (np.bincount(own, suspects) < sizes / 2)
+    if not (suspects := suspects & judged[own]).any():
+        return misfiled
+    trusted = examples.usable.copy()
+    trusted[rows[suspects]] = False
+    logs = PartClassifier(replace(examples, usable=trusted)).log_probabilities(embeddings[:, 0], np.zeros_like(own))
+    for row in np.flatnonzero(suspects):
+        claim = logs[:, guessed[row]] - logs[:, own[row]]
+        misfiled[rows[row]] = claim[row] > _CLAIMED_SHARE * np.median(claim[(own == guessed[row]) & ~suspects])
+    rest = examples.usable & ~misfiled
+    errors = PartClassifier(replace(examples, usable=rest)).held_out_guesses != examples.class_ids[rest]
+    return np.asarray(misfiled & (errors.mean() <= _MAX_ERROR_SHARE))

@@ -22,6 +22,13 @@ FRAMES_FILE = f"{FRAMES_FOLDER}/frames.json"
 MAX_CLASSES, MAX_CROPS_A_CLASS, MAX_CROPS = 500, 500, 10_000
 # No model sees a crop larger than this, so a folder of full-size photos need not fill memory.
 _KEPT_SIDE = 448
+# Notes and other such files are passed over in silence, but these were surely meant as crops.
+_UNREAD_SUFFIXES = frozenset(
+    {
+        *(".gif", ".jp2", ".j2k", ".jxl", ".tga", ".pbm", ".pnm", ".exr", ".hif", ".psd", ".xcf", ".svg"),
+        *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,8 @@ class Crop:
 class Templates:
     classes: dict[str, list[Crop]]
     look_alikes: list[Crop]
+    # Pictures among the crops whose format is not read.
+    unread: Sequence[str] = ()
 
     @property
     def crops(self) -> list[Crop]:
@@ -62,6 +71,7 @@ def load_templates(folder: Path) -> Templates:
             f"{folder} holds {count:,} class folders, over the limit of {MAX_CLASSES}. "
             "Check that it is the templates folder, or share the classes among several runs."
         )
+    unread = [path.relative_to(folder).as_posix() for path in walk(folder, _UNREAD_SUFFIXES)]
     subfolders = {path.name: list(walk(path, PHOTO_SUFFIXES)) for path in folders}
     look_alike_folders = [name for name in subfolders if name.lower() == LOOK_ALIKE_FOLDER]
     look_alikes = [path for name in look_alike_folders for path in subfolders.pop(name)]
@@ -72,10 +82,12 @@ def load_templates(folder: Path) -> Templates:
         )
     classes = {Path(os.path.abspath(folder)).name: loose} if loose else subfolders
     if not classes:
+        _refuse_unread(folder, unread)
         raise InputError(f"{folder} holds no crops of a part. Add a folder for each class, with about ten crops in it.")
     for name, paths in classes.items():
         check_class_name(name)
         if not paths:
+            _refuse_unread(folder, [own for own in unread if own.startswith(f"{name}/")])
             raise InputError(f"{folder / name} holds no images. Add about ten crops of the part, or remove the folder.")
     for name, paths in (classes | {LOOK_ALIKE_FOLDER: look_alikes}).items():
         if len(paths) > MAX_CROPS_A_CLASS:
@@ -87,7 +99,13 @@ def load_templates(folder: Path) -> Templates:
     return Templates(
         {name: [_read_crop(path, folder) for path in paths] for name, paths in classes.items()},
         [_read_crop(path, folder) for path in look_alikes],
+        unread,
     )
+
+
+def _refuse_unread(folder: Path, unread: Sequence[str]) -> None:
+    if unread:
+        raise InputError(f"{folder / unread[0]} is in a format that is not read. Save the crops as PNG or JPEG.")
 
 
 def holds_frames(subfolder: Path) -> bool:
