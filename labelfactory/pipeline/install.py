@@ -14,6 +14,7 @@ from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.models import hand_files
+from labelfactory.models.glip_environment import require_glip
 from labelfactory.models.store import MODELS_VARIABLE, RESNET_18, files_of, locate, on_disk
 from labelfactory.review.app.launching import require_database, users_server
 from labelfactory.review.app.mongod import find_mongod
@@ -73,7 +74,7 @@ class Diagnosis:
 
 
 def examine(recipe: Recipe) -> list[Diagnosis]:
-    return [_device(recipe), *_codecs(), *_models(recipe), _database(), *_extras()]
+    return [_device(recipe), *_codecs(), *_models(recipe), *_glip(recipe), _database(), *_extras()]
 
 
 def _device(recipe: Recipe) -> Diagnosis:
@@ -107,6 +108,16 @@ def _models(recipe: Recipe) -> Iterator[Diagnosis]:
     present = {role: (name, on_disk(name)) for role, name in models_of(recipe).items()}
     for role, (name, found) in (present | {"hand networks": ("MediaPipe's", hand_files.on_disk())}).items():
         yield Diagnosis(role, f"{name}, {'on' if found else 'not on'} disk", "" if found else _FETCH)
+
+
+def _glip(recipe: Recipe) -> Iterator[Diagnosis]:
+    if recipe.proposer.kind == "glip":
+        try:
+            require_glip(recipe.proposer)
+        except InputError as error:
+            yield Diagnosis("GLIP's Python", "none that works", str(error))
+        else:
+            yield Diagnosis("GLIP's Python", str(recipe.proposer.python))
 
 
 def _database() -> Diagnosis:

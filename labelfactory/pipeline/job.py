@@ -26,6 +26,7 @@ from labelfactory.labeling.templates.labels import read_labels_of
 from labelfactory.labeling.templates.picked import PickedFrame, read_picked
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
+from labelfactory.models.glip_environment import require_glip
 from labelfactory.models.store import revision
 from labelfactory.review.importing import GivenFrame, import_frames
 from labelfactory.run.folder import Run
@@ -152,6 +153,8 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     job = _continuing(run, job, earlier, request.templates)
     # A run with all of its evidence needs no model, not even on disk.
     if not _has_all_evidence(run, job, selection):
+        if recipe.proposer.kind == "glip" and engine is LOCAL:  # On a cluster, only the workers need its Python.
+            require_glip(recipe.proposer)
         job = _continuing(run, job.updated(revisions=job.revisions | revisions_of(recipe)), earlier, request.templates)
     _mention_gaps(job, earlier, progress)
     return job, selection

@@ -8,7 +8,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
@@ -19,12 +18,12 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import ProposerSettings
 from labelfactory.models.device import Device
+from labelfactory.models.glip_environment import failure, start_worker
 from labelfactory.models.proposers.base import NO_SIGN, Proposer, join_prompt_chunks
 
-_WORKER = Path(__file__).with_name("glip_worker.py")
 # A word piece is at least one character, so this many characters always fit GLIP's 256 tokens.
 _CAPTION_CHARACTERS = 250
-_HELP = "Set `proposer.python` in the recipe to the Python of an environment with mmdet; docs/models.md has the steps."
+_EXIT_WITHIN_S = 10
 
 
 class GlipProposer(Proposer):
@@ -33,19 +32,17 @@ class GlipProposer(Proposer):
 
     def __init__(self, settings: ProposerSettings, device: Device) -> None:
         super().__init__(batch=1)
-        if not settings.python:
-            raise InputError(f"GLIP runs in an environment of its own. {_HELP}")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        # Isolated, so that the worker's neighbours in this folder cannot shadow its imports.
-        command = [settings.python, "-I", str(_WORKER), settings.model, settings.weights or "", device.name]
         try:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
-        except OSError as error:
+            self._process = start_worker(settings, [settings.model, settings.weights or "", device.name], self._log)
+        except InputError:
             self._log.close()
-            raise InputError(f"GLIP's Python, {settings.python}, cannot be run ({error.strerror}). {_HELP}") from None
+            raise
         self._reply()
 
     def close(self) -> None:
+        if self._log.closed:
+            return
         self._process.kill()
         with suppress(BrokenPipeError):
             self._process.communicate()
@@ -70,13 +67,19 @@ class GlipProposer(Proposer):
         return Boxes(reply["boxes"], logits=logits)
 
     def _reply(self) -> Any:
-        if line := cast(IO[bytes], self._process.stdout).readline():
-            return json.loads(line)
-        self._process.wait()
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        # A start-up script or a library may print before the worker has kept the output for itself.
+        for line in cast(IO[bytes], self._process.stdout):
+            with suppress(ValueError):
+                if isinstance(reply := json.loads(line), dict):
+                    return reply
+        raise self._stopped()
+
+    def _stopped(self) -> InputError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_WITHIN_S)
+        error = failure(self._process.returncode, self._log)
         self.close()
-        raise InputError(f"GLIP's process stopped: {last_words}\n{_HELP}")
+        return error
 
 
 def _chunks(prompts: Sequence[str]) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
 Prints `{}` when ready, then answers each line `{"png": base64, "phrases": [...]}` with a line
 `{"boxes": [xyxy], "scores": [...], "phrases": [index]}`. It imports nothing from labelfactory, and suits Python 3.8.
+With no arguments, it only imports what it needs, prints `{}` and exits.
 """
 
 import base64
@@ -22,7 +23,7 @@ def require_filled(network: Any, checkpoint: Any) -> None:
             sys.exit(f"The weight {name} is missing or of the wrong shape. Check `proposer.weights` in the recipe.")
 
 
-def serve(model: str, weights: str, device: str) -> None:
+def serve(arguments: "list[str]") -> None:
     # mmdet logs to standard output, so replies get a private copy of it.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
@@ -30,6 +31,11 @@ def serve(model: str, weights: str, device: str) -> None:
     import cv2
     import numpy as np
     from mmdet.apis import DetInferencer
+
+    if not arguments:
+        print("{}", file=replies)
+        return
+    model, weights, device = arguments
 
     class Inferencer(DetInferencer):  # type: ignore[misc]
         def _load_weights_to_model(self, model: Any, checkpoint: Any, cfg: Any) -> None:
@@ -49,4 +55,4 @@ def serve(model: str, weights: str, device: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    serve(sys.argv[1:])

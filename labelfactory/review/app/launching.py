@@ -65,6 +65,10 @@ def connected(folder: Path) -> Iterator[None]:
         fiftyone.config.database_uri = uri
         try:
             yield
+        except Exception as error:
+            if from_user and not isinstance(error, InputError):
+                require_database()  # It has the message for a server that has gone.
+            raise
         finally:
             fiftyone.config.database_uri = from_user
             if not from_user:

@@ -18,7 +18,8 @@ from labelfactory.core.errors import InputError
 
 SETUP_COMMAND = "labelfactory review setup"
 _OLDEST_VERSION = 6
-_START_S = 60
+_START_S, _EXIT_S = 60, 1
+_QUOTED_CHARACTERS = 500
 # The shell waits for its input to close, which it does however this process ends, and then stops the server.
 _WATCHED = 'exec 3<&0; "$@" & server=$!; (read _ <&3; kill $server) & wait $server'
 # The exit code of a server whose folder another still holds.
@@ -92,9 +93,34 @@ def local_server(folder: Path) -> Iterator[str]:
             "--wiredTigerCacheSizeGB",
             "0.5",
         ]
-        with _started([program, *options], socket, folder.with_suffix(".log")):
-            # With `journal`, an edit is on the disk before the App is told that it is saved.
-            yield f"mongodb://{quote(str(socket), safe='')}/?journal=true&serverSelectionTimeoutMS=10000"
+        log = folder.with_suffix(".log")
+        with _started([program, *options], socket, log) as process:
+            try:
+                # With `journal`, an edit is on the disk before the App is told that it is saved.
+                yield f"mongodb://{quote(str(socket), safe='')}/?journal=true&serverSelectionTimeoutMS=10000"
+            except Exception as error:
+                # FiftyOne and its libraries each have their own errors for a server that has gone.
+                if isinstance(error, InputError) or not _has_ended(process):
+                    raise
+                raise InputError(
+                    f"MongoDB, the App's database, stopped{_cause_in(log)}\n"
+                    f"Run the command again. If it keeps stopping, replace it with:\n  {SETUP_COMMAND} --again"
+                ) from None
+
+
+def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_EXIT_S)
+    return process.returncode is not None
+
+
+def _cause_in(log: Path) -> str:
+    """The log may lie in a temporary folder, so the message quotes it."""
+    lines = log.read_text(errors="replace").strip().splitlines()
+    errors = [line for line in lines if re.search(r'"s":"[EF]"', line)]
+    # The server's own lines are JSON. Others come from the shell or the loader.
+    said = errors[:1] or [line for line in lines if not line.startswith("{")][-1:]
+    return f". Its log says: {said[0][:_QUOTED_CHARACTERS]}" if said else ", and its log gives no cause."
 
 
 def _started(command: list[str | Path], socket: Path, log: Path) -> "subprocess.Popen[bytes]":
@@ -104,7 +130,7 @@ def _started(command: list[str | Path], socket: Path, log: Path) -> "subprocess.
         with log.open("wb") as output:
             # In a session of its own, so that Ctrl-C leaves it running for the last verdicts to be read.
             process = subprocess.Popen(
-                ["sh", "-c", _WATCHED, "sh", *command],
+                ["/bin/sh", "-c", _WATCHED, "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -119,7 +145,7 @@ def _started(command: list[str | Path], socket: Path, log: Path) -> "subprocess.
         in_use = process.returncode == _FOLDER_IN_USE and b"DBPathInUse" in log.read_bytes()
         if not in_use or time.monotonic() > deadline:
             raise InputError(
-                f"MongoDB did not start, and {log} says why. If the program is at fault, replace it with:\n"
+                f"MongoDB did not start{_cause_in(log)}\nIf the program is at fault, replace it with:\n"
                 f"  {SETUP_COMMAND} --again"
             )
         time.sleep(0.5)
