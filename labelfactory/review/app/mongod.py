@@ -21,7 +21,7 @@ _OLDEST_VERSION = 6
 _START_S, _EXIT_S = 60, 1
 _QUOTED_CHARACTERS = 500
 # The shell waits for its input to close, which it does however this process ends, and then stops the server.
-_WATCHED = 'exec 3<&0; "$@" & server=$!; (read _ <&3; kill $server) & wait $server'
+_WATCHED = 'exec 3<&0; "$@" & server=$!; (read _ <&3; kill $server 2>/dev/null) & wait $server'
 # The exit code of a server whose folder another still holds.
 _FOLDER_IN_USE = 100
 

@@ -28,9 +28,11 @@ def read_label_studio(text: str, fps: float | None, notes: Notes) -> dict[str, T
         place, spans = f"task {task.get('id', number)}", defaultdict(list)
         for result in _results_of(task, place, notes):
             if _is_a_span(value := result.get("value") or {}):
-                spans[result["from_name"], result.get("to_name")].append(value)
+                spans[str(result["from_name"]), result.get("to_name")].append(value)
             else:
-                notes.add("Results that are no spans of time are left out", result.get("type") or result["from_name"])
+                notes.add(
+                    "Results that are no spans of time are left out", str(result.get("type") or result["from_name"])
+                )
         for (name, target), values in spans.items():
             try:
                 _add_steps(tiers[name], values, _video_of(task["data"], target), task["data"], fps)
