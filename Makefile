@@ -29,6 +29,7 @@ lint: dev
 
 benchmark: dev
 	.venv/bin/python benchmarks/expand.py
+	.venv/bin/python benchmarks/shapes.py
 	.venv/bin/python benchmarks/carrying.py
 	.venv/bin/python benchmarks/scaling.py
 	.venv/bin/python benchmarks/hand_over.py

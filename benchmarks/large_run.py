@@ -22,6 +22,7 @@ from labelfactory.core.progress import SILENT
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
+from labelfactory.report.videos import BT_601
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import take_in
 from labelfactory.run.frames import Frame
@@ -33,6 +34,7 @@ RATE = 2
 def write_blank_video(path: Path, frames: int, size: tuple[int, int]) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", RATE, {"preset": "ultrafast"}, width=size[0], height=size[1])
+        stream.codec_context.colorspace = BT_601
         blank = av.VideoFrame.from_ndarray(np.zeros((size[1], size[0], 3), np.uint8)).reformat(format="yuv420p")
         for index in range(frames):
             blank.pts = index

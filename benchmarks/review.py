@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
-from labelfactory.formats.coco import read_coco
+from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import take_verdicts
@@ -61,7 +61,9 @@ class Trial:
 
     def count(self, decisions: Decisions) -> dict:
         """`errors` are wrong boxes and missed parts. `unproposed` are the missed parts that no candidate covers."""
-        truth = {(f.file_name, f.frame_index or 0): f for f in read_coco(self.truth_file) if not f.template_source}
+        truth = {
+            (f.file_name, f.frame_index or 0): f for f in read_labels(self.truth_file).images if not f.template_source
+        }
         ids = {name: class_id for class_id, name in enumerate(decisions.job.class_names)}
         found = true = right = unproposed = 0
         for source, frame in decisions.frames():

@@ -21,6 +21,7 @@ from labelfactory.demo.parts import PARTS, draw_belt, draw_thing, lay
 from labelfactory.labeling.candidates.proposer import ProposerSource
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.forecast import forecast
+from labelfactory.report.videos import BT_601
 
 SIZE, RATE, SIDES, PIXELS_A_FRAME = (3840, 2160), 30, (38, 43), 6
 BELT_TOP, BELT_HEIGHT, SECONDS = 900, 300, 16
@@ -35,6 +36,7 @@ def render(path: Path, seconds: int, moving: bool) -> None:
     with av.open(path, "w", "mp4") as container:
         options = {"preset": "veryfast", "b": "20M", "g": str(2 * RATE)}
         stream = container.add_stream("libx264", RATE, options, width=SIZE[0], height=SIZE[1])
+        stream.codec_context.colorspace = BT_601
         for index in range(seconds * RATE):
             floor.paste(belt, (-index * PIXELS_A_FRAME * moving, BELT_TOP))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(floor))))

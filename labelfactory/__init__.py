@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from labelfactory.pipeline.export import export_dataset
     from labelfactory.pipeline.forecast import forecast
     from labelfactory.pipeline.learning import learn
-    from labelfactory.pipeline.review import audit, take_verdicts, write_queue
+    from labelfactory.pipeline.review import audit, review_history, take_verdicts, undo, write_queue
+    from labelfactory.pipeline.round_trip import export_for_review, import_review
     from labelfactory.pipeline.summary import RunSummary, summarise
     from labelfactory.pipeline.train import train_detector
     from labelfactory.procedure.building import build as build_procedure
@@ -79,12 +80,15 @@ __all__ = [
     "evaluate",
     "expand",
     "export_dataset",
+    "export_for_review",
     "find_hands",
     "forecast",
+    "import_review",
     "learn",
     "load_recipe",
     "pretrain",
     "read_steps",
+    "review_history",
     "segment",
     "summarise",
     "take_verdicts",
@@ -92,6 +96,7 @@ __all__ = [
     "train_actions",
     "train_detector",
     "train_segmenter",
+    "undo",
     "write_queue",
     "write_steps",
 ]
@@ -120,6 +125,10 @@ _ORIGINS = {
     "audit": "pipeline.review.audit",
     "take_verdicts": "pipeline.review.take_verdicts",
     "write_queue": "pipeline.review.write_queue",
+    "review_history": "pipeline.review.review_history",
+    "undo": "pipeline.review.undo",
+    "export_for_review": "pipeline.round_trip.export_for_review",
+    "import_review": "pipeline.round_trip.import_review",
     "learn": "pipeline.learning.learn",
     "train_detector": "pipeline.train.train_detector",
     "detect": "pipeline.detect.detect",

@@ -16,6 +16,9 @@ dense:
   model: facebook/dinov2-with-registers-small
   effort: 1
 
+shapes:
+  model: facebook/sam2.1-hiera-tiny
+
 captioner:
   questions:
     - What is this object called?

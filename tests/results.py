@@ -28,7 +28,7 @@ def found_on(run_folder, file_name, frame_index=0):
     boxes = boxes_of(run_folder)
     (image,) = [i for i in boxes["images"] if (i["file_name"], i.get("frame_index", 0)) == (file_name, frame_index)]
     rows = [
-        (boxes["categories"][box["category_id"]]["name"], box["bbox"])
+        (boxes["categories"][box["category_id"] - 1]["name"], box["bbox"])
         for box in boxes["annotations"]
         if box["image_id"] == image["id"]
     ]

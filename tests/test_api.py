@@ -77,7 +77,11 @@ def test_labels_and_the_table_hold_what_the_boxes_file_does(conveyor):
     exported, table = boxes_of(run.folder)["annotations"], run.table()
     boxes = lf.Boxes.join([frame.boxes for _, frame in run.labels()])
     assert table["box_id"].tolist() == [box["box_id"] for box in exported]
-    assert table["name"].tolist() == boxes["name"].tolist() == [["bracket", "gear"][b["category_id"]] for b in exported]
+    assert (
+        table["name"].tolist()
+        == boxes["name"].tolist()
+        == [["bracket", "gear"][b["category_id"] - 1] for b in exported]
+    )
     assert table[["x1", "y1"]].to_numpy() == pytest.approx(np.array([box["bbox"][:2] for box in exported]), abs=0.01)
     assert table["reviewed"].sum() == 1
     assert run.table(accepted_only=False)["state"].value_counts()["rejected"] == lf.summarise(run).result.total.rejected

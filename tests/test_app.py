@@ -34,7 +34,7 @@ def verdicts_of(folder):
 
 def labels_of(folder):
     boxes = boxes_of(folder)
-    return {box["box_id"]: (boxes["categories"][box["category_id"]]["name"], box) for box in boxes["annotations"]}
+    return {box["box_id"]: (boxes["categories"][box["category_id"] - 1]["name"], box) for box in boxes["annotations"]}
 
 
 def server_of(command):

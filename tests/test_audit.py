@@ -38,7 +38,9 @@ def audit(run):
 
 def check(run, size, wrong=0):
     sample = queue_of(run, size, audit=True, reviewer="first")
-    answer(run, {box["box_id"]: "reject" if n < wrong else CLASSES[box["category_id"]] for n, box in enumerate(sample)})
+    answer(
+        run, {box["box_id"]: "reject" if n < wrong else CLASSES[box["category_id"] - 1] for n, box in enumerate(sample)}
+    )
     decided(run.folder.parent)
     return {box["box_id"] for box in sample}
 
@@ -98,7 +100,7 @@ def test_an_audit_goes_stale_when_the_labels_change_and_the_next_starts_afresh(r
     assert (audit(run).stale, audit(run).precision) == (True, 0.9)
     assert "stale" in cli("audit", run.folder).stdout
     sample = queue_of(run, 5, audit=True, reviewer="first")
-    answer(run, {box["box_id"]: CLASSES[box["category_id"]] for box in sample})
+    answer(run, {box["box_id"]: CLASSES[box["category_id"] - 1] for box in sample})
     assert (audit(run).stale, audit(run).checked) == (False, 5)
 
 
@@ -142,7 +144,7 @@ def test_recall_counts_what_a_person_had_to_draw_or_reclassify_as_missed_and_onl
 
 def test_leaving_the_wrong_boxes_blank_shows_no_target(run, tmp_path, cli):
     sample = queue_of(run, 100, audit=True, reviewer="first")
-    answer(run, {box["box_id"]: CLASSES[box["category_id"]] for box in sample[6:]})
+    answer(run, {box["box_id"]: CLASSES[box["category_id"] - 1] for box in sample[6:]})
     decided(tmp_path)
     result = json.loads(cli("audit", run.folder, "--target", "95%", "--json").stdout)
     assert (result["low"], result["high"]) == (pytest.approx(binomtest(94, 100).proportion_ci().low, abs=1e-4), 1)

@@ -109,8 +109,8 @@ def test_help_and_status_import_no_torch(cli, finished_conveyor, command):
 def test_eval_counts_wrong_and_missed_boxes(cli, finished_conveyor, tmp_path):
     truth = boxes_of(finished_conveyor / "run")
     found = len(truth["annotations"])
-    truth["annotations"][0]["category_id"] ^= 1
-    truth["annotations"].append({"image_id": 1, "category_id": 0, "bbox": [0, 0, 9, 9]})
+    truth["annotations"][0]["category_id"] ^= 3
+    truth["annotations"].append({"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9]})
     truth["images"].append({"id": 99, "file_name": "elsewhere.jpg"})
     (tmp_path / "truth.json").write_text(json.dumps(truth))
     score = json.loads(cli("eval", finished_conveyor / "run", "--truth", tmp_path / "truth.json", "--json").stdout)

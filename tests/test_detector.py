@@ -106,7 +106,7 @@ def test_a_run_of_detect_can_be_reviewed_and_then_has_a_dataset(model, later, tm
 
 def test_disagreements_head_the_queue_until_they_have_a_verdict(model, conveyor):
     run = Run.open(conveyor / "run")
-    gears = [box["box_id"] for box in boxes_of(run.folder)["annotations"] if box["category_id"] == 1]
+    gears = [box["box_id"] for box in boxes_of(run.folder)["annotations"] if box["category_id"] == 2]
     answer(run, dict.fromkeys(gears[:20], "reject"))  # This teaches the run to drop the other gears.
     assert learn(run).lost > 5
     contested = give_second_opinion(model, run)

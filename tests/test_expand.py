@@ -233,7 +233,7 @@ def test_a_few_more_crops_or_a_look_alike_reuse_the_stored_candidates(conveyor, 
 def test_after_a_class_is_split_its_verdicts_are_asked_again(conveyor):
     run = Run.open(conveyor / "run")
     boxes = boxes_of(run.folder)["annotations"]
-    bracket, gear = (next(box["box_id"] for box in boxes if box["category_id"] == own) for own in (0, 1))
+    bracket, gear = (next(box["box_id"] for box in boxes if box["category_id"] == own + 1) for own in (0, 1))
     answer(run, {bracket: "bracket", gear: "gear"})
     (conveyor / "templates" / "worn gear").mkdir()
     for crop in sorted((conveyor / "templates" / "gear").iterdir())[:2]:

@@ -14,8 +14,9 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import file_digest
 from labelfactory.export import ledger
-from labelfactory.formats import coco, yolo
+from labelfactory.formats import FORMATS
 from labelfactory.formats.image import LabeledImage
+from labelfactory.formats.reading import read_labels
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.run.folder import Run
 
@@ -92,7 +93,7 @@ def test_pycocotools_reads_a_moved_coco_dataset(moved_export):
     folder, read = moved_export("coco"), {}
     for split in ("train", "val"):
         coco = COCO(folder / "annotations" / f"instances_{split}.json")
-        assert {number: category["name"] for number, category in coco.cats.items()} == dict(enumerate(CLASSES))
+        assert {number: category["name"] for number, category in coco.cats.items()} == dict(enumerate(CLASSES, 1))
         for image_id, image in coco.imgs.items():
             assert (folder / "images" / split / image["file_name"]).is_file()
             boxes = [(coco.cats[a["category_id"]]["name"], a["bbox"]) for a in coco.imgToAnns[image_id]]
@@ -208,16 +209,20 @@ def test_exporting_again_reads_no_unchanged_image_and_still_notices_an_edit(run,
 
 
 @pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize(("module", "read"), [(yolo, yolo.read_yolo), (coco, coco.read_coco)], ids=["yolo", "coco"])
-def test_a_format_reads_back_the_images_that_it_wrote(tmp_path, module, read, seed):
-    random, images = np.random.default_rng(seed), []
+@pytest.mark.parametrize("layout", ["yolo", "coco", "voc"])
+def test_a_format_reads_back_the_images_that_it_wrote(tmp_path, layout, seed):
+    random, images, module = np.random.default_rng(seed), [], FORMATS[layout]
     for number in range(4):
         size = tuple(random.integers(20, 4000, 2).tolist())
-        corners = np.sort(random.uniform(0, size, (number, 2, 2)), axis=1).reshape(-1, 4)
+        corners = np.sort(random.uniform(0, np.subtract(size, 3), (number, 2, 2)), axis=1).reshape(-1, 4) + np.array(
+            [0, 0, 3, 3]
+        )
         images.append(LabeledImage(f"{number}.jpg", Boxes(corners, name=random.choice(CLASSES, number)), size))
     for name, text in module.label_files(images, CLASSES):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    for written, found in zip(images, read(tmp_path / module.ENTRY), strict=True):
+    for written, found in zip(images, read_labels(tmp_path).images, strict=True):
         assert found.boxes["name"].tolist() == written.boxes["name"].tolist()
-        assert found.at_size(written.size).boxes.xyxy == pytest.approx(written.boxes.xyxy, abs=0.02)
+        assert found.at_size(written.size).boxes.xyxy == pytest.approx(
+            written.boxes.xyxy, abs=0.5 if layout == "voc" else 0.02
+        )

@@ -58,7 +58,7 @@ def test_a_detector_trains(tmp_path):
     truth = json.loads((tmp_path / "truth.json").read_text())["annotations"]
 
     def rows_of(_, index):
-        own = [(box["bbox"], box["category_id"]) for box in truth if box["image_id"] == index]
+        own = [(box["bbox"], box["category_id"] - 1) for box in truth if box["image_id"] == index]
         return [((x, y, x + width, y + height), class_id, ACCEPTED) for (x, y, width, height), class_id in own]
 
     export_dataset(decided_run(tmp_path, rows_of, ("bracket", "gear")), "yolo", tmp_path / "dataset")

@@ -54,7 +54,7 @@ def test_the_teacher_takes_over_on_footage_where_the_student_fails(handed_over, 
 def test_verdicts_on_the_students_boxes_teach_its_other_boxes(handed_over, tmp_path):
     run = Run.open(shutil.copytree(handed_over, tmp_path / "work") / "run")
     assert queue_of(run, 10)
-    gears = [box for box in boxes_of(run.folder)["annotations"] if box["category_id"] == 1 and box.get("handed_over")]
+    gears = [box for box in boxes_of(run.folder)["annotations"] if box["category_id"] == 2 and box.get("handed_over")]
     answer(run, {box["box_id"]: "reject" for box in gears[::4]})
     assert learn(run).lost > len(gears) / 4
 

@@ -129,7 +129,7 @@ def test_corrections_alone_do_not_refit_a_dense_source_that_works_alone(work):
         run.job().choice.fit,
         [box for box in boxes_of(run.folder)["annotations"] if not box.get("reviewed")],
     )
-    answer(run, {box["box_id"]: "reject" for box in unreviewed if box["category_id"] == 0 and box["image_id"] % 2})
+    answer(run, {box["box_id"]: "reject" for box in unreviewed if box["category_id"] == 1 and box["image_id"] % 2})
     assert learn(run).lost
     assert run.decisions().job.choice.fit == fit
 
@@ -151,7 +151,7 @@ def test_a_corrected_label_replaces_the_earlier_one(work):
     [
         (
             lambda labels: [image.update(file_name=f"other-{image['id']}.png") for image in labels["images"]],
-            "no box on any",
+            "No picture of .* is among the media",
         ),
         (lambda labels: labels["images"][0].update(width=224, height=336), "upright it is 336 x 224"),
     ],
@@ -173,7 +173,7 @@ def test_expand_needs_templates_or_labels(finished, tmp_path, cli):
 def test_a_class_that_cannot_be_learnt_fails_and_stays_out_of_the_dataset(work, cli):
     def add_boxes_on_nothing(labels):
         random = np.random.default_rng(0)
-        labels["categories"].append({"id": 2, "name": "scratch"})
+        labels["categories"].append({"id": 3, "name": "scratch"})
         for number in range(3 * LABELED):
             left, top = random.integers(0, 190, 2).tolist()
             labels["annotations"].append(
@@ -184,7 +184,7 @@ def test_a_class_that_cannot_be_learnt_fails_and_stays_out_of_the_dataset(work, 
     done = cli("expand", work / "media", "--labels", work / "start.json", "--out", work / "run", code=4)
     assert "For scratch:" in done.stdout
     assert summarise(work / "run").grades == {"crack": "good", "gear": "good", "scratch": "failed"}
-    scratches = [box for box in boxes_of(work / "run")["annotations"] if box["category_id"] == 2]
+    scratches = [box for box in boxes_of(work / "run")["annotations"] if box["category_id"] == 3]
     assert [box.get("reviewed", False) for box in scratches] == [True] * 3 * LABELED
 
 
@@ -192,7 +192,7 @@ def cut_templates(folder):
     labels = json.loads((folder / "start.json").read_text())
     for box in labels["annotations"]:
         left, top, width, height = map(round, box["bbox"])
-        (path := folder / "templates" / CLASSES[box["category_id"]] / f"{box['id']}.png").parent.mkdir(
+        (path := folder / "templates" / CLASSES[box["category_id"] - 1] / f"{box['id']}.png").parent.mkdir(
             parents=True, exist_ok=True
         )
         Image.open(folder / "media" / f"{box['image_id']}.png").crop((left, top, left + width, top + height)).save(path)
@@ -218,10 +218,10 @@ def test_parts_that_a_reviewer_draws_turn_up_on_other_frames(tmp_path):
     found = [found_on(run.folder, f"{number}.png") for number in range(LABELED)]
     for box in labels["annotations"]:
         left, top, width, height = box["bbox"]
-        corners, name = (left, top, left + width, top + height), CLASSES[box["category_id"]]
+        corners, name = (left, top, left + width, top + height), CLASSES[box["category_id"] - 1]
         shown = Boxes([own for other, own in found[box["image_id"]] if other == name])
         if iou(np.array([corners]), shown.xyxy).max(initial=0) < 0.5:
-            draw(run, box["image_id"], corners, box["category_id"])
+            draw(run, box["image_id"], corners, box["category_id"] - 1)
     for position in range(LABELED):
         complete(run, position)
     assert learn(run).gained > 10
@@ -233,7 +233,9 @@ def test_frames_from_templates_pick_are_used_with_no_option_even_without_their_s
     labels, frames = json.loads((work / "start.json").read_text()), []
     for source in Run.open(work / "run").job().sources[:LABELED]:
         boxes = [
-            PickedBox(name=CLASSES[box["category_id"]], corners=(x, y, x + width, y + height), crop=f"{box['id']}.png")
+            PickedBox(
+                name=CLASSES[box["category_id"] - 1], corners=(x, y, x + width, y + height), crop=f"{box['id']}.png"
+            )
             for box in labels["annotations"]
             for x, y, width, height in [box["bbox"]]
             if f"{box['image_id']}.png" == source.name

@@ -30,7 +30,7 @@ def run(conveyor):
 
 
 def ids_of(run, class_id):
-    return [box["box_id"] for box in boxes_of(run.folder)["annotations"] if box["category_id"] == class_id]
+    return [box["box_id"] for box in boxes_of(run.folder)["annotations"] if box["category_id"] == class_id + 1]
 
 
 def reject_half_the_gears(run):
@@ -77,7 +77,7 @@ def test_a_queue_has_one_box_a_track_and_never_asks_twice(run):
     assert len(first) == 15
     assert len(tracks) == len(set(tracks)) > 0
     names = run.job().class_names
-    answer(run, {b["box_id"]: names[b["category_id"]] if b["state"] == "accepted" else "reject" for b in first})
+    answer(run, {b["box_id"]: names[b["category_id"] - 1] if b["state"] == "accepted" else "reject" for b in first})
     assert not {box["box_id"] for box in first} & {box["box_id"] for box in queue_of(run, 200, reviewer="first")}
 
 
@@ -102,7 +102,7 @@ def test_new_footage_and_a_new_run_gain_even_when_the_reviewed_footage_is_gone(c
     shutil.rmtree(conveyor / "media")
     render_conveyor(tmp_path / "later.mp4", tmp_path / "later.json", seconds=4)
     truth = json.loads((tmp_path / "later.json").read_text())
-    assert sum(box["category_id"] == GEAR for box in truth["annotations"]) > 5 * 5  # Every fifth frame is sampled.
+    assert sum(box["category_id"] == GEAR + 1 for box in truth["annotations"]) > 5 * 5  # Every fifth frame is sampled.
     other = expand([tmp_path / "later.mp4"], conveyor / "templates", tmp_path / "other", verdicts=[run.folder])
     for summary in (other, run_on(conveyor, tmp_path / "later.mp4")):
         assert summary.result.by_class["gear"].accepted == 0
@@ -138,7 +138,7 @@ def test_a_frozen_test_set_is_kept_from_learning_and_training_and_scores_any_run
 
 def test_marking_frames_complete_after_an_audit_does_not_make_it_stale(run):
     names = run.job().class_names
-    answer(run, {box["box_id"]: names[box["category_id"]] for box in queue_of(run, 20, audit=True)})
+    answer(run, {box["box_id"]: names[box["category_id"] - 1] for box in queue_of(run, 20, audit=True)})
     before = run.decisions().index.boxes_key
     position, doubtful = next(
         (at, box.box_id)

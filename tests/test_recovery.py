@@ -33,7 +33,7 @@ def run(conveyor):
 def named(run, reviewed=False):
     boxes = boxes_of(run.folder)
     return {
-        box["box_id"]: boxes["categories"][box["category_id"]]["name"]
+        box["box_id"]: boxes["categories"][box["category_id"] - 1]["name"]
         for box in boxes["annotations"]
         if box.get("reviewed") or not reviewed
     }

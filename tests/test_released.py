@@ -31,6 +31,15 @@ def unpack(name, folder):
         stored.extractall(folder, filter="data")
 
 
+def released_boxes(path):
+    """Format 1 of the boxes file numbers its categories from 0."""
+    boxes = json.loads(path.read_text())
+    shift = int(boxes["info"]["format"] == 1)
+    boxes["categories"] = [category | {"id": category["id"] + shift} for category in boxes["categories"]]
+    boxes["annotations"] = [box | {"category_id": box["category_id"] + shift} for box in boxes["annotations"]]
+    return boxes
+
+
 def assert_same_steps(now, then):
     assert [step.label for step in now] == [step.label for step in then]
     assert [step.end_s for step in now] == pytest.approx([step.end_s for step in then], abs=0.25)
@@ -40,7 +49,7 @@ def assert_same_steps(now, then):
 @pytest.mark.parametrize("archive", sorted(RELEASED.glob("run-*.tar.xz")), ids=lambda path: path.name)
 def test_a_released_run_opens_whole_and_can_be_reviewed(archive, tmp_path):
     unpack(archive.name, tmp_path)
-    run, then = Run.open(tmp_path / "run"), json.loads((tmp_path / "boxes.json").read_text())
+    run, then = Run.open(tmp_path / "run"), released_boxes(tmp_path / "boxes.json")
     then["annotations"] = [{"carried": False} | box for box in then["annotations"]]
     assert boxes_of(run.folder) | {"info": None} == then | {"info": None}
     assert summarise(run).result.total.accepted == len(then["annotations"])
@@ -74,7 +83,7 @@ def test_a_released_job_still_names_its_evidence_and_is_stored_with_the_same_key
 def test_a_run_with_a_dense_fit_and_picked_frames_opens_whole_and_is_decided_alike(tmp_path, no_models):
     unpack("dense-run-format-4.tar.xz", tmp_path)
     no_models()
-    run, then = Run.open(tmp_path / "run"), json.loads((tmp_path / "boxes.json").read_text())
+    run, then = Run.open(tmp_path / "run"), released_boxes(tmp_path / "boxes.json")
     assert (run.job().format, run.job().fits_in_use) == (4, [run.job().choice.fit])
     assert (
         len(

@@ -32,7 +32,9 @@ RecipeName = Annotated[
     str,
     typer.Option("--recipe", metavar="NAME|FILE", help="default, paper, grounding-dino, hand-over, or a YAML file."),
 ]
-MediaRoot = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the media is now, if it has moved.")]
+MediaRoot = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where the media is, if it has moved or lies apart.")
+]
 MaxImages = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Bound the dataset, balanced by class and camera.")
 ]

@@ -29,8 +29,13 @@ def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None
 
 def export(
     run: RunFolder,
-    layout: Annotated[Literal["yolo", "coco", "voc", "boxes"], typer.Option("--format", case_sensitive=False)],
+    layout: Annotated[
+        Literal["yolo", "yolo-seg", "yolo-obb", "coco", "voc", "boxes"], typer.Option("--format", case_sensitive=False)
+    ],
     out: Annotated[Path, typer.Option(metavar="PATH", help="A folder, or a .json file for boxes.")],
+    shapes: Annotated[
+        bool, typer.Option("--shapes", help="Give each box a mask and an oriented box, and tighten it.")
+    ] = False,
     max_images: MaxImages = None,
     max_size: MaxSize = None,
     media_root: MediaRoot = None,
@@ -42,31 +47,35 @@ def export(
     """
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_dataset
-    from labelfactory.pipeline.export import export_dataset
+    from labelfactory.pipeline.export import export_dataset, has_shapes
     from labelfactory.run.folder import Run
 
+    opened = Run.open(run, media_root)
     with resumable():
-        counts = export_dataset(
-            Run.open(run, media_root), layout, out, max_images, max_size, TerminalProgress(), engine
-        )
+        counts = export_dataset(opened, layout, out, max_images, max_size, TerminalProgress(), engine, shapes)
     if counts is None:
         show(f"Boxes file: {out}")
     else:
         show_dataset(str(out), counts)
+    if has_shapes(layout, shapes) and (made := opened.shapes(decisions := opened.decisions())):
+        show("\n".join(made.index.statements(decisions.job.class_names)))
 
 
 def evaluate(
     scored: Annotated[
-        list[Path], typer.Argument(metavar="RUN", help="A run or a model folder. Give more to compare them.")
+        list[Path],
+        typer.Argument(metavar="RUN|MODEL|LABELS", help="A run, a model or predictions. Give more to compare."),
     ],
-    truth: Annotated[Path | None, typer.Option(metavar="FILE", help="True boxes, as a COCO file.")] = None,
+    truth: Annotated[
+        Path | None, typer.Option(metavar="LABELS", help="True boxes, in any format that is read.")
+    ] = None,
     test_set: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run whose test set to score on.  [default: the first run's]")
     ] = None,
     as_json: AsJson = False,
     media_root: MediaRoot = None,
 ) -> None:
-    """Score runs against true boxes, or runs and detectors on a test set from `review freeze`.
+    """Score runs, detectors or any tool's predictions against true boxes, or on a test set from `review freeze`.
 
     Example: labelfactory eval runs/line3 --truth checked.json
 

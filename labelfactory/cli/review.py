@@ -3,11 +3,12 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from labelfactory.cli.options import AsJson, MediaRoot, NoBrowser, Port, RunFolder, share_of_percent
+from labelfactory.cli.stopping import resumable
 from labelfactory.core.extras import require_extra
 from labelfactory.core.wording import counted
 
@@ -20,6 +21,12 @@ Reviewer = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who is reviewing. Each has a queue of their own.  [default: you]")
 ]
 Size = Annotated[int, typer.Option(metavar="N", help="How many boxes a queue holds.")]
+_HOW_TO_LOAD = {
+    "coco": "load the pictures and annotations.json into your tool.",
+    "cvat": "make a task from a zip of what is in images/, paste labels.json as its raw labels, and upload "
+    "annotations.xml as CVAT 1.1.",
+    "label-studio": "paste label_config.xml into a project, add images/ as its local storage, and import tasks.json.",
+}
 
 
 @app.command("open")
@@ -140,6 +147,112 @@ def apply(
         show(f"Rows with no verdict, which were passed over: {taken.blank_rows:,}.")
     if taken.verdicts:
         _learn(opened)
+
+
+@app.command("export")
+def export_frames(
+    run: RunFolder,
+    tool: Annotated[Literal["coco", "cvat", "label-studio"], typer.Option("--format", case_sensitive=False)],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures and their boxes.")],
+    size: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Pick the N frames most worth a person's time.  [default: all]"),
+    ] = None,
+    random: Annotated[bool, typer.Option("--random", help="Pick them at random instead, for a test set.")] = False,
+    media_root: MediaRoot = None,
+) -> None:
+    """Write untouched pictures and their boxes, to be corrected in CVAT, Label Studio or another tool.
+
+    Example: labelfactory review export runs/line3 --format cvat --out for-vendor --size 200
+    """
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.pipeline.round_trip import export_for_review
+    from labelfactory.run.folder import Run
+
+    with resumable():
+        written = export_for_review(Run.open(run, media_root), tool, out, size, random, TerminalProgress())
+    show(f"{counted(written.frames, 'frame')} with {counted(written.boxes, 'box')} ({written.doubtful:,} doubtful).")
+    show(f"In {out}: images/, {', '.join(written.files)}")
+    words = ["labelfactory", "review", "import", str(run), "CORRECTED", "--reviewer", "NAME", *["--test"] * random]
+    show(f"\nNext: {_HOW_TO_LOAD[tool]} When the corrections come back:\n  {shlex.join(words)}")
+
+
+@app.command("import")
+def import_frames(
+    run: RunFolder,
+    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A file, folder or zip in any format that is read.")],
+    test: Annotated[bool, typer.Option("--test", help="Make the frames a test set, which is not learnt from.")] = False,
+    reviewer: Reviewer = None,
+    media_root: MediaRoot = None,
+) -> None:
+    """Take corrected frames back as verdicts, and learn from them.
+
+    Example: labelfactory review import runs/line3 corrected.zip --reviewer vendor
+    """
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.pipeline.round_trip import import_review
+    from labelfactory.run.folder import Run
+
+    opened = Run.open(run, media_root)
+    counts = import_review(opened, labels, reviewer, test, TerminalProgress())
+    changes = ("kept", "moved", "renamed", "deleted", "drawn")
+    show(f"Took {counted(counts.frames, 'frame')}: {', '.join(f'{getattr(counts, own):,} {own}' for own in changes)}.")
+    for count, sentence in (
+        (counts.repeated, "Frames that were imported before, and change nothing"),
+        (counts.not_sampled, "Frames that the run did not sample, which `expand --labels` can add"),
+        (counts.test_frames, "Frames in the test set"),
+        (
+            test * (counts.frames + counts.repeated - counts.test_frames),
+            "Frames that are learnt from instead, since the footage cannot spare them",
+        ),
+        (counts.disputed, "Boxes on which another reviewer disagrees, which now head the queue"),
+    ):
+        if count:
+            show(f"{sentence}: {count:,}.")
+    if not opened.decisions().has_learnt_all:
+        _learn(opened)
+
+
+@app.command()
+def history(run: RunFolder) -> None:
+    """List what reviewers have done, with the numbers that `review undo` takes.
+
+    Example: labelfactory review history runs/line3
+    """
+    from labelfactory.cli.console import show, show_table
+    from labelfactory.pipeline.review import review_history
+
+    if not (actions := review_history(run)):
+        show("Nobody has reviewed this run.")
+        return
+    rows = [
+        (own.number, f"{own.at.astimezone():%Y-%m-%d %H:%M}", own.reviewer, "(undone) " * own.is_undone + own.what)
+        for own in actions
+    ]
+    show_table(("action", "when", "who", "what"), rows)
+
+
+@app.command()
+def undo(
+    run: RunFolder,
+    action: Annotated[
+        int | None, typer.Option(metavar="N", help="A number from `review history`.  [default: the last]")
+    ] = None,
+    reviewer: Annotated[str | None, typer.Option(metavar="NAME", help="Undo this reviewer's last action.")] = None,
+    media_root: MediaRoot = None,
+) -> None:
+    """Withdraw an action whole, such as a table, an import or a press in the App.
+
+    Example: labelfactory review undo runs/line3
+    """
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.pipeline import review
+    from labelfactory.run.folder import Run
+
+    opened = Run.open(run, media_root)
+    undone = review.undo(opened, action, reviewer, TerminalProgress())
+    show(f"Undid action {undone.number}, by {undone.reviewer}: {undone.what}.")
+    _learn(opened)
 
 
 @app.command()

@@ -129,13 +129,13 @@ def show_evaluation(evaluation: Evaluation) -> None:
         f"at IoU 0.5 on {counted(evaluation.frames, 'frame')}."
     )
     if evaluation.frames_not_sampled:
-        show(f"Not scored: {counted(evaluation.frames_not_sampled, 'frame')} of the truth that the run did not sample.")
+        show(f"Not scored: {counted(evaluation.frames_not_sampled, 'frame')} of the truth that it did not sample.")
     if evaluation.template_frames:
         show(f"Not scored: {counted(evaluation.template_frames, 'frame')} that templates were cut from.")
     if evaluation.learnt_frames:
         show(f"Not scored: {counted(evaluation.learnt_frames, 'frame')} that it has learnt from, or beside.")
     if evaluation.other_classes:
-        show(f"Not scored: classes that the run lacks ({', '.join(evaluation.other_classes)}).")
+        show(f"Not scored: classes that it lacks ({', '.join(evaluation.other_classes)}).")
 
 
 def show_comparison(evaluations: Mapping[str, Evaluation]) -> None:
@@ -151,5 +151,10 @@ def show_comparison(evaluations: Mapping[str, Evaluation]) -> None:
 
 
 def show_scores(heading: str, scores: Mapping[str, Score]) -> None:
-    rows = [(name, s.precision, s.recall, s.f1, s.ap50, s.found, s.true) for name, s in scores.items()]
-    show_table((heading, "precision", "recall", "F1", "AP50", "found", "true"), rows)
+    columns = {"precision": "precision", "recall": "recall", "F1": "f1", "AP50": "ap50", "mAP50-95": "map"}
+    columns |= {"mask mAP": "mask_map", "found": "found", "true": "true"}
+    cells = {title: [getattr(score, key, None) for score in scores.values()] for title, key in columns.items()}
+    shown = {
+        title: ["" if cell is None else cell for cell in own] for title, own in cells.items() if set(own) != {None}
+    }
+    show_table((heading, *shown), list(zip(scores, *shown.values(), strict=True)))

@@ -53,7 +53,7 @@ def cut(
     media: Media,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The templates folder to add to.")],
     boxes: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A COCO file, or YOLO labels: a folder, a .txt or data.yaml.")
+        Path | None, typer.Option(metavar="PATH", help="A file or folder of labels, in any format that is read.")
     ] = None,
     per_class: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many crops of each class to take from --boxes.")
@@ -72,10 +72,11 @@ def cut(
 
     Example: labelfactory templates cut line3.mp4 --time 1:23.5 --box 410,220,470,290 --class nut --out crops
     """
+    from labelfactory.cli.console import TerminalProgress
     from labelfactory.labeling.templates.cutting import cut_at, cuts_from_file, save_cuts
 
     if boxes is not None and box is None and time is None and class_name is None:
-        cuts = cuts_from_file(media, boxes, per_class, out)
+        cuts = cuts_from_file(media, boxes, per_class, out, TerminalProgress())
     elif boxes is None and box is not None and class_name is not None and len(media) == 1:
         cuts = [cut_at(media[0], None if time is None else parse_time(time), _corners(box), class_name)]
     else:

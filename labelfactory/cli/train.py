@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import Device, Iterations, ModelOut, Seed
+from labelfactory.cli.options import Device, Iterations, MediaRoot, ModelOut, Seed
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
@@ -16,7 +16,7 @@ app = typer.Typer(help="Train a small model for one scene.", no_args_is_help=Tru
 
 @app.command()
 def detector(
-    datasets: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or YOLO datasets.")],
+    datasets: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or labels in any format that is read.")],
     out: ModelOut,
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="The time to spend.  [default: 15, or all it needs on a GPU]")
@@ -33,6 +33,7 @@ def detector(
     seed: Seed = 0,
     device: Device = "auto",
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], typer.Option()] = "auto",
+    media_root: MediaRoot = None,
 ) -> None:
     """Train a real-time detector on a run's dataset, and write it as ONNX with a report.
 
@@ -58,7 +59,7 @@ def detector(
         without=without or [],
     )
     with resumable("All but the last minute"):
-        card, contested = train_detector(datasets, out, settings, TerminalProgress())
+        card, contested = train_detector(datasets, out, settings, TerminalProgress(), media_root)
     show_scores("class", {**card.by_class, "(all)": card.overall})
     show(f"\n{card.scored_against}\n")
     show(f"Model:  {out}, with a score threshold of {card.threshold}")

@@ -103,6 +103,12 @@ class DenseSettings(RecipeSection):
     effort: float = Field(default=1, gt=0, le=8)
 
 
+class ShapeSettings(RecipeSection):
+    """These have their defaults here, since a stored job may have none."""
+
+    model: str = "facebook/sam2.1-hiera-tiny"
+
+
 class Recipe(RecipeSection):
     device: Annotated[str, Field(pattern=DEVICE_NAME), AnyCase]
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], AnyCase]
@@ -116,6 +122,7 @@ class Recipe(RecipeSection):
     dataset: DatasetSettings
     hand_over: HandOverSettings = HandOverSettings()
     dense: DenseSettings = DenseSettings()
+    shapes: ShapeSettings = ShapeSettings()
 
     @model_validator(mode="after")
     def _hand_over_can_be_decided(self) -> Self:
@@ -221,7 +228,7 @@ def _nearest_key(key: str, section: type[RecipeSection]) -> str:
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     """Read a model's path from the recipe's own folder, wherever the command is run."""
-    for name in ("proposer", "embedder", "captioner", "dense"):
+    for name in ("proposer", "embedder", "captioner", "dense", "shapes"):
         for key in ("model", "python", "weights"):
             value = settings.get(name, {}).get(key)
             if isinstance(value, str) and value:

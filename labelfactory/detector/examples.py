@@ -1,8 +1,8 @@
-"""What a detector learns from: the datasets of runs, or any YOLO datasets, joined by class name."""
+"""What a detector learns from: the datasets of runs, or any labelled pictures, joined by class name."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,18 +12,21 @@ from pydantic import BaseModel
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, suggest
-from labelfactory.core.files import file_digest, fingerprint, read_text
+from labelfactory.core.files import file_digest, fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Region
 from labelfactory.export.dataset import CONTENTS_NAME, read_contents
-from labelfactory.formats.yolo import DataYaml, read_data_yaml, read_labels
-from labelfactory.media.photos import PHOTO_SUFFIXES, photo_size
-from labelfactory.media.sources import walk
+from labelfactory.formats.image import IN_SHARES, LabeledImage
+from labelfactory.formats.pictures import with_pictures
+from labelfactory.formats.reading import read_labels
+from labelfactory.formats.yolo import DATA_FILES
+from labelfactory.media.photos import photo_size
 
-_ENTRY_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset/data.yaml")
-_MAX_LIST_MB = 100
+_ENTRY_NAMES = (*DATA_FILES, "dataset/data.yaml")
+# Labels that name no validation set give their last pictures to one, if there are enough.
+_VAL_SHARE, _MIN_TO_SPLIT = 0.2, 10
 _STRETCH_S = 2
-# An image's data.yaml, its split and its path.
+# An image's dataset, its split and its path.
 _Listed = tuple[Path, str, Path]
 
 
@@ -70,22 +73,19 @@ class Examples:
         return Counter(class_id for example in self.train for class_id in example.boxes["class_id"].tolist())
 
 
-def read_examples(datasets: Sequence[Path], without: Sequence[str], progress: Progress) -> Examples:
+def read_examples(
+    datasets: Sequence[Path], without: Sequence[str], progress: Progress, media_root: Path | None = None
+) -> Examples:
     entries = list(dict.fromkeys(_entry_of(path).resolve() for path in datasets))
-    described = {entry: read_data_yaml(entry) for entry in entries}
-    names_of = {entry: own.names for entry, own in described.items()}
-    classes = list(dict.fromkeys(names[key] for names in names_of.values() for key in sorted(names)))
+    contained = {entry: _read_dataset(entry, media_root, progress) for entry in entries}
+    names_of = {entry: names for entry, (names, _) in contained.items()}
+    images = {place: image for _, pictures in contained.values() for place, image in pictures.items()}
+    classes = list(dict.fromkeys(name for names in names_of.values() for name in names))
     for name in without:
         if name not in classes:
             raise InputError(f"--without {name} names no class. {suggest(name, classes)}")
-    classes = [name for name in classes if name not in without]
-    listed = [
-        (entry, split, path)
-        for entry, own in described.items()
-        for split in ("train", "val")
-        for path in _images_of(entry, own, split)
-    ]
-    origins = {entry: _origins_in(entry.parent) for entry in entries}
+    classes, listed = [name for name in classes if name not in without], list(images)
+    origins = {entry: _origins_in(_folder_of(entry)) for entry in entries}
     listed = _without_leaks(listed, origins)
     by_split: dict[str, list[Example]] = {"train": [], "val": []}
     contents: dict[str, list[object]] = {"train": [], "val": []}
@@ -93,7 +93,8 @@ def read_examples(datasets: Sequence[Path], without: Sequence[str], progress: Pr
     with progress.stage("Reading the dataset", len(listed), "images") as advance:
         # Training images first, so that one which is on both sides is left out of validation.
         for entry, split, path in sorted(listed, key=lambda item: item[1]):
-            example, digest = _example(path, names_of[entry], classes, origins[entry].get(path)), file_digest(path)
+            example = _example(path, images[entry, split, path], names_of[entry], classes, origins[entry].get(path))
+            digest = file_digest(path)
             if split == "train" or digest not in trained_on:
                 by_split[split].append(example)
                 contents[split].append([digest, example.boxes.xyxy.tolist(), example.boxes["class_id"].tolist()])
@@ -102,7 +103,7 @@ def read_examples(datasets: Sequence[Path], without: Sequence[str], progress: Pr
     frames = defaultdict(list)
     for origin in (origin for own in origins.values() for origin in own.values() if origin.digest):
         frames[origin.digest].append(origin.time_s)
-    from_pilot = any((own := read_contents(entry.parent)) and own.pilot for entry in entries)
+    from_pilot = any((own := read_contents(_folder_of(entry))) and own.pilot for entry in entries)
     key = fingerprint([classes, contents])
     examples = Examples(classes, by_split["train"], by_split["val"], key, dict(frames), from_pilot)
     _require_boxes(examples, entries)
@@ -128,25 +129,39 @@ def _entry_of(path: Path) -> Path:
             return path / name
     if (path / "run.json").is_file():
         raise InputError(f"{path} has no dataset yet. Finish its `expand`, or if `detect` made it, review it first.")
-    raise InputError(f"{path} is neither a run nor a YOLO dataset: it has no data.yaml.")
+    return path
 
 
-def _images_of(entry: Path, settings: DataYaml, split: str) -> Iterator[Path]:
-    """A split is a folder, a list of images in a text file, or several of these."""
-    for name in (name.replace("\\", "/") for name in getattr(settings, split)):
-        # Roboflow writes ../train/images for a folder beside the file, and `path` is often another machine's.
-        places = (
-            entry.parent / (settings.path or "") / name,
-            entry.parent / name,
-            entry.parent / name.removeprefix("../"),
+def _folder_of(entry: Path) -> Path:
+    folder = entry if entry.is_dir() else entry.parent
+    return folder.parent if folder.name.casefold() == "annotations" else folder
+
+
+def _read_dataset(
+    entry: Path, media_root: Path | None, progress: Progress
+) -> tuple[list[str], dict[_Listed, LabeledImage]]:
+    """Its class names, and its pictures with their labels."""
+    labels = read_labels(entry, by_splits=True)
+    if labels.images and all(image.size == IN_SHARES and len(image.places) == 1 for image in labels.images):
+        return labels.class_names, {(entry, image.split, image.places[0]): image for image in labels.images}
+    if not labels.images:
+        return labels.class_names, {}
+    pairs = [own for own in with_pictures(labels, media_root, progress) if own.image.split != "test"]
+    if video := next((own.source.name for own in pairs if own.source.is_video), None):
+        raise InputError(
+            f"{entry} labels frames of {video}. Give it to `labelfactory expand --labels`, and train on that run."
         )
-        if (place := next((place for place in places if place.exists()), None)) is None:
-            raise InputError(f"{entry} names '{name}' as its {split} images, and that does not exist.")
-        if place.is_dir():
-            yield from walk(place, PHOTO_SUFFIXES)
-        else:
-            lines = read_text(place, _MAX_LIST_MB).replace("\\", "/").splitlines()
-            yield from (place.parent / line.strip() for line in lines if line.strip())
+    splits = [own.image.split for own in pairs]
+    if "val" not in splits and len(pairs) >= _MIN_TO_SPLIT:
+        cut = round(len(pairs) * (1 - _VAL_SHARE))
+        trained = {name for own in pairs[:cut] for name in own.image.boxes["name"]}
+        splits[cut:] = ["val" if set(own.image.boxes["name"]) <= trained else "train" for own in pairs[cut:]]
+    # A list of categories often has some that no box uses.
+    used = dict.fromkeys(name for own in pairs for name in own.image.boxes["name"].tolist())
+    names = [name for name in dict.fromkeys([*labels.class_names, *sorted(used)]) if name in used]
+    return names, {
+        (entry, split, Path(str(own.source.path))): own.image for own, split in zip(pairs, splits, strict=True)
+    }
 
 
 class _Origin(BaseModel):
@@ -181,18 +196,15 @@ def _origins_in(folder: Path) -> dict[Path, _Origin]:
         return {}
 
 
-def _example(path: Path, names: dict[int, str], classes: list[str], origin: _Origin | None) -> Example:
+def _example(path: Path, image: LabeledImage, names: list[str], classes: list[str], origin: _Origin | None) -> Example:
     try:
         size = photo_size(path)
     except InputError as error:
         raise InputError(f"{path} cannot be trained on: {error}. Remove it, or export the dataset again.") from None
-    before, found, after = path.with_suffix(".txt").as_posix().rpartition("/images/")
-    places = [Path(f"{before}/labels/{after}")] * bool(found) + [path.with_suffix(".txt")]
-    label_file = next((place for place in places if place.is_file()), None)
-    labels = (read_labels(label_file, names) if label_file else Boxes([], name=[])).moved(scale=size).clipped(*size)
+    labels = (image := image.at_size(size)).boxes
     ids = {name: class_id for class_id, name in enumerate(classes)}
     class_ids = np.array([ids.get(name, -1) for name in labels["name"].tolist()], int)
     boxes = Boxes(labels.xyxy, class_id=class_ids).take(class_ids >= 0)
-    ignored = np.vstack([Boxes(origin.masked if origin else []).xyxy, labels.xyxy[class_ids < 0]])
-    labelled = tuple(ids[name] for name in names.values() if name in ids)
+    ignored = np.vstack([Boxes(origin.masked if origin else []).xyxy, labels.xyxy[class_ids < 0], image.crowds.xyxy])
+    labelled = tuple(ids[name] for name in names if name in ids)
     return Example(path, size, boxes, ignored, labelled, max(0, len(boxes) - origin.reviewed_boxes) if origin else None)

@@ -48,15 +48,19 @@ class DetectorSettings(BaseModel):
 
 
 def train_on_datasets(
-    datasets: Sequence[Path], out: Path, settings: DetectorSettings | None = None, progress: Progress = SILENT
+    datasets: Sequence[Path],
+    out: Path,
+    settings: DetectorSettings | None = None,
+    progress: Progress = SILENT,
+    media_root: Path | None = None,
 ) -> DetectorCard:
-    """Each dataset is a run, or a YOLO dataset's folder or data.yaml. Calling it again after a kill resumes."""
+    """Each dataset is a run, or labels with their pictures. Calling it again after a kill resumes."""
     started, settings = time.monotonic(), settings or DetectorSettings()
     if settings.minutes is not None and not 0 < settings.minutes < float("inf"):
         raise InputError("--minutes must be a number above 0.")
     if settings.ultralytics:
         require_extra("ultralytics")
-    examples = read_examples(datasets, settings.without, progress)
+    examples = read_examples(datasets, settings.without, progress, media_root)
     framing = framing_for(examples.train)
 
     # These import torch, which a mistake in the input should not wait for.

@@ -18,7 +18,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.detector.examples import Examples
 from labelfactory.detector.framing import Framing
 from labelfactory.export.items import painted_out
-from labelfactory.formats.yolo import label_lines
+from labelfactory.formats.yolo_writing import label_lines
 from labelfactory.media.photos import read_photo
 from labelfactory.training.history import Budget, History, ValidationCheck
 

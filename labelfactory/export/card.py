@@ -11,13 +11,14 @@ from labelfactory.quality.audit import Audit
 from labelfactory.quality.grades import advice_on, grades_of
 from labelfactory.quality.statements import interval, provenance, share, statements
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.shapes import Shapes
 
 CARD_NAME = "DATASET_CARD.md"
 CARD_OPENING = "# Dataset card\n\nModel-labelled by labelfactory"
 _MAX_LISTED_SOURCES = 200
 
 
-def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
+def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes | None = None) -> str:
     """`holds` says in a sentence what the export holds."""
     job, counts = decisions.job, decisions.counts
     classes = []
@@ -38,6 +39,7 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str) -> str:
         "\n".join(f"- {line}" for line in statements(audit)),
         "The figures are for all of the run's accepted boxes, from which an export's frames are chosen.",
         _table(["id", "class", "templates", "accepted", "precision", "95% interval", "checked"], classes),
+        *(_shapes(shapes, job.class_names) if shapes else []),
         "## Models",
         _table(
             ["model", "fingerprint"],
@@ -60,6 +62,11 @@ def _grades(decisions: Decisions) -> list[str]:
         return []
     rows = [[name, own.grade, own.evidence] for name, own in grades.items()]
     return [_table(["class", "grade", "why"], rows), *map(_as_text, advice_on(grades))]
+
+
+def _shapes(shapes: Shapes, class_names: Sequence[str]) -> list[str]:
+    made_by = f"The model {_without_paths(shapes.index.model)} made the masks from the boxes, and no audit covers them."
+    return ["## Shapes", "\n".join(f"- {_as_text(line)}" for line in (made_by, *shapes.index.statements(class_names)))]
 
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

@@ -16,6 +16,7 @@ from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
+from labelfactory.run.shapes import Shapes
 
 TEST_FRAME = "a test frame, or within a second of one"
 REPEATS_TEST_FRAME = "near-duplicate of a test frame"
@@ -44,9 +45,17 @@ class DatasetImages:
         return len(self.splits)
 
     def __iter__(self) -> Iterator[DatasetImage]:
-        for position, (source, frame) in zip(sorted(self.splits), self.decisions.frames_at(self.splits), strict=True):
+        return self.with_shapes(None)
+
+    def frames(self) -> Iterator[tuple[Source, Frame]]:
+        return self.decisions.frames_at(self.splits)
+
+    def with_shapes(self, shapes: Shapes | None) -> Iterator[DatasetImage]:
+        for position, (source, frame) in zip(sorted(self.splits), self.frames(), strict=True):
+            item = _item(source, frame)
             yield replace(
-                _item(source, frame),
+                item,
+                labels=shapes.of(source, frame) if shapes else item.labels,
                 max_size=self.settings.max_size,
                 paints=self.settings.doubtful == "mask",
                 split=self.splits[position],

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from labelfactory.core.files import fingerprint, sole_writer
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import DatasetSettings
+from labelfactory.core.shapes import shapes_of
 from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.export.boxes_file import frame_entry
@@ -27,6 +28,7 @@ from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage
 from labelfactory.run.outcomes import reviewed
+from labelfactory.run.shapes import Frames, Shapes
 
 CONTENTS_NAME = "contents.json"
 _UNREADABLE = "could not be decoded for export"
@@ -50,10 +52,12 @@ def write_dataset(
     progress: Progress = SILENT,
     engine: Engine = LOCAL,
     is_ours: bool = False,
+    make_shapes: Callable[[Frames], Shapes] | None = None,
 ) -> DatasetCounts:
     """Write or update the dataset in `out`. Images that would come out the same are left in place.
 
-    `is_ours` says that `out` is the run's own dataset folder, whatever its list of files says.
+    `is_ours` says that `out` is the run's own dataset folder, whatever its list of files says. With `make_shapes`, the
+    chosen frames' boxes get shapes.
     """
     layout, class_names = FORMATS[layout_name], decisions.job.class_names
 
@@ -69,14 +73,14 @@ def write_dataset(
             if unreadable := write_images(items, path_of, ledger, footage, engine, progress):
                 choice.left_out[_UNREADABLE] = len(unreadable)
                 items.drop(unreadable)
-            counts = _count(items, choice.left_out)
-            ledger.put_pieces(CONTENTS_NAME, map(str.encode, _contents(items, path_of, counts)))
+            counts, shapes = _count(items, choice.left_out), make_shapes(items.frames) if make_shapes else None
+            ledger.put_pieces(CONTENTS_NAME, map(str.encode, _contents(items, shapes, path_of, counts)))
             holds = (
                 f"It holds {counted(counts.train, 'training image')} and {counted(counts.val, 'validation image')}, "
                 f"with {counted(counts.boxes, 'box')}."
             )
-            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds))
-            for name, text in layout.label_files(_AsLabeled(items), class_names, decisions.job.pilot_notice):
+            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds, shapes))
+            for name, text in layout.label_files(_AsLabeled(items, shapes), class_names, decisions.job.pilot_notice):
                 _put_text(ledger, name, text)
             edited = ledger.commit()
         finally:
@@ -84,7 +88,7 @@ def write_dataset(
         for folder in layout.FOLDERS:
             (out / folder).mkdir(parents=True, exist_ok=True)
         # Ultralytics' cache notices only changes in file size, and would serve the old labels.
-        for split in ("train", "val") if layout_name == "yolo" else ():
+        for split in ("train", "val") if layout_name.startswith("yolo") else ():
             (out / "labels" / f"{split}.cache").unlink(missing_ok=True)
     if edited:
         progress.say(f"Files that may hold your changes ({len(edited)}) were moved to {out / EDITED_FOLDER}.")
@@ -94,10 +98,11 @@ def write_dataset(
 @dataclass(frozen=True)
 class _AsLabeled:
     items: DatasetImages
+    shapes: Shapes | None
 
     def __iter__(self) -> Iterator[LabeledImage]:
         class_names = self.items.decisions.job.class_names
-        return (item.labeled(class_names) for item in self.items)
+        return (item.labeled(class_names) for item in self.items.with_shapes(self.shapes))
 
 
 class Contents(BaseModel):
@@ -118,26 +123,33 @@ def _put_text(ledger: Ledger, name: str, text: str) -> None:
     ledger.put(name, fingerprint(text), text.encode())
 
 
-def _contents(items: DatasetImages, name_of: Callable[[DatasetImage], str], counts: DatasetCounts) -> Iterator[str]:
+def _contents(
+    items: DatasetImages, shapes: Shapes | None, name_of: Callable[[DatasetImage], str], counts: DatasetCounts
+) -> Iterator[str]:
     opening = {"format": 1, "labels": "model-labelled", "classes": items.decisions.job.class_names}
     opening |= {"counts": counts.model_dump(), "log_key": items.decisions.index.log_key}
     opening |= {"pilot": notice} if (notice := items.decisions.job.pilot_notice) else {}
     yield json.dumps(opening, indent=1).removesuffix("\n}") + ',\n "images": {'
-    for number, item in enumerate(items):
+    for number, item in enumerate(items.with_shapes(shapes)):
         yield f"{',' * bool(number)}\n  {json.dumps(name_of(item))}: {json.dumps(_origin(item))}"
     yield "\n }\n}"
 
 
 def _origin(item: DatasetImage) -> dict[str, Any]:
     masked = item.in_exported_pixels(item.ignore_regions).xyxy.astype(float).round(1).tolist()
-    return frame_entry(item.source, item.frame) | {
-        "digest": item.source.digest,
-        "camera": item.source.camera,
-        "split": item.split,
-        "masked": masked,
-        "reviewed_boxes": int(reviewed(item.labels).sum()),
-        "carried_boxes": int(item.labels.get("carried").sum()),
-    }
+    rows = [row for row, shape in enumerate(shapes_of(item.labels)) if shape.disagrees]
+    return (
+        frame_entry(item.source, item.frame)
+        | ({"mask_disagrees": rows} if rows else {})
+        | {
+            "digest": item.source.digest,
+            "camera": item.source.camera,
+            "split": item.split,
+            "masked": masked,
+            "reviewed_boxes": int(reviewed(item.labels).sum()),
+            "carried_boxes": int(item.labels.get("carried").sum()),
+        }
+    )
 
 
 def _count(items: DatasetImages, left_out: Counter[str]) -> DatasetCounts:

@@ -1,9 +1,7 @@
 """One image of a dataset, and what is painted out of it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import numpy as np
 from PIL import Image
@@ -11,7 +9,9 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import pixel_bounds
+from labelfactory.core.shapes import shapes_of, with_shapes
 from labelfactory.formats.image import LabeledImage
+from labelfactory.formats.pairing import readable_name
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
@@ -33,11 +33,9 @@ class DatasetImage:
 
     @property
     def stem(self) -> str:
-        """Unique within a run. It has no spaces, since VOC's lists are split at them."""
-        path = PurePosixPath(self.source.name)
-        readable = re.sub(r"[^\w-]+", "_", str(path.with_suffix(""))).encode()[-120:].decode(errors="ignore")
+        """Unique within a run. `formats.pairing` finds the frame again from it."""
         index = f"-{self.frame.index:07d}" if self.source.is_video else ""
-        return f"{readable}-{self.source.digest[:10]}{self.source.copy_tag}{index}"
+        return f"{readable_name(self.source.name)}-{self.source.digest[:10]}{self.source.copy_tag}{index}"
 
     @property
     def size(self) -> tuple[int, int]:
@@ -56,7 +54,9 @@ class DatasetImage:
         """As a format takes it, in the exported image's pixels."""
         boxes = self.in_exported_pixels(self.labels)
         named = Boxes(np.minimum(boxes.xyxy, self.size * 2), name=np.array(class_names)[boxes["class_id"]])
-        return LabeledImage(f"{self.stem}.jpg", named, self.size, split=self.split)
+        scale = (self.size[0] / self.frame.size[0], self.size[1] / self.frame.size[1])
+        shapes = [shape.scaled(scale) for shape in shapes_of(boxes)]
+        return LabeledImage(f"{self.stem}.jpg", with_shapes(named, shapes), self.size, split=self.split)
 
     def painted(self, picture: Image.Image) -> Image.Image:
         """Hide doubtful boxes and all outside the region of interest: either may hold parts that have no label."""

@@ -3,17 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import read_text
-from labelfactory.formats.image import Images, LabeledImage
-
-MAX_COCO_MB = 500
+from labelfactory.core.shapes import NO_SHAPE, Segmentation, Shape
+from labelfactory.formats.image import Images, LabeledImage, Labels, Part, image_of, split_named
 
 FOLDERS = ("images/train", "images/val", "annotations")
 ENTRY = "annotations/instances_train.json"
@@ -32,11 +30,22 @@ class _Image(_Entry):
     template_source: bool = False
 
 
+class _Attributes(_Entry):
+    """CVAT's. It gives a turned box as a level one with a rotation."""
+
+    rotation: float = 0
+    occluded: bool | None = None
+
+
 class _Annotation(_Entry):
     image_id: str
     category_id: str
-    bbox: tuple[float, float, float, float]
-    iscrowd: bool = False
+    bbox: list[float] | None = None
+    segmentation: Segmentation | list[float] | None = None
+    oriented_box: list[float] | None = None
+    iscrowd: bool | None = False
+    score: float | None = None
+    attributes: _Attributes | list[Any] | None = None
 
 
 class _Category(_Entry):
@@ -50,41 +59,76 @@ class _Coco(_Entry):
     categories: list[_Category]
 
 
-def read_coco(path: Path) -> list[LabeledImage]:
-    coco = _validated(path)
-    names = {category.id: category.name for category in coco.categories}
-    rows: dict[str, list[tuple[Any, str]]] = defaultdict(list)
-    image_ids = {image.id for image in coco.images}
+def is_coco(content: object) -> bool:
+    return isinstance(content, dict) and "images" in content and isinstance(content["images"], list)
+
+
+def is_results(content: object) -> bool:
+    """A detector's boxes as pycocotools takes them, with the ids of another file."""
+    return isinstance(content, list) and all(isinstance(own, dict) and "image_id" in own for own in content[:1])
+
+
+def read(content: Any, path: Path) -> Labels:
+    coco = _Coco.model_validate(content)
+    names, parts = {category.id: category.name for category in coco.categories}, defaultdict(list)
+    labels, image_ids = Labels(path, class_names=list(names.values())), {image.id for image in coco.images}
+    if len(image_ids) < len(coco.images) or len(names) < len(coco.categories):
+        raise InputError(f"{path} gives one id to two images or categories, so its boxes could be on either.")
     for number, annotation in enumerate(coco.annotations, 1):
         if annotation.category_id not in names or annotation.image_id not in image_ids:
-            raise InputError(
-                f"{path}: annotation {number} names a category_id or image_id that the file does not list."
-            )
-        left, top, width, height = annotation.bbox
-        if not annotation.iscrowd:
-            rows[annotation.image_id].append(((left, top, left + width, top + height), names[annotation.category_id]))
-    return [
-        LabeledImage(
-            image.file_name.replace("\\", "/").removeprefix("./"),
-            Boxes([corners for corners, _ in rows[image.id]], name=[name for _, name in rows[image.id]]),
-            (round(image.width), round(image.height)) if image.width and image.height else None,
-            frame_index=image.frame_index,
-            template_source=image.template_source,
-        )
-        for image in coco.images
+            raise InputError(f"{path}: annotation {number} names a category_id or image_id that is not listed.")
+        if part := _part(annotation, names[annotation.category_id]):
+            parts[annotation.image_id].append(part)
+        else:
+            labels.left_out["annotation with no box or outline"] += 1
+    edges = [edge for own in parts.values() for part in own for edge in part.corners]
+    if edges and 0 < max(edges) <= 1.5 and all(image.width != 1 for image in coco.images):
+        raise InputError(f"{path}: COCO boxes are in pixels, and these look like shares of the picture.")
+    subset = path.stem.partition("_")[2] or path.stem
+    folders = [path.parent / own for own in ("", "images", "data", f"../images/{subset}", f"../{subset}", "../images")]
+    split = split_named(path.stem if subset.casefold() != "annotations.coco" else path.parent.name)
+    for image in coco.images:
+        own = image_of(image.file_name, parts[image.id], (image.width, image.height))
+        places = tuple(folder / own.file_name for folder in folders)
+        details = image.model_dump(include={"frame_index", "template_source"})
+        labels.images.append(replace(own, split=split, places=places, **details))
+    return labels
+
+
+def read_results(results: Any, truth: Any, path: Path) -> Labels:
+    """Ultralytics gives a picture's name without its ending where the id would be."""
+    ids = {Path(image["file_name"]).stem: image["id"] for image in truth["images"]}
+    ids |= {str(image["id"]): image["id"] for image in truth["images"]}
+    named = [
+        own | {"image_id": ids.get(Path(own.get("file_name", "")).stem or str(own["image_id"]))} for own in results
     ]
+    if lost := [own for own, found in zip(results, named, strict=True) if found["image_id"] is None]:
+        raise InputError(f"{path} has boxes on the image {lost[0]['image_id']}, which the truth does not list.")
+    return read(truth | {"annotations": named}, path)
 
 
-def _validated(path: Path) -> _Coco:
-    try:
-        return _Coco.model_validate(json.loads(read_text(path, MAX_COCO_MB)))
-    except ValidationError as invalid:
-        first = invalid.errors()[0]
-        raise InputError(
-            f"{path} is not a COCO file: {'.'.join(map(str, first['loc'])) or 'its top level'}: {first['msg']}."
-        ) from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
+def _part(annotation: _Annotation, name: str) -> Part | None:
+    outline: Any = annotation.segmentation
+    if isinstance(outline, list) and outline and not isinstance(outline[0], list):
+        outline = [outline]
+    shape = Shape.from_coco(outline, annotation.oriented_box)
+    attributes = annotation.attributes if isinstance(annotation.attributes, _Attributes) else _Attributes()
+    if annotation.bbox and (any(annotation.bbox) or shape.bounds is None):
+        left, top, width, height = annotation.bbox
+        part = Part.box(name, (left, top, left + width, top + height), attributes.rotation)
+        part = part if attributes.rotation % 360 and not shape.has_outline else _with_shape(part, shape)
+    elif shape.bounds is not None:
+        part = Part.of(name, shape)
+    else:
+        return None
+    # CVAT calls every painted mask a crowd.
+    is_crowd = bool(annotation.iscrowd) and attributes.occluded is None
+    return replace(part, score=1 if annotation.score is None else annotation.score, is_crowd=is_crowd)
+
+
+def _with_shape(part: Part, shape: Shape) -> Part:
+    """The outline of a turned box is already turned, and says best where the part is."""
+    return replace(part, shape=shape) if part.shape is NO_SHAPE else Part.of(part.name, shape)
 
 
 def image_path(image: LabeledImage) -> str:
@@ -92,7 +136,8 @@ def image_path(image: LabeledImage) -> str:
 
 
 def categories(class_names: Sequence[str]) -> list[dict[str, Any]]:
-    return [{"id": number, "name": name} for number, name in enumerate(class_names)]
+    """Ids start at 1, since CVAT takes 0 for no label and Ultralytics' converter subtracts 1."""
+    return [{"id": number, "name": name} for number, name in enumerate(class_names, 1)]
 
 
 def annotation(number: int, image_id: int, class_id: int, corners: Sequence[float]) -> dict[str, Any]:
@@ -101,25 +146,48 @@ def annotation(number: int, image_id: int, class_id: int, corners: Sequence[floa
     return {
         "id": number,
         "image_id": image_id,
-        "category_id": class_id,
+        "category_id": class_id + 1,
         "bbox": [left, top, width, height],
         "area": round(width * height, 2),
         "iscrowd": 0,
     }
 
 
+def shape_keys(shape: Shape, size: tuple[int, int]) -> dict[str, Any]:
+    """What an annotation gains from its shape."""
+    keys: dict[str, Any] = {}
+    if shape.has_outline:
+        keys |= {"segmentation": shape.segmentation(size), "area": shape.pixels(size).area}
+    if shape.oriented is not None:
+        keys["oriented_box"] = shape.oriented.round(3).ravel().tolist()
+    return keys | ({"mask_disagrees": True} if shape.disagrees else {})
+
+
 def label_files(images: Images, class_names: Sequence[str], notice: str = "") -> Iterator[tuple[str, str]]:
     ids = {name: class_id for class_id, name in enumerate(class_names)}
-    for split in ("val", "train"):
-        entries = []
-        annotations: list[dict[str, Any]] = []
-        for image_id, image in enumerate(images, 1):
-            if image.split == split:
-                assert image.size
-                width, height = image.size
-                entries.append({"id": image_id, "file_name": image.file_name, "width": width, "height": height})
-                for name, corners in image.rows():
-                    annotations.append(annotation(len(annotations) + 1, image_id, ids[name], corners))
-        info = {"description": notice} if notice else {}
-        content = {"info": info, "images": entries, "annotations": annotations, "categories": categories(class_names)}
+    entries: dict[str, list[dict[str, Any]]] = {"val": [], "train": []}
+    annotations: dict[str, list[dict[str, Any]]] = {"val": [], "train": []}
+    for image_id, image in enumerate(images, 1):
+        assert image.size
+        (width, height), own = image.size, annotations[image.split]
+        entries[image.split].append({"id": image_id, "file_name": image.file_name, "width": width, "height": height})
+        for name, corners, shape in image.rows():
+            own.append(annotation(len(own) + 1, image_id, ids[name], corners) | shape_keys(shape, image.size))
+    for split in entries:
+        content = {"info": {"description": notice} if notice else {}, "images": entries[split]}
+        content |= {"annotations": annotations[split], "categories": categories(class_names)}
         yield f"annotations/instances_{split}.json", json.dumps(content)
+
+
+def hand_off_files(images: Images, class_names: Sequence[str], _: Sequence[str]) -> Iterator[tuple[str, str]]:
+    ids = {name: class_id for class_id, name in enumerate(class_names)}
+    entries, annotations = [], list[dict[str, Any]]()
+    for image_id, image in enumerate(images, 1):
+        assert image.size
+        entry = {"id": image_id, "file_name": image.file_name, "width": image.size[0], "height": image.size[1]}
+        entries.append(entry if image.frame_index is None else entry | {"frame_index": image.frame_index})
+        for (name, corners, _shape), doubtful in zip(image.rows(), image.boxes["doubtful"].tolist(), strict=True):
+            flags = {"segmentation": [], "attributes": {"doubtful": doubtful}}
+            annotations.append(annotation(len(annotations) + 1, image_id, ids[name], corners) | flags)
+    content = {"info": {"description": "labelfactory hand-off, model-labelled"}, "licenses": [], "images": entries}
+    yield "annotations.json", json.dumps(content | {"annotations": annotations, "categories": categories(class_names)})

@@ -1,19 +1,33 @@
 """The one type that every format takes and gives."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Literal, Protocol
 
+import numpy as np
+
+from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
+from labelfactory.core.shapes import NO_SHAPE, Shape, bounds_of, shapes_of, turned, with_shapes
 
 # The size of an image whose boxes are in shares of it, as YOLO's are.
 IN_SHARES = (1, 1)
+# Rounding the sides of a resized picture changes its shape by less than this.
+_SAME_SHAPE = 0.02
+_ELLIPSE_POINTS = 48
+
+# An `implied` frame is empty only by the format's convention, as one with no label file is. Nobody may have seen it.
+Status = Literal["done", "implied", "not done"]
 
 
 @dataclass(frozen=True)
 class LabeledImage:
     file_name: str
-    # With the column `name`, for the class.
+    # With the column `name`, for the class. They may have `shape`, `score` and `doubtful`.
     boxes: Boxes
     # What the boxes are measured in. None stands for the picture's own pixels, whatever its size is.
     size: tuple[int, int] | None = None
@@ -22,15 +36,129 @@ class LabeledImage:
     split: str = "train"
     # Templates were cut from it, so scoring it would flatter.
     template_source: bool = False
+    status: Status = "done"
+    # Regions whose parts were not labelled one by one. A `name` that is empty stands for any class.
+    crowds: Boxes = field(default_factory=lambda: Boxes([], name=np.zeros(0, str)))
+    # What else the picture may be called, and where the format says that it may lie.
+    other_name: str = ""
+    places: tuple[Path, ...] = ()
 
     def at_size(self, size: tuple[int, int]) -> "LabeledImage":
-        """The same labels on a picture of this many pixels."""
+        """The same labels on a picture of this many pixels. They may have been drawn on a resized copy."""
         width, height = self.size or size
-        return replace(self, boxes=self.boxes.moved(scale=(size[0] / width, size[1] / height)), size=size)
+        if self.size != IN_SHARES and abs(width * size[1] / (height * size[0]) - 1) > _SAME_SHAPE + 1 / min(size):
+            raise InputError(
+                f"The labels of {self.file_name} are for a picture of {width} x {height}, and upright it is "
+                f"{size[0]} x {size[1]}. Label it again as it is shown, or correct its width and height in the labels."
+            )
+        scale = (size[0] / width, size[1] / height)
+        boxes = with_shapes(self.boxes.moved(scale), [shape.scaled(scale) for shape in shapes_of(self.boxes)])
+        return replace(self, boxes=boxes.clipped(*size), crowds=self.crowds.moved(scale), size=size)
 
-    def rows(self) -> Iterator[tuple[str, list[float]]]:
-        """The class and corners of each box."""
-        return zip(self.boxes["name"].tolist(), self.boxes.xyxy.tolist(), strict=True)
+    def rows(self) -> Iterator[tuple[str, list[float], Shape]]:
+        """The class, corners and shape of each box."""
+        return zip(self.boxes["name"].tolist(), self.boxes.xyxy.tolist(), shapes_of(self.boxes), strict=True)
+
+
+@dataclass
+class Labels:
+    """What a file or folder of labels holds."""
+
+    path: Path
+    images: list[LabeledImage] = field(default_factory=list)
+    # In the format's own order, where it has one.
+    class_names: list[str] = field(default_factory=list)
+    # Annotations that frame no part, by their kind.
+    left_out: Counter[str] = field(default_factory=Counter)
+    # False where a detector that finds nothing on a frame writes nothing about it.
+    lists_empty_frames: bool = True
+    # It is made of tracks, which give boxes on every frame of a video.
+    has_tracks: bool = False
+
+    def add(self, other: "Labels") -> None:
+        self.images += other.images
+        self.class_names = list(dict.fromkeys([*self.class_names, *other.class_names]))
+        self.left_out += other.left_out
+        self.lists_empty_frames &= other.lists_empty_frames
+        self.has_tracks |= other.has_tracks
+
+
+@dataclass(frozen=True)
+class Part:
+    """One annotation, as a reader finds it."""
+
+    name: str
+    corners: Array
+    shape: Shape = NO_SHAPE
+    score: float = 1
+    # Outlines of one class and group are pieces of one part.
+    group: object = None
+    is_crowd: bool = False
+
+    @classmethod
+    def box(cls, name: str, corners: Sequence[float], degrees: float = 0, pivot: Array | None = None) -> "Part":
+        """Its corners may come in either order. One that is turned becomes an oriented box."""
+        level = bounds_of(np.reshape(corners, (2, 2)))
+        return cls.of(name, Shape(oriented=turned(level, degrees, pivot))) if degrees % 360 else cls(name, level)
+
+    @classmethod
+    def of(cls, name: str, shape: Shape) -> "Part":
+        return cls(name, np.zeros(4) if shape.bounds is None else shape.bounds, shape)
+
+    @classmethod
+    def polygon(cls, name: str, points: Sequence[Sequence[float]] | Array) -> "Part":
+        ring = np.reshape(points, (-1, 2)).astype(float)
+        return cls(name, bounds_of(ring), Shape(polygons=(ring,)) if len(ring) > 2 else NO_SHAPE)
+
+    @classmethod
+    def ellipse(cls, name: str, centre: Sequence[float], radii: Sequence[float], degrees: float = 0) -> "Part":
+        along, turn = np.linspace(0, 2 * np.pi, _ELLIPSE_POINTS, endpoint=False), np.exp(1j * np.radians(degrees))
+        points = (radii[0] * np.cos(along) + 1j * radii[1] * np.sin(along)) * turn + complex(*centre)
+        return cls.polygon(name, np.column_stack([points.real, points.imag]))
+
+
+def image_of(file_name: str, parts: Sequence[Part], size: tuple[float | None, float | None] | None) -> LabeledImage:
+    """A size of 0 is what some tools write when they do not know it."""
+    single, crowds = _joined([part for part in parts if not part.is_crowd]), [own for own in parts if own.is_crowd]
+    boxes = Boxes(
+        [part.corners for part in single],
+        name=np.array([part.name for part in single], str),
+        score=np.array([part.score for part in single], float),
+    )
+    return LabeledImage(
+        file_name.replace("\\", "/").removeprefix("./"),
+        with_shapes(boxes, [part.shape for part in single]),
+        (round(size[0]), round(size[1])) if size and size[0] and size[1] and min(size[0], size[1]) >= 1 else None,
+        crowds=Boxes([part.corners for part in crowds], name=np.array([part.name for part in crowds], str)),
+    )
+
+
+def named_after(label_file: Path, image: LabeledImage, folders: Sequence[str]) -> LabeledImage:
+    """Tools pair such a file with the picture of the same name. The name inside it goes stale when both are renamed.
+
+    `folders` are where the picture may lie, from the label file's own.
+    """
+    inside = PurePosixPath(image.file_name)
+    name = inside.name if inside.stem == label_file.stem else label_file.stem + (inside.suffix or ".jpg")
+    places = [label_file.parent / folder / name for folder in (*folders, str(inside.parent))]
+    return replace(image, file_name=name, other_name=inside.name, places=(*places, label_file.parent / inside))
+
+
+def _joined(parts: Sequence[Part]) -> list[Part]:
+    joined: dict[object, Part] = {}
+    for number, part in enumerate(parts):
+        key = (part.name, part.group) if part.group is not None and part.shape.polygons else number
+        earlier = joined.get(key)
+        joined[key] = (
+            Part.of(part.name, Shape(polygons=earlier.shape.polygons + part.shape.polygons)) if earlier else part
+        )
+    return list(joined.values())
+
+
+def split_named(name: str) -> str:
+    """The split that a file, folder or key such as `instances_val2017` or `Validation` stands for."""
+    words = re.findall(r"[a-z]+", name.casefold())
+    return "test" if "test" in words else "val" if {"val", "valid", "validation"} & set(words) else "train"
 
 
 class Images(Protocol):

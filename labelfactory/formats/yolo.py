@@ -1,35 +1,30 @@
-"""YOLO, as Ultralytics reads it: a text file of boxes for each image, and a data.yaml."""
+"""Reading YOLO labels: a text file for each picture, with class names in a data.yaml or a list."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
-import yaml
 from pydantic import BaseModel, field_validator
 
-from labelfactory.core.boxes import Boxes
+from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import read_text
+from labelfactory.core.shapes import Shape
 from labelfactory.core.yaml_file import YamlFile
-from labelfactory.formats.image import IN_SHARES, Images, LabeledImage
+from labelfactory.formats.image import IN_SHARES, Labels, Part, image_of, split_named
+from labelfactory.media.photos import PHOTO_SUFFIXES
 from labelfactory.media.sources import walk
 
-_MAX_FILE_MB = 10
-_NAME_FILES = ("data.yaml", "data.yml", "dataset.yaml", "classes.txt", "obj.names")
-_NOT_LABELS = {
-    "classes.txt",
-    "train.txt",
-    "val.txt",
-    "valid.txt",
-    "test.txt",
-    "notes.txt",
-    "license.txt",
-    "licence.txt",
-}
-
-FOLDERS = ("images/train", "images/val", "labels/train", "labels/val")
-ENTRY = "data.yaml"
+_MAX_FILE_MB, _MAX_LIST_MB = 10, 100
+DATA_FILES = ("data.yaml", "data.yml", "dataset.yaml")
+_NAME_FILES = (*DATA_FILES, "classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_NOT_LABELS = {"classes", "labels", "labelmap", "train", "trainval", "val", "valid", "validation", "test", "default"}
+_NOT_LABELS |= {"notes", "license", "licence", "readme"}
+# In shares of the picture. The sides of an oriented box are parallel to within this.
+_PARALLEL = 0.004
 
 
 class DataYaml(BaseModel):
@@ -37,6 +32,8 @@ class DataYaml(BaseModel):
     path: str | None = None
     train: list[str] = []
     val: list[str] = []
+    # For poses: how many keypoints follow the box, and how many numbers each has.
+    kpt_shape: tuple[int, int] | None = None
 
     @field_validator("names", mode="before")
     @classmethod
@@ -54,7 +51,58 @@ class DataYaml(BaseModel):
         return [own for own in (given if isinstance(given, list) else [given]) if own]
 
 
-def read_data_yaml(path: Path) -> DataYaml:
+@dataclass(frozen=True)
+class _Row:
+    name: str
+    values: Array
+    where: str
+
+
+def is_label_file(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and path.name.casefold().partition(".")[0] not in _NOT_LABELS
+
+
+def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -> Labels:
+    """Read a label file, a folder of them or a data.yaml. `class_names` serve where it has none of its own.
+
+    With `by_splits`, it gives just the pictures that the data.yaml lists, and each of its splits must be there.
+    """
+    folder = path if path.is_dir() else path.parent
+    is_one_file = path.is_file() and is_label_file(path)
+    places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
+    is_named = path.is_file() and path.suffix.lower() != ".txt"
+    names_file = path if is_named else next((place for place in places if place.is_file()), None)
+    settings = _settings_in(names_file) if names_file else None
+    names = settings.names if settings else dict(enumerate(class_names))
+    listed = []
+    if settings and names_file and names_file.parent == folder and not is_one_file:
+        listed = [
+            (own, picture) for own in ("train", "val") for picture in _pictures(names_file, settings, own, by_splits)
+        ]
+    entries: list[tuple[Path, str | None, Path | None]] = [(_label_file_of(own), split, own) for split, own in listed]
+    if not (by_splits and listed):
+        labels_folder = folder / "labels" if (folder / "labels").is_dir() else folder
+        files = [path] if is_one_file else filter(is_label_file, walk(labels_folder, frozenset({".txt"})))
+        # A picture may be listed for both splits, and a label file for neither.
+        distinct: dict[str, tuple[Path, str | None, Path | None]] = {}
+        for entry in [*entries, *((file, None, None) for file in files)]:
+            distinct.setdefault(os.path.abspath(entry[0]), entry)
+        entries = list(distinct.values())
+    rows = [list(_rows(file, names)) if file.is_file() else None for file, *_ in entries]
+    parts = iter(_parts([row for own in rows for row in own or []], settings.kpt_shape if settings else None))
+    labels = Labels(path, class_names=[names[key] for key in sorted(names)], lists_empty_frames=False)
+    for (file, split, picture), own in zip(entries, rows, strict=True):
+        name = os.path.relpath(picture or file, folder)
+        image = image_of(name, [next(parts) for _ in own or []], IN_SHARES)
+        image = replace(image, split=split or split_named(str(Path(name).parent)), places=(picture,) if picture else ())
+        labels.images.append(replace(image, status="implied") if own is None else image)
+    return labels
+
+
+def _settings_in(path: Path) -> DataYaml:
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        lines = [line.strip() for line in read_text(path, _MAX_FILE_MB).splitlines()]
+        return DataYaml.model_construct(names=dict(enumerate(filter(None, lines))))
     file = YamlFile(path)
     content = file.validated(DataYaml)
     uses = Counter(content.names.values())
@@ -64,46 +112,36 @@ def read_data_yaml(path: Path) -> DataYaml:
     return content
 
 
-def read_yolo(path: Path) -> list[LabeledImage]:
-    """Read a label file, a folder of them or a data.yaml.
-
-    A label file does not give its picture's ending, so each `file_name` is a `label_key`.
-    """
-    folder = path if path.is_dir() else path.parent
-    is_one_file = path.is_file() and path.suffix.lower() == ".txt"
-    labels_folder = folder / "labels" if (folder / "labels").is_dir() else folder
-    files = [path] if is_one_file else walk(labels_folder, frozenset({".txt"}))
-    places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
-    names_file = (
-        path if path.is_file() and not is_one_file else next((place for place in places if place.is_file()), None)
-    )
-    names = read_class_names(names_file) if names_file else None
-    return [
-        LabeledImage(label_key(file.relative_to(folder).as_posix()), read_labels(file, names), IN_SHARES)
-        for file in files
-        if _is_label_file(file)
-    ]
+def _pictures(entry: Path, settings: DataYaml, split: str, must_exist: bool) -> Iterator[Path]:
+    """A split is a folder, a list of pictures in a text file, or several of these."""
+    for name in (name.replace("\\", "/") for name in getattr(settings, split)):
+        # `path` is often another machine's.
+        place = _nearest(entry.parent / (settings.path or ""), name, whole=True) or _nearest(entry.parent, name)
+        if place is None and must_exist:
+            raise InputError(f"{entry} names '{name}' as its {split} images, and that does not exist.")
+        if place and place.is_dir():
+            yield from walk(place, PHOTO_SUFFIXES)
+        elif place:
+            lines = [line.strip() for line in read_text(place, _MAX_LIST_MB).replace("\\", "/").splitlines()]
+            found = (_nearest(place.parent, line) or (must_exist and place.parent / line) for line in lines if line)
+            yield from filter(None, found)
 
 
-def label_key(name: str) -> str:
-    """What a picture's path and its label's path have in common."""
-    return "/".join(
-        part for part in PurePosixPath(name).with_suffix("").parts if part.lower() not in ("images", "labels")
-    )
+def _nearest(folder: Path, name: str, whole: bool = False) -> Path | None:
+    """Roboflow writes ../train/images and CVAT data/images/a.png, for what lies beside the file without those."""
+    parts = Path(name).parts
+    tails = [Path(*parts[start:]) for start in range(1 if whole else max(1, len(parts) - 1))]
+    return next((folder / tail for tail in tails if (folder / tail).exists()), None)
 
 
-def _is_label_file(path: Path) -> bool:
-    return path.name.lower() not in _NOT_LABELS and not path.name.lower().startswith("readme.")
+def _label_file_of(picture: Path) -> Path:
+    beside = picture.with_suffix(".txt")
+    before, found, after = f"/{beside.as_posix()}".rpartition("/images/")
+    apart = Path(f"{before}/labels/{after}"[1:])
+    return apart if found and (apart.is_file() or not beside.is_file()) else beside
 
 
-def read_class_names(path: Path) -> dict[int, str]:
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return read_data_yaml(path).names
-    return dict(enumerate(line.strip() for line in read_text(path, _MAX_FILE_MB).splitlines() if line.strip()))
-
-
-def read_labels(path: Path, names: dict[int, str] | None) -> Boxes:
-    corners, classes = [], []
+def _rows(path: Path, names: dict[int, str]) -> Iterator[_Row]:
     for number, line in enumerate(read_text(path, _MAX_FILE_MB).splitlines(), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
@@ -114,50 +152,66 @@ def read_labels(path: Path, names: dict[int, str] | None) -> Boxes:
             raise InputError(
                 f"{where}: expected numbers with spaces between them: class, centre x, centre y, width, height."
             ) from None
-        if len(values) in (4, 5):  # A fifth is a confidence.
-            centre, size = np.array(values[:2]), np.array(values[2:4])
-            box = np.concatenate([centre - size / 2, centre + size / 2])
-        elif len(values) >= 6 and len(values) % 2 == 0:
-            points = np.reshape(values, (-1, 2))
-            box = np.concatenate([points.min(axis=0), points.max(axis=0)])
-        else:
-            raise InputError(f"{where}: expected a class and then a box's four numbers, or a polygon's points.")
-        if box.max() > 1.5:
-            raise InputError(
-                f"{where}: YOLO boxes are in shares of the picture, from 0 to 1, and these look like pixels."
-            )
-        if not class_id.is_integer() or (names is not None and int(class_id) not in names):
+        if not class_id.is_integer() or (names and int(class_id) not in names):
             raise InputError(f"{where}: the class {class_id:g} is not among the class names.")
-        corners.append(box)
-        classes.append(names[int(class_id)] if names else f"class {int(class_id)}")
-    return Boxes(corners, name=classes)
+        if len(values) < 4:
+            raise InputError(f"{where}: expected a class and then a box's four numbers, or a polygon's points.")
+        yield _Row(names[int(class_id)] if names else f"class {int(class_id)}", np.array(values), where)
 
 
-def image_path(image: LabeledImage) -> str:
-    return f"images/{image.split}/{image.file_name}"
+def _parts(rows: Sequence[_Row], kpt_shape: tuple[int, int] | None) -> list[Part]:
+    """What a long row means shows only in the whole set. Any kind of row may end with a detector's score."""
+    long = [row.values for row in rows if len(row.values) > 5]
+    keypoints = kpt_shape[0] * kpt_shape[1] if kpt_shape else _flagged_keypoints(long)
+    is_oriented = all(len(own) in (8, 9) for own in long) and 2 * sum(map(_is_parallelogram, long)) > len(long)
+    if not (keypoints or is_oriented) and len(long) > 2 and len({*map(len, long)}) == 1 and all(map(_holds_rest, long)):
+        raise InputError(
+            f"{rows[0].where}: these rows could be polygons, or boxes with keypoints. If they are poses, give their "
+            "`kpt_shape` in data.yaml. If they are polygons, export them as COCO."
+        )
+    return [_part(row, keypoints, is_oriented) for row in rows]
 
 
-def label_files(images: Images, class_names: Sequence[str], notice: str = "") -> Iterator[tuple[str, str]]:
-    ids = {name: class_id for class_id, name in enumerate(class_names)}
-    for image in images:
-        lines = label_lines(((ids[name], corners) for name, corners in image.rows()), image.size or IN_SHARES)
-        yield f"labels/{image.split}/{PurePosixPath(image.file_name).stem}.txt", lines
-    # With no `path`, readers start from this file's folder, so the dataset can move.
-    # Names are quoted, since YAML would read a class called no or 1 as something else.
-    names = "".join(f"  {number}: {_quoted(name)}\n" for number, name in enumerate(class_names))
-    comment = f"# {notice}\n" if notice else ""
-    yield ENTRY, f"{comment}train: images/train\nval: images/val\nnc: {len(class_names)}\nnames:\n{names}"
+def _part(row: _Row, keypoints: int, is_oriented: bool) -> Part:
+    values = row.values
+    if keypoints and len(values) > 5:
+        if len(values) - keypoints not in (4, 5):
+            raise InputError(f"{row.where}: expected a box and {keypoints} numbers of keypoints, as `kpt_shape` says.")
+        values = np.delete(values, slice(4, 4 + keypoints))
+    geometry, score = (values[:-1], values[-1]) if len(values) % 2 else (values, 1)
+    if len(geometry) == 4:
+        part = Part(row.name, _corners(geometry))
+    elif is_oriented:
+        part = Part.of(row.name, Shape(oriented=geometry.reshape(4, 2)))
+    else:
+        part = Part.polygon(row.name, geometry)
+    if max(part.corners) > 1.5:
+        raise InputError(
+            f"{row.where}: YOLO boxes are in shares of the picture, from 0 to 1, and these look like pixels."
+        )
+    return replace(part, score=float(score))
 
 
-def label_lines(rows: Iterable[tuple[int, Sequence[float]]], size: tuple[int, int]) -> str:
-    """Each row is a class id, and corners in pixels."""
-    width, height = size
-    return "".join(
-        f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
-        f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
-        for class_id, (left, top, right, bottom) in rows
-    )
+def _corners(values: Array) -> Array:
+    return np.concatenate([values[:2] - values[2:4] / 2, values[:2] + values[2:4] / 2])
 
 
-def _quoted(name: str) -> str:
-    return yaml.safe_dump(name, default_style='"', allow_unicode=True, width=10_000).strip()
+def _flagged_keypoints(rows: Sequence[Array]) -> int:
+    """How many numbers the keypoints take, where each ends with a visibility of 0, 1 or 2, as no polygon does."""
+    count = len(rows[0]) - 4 if rows else 0
+    if count % 3 or any(len(row) != count + 4 or not np.isin(row[6::3], (0, 1, 2)).all() for row in rows):
+        return 0
+    return count if count > 3 or any(row[6] == 2 for row in rows) else 0
+
+
+def _is_parallelogram(values: Array) -> bool:
+    return bool(np.abs(values[0:2] + values[4:6] - values[2:4] - values[6:8]).max() < _PARALLEL)
+
+
+def _holds_rest(values: Array) -> bool:
+    """Whether the first four numbers, read as a box, hold all the other points."""
+    box, points = _corners(values), values[4 : len(values) // 2 * 2].reshape(-1, 2)
+    points = points[points.any(axis=1)]
+    inside = (points >= box[:2] - _PARALLEL).all() and (points <= box[2:] + _PARALLEL).all()
+    # A polygon's second point is beside the others. A box's width and height usually are not.
+    return bool(inside and not ((values[2:4] >= box[:2]) & (values[2:4] <= box[2:])).all())

@@ -30,7 +30,7 @@ def load_model(loader: Any, folder: Path, is_used: Callable[[str], bool] = lambd
     return model
 
 
-def require_model_type(folder: Path, wanted: str) -> None:
+def require_model_type(folder: Path, wanted: str, *also: str) -> None:
     found = from_folder(transformers.AutoConfig, folder).model_type
-    if found != wanted:
+    if found not in (wanted, *also):
         raise InputError(f"The model in {folder} is of the kind '{found}', and the recipe needs '{wanted}' there.")

@@ -1,5 +1,6 @@
-"""Scoring runs and trained detectors, against true boxes or on a run's test set."""
+"""Scoring runs, trained detectors and predictions, against true boxes or on a run's test set."""
 
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,21 +12,29 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, MissingSourceError
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.shapes import shapes_of
 from labelfactory.detector.candidates import detected_frames
+from labelfactory.detector.card import DetectorCard
 from labelfactory.detector.detector import Detector
+from labelfactory.engine.base import LOCAL
+from labelfactory.formats.image import LabeledImage, Labels
+from labelfactory.formats.pictures import with_pictures
+from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.deciding.decider import fit_decider
 from labelfactory.labeling.templates.origins import OriginFinder
 from labelfactory.pipeline.export import latest_decisions
 from labelfactory.pipeline.learning import current_decisions
 from labelfactory.pipeline.review import FrozenFrame, frozen_frames
+from labelfactory.pipeline.shapes import make_shapes
 from labelfactory.pipeline.worker import Extract, Worker
-from labelfactory.quality.evaluation import Evaluation, score_against, score_frames
+from labelfactory.quality.evaluation import Evaluation, ScoredFrame, score_against, score_frames
+from labelfactory.quality.predictions import score_predictions
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
-from labelfactory.run.footage import Footage
+from labelfactory.run.footage import Footage, take_in
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, Source
-from labelfactory.run.outcomes import Reason
+from labelfactory.run.outcomes import Reason, State, in_state
 from labelfactory.run.shards import Shard
 from labelfactory.run.verdicts.log import Place
 from labelfactory.run.verdicts.resolve import FrameKey, nearness_to
@@ -35,46 +44,87 @@ from labelfactory.training.model_folder import CARD_NAME
 def evaluate(
     scored: StrPath, truth: StrPath | None = None, test_set: StrPath | None = None, progress: Progress = SILENT
 ) -> Evaluation:
-    """Score a run against a COCO file, or a run or a model on the test set of a run."""
+    """Score a run, a model or any tool's predictions against true labels, or a run or a model on a run's test set."""
     true, owner = (None if path is None else Path(path) for path in (truth, test_set))
     return score_all([Path(scored)], true, owner, None, progress)[Path(scored)]
 
 
 def score_all(
-    folders: Sequence[Path],
+    paths: Sequence[Path],
     truth: Path | None,
     test_set: Path | None,
     media_root: Path | None = None,
     progress: Progress = SILENT,
 ) -> dict[Path, Evaluation]:
-    """Each folder is a run or a model. With neither `truth` nor `test_set`, the test set is the first run's."""
-    runs = {
-        path: Run.open(path, media_root) for path in folders if Run(path).has_job or not (path / CARD_NAME).exists()
-    }
+    """With neither `truth` nor `test_set`, the test set is the first run's."""
     if truth and test_set:
         raise InputError("Give --truth or --test-set, not both.")
     if truth:
-        if len(runs) < len(set(folders)):
-            raise InputError("--truth scores runs. Run the model on that footage with `labelfactory detect` first.")
-        return {path: _against_truth(run, truth, progress) for path, run in runs.items()}
+        labels = read_labels(truth)
+        return {path: _against_truth(path, labels, media_root, progress) for path in paths}
+    runs = {path: Run.open(path, media_root) for path in paths if not _is_model(path)}
     if (owner := Run.open(test_set, media_root) if test_set else next(iter(runs.values()), None)) is None:
         raise InputError("A model has no test set of its own. Name the run that has one, with --test-set.")
     return {
         path: evaluate_on_test_set(runs[path], owner, progress)
         if path in runs
         else evaluate_model(path, owner, progress)
-        for path in folders
+        for path in paths
     }
 
 
-def _against_truth(run: Run, truth: Path, progress: Progress) -> Evaluation:
-    decisions = latest_decisions(run, progress)
+def _is_model(path: Path) -> bool:
+    return not Run(path).has_job and (path / CARD_NAME).exists()
+
+
+def _against_truth(path: Path, truth: Labels, media_root: Path | None, progress: Progress) -> Evaluation:
+    if _is_model(path):
+        return _model_against(Detector(path), truth, media_root, progress)
+    if not Run(path).has_job:
+        return score_predictions(path, truth, progress)
+    decisions = latest_decisions(run := Run(path, media_root), progress)
+    has_outlines = any(shape.has_outline for image in truth.images for shape in shapes_of(image.boxes))
     try:
         with run.footage() as footage:
-            return score_against(decisions, truth, template_frame_test(run, decisions.job, footage))
+            make = partial(make_shapes, run, decisions, footage, LOCAL, progress, is_export=False)
+            make_if_wanted = make if has_outlines and run.shapes(decisions) else None
+            is_template_frame = template_frame_test(run, decisions.job, footage)
+            return score_against(decisions, truth, is_template_frame, make_if_wanted, progress)
     except MissingSourceError as error:
         progress.say(f"Frames that templates were cut from could not be looked for, so they are scored too. {error}")
         return score_against(decisions, truth)
+
+
+def _model_against(detector: Detector, truth: Labels, media_root: Path | None, progress: Progress) -> Evaluation:
+    """Frames that it was trained on or beside are left out, where it knows them."""
+    pairs = sorted(with_pictures(truth, media_root, progress), key=lambda own: (own.source.name, own.index))
+    is_learnt, wanted = _learnt_by(detector.card), [own for own in pairs if not own.image.template_source]
+
+    def frames(scratch: Path, footage: Footage) -> Iterator[ScoredFrame]:
+        files = list(dict.fromkeys(own.source for own in wanted))
+        sources = dict(zip(files, take_in(files, {}, scratch, [], SILENT), strict=True))
+        with progress.stage("Running the detector", len(wanted), "frames") as advance:
+            for own in wanted:
+                source = sources[own.source]
+                if not source.readable or (source.is_video and not 0 <= own.index < len(footage.timeline(source))):
+                    raise InputError(f"A frame of {source.name} that {truth.path} labels cannot be read.")
+                time_s = float(footage.timeline(source).time(own.index)) if source.is_video else None
+                if not is_learnt(source.digest, time_s):
+                    picture = footage.picture(source, own.index)
+                    yield ScoredFrame(picture.size, detector.find(picture), own.image)
+                advance(1)
+
+    with tempfile.TemporaryDirectory() as scratch, Footage(Path(scratch)) as footage:
+        result = score_frames(frames(Path(scratch), footage), detector.card.classes, str(truth.path))
+    if not result.frames:
+        raise InputError(f"The detector was trained on or beside every frame of {truth.path}. Label other footage.")
+    return replace(result, template_frames=len(pairs) - len(wanted), learnt_frames=len(wanted) - result.frames)
+
+
+def _learnt_by(card: DetectorCard) -> Callable[[str, float | None], bool]:
+    return nearness_to(
+        Place(digest=digest, index=0, time_s=time) for digest, times in card.frames_seen.items() for time in times
+    )
 
 
 def evaluate_on_test_set(run: Run, owner: Run, progress: Progress = SILENT) -> Evaluation:
@@ -110,10 +160,7 @@ def evaluate_on_test_set(run: Run, owner: Run, progress: Progress = SILENT) -> E
 def evaluate_model(model: Path, owner: Run, progress: Progress = SILENT) -> Evaluation:
     """Score a trained detector on a run's test set, apart from any frames that it was trained on or beside."""
     truth, detector = frozen_frames(owner), Detector(model)
-    card = detector.card
-    is_learnt = nearness_to(
-        Place(digest=digest, index=0, time_s=time) for digest, times in card.frames_seen.items() for time in times
-    )
+    card, is_learnt = detector.card, _learnt_by(detector.card)
     wanted = {key: frame for key, frame in truth.items() if not is_learnt(key[0], frame.time_s)}
     if not wanted:
         raise InputError(
@@ -134,9 +181,8 @@ def _scored(
     rows = []
     for source, frame, test in decided:
         checked_for = [class_id for class_id, name in enumerate(names) if name.casefold() in test.names]
-        rows.append(
-            (source, replace(frame, boxes=frame.boxes.take(np.isin(frame.boxes["class_id"], checked_for))), test.boxes)
-        )
+        found = in_state(frame.boxes.take(np.isin(frame.boxes["class_id"], checked_for)), State.ACCEPTED)
+        rows.append(ScoredFrame(frame.size, found, LabeledImage(source.name, test.boxes), source.camera))
     return replace(score_frames(rows, names, f"The test set of {owner.folder}"), learnt_frames=learnt)
 
 
@@ -169,7 +215,7 @@ def _extracted(
 
 def template_frame_test(run: Run, job: Job, footage: Footage) -> Callable[[Source, Frame, Boxes], bool]:
     """Return a test of a decided frame with its true boxes. It raises `InputError` where the media is out of reach."""
-    if job.detector:
+    if job.detector or not run.plan_file(job).exists():
         return lambda *_: False
     finder = OriginFinder(run.plan(job).examples.pictures)
 

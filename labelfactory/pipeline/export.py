@@ -1,16 +1,20 @@
 """Exporting a run."""
 
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from labelfactory.core.errors import InputError
+from labelfactory.core.errors import BusyError, InputError, MissingSourceError
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.export.boxes_file import write_boxes_file
-from labelfactory.export.dataset import DatasetCounts, write_dataset
+from labelfactory.export.dataset import DatasetCounts, read_contents, write_dataset
 from labelfactory.formats import FORMATS
 from labelfactory.pipeline.learning import current_decisions
+from labelfactory.pipeline.shapes import make_shapes
+from labelfactory.pipeline.stages import write_run_report
 from labelfactory.quality.audit import audit_of
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
@@ -24,23 +28,41 @@ def export_dataset(
     max_size: int | None = None,
     progress: Progress = SILENT,
     engine: EngineName = "local",
+    shapes: bool = False,
 ) -> DatasetCounts | None:
-    """Write a `yolo`, `coco` or `voc` dataset and return its counts, or with the layout `boxes` write a boxes file."""
+    """Write a dataset and return its counts, or with the layout `boxes` write a boxes file.
+
+    A dataset's layout is `yolo`, `yolo-seg`, `yolo-obb`, `coco` or `voc`. With `shapes`, which two of those imply,
+    each box gets a mask and an oriented box, and is tightened if its class is framed tightly.
+    """
     run, layout, out = Run.open(run), layout.lower(), Path(out)
     if layout not in (layouts := [*FORMATS, "boxes"]):
         raise InputError(f"'{layout}' is not a format. Choose one of {', '.join(layouts)}.")
-    decisions = latest_decisions(run, progress)
+    if layout == "boxes" and (max_images or max_size):
+        raise InputError(
+            "The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size."
+        )
+    decisions, counts = latest_decisions(run, progress), None
     audit = audit_of(decisions, run.queues.read())
-    if layout == "boxes":
-        if max_images or max_size:
-            raise InputError(
-                "The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size."
+    with run.footage() as footage, engine_for(engine, run.folder if layout == "boxes" else out, progress) as workers:
+        make = partial(make_shapes, run, decisions, footage, workers, progress) if has_shapes(layout, shapes) else None
+        if layout == "boxes":
+            write_boxes_file(decisions, audit, out, make)
+        else:
+            settings = decisions.job.recipe.dataset.bounded(max_images, max_size)
+            counts = write_dataset(
+                decisions, audit, footage, layout, out, settings, progress, workers, make_shapes=make
             )
-        write_boxes_file(decisions, audit, out)
-        return None
-    with run.footage() as footage, engine_for(engine, out, progress) as workers:
-        settings = decisions.job.recipe.dataset.bounded(max_images, max_size)
-        return write_dataset(decisions, audit, footage, layout, out, settings, progress, workers)
+    if make:
+        # If the run is busy, its writer ends by writing the report. Without the media, the last report stays.
+        with suppress(BusyError, MissingSourceError), run.writing():
+            contents = read_contents(run.dataset)
+            write_run_report(run, run.decisions(), contents.counts if contents else None)
+    return counts
+
+
+def has_shapes(layout: str, asked: bool) -> bool:
+    return asked or layout.lower() in ("yolo-seg", "yolo-obb")
 
 
 def latest_decisions(run: Run, progress: Progress) -> Decisions:

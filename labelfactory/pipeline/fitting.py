@@ -32,6 +32,7 @@ _MIN_PARTS = 3
 _MIN_CORRECTIONS = 5
 # Learning from verdicts leaves a longer refit to `expand`.
 _MAX_REFIT_S = 15 * 60
+_KEPT_CHOICES = 8
 
 
 def prepare_sources(
@@ -45,6 +46,7 @@ def prepare_sources(
     progress: Progress,
 ) -> Job:
     """Find the templates in the footage, and choose the sources."""
+    job = without_undone(job, run.verdicts(job))
     if job.choice.is_waiting and not refit and not wants_refit(job, run.verdicts(job)):
         return job
     if job.recipe.fits_dense:
@@ -62,14 +64,16 @@ def choose_sources(
     is_there = cache(worker.footage.is_there)  # Verdicts outlive their footage.
     known = list(islice((own for own in known_frames(job, verdicts) if is_there(own.source)), _MAX_KNOWN_FRAMES))
     if sum(len(frame.parts) for frame in known) < _MIN_PARTS:
-        return job if job.choice.basis == basis_of(job) and _is_stored(run, job) else job.updated(choice=Choice())
+        holds = job.choice.basis == basis_of(job) and set(job.choice.batches) <= verdicts.batches.keys()
+        return job if holds and _is_stored(run, job) else job.updated(choice=Choice())
     if refit or job.choice.basis != basis_of(job) or not _is_stored(run, job) or wants_refit(job, verdicts):
         if any(not own.last.is_placed for own in verdicts) and (decisions := run.sound_decisions()):
             add_decided_boxes(known, decisions)
         is_drawn = any(frame.complete for frame in known) or any(own.last.is_placed for own in verdicts)
+        earlier = [*job.earlier_choices, job.choice][-_KEPT_CHOICES:]
         job = _chosen(run, job, selection, known, not (refit or is_drawn), worker, engine, progress)
         choice = job.choice.model_copy(update={"basis": basis_of(job), "batches": list(verdicts.batches)})
-        job = job.updated(format=Job.model_fields["format"].default, choice=choice)
+        job = job.updated(format=Job.model_fields["format"].default, choice=choice, earlier_choices=earlier)
     if job.uses_dense and not is_intact(run.fit_templates_file(job)):
         engine.call(partial(worker.embed_templates_densely, job), worker.device, progress)
     return job
@@ -83,10 +87,23 @@ def basis_of(job: Job) -> str:
     return fingerprint([job.plan_key, classes, len(job.origins).bit_length(), job.recipe.dense.model_dump()])
 
 
+def without_undone(job: Job, verdicts: ResolvedVerdicts) -> Job:
+    """If its sources were chosen on verdicts that have been undone, go back to the last choice that was not."""
+    choices = [*job.earlier_choices, job.choice]
+    sound = [at for at, own in enumerate(choices) if own.is_waiting or set(own.batches) <= verdicts.batches.keys()]
+    if not sound or sound[-1] == len(job.earlier_choices) or choices[sound[-1]].basis not in ("", job.choice.basis):
+        return job
+    return job.updated(choice=choices[sound[-1]], earlier_choices=choices[: sound[-1]])
+
+
 def wants_refit(job: Job, verdicts: ResolvedVerdicts) -> bool:
     """Whether the verdicts since the last fit teach something that deciding alone cannot learn."""
     later = [batch for name, batch in verdicts.batches.items() if name not in job.choice.batches]
-    if not job.recipe.fits_dense or job.detector or not later:
+    if not job.recipe.fits_dense or job.detector:
+        return False
+    if job.choice.fit and not set(job.choice.batches) <= verdicts.batches.keys():
+        return True
+    if not later:
         return False
     given = {id(verdict) for batch in later for verdict in batch.verdicts}
     new = [resolved for resolved in verdicts if id(resolved.last) in given and verdicts.teaches(resolved)]
@@ -106,7 +123,10 @@ def wants_refit(job: Job, verdicts: ResolvedVerdicts) -> bool:
 
 def refit_if_quick(run: Run, job: Job, progress: Progress) -> Job:
     """Fit the dense source on new verdicts and run it on all frames, unless that would keep a reviewer waiting."""
-    if not wants_refit(job, run.verdicts(job)):
+    verdicts = run.verdicts(job)
+    if (restored := without_undone(job, verdicts)) is not job and _has_all_evidence(run, restored):
+        job = restored
+    if not wants_refit(job, verdicts):
         return job
     selection = run.selection(job)
     if (seconds := _cost_s(run, job, selection)) > _MAX_REFIT_S:
@@ -131,6 +151,12 @@ def _cost_s(run: Run, job: Job, selection: Selection) -> float:
     index = run.decisions_index()
     frames = count_frames(selection) - (index.counts.carried_frames if index else 0)
     return (job.choice.fit_s or 120) + (job.choice.frame_s or 0.5) * max(0, frames)
+
+
+def _has_all_evidence(run: Run, job: Job) -> bool:
+    if not _is_stored(run, job) or (job.uses_dense and not is_intact(run.fit_templates_file(job))):
+        return False
+    return not any(run.unfinished(job, run.selection(job), fit=fit) for fit in job.fits_in_use)
 
 
 def _is_stored(run: Run, job: Job) -> bool:

@@ -32,6 +32,7 @@ def models_of(recipe: Recipe) -> dict[str, str]:
         "proposer": recipe.proposer.model if recipe.proposer.kind != "glip" else None,
         "embedder": recipe.embedder.model,
         "dense source": recipe.dense.model if recipe.fits_dense else None,
+        "masks": recipe.shapes.model,
         "captioner": recipe.captioner.model,
         "backbone": RESNET_18,
     }

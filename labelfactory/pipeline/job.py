@@ -3,8 +3,8 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -20,9 +20,10 @@ from labelfactory.core.remote import Location
 from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.formats.image import LabeledImage
+from labelfactory.formats.pairing import Paired, pair, spelt_as
+from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.templates.cutting import with_crops_from
 from labelfactory.labeling.templates.folder import FRAMES_FOLDER, Templates, load_templates, part_sides_of
-from labelfactory.labeling.templates.labels import read_labels_of
 from labelfactory.labeling.templates.picked import PickedFrame, read_picked
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
@@ -43,8 +44,10 @@ class Request:
     files: list[MediaFile]
     templates: Templates
     # The frames of --labels, and those that `templates pick` kept in the templates folder.
-    labeled: list[tuple[MediaFile, LabeledImage]]
+    labeled: list[Paired[MediaFile]]
     picked: list[PickedFrame]
+    # Tracks label every frame of a video, and only the sampled ones are taken.
+    has_tracks: bool
     templates_folder: Path | None
     recipe: Recipe
     sampling: Sampling
@@ -76,24 +79,12 @@ def read_request(
         if isinstance(path, Path) and path.is_file() and path.suffix.lower() not in MEDIA_SUFFIXES:
             progress.say(f"Ignored {path}: its ending is not that of a known video or photo.")
     crops, labeled = load_templates(folder) if folder else Templates({}, []), []
-    if labels is not None:
-        labeled = _spelt_as(read_labels_of(files, Path(labels)), crops.classes)
-        crops = with_crops_from(crops, labeled, Path(labels))
+    if given := None if labels is None else read_labels(Path(labels)):
+        labeled = spelt_as(pair(given, files, progress), crops.classes)
+        crops = with_crops_from(crops, labeled, given.path)
     picked = read_picked(folder) if folder else []
-    return Request(files, crops, labeled, picked, folder, settings, (sampling or Sampling()).checked(), carry)
-
-
-def _spelt_as(
-    labeled: Sequence[tuple[MediaFile, LabeledImage]], names: Iterable[str]
-) -> list[tuple[MediaFile, LabeledImage]]:
-    """A class of the labels is that of the templates, in whatever letter case it is typed."""
-    spellings = {name.casefold(): name for name in names} | {name: name for name in names}
-
-    def spelt(image: LabeledImage) -> LabeledImage:
-        own = [spellings.get(name, spellings.get(name.casefold(), name)) for name in image.boxes["name"].tolist()]
-        return replace(image, boxes=image.boxes.with_columns(name=np.array(own, str)))
-
-    return [(file, spelt(image)) for file, image in labeled]
+    sampling = (sampling or Sampling()).checked()
+    return Request(files, crops, labeled, picked, bool(given and given.has_tracks), folder, settings, sampling, carry)
 
 
 def moved_media(media: Media, root: Path, run: Run) -> list[Location]:
@@ -175,22 +166,25 @@ def given_frames(request: Request, job: Job, run: Run) -> list[GivenFrame]:
                 GivenFrame(source, LabeledImage(source.name, boxes, None, index), frozenset(picked.complete_for))
             )
     with run.footage() as footage:
-        for file, image in request.labeled:
-            if (source := by_name.get(file.name)) is None:
+        selection = footage.select(job.sources, job.sampling) if request.has_tracks else []
+        sampled = {source.name: set(indices.tolist()) for source, indices in selection}
+        for own in request.labeled:
+            if (source := by_name.get(own.source.name)) is None:
                 continue
             count = len(footage.timeline(source)) if source.is_video else 1
-            if not 0 <= (index := (image.frame_index or 0) * source.is_video) < count:
+            if not 0 <= own.index < count:
                 raise InputError(
-                    f"The labels name frame {index} of {source.name}, which has {counted(count, 'frame')}."
+                    f"The labels name frame {own.index} of {source.name}, which has {counted(count, 'frame')}."
                 )
-            frames.append(
-                GivenFrame(source, replace(image, frame_index=index), frozenset(job.present_classes.values()))
-            )
+            if not request.has_tracks or own.index in sampled.get(source.name, ()):
+                frames.append(
+                    GivenFrame(source, own.image, frozenset(job.present_classes.values() if own.is_whole else ()))
+                )
     return frames
 
 
 def import_labels(run: Run, job: Job, request: Request, progress: Progress) -> None:
-    if changed := import_frames(run, job, given_frames(request, job, run)):
+    if changed := import_frames(run, job, given_frames(request, job, run), progress):
         progress.say(f"Took the labels of {counted(changed, 'frame')}.")
 
 
@@ -204,7 +198,9 @@ def _continuing(run: Run, job: Job, earlier: Job | None, templates: Templates) -
     choice = earlier.choice if earlier.format >= 4 else Choice(is_waiting=True, batches=list(run.log.read()))
     if choice.is_waiting and job.own_plan_key != earlier.own_plan_key:
         choice = Choice()
-    return job.updated(origins=earlier.origins, origins_key=earlier.origins_key, choice=choice)
+    return job.updated(
+        origins=earlier.origins, origins_key=earlier.origins_key, choice=choice, earlier_choices=earlier.earlier_choices
+    )
 
 
 def _can_reuse_plan(run: Run, job: Job, earlier: Job, templates: Templates) -> bool:
@@ -323,4 +319,5 @@ def borrow_verdicts(run: Run, job: Job, lender: Run, progress: Progress) -> None
         if not (copy := run.review / path.relative_to(lender.review)).exists():
             with atomic_path(copy) as partial:
                 shutil.copyfile(path, partial)
-    run.log.borrow({name: batch.for_job(job, ids) for name, batch in batches.items()})
+    undos = {name: batch for name, batch in lender.log.entries().items() if batch.undoes}
+    run.log.borrow({name: batch.for_job(job, ids) for name, batch in (batches | undos).items()})

@@ -117,7 +117,11 @@ def _decide_again(run: Run, progress: Progress) -> Decisions:
     decisions = decide(run, job, progress)
     # A later `expand` goes on from the new fit.
     if job is not earlier and (stored := run.earlier_job()) and stored.plan_key == job.plan_key:
-        run.save_job(stored.updated(format=job.format, choice=job.choice, revisions=job.revisions))
+        run.save_job(
+            stored.updated(
+                format=job.format, choice=job.choice, earlier_choices=job.earlier_choices, revisions=job.revisions
+            )
+        )
     return decisions
 
 

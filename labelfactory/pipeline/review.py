@@ -13,6 +13,8 @@ from labelfactory.pipeline.export import latest_decisions
 from labelfactory.pipeline.learning import decisions_to_review, readable_decisions
 from labelfactory.quality.audit import DEFAULT_TARGET, Audit, audit_of
 from labelfactory.review import queue_file
+from labelfactory.review.app.sessions import pull_all
+from labelfactory.review.history import Action, history, undo_action
 from labelfactory.review.issuing import audit_queue, learning_queue
 from labelfactory.review.recording import record, reviewer_name
 from labelfactory.review.verdict_table import VerdictTable, read_verdicts
@@ -50,8 +52,22 @@ def take_verdicts(run: Run | StrPath, table_file: StrPath, reviewer: str | None 
     run = Run.open(run)
     name, decisions = reviewer_name(reviewer), readable_decisions(run)
     table = read_verdicts(Path(table_file), decisions, run.queues.read(), name)
-    record(run, decisions.index, name, table.verdicts, sources=table.sources)
+    record(run, decisions.index, name, table.verdicts, sources=table.sources, origin=Path(table_file).name)
     return table
+
+
+def review_history(run: Run | StrPath) -> list[Action]:
+    """Every action of the run's reviewers, oldest first."""
+    return history(Run.open(run))
+
+
+def undo(
+    run: Run | StrPath, action: int | None = None, reviewer: str | None = None, progress: Progress = SILENT
+) -> Action:
+    """Withdraw an action by its number, or else the last one, or the last one by `reviewer`. Then call `learn`."""
+    run = Run.open(run)
+    pull_all(run, progress)  # An App that was killed may hold a later action, and would log this one again.
+    return undo_action(run, reviewer_name(reviewer), action, only_own=reviewer is not None)
 
 
 @dataclass(frozen=True)

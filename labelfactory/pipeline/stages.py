@@ -9,7 +9,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
-from labelfactory.export.dataset import write_dataset
+from labelfactory.export.dataset import DatasetCounts, write_dataset
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.pipeline.job import borrow_verdicts, would_replace_fuller_work
 from labelfactory.pipeline.summary import notes_on
@@ -144,7 +144,13 @@ def write_dataset_and_report(run: Run, decisions: Decisions, progress: Progress,
             dataset = write_dataset(
                 decisions, audit, footage, "yolo", run.dataset, job.recipe.dataset, progress, engine, is_ours=True
             )
-        plan = None if job.detector else run.plan(job)
-        notes = notes_on(job, decisions.counts, dataset)
-        write_report(run.report, decisions, audit, plan, footage, dataset.model_dump() if dataset else None, notes)
+    write_run_report(run, decisions, dataset)
     run.refreshing.unlink(missing_ok=True)
+
+
+def write_run_report(run: Run, decisions: Decisions, dataset: DatasetCounts | None) -> None:
+    job, audit = decisions.job, audit_of(decisions, run.queues.read())
+    plan = run.plan(job) if not job.detector and is_intact(run.plan_file(job)) else None
+    notes, counts = notes_on(job, decisions.counts, dataset), dataset.model_dump() if dataset else None
+    with run.footage() as footage:
+        write_report(run.report, decisions, audit, plan, footage, counts, notes, run.shapes(decisions))

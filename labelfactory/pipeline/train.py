@@ -36,10 +36,14 @@ def train_detector(
     out: StrPath,
     settings: DetectorSettings | None = None,
     progress: Progress = SILENT,
+    media_root: StrPath | None = None,
 ) -> Trained:
-    """Train on runs or YOLO datasets, and write the model folder `out`. Calling it again after a kill resumes."""
-    datasets, out = paths_of(datasets), Path(out)
-    runs, contested = [run for run in map(Run, datasets) if run.has_decisions], {}
+    """Train on runs or labelled pictures, and write the model folder `out`. Calling it again after a kill resumes.
+
+    `media_root` holds the pictures of labels that do not lie with them, or the media of a run if that has moved.
+    """
+    datasets, out, root = paths_of(datasets), Path(out), None if media_root is None else Path(media_root)
+    runs, contested = [run for path in datasets if (run := Run(path, root)).has_decisions], {}
     for run in runs:
         # An older dataset would lack corrections, and could hold frames that are now the test set's.
         if not has_current_dataset(run, run.sound_decisions()):
@@ -51,7 +55,7 @@ def train_detector(
     if failed:
         progress.say(f"Left out, since they are graded failed: {', '.join(sorted(failed))}.")
         settings = settings.model_copy(update={"without": [*settings.without, *sorted(failed)]})
-    card = train_on_datasets(datasets, out, settings, progress)
+    card = train_on_datasets(datasets, out, settings, progress, root)
     for run in runs if card.overall.f1 >= USEFUL_F1 else []:
         try:
             contested[run.folder] = give_second_opinion(out, run, progress)

@@ -17,6 +17,7 @@ from labelfactory.run.footage import Footage
 from labelfactory.run.outcomes import State
 from labelfactory.run.pictures import STATE_COLOURS, data_url
 from labelfactory.run.plan import LOOK_ALIKE, Plan
+from labelfactory.run.shapes import Shapes
 
 _TEMPLATES_A_CLASS = 12
 
@@ -29,6 +30,7 @@ def write_report(
     footage: Footage,
     dataset: Mapping[str, object] | None,
     notes: Sequence[str],
+    shapes: Shapes | None,
 ) -> None:
     """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on."""
     page = render(
@@ -43,7 +45,8 @@ def write_report(
         plan=plan,
         templates=_template_pictures(plan) if plan else {},
         look_alike=LOOK_ALIKE,
-        samples=take_samples(decisions, footage),
+        samples=take_samples(decisions, footage, shapes),
+        shapes=shapes and shapes.index,
         dataset=dataset,
         notes=notes,
         states=list(State),

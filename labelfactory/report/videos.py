@@ -21,6 +21,8 @@ from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.pictures import with_boxes
 
 LONGEST_SIDE = 1920
+# FFmpeg's number for the matrix that frames are converted with. Without it, players take HD video for BT.709.
+BT_601 = 6
 _TICK = Fraction(1, 90_000)
 
 
@@ -47,7 +49,7 @@ def _drawn(
 def write_video(path: Path, timed: Iterable[tuple[Fraction, Image.Image]]) -> None:
     with atomic_path(path) as partial, av.open(partial, "w", "mp4") as container:
         stream, start = container.add_stream("libx264", options={"preset": "veryfast"}), None
-        stream.codec_context.time_base = _TICK
+        stream.codec_context.time_base, stream.codec_context.colorspace = _TICK, BT_601
         for time, picture in timed:
             if start is None:
                 # H.264 needs even sides.

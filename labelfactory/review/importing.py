@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import fingerprint
+from labelfactory.core.progress import Progress
+from labelfactory.core.shapes import Shape
+from labelfactory.core.wording import counted
 from labelfactory.formats.image import LabeledImage
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER
-from labelfactory.labeling.templates.labels import in_pixels
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Job, Source
@@ -28,7 +31,7 @@ class GivenFrame:
         return self.source.digest, self.image.frame_index or 0
 
 
-def import_frames(run: Run, job: Job, frames: Sequence[GivenFrame]) -> int:
+def import_frames(run: Run, job: Job, frames: Sequence[GivenFrame], progress: Progress) -> int:
     """Log the frames whose labels are new or have changed, and return how many. Their old labels are withdrawn."""
     ids = {name: class_id for class_id, name in job.present_classes.items()}
     standing, complete = _imported(run, job)
@@ -41,13 +44,14 @@ def import_frames(run: Run, job: Job, frames: Sequence[GivenFrame]) -> int:
             boxes = frame.image.boxes
             boxes = boxes.take(np.isin(boxes["name"], [*ids, LOOK_ALIKE_FOLDER]))
             box_ids = [
-                f"l{fingerprint([frame.frame_key, corners, ids.get(name)])}"
-                for name, corners in replace(frame.image, boxes=boxes).rows()
+                f"l{fingerprint([frame.frame_key, corners, ids.get(name), *shape.content])}"
+                for name, corners, shape in replace(frame.image, boxes=boxes).rows()
             ]
             if set(box_ids) == set(earlier) and known == complete.get(frame.frame_key, frozenset()):
                 continue
             place, size = _place_of(frame, footage)
-            drawn = in_pixels(replace(frame.image, boxes=boxes.with_columns(box_id=box_ids)), size)
+            image = in_frame(replace(frame.image, boxes=boxes.with_columns(box_id=box_ids)), size, progress)
+            drawn = image.boxes
             # A box that lies outside its frame is never logged, so its frame would otherwise be new each time.
             if set(drawn["box_id"]) == set(earlier) and known == complete.get(frame.frame_key, frozenset()):
                 continue
@@ -56,10 +60,9 @@ def import_frames(run: Run, job: Job, frames: Sequence[GivenFrame]) -> int:
             batch.verdicts += [
                 own.model_copy(update={"withdrawn": True}) for key, own in earlier.items() if key not in box_ids
             ]
-            rows = zip(drawn["box_id"].tolist(), drawn["name"].tolist(), drawn.xyxy.tolist(), strict=True)
             batch.verdicts += [
-                Verdict(**dict(place), box_id=box_id, shown=None, corners=corners, class_id=ids.get(name))
-                for box_id, name, corners in rows
+                Verdict(**dict(place), box_id=box_id, shown=None, class_id=ids.get(name), **geometry(at, shape, size))
+                for box_id, (name, at, shape) in zip(drawn["box_id"].tolist(), image.rows(), strict=True)
                 if box_id not in earlier
             ]
             if known or frame.frame_key in complete:
@@ -68,6 +71,19 @@ def import_frames(run: Run, job: Job, frames: Sequence[GivenFrame]) -> int:
     for batch in batches.values():
         run.log.append(batch)
     return changed
+
+
+def in_frame(image: LabeledImage, size: tuple[int, int], progress: Progress) -> LabeledImage:
+    fitted = image.at_size(size)
+    if outside := int((image.boxes.sizes > 0).all(axis=1).sum()) - len(fitted.boxes):
+        progress.say(f"Left out: {counted(outside, 'box')} outside {image.file_name}, or under a pixel across.")
+    return fitted
+
+
+def geometry(corners: Sequence[float], shape: Shape, size: tuple[int, int]) -> dict[str, Any]:
+    """A verdict's fields that say where a part is."""
+    oriented = None if shape.oriented is None else shape.oriented.ravel().tolist()
+    return {"corners": tuple(corners), "segmentation": shape.segmentation(size), "oriented_box": oriented}
 
 
 def _imported(

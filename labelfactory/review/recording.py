@@ -56,13 +56,18 @@ def record(
     marks: Sequence[FrameMark] = (),
     sources: Iterable[Source] = (),
     session: str = "",
-) -> None:
-    """`seen` are the decisions that the reviewer had before them. `sources` are any that its job no longer has."""
+    origin: str = "",
+    imported: Sequence[str] = (),
+) -> str:
+    """Log one action, and return its batch's name, or nothing if it has no content.
+
+    `seen` are the decisions that the reviewer had before them. `sources` are any that its job no longer has.
+    """
     if not verdicts and not marks:
-        return
+        return ""
     job = seen.job
     audited = audited_ids(run.queues.read(), seen.labels_key)
-    test = frozen_marks(run.log.read().values())
+    test = {*frozen_marks(run.log.read().values()), *(mark.frame_key for mark in marks if mark.state == "test")}
 
     def purpose_of(verdict: Verdict) -> Purpose:
         if verdict.frame_key in test:
@@ -80,5 +85,7 @@ def record(
         session=session,
         verdicts=[verdict.model_copy(update={"purpose": purpose_of(verdict)}) for verdict in verdicts],
         marks=list(marks),
+        origin=origin,
+        imported=list(imported),
     )
-    run.log.append(batch)
+    return run.log.append(batch)

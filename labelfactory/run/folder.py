@@ -16,6 +16,7 @@ from labelfactory.run.frames import Frame, Shortcut, is_sound, load_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.labels import LabeledFrame, labeled_frames, table_of
 from labelfactory.run.plan import Plan
+from labelfactory.run.shapes import INDEX_NAME, Shapes, ShapesIndex
 from labelfactory.run.shards import Shard, Share, shards_of
 from labelfactory.run.student import Student
 from labelfactory.run.tasks import Tasks
@@ -45,6 +46,7 @@ class Run:
         self._evidence = folder / "evidence"
         self.decisions_folder = folder / "decisions"
         self.review = folder / "review"
+        self.shapes_folder = folder / "shapes"
         self.videos = folder / "drawn-videos"
         self.second_opinion = self.review / "second-opinion.safetensors"
         self.sessions = self.review / "sittings"
@@ -216,6 +218,13 @@ class Run:
         with suppress(DamagedFileError):  # Most runs have none, and the next training makes it again.
             detected = load_frames(self.second_opinion)
         return ResolvedVerdicts(self.log.read_for(job), job, detected)
+
+    def shapes(self, decisions: Decisions) -> Shapes | None:
+        """None until shapes have been asked for."""
+        with suppress(DamagedFileError, FileNotFoundError, NotADirectoryError):
+            index = read_stored(self.shapes_folder / INDEX_NAME, ShapesIndex)
+            return Shapes(self.shapes_folder, index, decisions.verdicts)
+        return None
 
     def reviewed_frames(self, job: Job, plan: Plan) -> ReviewedFrames:
         """Any run whose models and crop size are the same can use them."""

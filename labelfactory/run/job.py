@@ -167,6 +167,8 @@ class Job(BaseModel):
     # A fingerprint of the crops and frames that `origins` were sought among.
     origins_key: str = ""
     choice: Choice = Choice()
+    # Those that it replaced, with the latest last. Undoing the verdicts of a fit goes back to one.
+    earlier_choices: list[Choice] = []
 
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)

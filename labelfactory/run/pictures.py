@@ -5,17 +5,19 @@ import io
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageColor, ImageDraw, ImageFont, ImageOps
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import pixel_bounds
+from labelfactory.core.shapes import shapes_of
 from labelfactory.run.outcomes import State, states
 
 STATE_COLOURS = {State.ACCEPTED: "#1a9850", State.DOUBTFUL: "#f0a000", State.REJECTED: "#8a8f98"}
 _CROP_SIDE = 112
 _CONTEXT, _CONTEXT_SIDE = 1.6, 224
 _FRAME_SIDE = 800
+_MASK_OPACITY = 130
 # In a crowd, names would hide the parts.
 _MAX_NAMED_BOXES = 12
 
@@ -60,3 +62,21 @@ def with_boxes(picture: Image.Image, boxes: Boxes, class_names: Sequence[str], s
         if len(shown) <= _MAX_NAMED_BOXES:
             pen.text((box[0], max(0, box[1] - 19)), name, "white", font, stroke_width=2, stroke_fill=colour)
     return small
+
+
+def with_masks(picture: Image.Image, boxes: Boxes) -> Image.Image:
+    """A copy with each mask tinted, so that neighbours differ, and each oriented box drawn in the same colour."""
+    result = picture.copy()
+    for row, shape in enumerate(shapes_of(boxes)):
+        colour = distinct_colour(row)
+        if shape.has_outline and (mask := shape.pixels(picture.size)).area:
+            result.paste(colour, mask.bounds, Image.fromarray(mask.pixels * np.uint8(_MASK_OPACITY)))
+        if shape.oriented is not None:
+            width = max(1, round(max(picture.size) / _FRAME_SIDE))
+            ImageDraw.Draw(result).line(shape.oriented[[0, 1, 2, 3, 0]].ravel().tolist(), colour, width)
+    return result
+
+
+def distinct_colour(number: int) -> str:
+    """Steps of the golden angle keep any few numbers far apart in hue."""
+    return "#" + bytes(ImageColor.getrgb(f"hsv({(200 + 137.5 * number) % 360:.0f},85%,95%)")).hex()

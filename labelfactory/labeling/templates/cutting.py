@@ -19,9 +19,11 @@ from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import short_digest, write_atomically
 from labelfactory.core.geometry import intersection_over_area, pixel_bounds
 from labelfactory.core.outputs import OUTPUT_MARKER, mark_as_output
+from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
+from labelfactory.formats.pairing import Paired, pair
+from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER, MAX_CLASSES, Crop, Templates, check_class_name
-from labelfactory.labeling.templates.labels import in_pixels, read_labels_of
 from labelfactory.media.photos import read_photo
 from labelfactory.media.sources import MediaFile, find_media
 from labelfactory.media.timeline import read_timeline
@@ -48,17 +50,20 @@ class CropRequest:
         return str(self.image.boxes["name"][0])
 
 
-def cuts_from_file(media: Sequence[Path], boxes_path: Path, per_class: int, out: Path) -> list[CropRequest]:
-    """Choose boxes of each class, spread over a COCO file or YOLO labels, and uncrowded where there are enough."""
-    return choose_cuts(read_labels_of(find_media(media, skip=[out]), boxes_path), boxes_path, per_class)
+def cuts_from_file(
+    media: Sequence[Path], boxes_path: Path, per_class: int, out: Path, progress: Progress = SILENT
+) -> list[CropRequest]:
+    """Choose boxes of each class, spread over the labels, and uncrowded where there are enough."""
+    files = find_media(media, skip=[out])
+    return choose_cuts(pair(read_labels(boxes_path), files, progress), boxes_path, per_class)
 
 
-def choose_cuts(labeled: Sequence[tuple[MediaFile, LabeledImage]], path: Path, per_class: int) -> list[CropRequest]:
+def choose_cuts(labeled: Sequence[Paired[MediaFile]], path: Path, per_class: int) -> list[CropRequest]:
     by_class = defaultdict(list)
-    for cut in (cut for pair in labeled for cut in _cuts_of(*pair)):
+    for cut in (cut for own in labeled for cut in _cuts_of(own.source, own.image)):
         by_class[cut.class_name].append(cut)
     if not by_class:
-        raise InputError(f"{path} has no box on any of the media. Check that its file names are those of the media.")
+        raise InputError(f"{path} has no box on any of the media. Check that it is the right file.")
     chosen = []
     for cuts in by_class.values():
         clear, crowded = ([cut for cut in cuts if cut.crowded == wanted] for wanted in (False, True))
@@ -67,7 +72,7 @@ def choose_cuts(labeled: Sequence[tuple[MediaFile, LabeledImage]], path: Path, p
     return chosen
 
 
-def with_crops_from(templates: Templates, labeled: Sequence[tuple[MediaFile, LabeledImage]], path: Path) -> Templates:
+def with_crops_from(templates: Templates, labeled: Sequence[Paired[MediaFile]], path: Path) -> Templates:
     """Add templates for each class of the labels that has none, as `save_cuts` would cut them."""
     cuts = [cut for cut in choose_cuts(labeled, path, _CROPS_A_CLASS) if cut.class_name not in templates.classes]
     if (count := len({cut.class_name for cut in cuts}) + len(templates.classes)) > MAX_CLASSES:
@@ -80,7 +85,7 @@ def with_crops_from(templates: Templates, labeled: Sequence[tuple[MediaFile, Lab
         digest = short_digest(hashlib.sha256(content).hexdigest())
         classes[cut.class_name].append(Crop.of(path.as_posix(), digest, picture.crop(pixel_bounds(np.array(corners)))))
     look_alikes = [*templates.look_alikes, *classes.pop(LOOK_ALIKE_FOLDER, [])]
-    return Templates(dict(sorted(classes.items())), look_alikes)
+    return Templates(dict(sorted(classes.items())), look_alikes, templates.unread)
 
 
 def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class_name: str) -> CropRequest:
@@ -93,7 +98,10 @@ def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class
         return CropRequest(files[0], image)
     if time is None:
         raise InputError(f"{media} is a video. Say when the box is seen, with --time.")
-    timeline = read_timeline(files[0].path)
+    try:
+        timeline = read_timeline(files[0].path)
+    except UnreadableError as error:
+        raise InputError(f"No template can be cut from {media}: {error}.") from None
     last = timeline.time(len(timeline) - 1)
     if time > last + last / max(1, len(timeline) - 1):
         raise InputError(
@@ -172,7 +180,7 @@ def _with_pictures(cuts: Sequence[CropRequest]) -> Iterator[tuple[CropRequest, I
 
 
 def _in_pixels(cut: CropRequest, picture: Image.Image) -> list[float]:
-    if not len(box := in_pixels(cut.image, picture.size)):
+    if not len(box := cut.image.at_size(picture.size).boxes):
         corners = cut.image.boxes.xyxy[0].round(2).tolist()
         raise InputError(
             f"The box {corners} lies outside {cut.file.name}, which is {picture.width} x {picture.height}."

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import Region
+from labelfactory.core.shapes import Segmentation
 from labelfactory.core.stored import KeepsKeys, read_stored, stored_as, write_stored
 from labelfactory.run.job import Job, PartClass, Source, match_classes, unknown_rename
 
@@ -64,11 +65,20 @@ class Verdict(ShownBox):
     track: str = ""
     # Takes back this review session's verdicts on the box.
     withdrawn: bool = False
+    # With no class: a part is there, but the box does not fit it.
+    bad_box: bool = False
+    # The outline and the oriented box that came with a label, in the frame's pixels.
+    segmentation: Segmentation | None = None
+    oriented_box: list[float] | None = None
 
     @property
     def is_placed(self) -> bool:
         """Drawn or moved by hand."""
         return self.shown != self.corners
+
+    @property
+    def has_shape(self) -> bool:
+        return bool(self.segmentation or self.oriented_box)
 
 
 class FrameMark(Place):
@@ -77,9 +87,13 @@ class FrameMark(Place):
 
 
 class VerdictBatch(KeepsKeys):
-    """Format 1 has no `crops`, no `borrowed_by` and no released frames."""
+    """One action of a reviewer.
 
-    format: Literal[1, 2] = 2
+    Format 1 has no `crops`, no `borrowed_by` and no released frames. Formats 1 and 2 have no shapes and no bad boxes,
+    and undo nothing.
+    """
+
+    format: Literal[1, 2, 3] = 3
     run_id: str
     borrowed_by: str = ""
     reviewer: str
@@ -94,6 +108,12 @@ class VerdictBatch(KeepsKeys):
     session: Annotated[str, stored_as("sitting")] = ""
     verdicts: list[Verdict] = []
     marks: list[FrameMark] = []
+    # The name of the file that it came from, if any.
+    origin: str = ""
+    # Fingerprints of the frames' labels that an import took, so that it does not take them twice.
+    imported: list[str] = []
+    # The batches that it takes back. They stay in the log, and count for nothing.
+    undoes: list[str] = []
 
     @property
     def ids_of(self) -> str:
@@ -132,15 +152,27 @@ class VerdictLog:
 
     def __init__(self, review_folder: Path) -> None:
         self._own, self._borrowed = review_folder / "verdicts", review_folder / "borrowed"
+        self._parsed: dict[tuple[Path, int, int], VerdictBatch] = {}
 
     def read(self) -> dict[str, VerdictBatch]:
-        """Every batch by name, oldest first, in the class ids that it was stored with."""
+        """Every batch that counts, by name and oldest first, in the class ids that it was stored with."""
+        batches = self.entries()
+        undone = {name for batch in batches.values() for name in batch.undoes}
+        return {name: batch for name, batch in batches.items() if name not in undone and not batch.undoes}
+
+    def entries(self) -> dict[str, VerdictBatch]:
+        """The whole log, with the batches that were undone and those that undid them."""
         paths = {path.name: path for folder in (self._borrowed, self._own) for path in _batches_in(folder)}
-        batches = {name: read_stored(paths[name], VerdictBatch, _DAMAGED) for name in sorted(paths)}
-        for name, batch in batches.items():
-            if paths[name].parent == self._borrowed and not batch.borrowed_by:
+        return {name: self._batch(paths[name]) for name in sorted(paths)}
+
+    def _batch(self, path: Path) -> VerdictBatch:
+        """The App reads the log at every key, so each file is parsed once."""
+        status = path.stat()
+        if (key := (path, status.st_size, status.st_mtime_ns)) not in self._parsed:
+            batch = self._parsed[key] = read_stored(path, VerdictBatch, _DAMAGED)
+            if path.parent == self._borrowed and not batch.borrowed_by:
                 batch.borrowed_by = _UNKNOWN_RUN
-        return batches
+        return self._parsed[key]
 
     def read_for(self, job: Job) -> dict[str, VerdictBatch]:
         """Every batch in the job's class ids, even one that was copied here from another run."""
@@ -173,8 +205,10 @@ class VerdictLog:
             )
         return run_id, [known.get(key, PartClass(name=f"(removed {key})", crops=[])) for key in range(max(known) + 1)]
 
-    def append(self, batch: VerdictBatch) -> None:
-        write_stored(self._own / next_name(_batches_in(self._own)), batch)
+    def append(self, batch: VerdictBatch) -> str:
+        """Return its name."""
+        write_stored(self._own / (name := next_name(_batches_in(self._own))), batch)
+        return name
 
     def borrow(self, batches: Mapping[str, VerdictBatch]) -> None:
         for name, batch in batches.items():

@@ -29,7 +29,8 @@ TEST_GAP_S = 1.0
 
 @dataclass(frozen=True)
 class ResolvedVerdict:
-    corners: Region
+    # The verdict whose corners and shapes count.
+    placed_by: Verdict
     # None is a rejection.
     class_id: int | None
     disputed: bool
@@ -41,6 +42,10 @@ class ResolvedVerdict:
     known: frozenset[int]
     # Its class has since been split, so it may be of either half.
     outdated: bool = False
+
+    @property
+    def corners(self) -> Region:
+        return self.placed_by.corners
 
     @property
     def is_open(self) -> bool:
@@ -72,7 +77,7 @@ class _BoxHistory:
         """0 where the verdict must be about another box."""
         if not self.given:
             return 0
-        corners, (other, batch) = self._corners(), self.given[-1]
+        corners, (other, batch) = self._placed_by().corners, self.given[-1]
         if verdict.shown and iou_of_pair(verdict.shown, corners) > _VERY_SAME_IOU:
             return 1
         # A box placed by hand often replaces a loose one that is rejected, or lies on a neighbour by the same hand.
@@ -89,7 +94,7 @@ class _BoxHistory:
             part.split_from == class_id and key not in batch.classes for key, part in present.items()
         )
         return ResolvedVerdict(
-            self._corners(),
+            self._placed_by(),
             class_id,
             self.disputed,
             first,
@@ -108,9 +113,12 @@ class _BoxHistory:
         self.standing.pop(batch.reviewer, None)
         self.standing[batch.reviewer] = verdict, batch
 
-    def _corners(self) -> Region:
+    def _placed_by(self) -> Verdict:
         verdicts = [verdict for verdict, _ in reversed(self.standing.values())]
-        return next((verdict for verdict in verdicts if verdict.is_placed), verdicts[0]).corners
+        chosen = next((verdict for verdict in verdicts if verdict.is_placed), verdicts[0])
+        # Confirming or renaming a box that a person placed leaves it theirs, with its shapes.
+        same = (own for own, _ in reversed(self.given) if iou_of_pair(own.corners, chosen.corners) > _VERY_SAME_IOU)
+        return next((own for own in same if own.is_placed or own.has_shape), chosen)
 
 
 class _FrameHistory:

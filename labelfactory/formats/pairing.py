@@ -1,0 +1,213 @@
+"""Finding the photo or the frame of video that each labelled image is about, and saying what is left over."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Generic, Protocol, TypeVar
+from unicodedata import normalize
+
+import numpy as np
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import Progress
+from labelfactory.core.wording import counted
+from labelfactory.formats.image import LabeledImage, Labels
+from labelfactory.media.names import NameFinder
+from labelfactory.media.sources import MEDIA_SUFFIXES
+from labelfactory.media.video import VIDEO_SUFFIXES
+
+# Folders that say what kind of file lies in them, and not which picture it is.
+_LAYOUT_FOLDER = re.compile(r"images|labels|annotations|jpegimages|obj_\w+_data|\.\.", re.IGNORECASE)
+# What Label Studio puts before the name of a file that was uploaded or fetched.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
+_HANDED_OFF_FRAME = re.compile(r"(?P<video>.+)_frame_(?P<index>\d+)")
+_FRAME_OF_A_TASK = re.compile(r"frame_(?P<index>\d{6,})")
+_EXPORTED = re.compile(r"(?P<readable>.*)-(?P<digest>[0-9a-f]{10})(?P<copy>c\d+)?(-(?P<index>\d{7,}))?")
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def is_video(self) -> bool: ...
+
+
+Target = TypeVar("Target", bound=Named)
+
+
+@dataclass(frozen=True)
+class Paired(Generic[Target]):
+    source: Target
+    # 0 for a photo.
+    index: int
+    image: LabeledImage
+    # It was labelled on a dataset's image, where doubtful boxes are painted out.
+    is_painted: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every part on the frame can be taken to have a box."""
+        return not self.is_painted and not len(self.image.crowds)
+
+
+def readable_name(source_name: str) -> str:
+    """How a dataset's image begins. It has no spaces, since VOC's lists are split at them."""
+    stem = str(PurePosixPath(source_name).with_suffix(""))
+    return re.sub(r"[^\w-]+", "_", stem).encode()[-120:].decode(errors="ignore")
+
+
+def frame_name(video_name: str, index: int) -> str:
+    """What a video's frame is called when it is handed to another tool."""
+    return f"{video_name}_frame_{index:06d}.jpg"
+
+
+def as_before_upload(name: str) -> str:
+    return str((path := PurePosixPath(name)).parent / _UPLOAD_PREFIX.sub("", path.name))
+
+
+def video_and_index(name: str) -> tuple[str, int] | None:
+    """The reverse of `frame_name`."""
+    found = _HANDED_OFF_FRAME.fullmatch(_without_ending(name))
+    is_video = found and PurePosixPath(found["video"]).suffix.lower() in VIDEO_SUFFIXES
+    return (found["video"], int(found["index"])) if found and is_video else None
+
+
+def pair(
+    labels: Labels, sources: Sequence[Target], progress: Progress, with_implied: bool = False
+) -> list[Paired[Target]]:
+    """Only frames that were done are paired. `with_implied` adds those that the format takes to be empty."""
+    wanted = ("done", "implied") if with_implied else ("done",)
+    finder, images = _Finder(sources, labels.path), [image for image in labels.images if image.status in wanted]
+    found = _without_namesakes([finder.find(image) for image in images])
+    pairs = [own for own in found if own]
+    for (name, index), count in Counter((own.source.name, own.index) for own in pairs).most_common(1):
+        if count > 1:
+            where = f"frame {index} of {name}" if index else name
+            raise InputError(f"{labels.path} has {count} entries that could be {where}. Give each with its folder.")
+    lost = [image.file_name for image, own in zip(images, found, strict=True) if not own]
+    if not images:
+        raise InputError(f"{labels.path} has no frame that is marked as done. Submit the work in its tool first.")
+    if not pairs:
+        raise InputError(
+            f"No picture of {labels.path} is among the media. It has names such as {lost[0]}, "
+            f"and the media has {sources[0].name if sources else 'none'}."
+        )
+    for sentence in _omissions(labels, lost, wanted):
+        progress.say(sentence)
+    return pairs
+
+
+def spelt_as(pairs: Sequence[Paired[Target]], names: Iterable[str]) -> list[Paired[Target]]:
+    """A class of the labels is one of `names`, in whatever letter case it is typed."""
+    spellings = {_folded(name): name for name in names} | {name: name for name in names}
+
+    def spelt(image: LabeledImage) -> LabeledImage:
+        own = [spellings.get(name, spellings.get(_folded(name), name)) for name in image.boxes["name"].tolist()]
+        return replace(image, boxes=image.boxes.with_columns(name=np.array(own, str)))
+
+    return [replace(own, image=spelt(own.image)) for own in pairs]
+
+
+def _omissions(labels: Labels, lost: Sequence[str], wanted: Sequence[str]) -> Iterator[str]:
+    if lost:
+        yield f"Left out: {counted(len(lost), 'labelled picture')} that the media lacks, such as {lost[0]}."
+    reasons = {"not done": "that nobody has finished", "implied": "with no sign that anyone labelled it"}
+    for status, count in Counter(image.status for image in labels.images if image.status not in wanted).items():
+        yield f"Left out, and not taken as empty: {counted(count, 'frame')} {reasons[status]}."
+    for kind, count in labels.left_out.items():
+        yield f"Left out, since only boxes and outlines are read: {kind} ({count:,})."
+    if flat := sum(int((~(image.boxes.sizes > 0).all(axis=1)).sum()) for image in labels.images):
+        yield f"Left out: {counted(flat, 'box')} of no width or height."
+    if crowds := sum(len(image.crowds) for image in labels.images):
+        yield f"Not taken as single parts: {counted(crowds, 'region')} marked as a crowd or as ignored."
+
+
+class _Finder(Generic[Target]):
+    def __init__(self, sources: Sequence[Target], path: Path) -> None:
+        self._path, self._by_name = path, {normalize("NFC", source.name): source for source in sources}
+        self._names = NameFinder(self._by_name)
+        self._videos = [source for source in sources if source.is_video]
+        self._by_place = {Path(place).resolve(): own for own in sources if isinstance(place := _place_of(own), Path)}
+        self._by_key: dict[str, list[Target]] = defaultdict(list)
+        self._by_export: dict[str, list[Target]] = defaultdict(list)
+        for source in sources:
+            self._by_key[_key(source.name + ".jpg" * source.is_video)].append(source)
+            self._by_export[readable_name(source.name)].append(source)
+            if isinstance(digest := getattr(source, "digest", None), str):
+                self._by_export[digest[:10] + getattr(source, "copy_tag", "")].append(source)
+        self._keys = NameFinder(self._by_key)
+
+    def find(self, image: LabeledImage) -> Paired[Target] | None:
+        place = next((place for place in image.places if self._by_place and place.is_file()), None)
+        if place and (source := self._by_place.get(place.resolve())):
+            return self._paired(source, image.frame_index, image)
+        names = [name := normalize("NFC", image.file_name), as_before_upload(name), image.other_name]
+        return next(filter(None, (self._find(name, image) for name in dict.fromkeys(filter(None, names)))), None)
+
+    def _find(self, name: str, image: LabeledImage) -> Paired[Target] | None:
+        if found := self._names.find(name):
+            return self._paired(self._by_name[found], image.frame_index, image)
+        if PurePosixPath(name).suffix.lower() in VIDEO_SUFFIXES:
+            return None
+        # Another ending, as after converting the pictures, or the name of a label file.
+        for key in (_key(name), _without_ending(_key(name))):
+            if source := self._only(self._by_key.get(self._keys.find(key) or "", []), name):
+                return self._paired(source, image.frame_index, image)
+        if (frame := video_and_index(name)) and (key := self._keys.find(_key(f"{frame[0]}.jpg")) or ""):
+            return self._paired(self._by_key[key][0], frame[1], image)
+        stem = _without_ending(PurePosixPath(name).name)
+        if exported := _EXPORTED.fullmatch(stem):
+            by_content = self._by_export.get(exported["digest"] + (exported["copy"] or ""))
+            by_name = [own for own in self._by_export.get(exported["readable"], []) if not hasattr(own, "digest")]
+            if source := self._only(by_content or by_name, name):
+                return replace(self._paired(source, int(exported["index"] or 0), image), is_painted=True)
+        if (numbered := _FRAME_OF_A_TASK.fullmatch(stem)) and (source := self._only(self._videos, name)):
+            return self._paired(source, int(numbered["index"]), image)
+        return None
+
+    def _only(self, sources: Sequence[Target], name: str) -> Target | None:
+        if len(sources) > 1:
+            raise InputError(f"{self._path}: '{name}' could be of {sources[0].name} or of {sources[1].name}.")
+        return sources[0] if sources else None
+
+    def _paired(self, source: Target, index: int | None, image: LabeledImage) -> Paired[Target]:
+        if source.is_video and index is None:
+            raise InputError(f"{self._path}: {source.name} is a video, so each of its images needs a frame_index.")
+        index = (index or 0) * source.is_video
+        return Paired(source, index, replace(image, frame_index=index if source.is_video else None))
+
+
+def _without_namesakes(found: list[Paired[Target] | None]) -> list[Paired[Target] | None]:
+    """Once some entries name their file's real folder, one that names another folder is about another picture."""
+
+    def folders(own: Paired[Target]) -> tuple[str, str]:
+        names = (own.image.file_name, str(_place_of(own.source) or own.source.name))
+        theirs, real = (PurePosixPath(_key(name)).parent.name for name in names)
+        return theirs, real
+
+    pairs = [folders(own) if own and not own.is_painted else ("", "") for own in found]
+    if not any(theirs and theirs == real for theirs, real in pairs):
+        return found
+    return [own if theirs in ("", real) else None for own, (theirs, real) in zip(found, pairs, strict=True)]
+
+
+def _place_of(source: Named) -> object:
+    return getattr(source, "path", None)
+
+
+def _key(name: str) -> str:
+    """What the names of a picture and of its labels have in common, even after an upload has tidied them."""
+    parts = PurePosixPath(_without_ending(normalize("NFC", name))).parts
+    kept = [part for part in parts[:-1] if not _LAYOUT_FOLDER.fullmatch(part)]
+    return "/".join(re.sub(r"[^\w.-]", "", part.strip().replace(" ", "_")) for part in (*kept, *parts[-1:]))
+
+
+def _without_ending(name: str) -> str:
+    ending = PurePosixPath(name).suffix
+    return name.removesuffix(ending) if ending.lower() in {*MEDIA_SUFFIXES, ".txt"} else name
+
+
+def _folded(name: str) -> str:
+    return normalize("NFC", name).strip().casefold()

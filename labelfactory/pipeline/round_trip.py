@@ -1,0 +1,67 @@
+"""Sending frames to another labelling tool, and taking its corrections back."""
+
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import StrPath
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.formats.pairing import pair, spelt_as
+from labelfactory.formats.reading import read_labels
+from labelfactory.pipeline.export import latest_decisions
+from labelfactory.pipeline.learning import readable_decisions
+from labelfactory.review.corrections import ImportCounts, corrections_in
+from labelfactory.review.hand_off import TOOLS, HandOff, at_random, most_worthwhile, write_hand_off
+from labelfactory.review.recording import record, reviewer_name
+from labelfactory.run.folder import Run
+from labelfactory.run.spare_frames import spare_frames
+
+
+def export_for_review(
+    run: Run | StrPath,
+    tool: str,
+    out: StrPath,
+    size: int | None = None,
+    random: bool = False,
+    progress: Progress = SILENT,
+) -> HandOff:
+    """Write every sampled frame for `coco`, `cvat` or `label-studio`, or the `size` most worth a person's time.
+
+    With `random`, those are drawn at random, as a test set's should be.
+    """
+    run, tool = Run.open(run), tool.lower()
+    if tool not in TOOLS:
+        raise InputError(f"'{tool}' is not a format for review. Choose one of {', '.join(TOOLS)}.")
+    if (size is None and random) or (size is not None and size < 1):
+        raise InputError("Say how many frames to pick, with a --size of 1 or more.")
+    decisions = latest_decisions(run, progress)
+    choose = at_random if random else most_worthwhile
+    if not (positions := range(decisions.counts.total.frames) if size is None else choose(decisions, size)):
+        raise InputError(f"Every frame of {run.folder} is complete or in its test set, so none is left to pick.")
+    with run.footage() as footage:
+        return write_hand_off(decisions, positions, tool, Path(out), footage, progress)
+
+
+def import_review(
+    run: Run | StrPath, labels: StrPath, reviewer: str | None = None, test: bool = False, progress: Progress = SILENT
+) -> ImportCounts:
+    """Log corrected labels as one action. They hold in every export, and `learn` applies them to other boxes.
+
+    With `test`, the frames join the test set, as far as the footage can spare them, and are not learnt from.
+    """
+    run, name, given = Run.open(run), reviewer_name(reviewer), read_labels(Path(labels))
+    decisions = readable_decisions(run, progress)
+    job = decisions.job
+    pairs = pair(given, [source for source in job.sources if source.readable], progress)
+    taken = corrections_in(spelt_as(pairs, list(job.present_classes.values())), decisions, progress)
+    if taken.counts.not_sampled == len(pairs):
+        raise InputError(f"{run.folder} sampled no frame of {labels}. To add them, give it to `expand --labels`.")
+    if test:
+        new = [mark.model_copy(update={"state": "test"}) for mark in taken.whole]
+        frozen = spare_frames(decisions, [mark for mark in new if mark.frame_key not in decisions.verdicts.test])
+        taken.marks += frozen
+        taken.counts.test_frames = len(frozen) + sum(mark.frame_key in decisions.verdicts.test for mark in new)
+    origin = Path(labels).absolute().name
+    record(run, decisions.index, name, taken.verdicts, taken.marks, origin=origin, imported=taken.fingerprints)
+    frames = {verdict.frame_key for verdict in taken.verdicts}
+    taken.counts.disputed = sum(own.disputed for own in run.verdicts(job) if own.last.frame_key in frames)
+    return taken.counts

@@ -1,0 +1,153 @@
+"""Handing frames to another tool: their untouched pictures, and their boxes in that tool's own form."""
+
+import io
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from heapq import nlargest
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import unit
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.files import fingerprint, sole_writer
+from labelfactory.core.outputs import mark_as_output
+from labelfactory.core.progress import Progress
+from labelfactory.export.ledger import EDITED_FOLDER, Ledger
+from labelfactory.formats import coco, cvat, label_studio
+from labelfactory.formats.image import Images, LabeledImage
+from labelfactory.formats.pairing import frame_name
+from labelfactory.review.ranking import uncertainty
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.footage import Footage
+from labelfactory.run.frames import Frame
+from labelfactory.run.job import Source
+from labelfactory.run.outcomes import State, states
+from labelfactory.run.pictures import distinct_colour
+
+# Each gives the names and texts of its files, from the images, the class names and their colours.
+TOOLS: dict[str, Callable[[Images, Sequence[str], Sequence[str]], Iterator[tuple[str, str]]]] = {
+    "coco": coco.hand_off_files,
+    "cvat": cvat.hand_off_files,
+    "label-studio": label_studio.hand_off_files,
+}
+_IMAGES = "images"
+_FOR_BROWSERS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
+# What a picture's file may hold besides its pixels, and still be copied as it is.
+_HARMLESS = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive", "progression", "gamma", "srgb"}
+_POOL_TIMES, _MAX_POOL = 8, 4000
+# A frame loses its worth when one just like it is chosen. At this distance between thumbnails, it keeps two thirds.
+_COSINE_REACH = 0.1
+
+
+@dataclass(frozen=True)
+class HandOff:
+    frames: int
+    boxes: int
+    doubtful: int
+    # Beside the pictures.
+    files: list[str]
+
+
+def most_worthwhile(decisions: Decisions, size: int) -> set[int]:
+    """The positions of the frames on which a person would correct the most, and that are unlike one another."""
+
+    def rated() -> Iterator[tuple[float, int, list[int]]]:
+        for position, frame in _open_frames(decisions):
+            yield (
+                float(np.minimum(uncertainty(frame.boxes), 1).sum()) + 1e-6,
+                position,
+                frame.thumbnail.ravel().tolist(),
+            )
+
+    if len(pool := nlargest(max(size, min(_POOL_TIMES * size, _MAX_POOL)), rated())) <= size:
+        return {position for _, position, _ in pool}
+    worth, cells = np.array([own[0] for own in pool]), np.array([own[2] for own in pool], np.float32)
+    looks, chosen = unit(cells - cells.mean(axis=0)), set[int]()
+    while len(chosen) < size:
+        best = int(worth.argmax())
+        chosen.add(pool[best][1])
+        worth *= (1 - np.exp((looks @ looks[best] - 1) / _COSINE_REACH)).clip(1e-3)
+        worth[best] = -np.inf
+    return chosen
+
+
+def at_random(decisions: Decisions, size: int) -> set[int]:
+    """A test set needs these, since the most worthwhile frames are also the hardest."""
+    positions = [position for position, _ in _open_frames(decisions)]
+    return set(random.Random(decisions.job.run_id).sample(positions, min(size, len(positions))))
+
+
+def _open_frames(decisions: Decisions) -> Iterator[tuple[int, Frame]]:
+    verdicts = decisions.verdicts
+    for position, (source, frame) in enumerate(decisions.frames()):
+        is_settled = (source.digest, frame.index) in verdicts.complete or verdicts.is_held_out(
+            source.digest, frame.time_s
+        )
+        if source.name in decisions.distinct_sources and not is_settled:
+            yield position, frame
+
+
+def write_hand_off(
+    decisions: Decisions, positions: Collection[int], tool: str, out: Path, footage: Footage, progress: Progress
+) -> HandOff:
+    job, images = decisions.job, []
+    names = list(job.present_classes.values())
+    colours = [distinct_colour(class_id) for class_id in job.present_classes]
+    with sole_writer(out):
+        files = [name for name, _ in TOOLS[tool]([], names, colours)]
+        ledger = Ledger(out, f"hand-off to {tool} of run {job.run_id}", [_IMAGES, *files])
+        try:
+            with progress.stage("Writing pictures", len(positions), "frames") as advance:
+                for source, frame in decisions.frames_at(positions):
+                    image, key = _labeled(source, frame, job.class_names), fingerprint([source.digest, frame.index])
+                    try:
+                        if not ledger.keeps(path := f"{_IMAGES}/{image.file_name}", key):
+                            ledger.put(path, key, _picture_file(source, frame.index, image.file_name, footage))
+                        images.append(image)
+                    except UnreadableError as error:
+                        progress.damaged(f"{source.name}: {error}.")
+                    advance(1)
+            if len({image.file_name for image in images}) < len(images):
+                raise InputError(
+                    "Two of the pictures would have one name. Rename the photo that is called like a frame."
+                )
+            for name, text in TOOLS[tool](images, names, colours):
+                ledger.put(name, fingerprint(text), text.encode())
+            edited = ledger.commit()
+        finally:
+            ledger.discard_staged()
+        mark_as_output(out / _IMAGES)
+    if edited:
+        progress.say(f"Files that may hold corrections ({len(edited)}) were moved to {out / EDITED_FOLDER}.")
+    doubtful = sum(int(image.boxes["doubtful"].sum()) for image in images)
+    return HandOff(len(images), sum(len(image.boxes) for image in images), doubtful, files)
+
+
+def _labeled(source: Source, frame: Frame, class_names: Sequence[str]) -> LabeledImage:
+    shown = frame.boxes.take(states(frame.boxes) != State.REJECTED)
+    names, doubtful = np.array(class_names)[shown["class_id"]], states(shown) == State.DOUBTFUL
+    boxes = Boxes(shown.xyxy, name=names, score=shown["score"], doubtful=doubtful)
+    if source.is_video:
+        return LabeledImage(frame_name(source.name, frame.index), boxes, frame.size, frame.index)
+    needs_converting = PurePosixPath(source.name).suffix.lower() not in _FOR_BROWSERS
+    return LabeledImage(source.name + ".png" * needs_converting, boxes, frame.size)
+
+
+def _picture_file(source: Source, index: int, name: str, footage: Footage) -> bytes:
+    """A photo is copied, unless tools could disagree on how to show it, or it says where and by whom it was taken."""
+    picture, kind = footage.picture(source, index), _FOR_BROWSERS[PurePosixPath(name).suffix.lower()]
+    if name == source.name:
+        with footage.locate(source).open("rb") as file:
+            content: bytes = file.read()
+        with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(content)) as plain:
+            shows_the_same = plain.mode in ("RGB", "L") and plain.convert("RGB").tobytes() == picture.tobytes()
+            if shows_the_same and plain.format == kind and plain.info.keys() <= _HARMLESS:
+                return content
+    buffer = io.BytesIO()
+    Image.fromarray(np.asarray(picture)).save(buffer, kind, quality=95, subsampling=0)
+    return buffer.getvalue()

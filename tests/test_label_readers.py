@@ -1,0 +1,303 @@
+"""One part, labelled as each tool saves it, is read as the same part."""
+
+import base64
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from decided import write_photos
+from footage import numbered, write_video
+from PIL import Image
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import Progress
+from labelfactory.core.shapes import Mask, bounds_of, turned
+from labelfactory.detector.examples import read_examples
+from labelfactory.formats.pairing import pair
+from labelfactory.formats.reading import read_labels
+from labelfactory.media.sources import find_media
+from labelfactory.pipeline.evaluate import evaluate
+
+SIZE, BOX = (200, 100), [40, 20, 100, 60]
+TRIANGLE = [[40, 20], [100, 20], [70, 60]]
+TURNED = turned(np.array(BOX), 30)
+NAMES = {"data.yaml": "names: [nut]"}
+
+
+class Said(Progress):
+    def __init__(self):
+        self.text = ""
+
+    def say(self, message):
+        self.text += f"{message}\n"
+
+
+def coco(name="a b.png", size=SIZE, **own):
+    annotation = {"image_id": 0, "category_id": 0, "bbox": [40, 20, 60, 40]} | own
+    images = [{"id": 0, "file_name": name, "width": size[0], "height": size[1]}]
+    return {"x.json": {"images": images, "annotations": [annotation], "categories": [{"id": 0, "name": "nut"}]}}
+
+
+def yolo(*values, more=NAMES):
+    return {"labels/a b.txt": f"0 {' '.join(map(str, values))}\n", **more}
+
+
+def voc(shape="<bndbox><xmin>40</xmin><ymin>20,0</ymin><xmax>100.0</xmax><ymax>60</ymax></bndbox>", name="a b.png"):
+    size = "<size><width>0</width><height>0</height></size>"
+    return {
+        "a b.xml": f"<annotation><filename>{name}</filename>{size}<object><name>nut</name>{shape}</object></annotation>"
+    }
+
+
+def labelme(*shapes):
+    shapes = [{"label": "nut", "shape_type": kind, "points": points, **more} for kind, points, more in shapes]
+    return {"a b.json": {"shapes": shapes, "imagePath": "..\\media\\a b.png", "imageWidth": 200, "imageHeight": 100}}
+
+
+def cvat(shapes):
+    image = f'<image id="0" name="a b.png" width="200" height="100">{shapes}</image>'
+    return {"annotations.xml": f"<annotations><version>1.1</version>{image}</annotations>"}
+
+
+def task(*values, url="/data/upload/3/0a1b2c3d-a_b.png", **annotation):
+    results = [{"id": "r", "original_width": 200, "original_height": 100, "value": value} for value in values]
+    return {"id": 1, "data": {"photo": url}, "annotations": [{"result": results, **annotation}]}
+
+
+def png_text(size):
+    Image.new("1", size, 1).save(buffer := io.BytesIO(), "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+RECTANGLE = {"x": 20, "y": 20, "width": 30, "height": 40, "rectanglelabels": ["nut"]}
+CVAT_BOX = '<box label="nut" xtl="40" ytl="20" xbr="100" ybr="60" {}/>'
+BOXES = {
+    "coco": coco(),
+    "coco, drawn at twice the size": coco(size=(400, 200), bbox=[80, 40, 120, 80]),
+    "coco, dragged backwards": coco(bbox=[100, 60, -60, -40]),
+    "coco, of another ending and folder": coco("D:\\work\\a b.JPG"),
+    "coco, from Label Studio": coco("images/0a1b2c3d__a_b.png", segmentation=[], ignore=0),
+    "yolo": yolo(0.35, 0.4, 0.3, 0.4),
+    "yolo, with a score": yolo(0.35, 0.4, 0.3, 0.4, 0.9),
+    "yolo, darknet": {"obj_train_data/a b.txt": "0 .35 .4 .3 .4", "obj.names": "nut", "train.txt": "data/a b.png"},
+    "yolo, pose": yolo(0.35, 0.4, 0.3, 0.4, 0.3, 0.3, 0, 0, more={"data.yaml": "names: [nut]\nkpt_shape: [2, 2]"}),
+    "yolo, pose with no kpt_shape": yolo(0.35, 0.4, 0.3, 0.4, 0.3, 0.3, 2, 0, 0, 0),
+    "voc": voc(),
+    "voc, renamed since": voc(name="IMG_7.jpg"),
+    "voc, with a piece inside": voc(
+        "<part><bndbox/></part>" + voc()["a b.xml"].split("</name>")[1].split("</object>")[0]
+    ),
+    "labelme": labelme(("rectangle", [[100, 20], [40, 60]], {})),
+    "cvat": cvat(CVAT_BOX.format("")),
+    "label studio": {"t.json": [task(RECTANGLE)]},
+    "label studio, a local file": {"t.json": [task(RECTANGLE, url="/data/local-files/?d=media/a%20b.png")]},
+    "label studio, label apart": {"t.json": [task(RECTANGLE | {"rectanglelabels": []}, {"labels": ["nut"]})]},
+    "label studio, min": {"t.json": [{"image": "s3://plant/a b.png?v=1", "label": [RECTANGLE], "annotation_id": 4}]},
+    "label studio, a storage's": {"1.json": task(RECTANGLE)["annotations"][0] | {"task": {"data": task()["data"]}}},
+}
+OUTLINES = {
+    "coco": coco(bbox=None, segmentation=[np.ravel(TRIANGLE).tolist()]),
+    "coco, CVAT's mask": coco(segmentation=Mask.filling(BOX).to_rle(SIZE), iscrowd=1, attributes={"occluded": False}),
+    "yolo": yolo(*np.ravel(np.divide(TRIANGLE, SIZE))),
+    "yolo, with a score": yolo(*np.ravel(np.divide(TRIANGLE, SIZE)), 0.5),
+    "labelme": labelme((None, TRIANGLE, {})),
+    "labelme, in pieces": labelme(
+        *(
+            ("polygon", own, {"group_id": 1})
+            for own in ([[40, 20], [60, 20], [50, 60]], [[80, 20], [100, 20], [90, 40]])
+        )
+    ),
+    "labelme, mask": labelme(("mask", [[40, 20], [99, 59]], {"mask": png_text((60, 40))})),
+    "labelme, as XML": voc(f"<polygon>{''.join(f'<pt><x>{x}</x><y>{y}</y></pt>' for x, y in TRIANGLE)}</polygon>"),
+    "cvat": cvat('<polygon label="nut" points="40,20;100,20;70,60"/>'),
+    "cvat, ellipse": cvat('<ellipse label="nut" cx="70" cy="40" rx="20" ry="30" rotation="90"/>'),
+    "cvat, mask": cvat('<mask label="nut" rle="60, 2400" left="40" top="19" width="60" height="41"/>'),
+    "label studio": {"t.json": [task({"points": [[20, 20], [50, 20], [35, 60]], "polygonlabels": ["nut"]})]},
+    "label studio, ellipse": {
+        "t.json": [task({"x": 35, "y": 40, "radiusX": 15, "radiusY": 20, "ellipselabels": ["nut"]})]
+    },
+}
+ORIENTED = {
+    "coco": coco(attributes={"rotation": 30, "occluded": False}),
+    "yolo": yolo(*np.ravel(TURNED / SIZE)),
+    "voc": voc("<robndbox><cx>70</cx><cy>40</cy><w>60</w><h>40</h><angle>0.523599</angle></robndbox>"),
+    "labelme": labelme(("oriented_rectangle", TURNED.tolist(), {})),
+    "cvat": cvat(CVAT_BOX.format('rotation="30"')),
+    "label studio": {"t.json": [task(RECTANGLE | {"x": TURNED[0, 0] / 2, "y": TURNED[0, 1], "rotation": 30})]},
+}
+
+
+def saved(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return folder
+
+
+@pytest.fixture
+def paired(tmp_path):
+    write_photos(tmp_path / "media", ["a b.png", "c.png"], SIZE)
+    return lambda files, said=None: pair(
+        read_labels(saved(tmp_path / "given", files)), find_media(tmp_path / "media"), said or Said()
+    )
+
+
+def the_part(pairs):
+    (own,) = pairs
+    ((name, corners, shape),) = own.image.at_size(SIZE).rows()
+    assert (own.source.name, name) == ("a b.png", "nut")
+    return corners, shape
+
+
+@pytest.mark.parametrize("files", BOXES.values(), ids=BOXES)
+def test_a_box(paired, files):
+    corners, shape = the_part(paired(files))
+    assert (corners, shape.bounds) == (pytest.approx(BOX, abs=0.01), None)
+
+
+@pytest.mark.parametrize("files", OUTLINES.values(), ids=OUTLINES)
+def test_an_outline(paired, files):
+    corners, shape = the_part(paired(files))
+    assert (corners, shape.has_outline) == (pytest.approx(BOX, abs=0.01), True)
+
+
+@pytest.mark.parametrize("files", ORIENTED.values(), ids=ORIENTED)
+def test_an_oriented_box(paired, files):
+    corners, shape = the_part(paired(files))
+    assert (corners, shape.oriented) == (pytest.approx(bounds_of(TURNED), abs=0.01), pytest.approx(TURNED, abs=0.01))
+    # Clockwise on the screen: the top edge's right end has gone down.
+    assert shape.oriented[1, 1] > shape.oriented[0, 1]
+
+
+def test_a_zip_is_read_as_its_folder(tmp_path):
+    with zipfile.ZipFile(tmp_path / "task.zip", "w") as packed:
+        packed.writestr("annotations.xml", cvat(CVAT_BOX.format(""))["annotations.xml"])
+        packed.writestr("__MACOSX/._annotations.xml", "\0")
+    assert read_labels(tmp_path / "task.zip").images[0].boxes.xyxy.tolist() == [BOX]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (coco(bbox=[0.2, 0.2, 0.3, 0.4]), "look like shares"),
+        (coco(category_id=5), "annotation 1 names a category_id"),
+        (coco(bbox=[1, 2, 3]), "is not a COCO file"),
+        (coco() | voc(), "holds labels in .* Give the file or folder of just one"),
+        (voc("<bndbox><xmin>left</xmin></bndbox>"), "the xmin of a <bndbox> is 'left'"),
+        ({"a.xml": "<annotation>"}, "is not valid XML"),
+        ({"notes.json": {"about": "nothing"}}, "holds no labels"),
+        ({"labels/a b.txt": "0 .6 .5 .2 .2 .55 .45 .65 .5\n" * 3}, "could be polygons, or boxes with keypoints"),
+        (yolo(*[0.3] * 7, more={"data.yaml": "names: [nut]\nkpt_shape: [3, 3]"}), "as `kpt_shape` says"),
+        (
+            {"t.json": [task(RECTANGLE) | {"annotations": task()["annotations"] + task(RECTANGLE)["annotations"]}]},
+            "differ",
+        ),
+        ({"t.json": [task({"rle": [0], "brushlabels": ["nut"]})]}, "brush"),
+        ({"t.json": [task(RECTANGLE, url="/a.mp4")]}, "For a video"),
+        ({"t.json": [task(RECTANGLE, was_cancelled=True)]}, "no frame that is marked as done"),
+        (coco("other.png"), "names such as other.png"),
+    ],
+)
+def test_a_bad_or_ambiguous_file_is_refused_with_its_cause(paired, files, message):
+    with pytest.raises(InputError, match=message):
+        paired(files)
+
+
+@pytest.mark.parametrize(
+    ("files", "sentence"),
+    [
+        (
+            yolo(0.35, 0.4, 0.3, 0.4) | {"labels/lost.txt": ""},
+            "1 labelled picture that the media lacks, such as labels/lost",
+        ),
+        (cvat(CVAT_BOX.format("") + '<points label="nut" points="3,4"/>'), "<points> (1)"),
+        (coco(bbox=[40, 20, 0, 9]), "1 box of no width"),
+        (coco(iscrowd=1), "1 region marked as a crowd"),
+        ({"t.json": [task(RECTANGLE), {"data": {"photo": "c.png"}, "annotations": []}]}, "not taken as empty: 1 frame"),
+        (
+            yolo(0.35, 0.4, 0.3, 0.4, more={"data.yaml": "names: [nut]\ntrain: ../media"}),
+            "not taken as empty: 2 frames",
+        ),
+    ],
+)
+def test_whatever_is_left_out_is_counted(paired, files, sentence):
+    said = Said()
+    assert [own.source.name for own in paired(files, said)] == ["a b.png"]
+    assert sentence in said.text
+
+
+def test_cvats_tracks_give_a_box_on_each_frame_until_they_are_outside(tmp_path):
+    write_video(tmp_path / "media" / "belt.mp4", [numbered(index) for index in range(12)])
+    box = '<box frame="{}" outside="{}" keyframe="1" xtl="{}" ytl="10" xbr="90" ybr="50"/>'.format
+    meta = "<task><start_frame>2</start_frame><stop_frame>10</stop_frame><frame_filter>step=2</frame_filter></task>"
+    track = f'<track label="nut">{box(2, 0, 10)}{box(6, 0, 30)}{box(8, 1, 30)}</track>'
+    labels = read_labels(saved(tmp_path / "given", {"a.xml": f"<annotations><meta>{meta}</meta>{track}</annotations>"}))
+    pairs = pair(labels, find_media(tmp_path / "media"), Said(), with_implied=True)
+    assert {own.index: own.image.boxes.xyxy[:, 0].tolist() for own in pairs} == {
+        2: [10],
+        4: [20],
+        6: [30],
+        8: [],
+        10: [],
+    }
+    write_video(tmp_path / "media" / "other.mp4", [numbered(0)] * 3)
+    with pytest.raises(InputError, match=r"could be of belt\.mp4 or of other\.mp4"):
+        pair(labels, find_media(tmp_path / "media"), Said())
+
+
+@pytest.mark.parametrize("predicted", ["coco", "yolo", "voc", "labelme", "cvat", "label studio"])
+@pytest.mark.parametrize("true", ["coco", "yolo", "cvat", "label studio"])
+def test_any_predictions_are_scored_against_any_truth(tmp_path, true, predicted):
+    truth, found = saved(tmp_path / "truth", BOXES[true]), saved(tmp_path / "found", BOXES[predicted])
+    if (true, predicted) == ("yolo", "voc"):
+        with pytest.raises(InputError, match="given on neither side"):
+            evaluate(found, truth)
+        return
+    scores = evaluate(found, truth).overall
+    assert (scores.f1, scores.map, scores.found) == (1, 1, 1)
+
+
+def test_a_detectors_results_are_scored_by_the_truths_ids_and_crowds_count_neither_way(tmp_path):
+    truth = coco()["x.json"]
+    truth["images"].append({"id": 1, "file_name": "c.png", "width": 200, "height": 100})
+    truth["annotations"] += [
+        {"image_id": 1, "category_id": 0, "bbox": [0, 0, 9, 9]},
+        {"image_id": 0, "category_id": 0, "bbox": [120, 0, 80, 100], "iscrowd": 1},
+    ]
+    boxes = ([40, 20, 60, 30], [130, 10, 20, 20])
+    results = [{"image_id": 0, "category_id": 0, "bbox": box, "score": 0.8} for box in boxes]
+    saved(tmp_path, {"truth.json": truth, "results.json": results})
+    scores = evaluate(tmp_path / "results.json", tmp_path / "truth.json").overall
+    # An IoU of 0.75 passes six of the ten thresholds, and half of the parts are found.
+    assert (scores.precision, scores.recall, scores.map) == (1, 0.5, pytest.approx(0.3, abs=0.005))
+
+
+@pytest.mark.parametrize(
+    ("files", "picture", "entry"),
+    [
+        ({"annotations/instances_default.json": coco()["x.json"]}, "images/default/a b.png", "."),
+        ({"annotations/instances_default.json": coco()["x.json"]}, "images/default/a b.png", "annotations"),
+        ({"Annotations/a b.xml": voc()["a b.xml"]}, "JPEGImages/a b.png", "."),
+        (BOXES["cvat"], "images/a b.png", "annotations.xml"),
+        (BOXES["yolo, darknet"], "obj_train_data/a b.png", "."),
+        (
+            {"labels/train/a b.txt": "0 .35 .4 .3 .4", "train.txt": "data/images/train/a b.png\n"}
+            | {"data.yaml": "names: [nut]\npath: .\ntrain: train.txt"},
+            "images/train/a b.png",
+            ".",
+        ),
+    ],
+)
+def test_a_detector_learns_from_each_tools_layout(tmp_path, files, picture, entry):
+    write_photos(saved(tmp_path, files), [picture], SIZE)
+    examples = read_examples([tmp_path / entry], [], Said())
+    assert (examples.classes, examples.train[0].boxes.xyxy.round(2).tolist()) == (["nut"], [BOX])
+
+
+def test_training_says_how_to_name_pictures_that_lie_apart(tmp_path):
+    write_photos(tmp_path / "elsewhere", ["a b.png"], SIZE)
+    with pytest.raises(InputError, match="--media-root"):
+        read_examples([saved(tmp_path / "given", coco())], [], Said())
+    assert len(read_examples([tmp_path / "given"], [], Said(), tmp_path / "elsewhere").train) == 1

@@ -1,0 +1,176 @@
+"""Frames go out to another tool and come back corrected, and any action can be undone."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from decided import ACCEPTED, DOUBTFUL, REJECTED, decided_run, write_photos
+from footage import difference, number_of, numbered, save_turned, write_video
+from PIL import Image
+from results import boxes_of, dataset_files
+from reviewing import accepted_on, answer, ids_on, queue_of
+
+from labelfactory.core.errors import InputError
+from labelfactory.pipeline.evaluate import evaluate
+from labelfactory.pipeline.export import export_dataset
+from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.review import freeze_test_set, review_history, undo
+from labelfactory.pipeline.round_trip import export_for_review, import_review
+from labelfactory.run.folder import Run
+
+CLASSES = ("écrou <1>", "bolt")
+A, B, C, D = (10, 10, 40, 40), (60, 10, 90, 40), (110, 10, 140, 40), (10, 50, 40, 80)
+ROWS = [(A, 0, ACCEPTED), (B, 1, ACCEPTED), (C, 0, DOUBTFUL), (D, 1, REJECTED)]
+PHOTOS = ["cam 1/a.jpg", "cam 2/a.jpg", "deep.tiff", "phone.jpg"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    write_photos(tmp_path / "media", PHOTOS)
+    save_turned(Image.open(tmp_path / "media" / "phone.jpg"), tmp_path / "media" / "phone.jpg", 6, quality=95)
+    write_video(tmp_path / "media" / "z.mp4", [numbered(index) for index in range(3)])
+    return decided_run(tmp_path, lambda *_: ROWS, CLASSES)
+
+
+def handed_off(run, tool="coco", **options):
+    export_for_review(run, tool, out := run.folder.parent / tool, **options)
+    return out
+
+
+def as_a_tool_saves(labels, path):
+    """With other numbers, and without the keys that it does not know."""
+    images = [{"id": 50 - own["id"], "file_name": own["file_name"]} for own in labels["images"]]
+    boxes = [
+        {"image_id": 50 - own["image_id"], "category_id": 9 - own["category_id"], "bbox": own["bbox"]}
+        for own in reversed(labels["annotations"])
+    ]
+    categories = [{"id": 9 - own["id"], "name": own["name"].upper()} for own in labels["categories"]]
+    path.write_text(json.dumps({"images": images, "annotations": boxes, "categories": categories}))
+    return path
+
+
+def test_pictures_go_out_untouched_with_their_sources_names_and_doubtful_boxes_flagged(run):
+    out, media = handed_off(run), run.folder.parent / "media"
+    labels = json.loads((out / "annotations.json").read_text())
+    names = [*PHOTOS[:2], "deep.tiff.png", "phone.jpg", *(f"z.mp4_frame_00000{index}.jpg" for index in range(3))]
+    assert [image["file_name"] for image in labels["images"]] == names
+    assert [box["attributes"]["doubtful"] for box in labels["annotations"]] == [False, False, True] * 7
+    assert (out / "images" / PHOTOS[0]).read_bytes() == (media / PHOTOS[0]).read_bytes()
+    assert difference(Image.open(out / "images" / "deep.tiff.png"), Image.open(media / "deep.tiff")) == 0
+    assert ((phone := Image.open(out / "images" / "phone.jpg")).size, dict(phone.getexif())) == ((160, 96), {})
+    assert number_of(Image.open(out / "images" / names[-1])) == 2
+
+
+def test_corrections_become_verdicts_once_and_can_be_withdrawn(run):
+    labels, before = json.loads((handed_off(run) / "annotations.json").read_text()), accepted_on(run, 6)
+    moved, renamed, deleted = labels["annotations"][-3:]
+    moved["bbox"], renamed["category_id"], deleted["bbox"] = [12, 10, 30, 32], 1, [100, 60, 20, 20]
+    path = as_a_tool_saves(labels, run.folder.parent / "back.json")
+    counts = import_review(run, path, "Vendor")
+    assert (counts.frames, counts.kept, counts.moved, counts.renamed, counts.deleted, counts.drawn) == (
+        7,
+        18,
+        1,
+        1,
+        1,
+        1,
+    )
+    assert accepted_on(run, 6) == [((12, 10, 42, 42), 0), (B, 0), ((100, 60, 120, 80), 0)]
+    assert accepted_on(run, 0) == [(A, 0), (B, 1), (C, 0)]
+    assert len(run.decisions().verdicts.complete) == 7
+
+    answer(run, {ids_on(run, 0)[0]: "bolt"}, "vendor")
+    assert import_review(run, path, "vendor").repeated == 7
+    assert accepted_on(run, 0)[0] == (A, 1)
+    first, _ = review_history(run)
+    assert (first.reviewer, first.what.partition(":")[0]) == ("vendor", "back.json")
+    undo(run, first.number)
+    assert (accepted_on(run, 6), run.decisions().verdicts.complete) == (before, {})
+    assert import_review(run, path).frames == 7
+
+
+def test_cvats_form_is_read_by_another_importer_and_comes_back_unchanged(run):
+    from fiftyone.utils.cvat import CVATImageDatasetImporter
+
+    out = handed_off(run, "cvat")
+    with CVATImageDatasetImporter(str(out), "images", "annotations.xml") as importer:
+        read = [[(box.label, box["doubtful"]) for box in labels["detections"].detections] for *_, labels in importer]
+    assert read == [[(CLASSES[0], False), (CLASSES[1], False), (CLASSES[0], True)]] * 7
+    configuration = json.loads((out / "labels.json").read_text())
+    assert [(own["name"], own["attributes"][0]["name"]) for own in configuration] == [(n, "doubtful") for n in CLASSES]
+    assert import_review(run, out).kept == 21
+
+
+def test_a_label_studio_task_that_was_skipped_or_never_opened_is_not_taken_as_empty(run):
+    out = handed_off(run, "label-studio")
+    tasks, configuration = json.loads((out / "tasks.json").read_text()), ElementTree.parse(out / "label_config.xml")
+    assert tuple(label.get("value") for label in configuration.iter("Label")) == CLASSES
+    controls = {own.get("name"): own.tag.lower() for own in configuration.iter() if own.get("toName")}
+    assert {(own["from_name"], own["type"]) for own in tasks[0]["predictions"][0]["result"]} == set(controls.items())
+    for at in (1, 5):
+        tasks[at]["annotations"] = [{"result": tasks[at]["predictions"][0]["result"]}]
+    tasks[0]["annotations"], tasks[2]["annotations"] = [{"result": [], "was_cancelled": True}], [{"result": []}]
+    (path := out.with_name("back.json")).write_text(json.dumps(tasks))
+    counts = import_review(run, path)
+    assert (counts.frames, counts.kept, counts.deleted) == (3, 6, 3)
+    assert [len(accepted_on(run, at)) for at in range(7)] == [2, 3, 0, 2, 2, 3, 2]
+
+
+def test_an_unknown_class_is_refused_and_nothing_is_taken(run):
+    (path := handed_off(run) / "annotations.json").write_text(path.read_text().replace('"bolt"', '"bolts"'))
+    with pytest.raises(InputError, match="Did you mean 'bolt'"):
+        import_review(run, path)
+    assert not review_history(run)
+    handed_off(run)
+    assert "bolts" in next(path.parent.glob("edited/*/annotations.json")).read_text()
+
+
+def test_a_corrected_dataset_leaves_the_boxes_that_were_painted_out_in_doubt(run, tmp_path):
+    export_dataset(run, "yolo", tmp_path / "set", max_size=80)
+    assert evaluate(run.folder, tmp_path / "set").overall.f1 == 1
+    counts = import_review(run, tmp_path / "set")
+    assert (counts.kept, counts.deleted, run.decisions().verdicts.complete) == (2 * counts.frames, 0, {})
+
+
+def test_size_picks_the_frames_with_the_most_doubt(tmp_path):
+    write_photos(tmp_path / "media", [f"{number}.png" for number in range(8)])
+    run = decided_run(tmp_path, lambda name, _: ROWS if name in ("2.png", "5.png") else ROWS[:1], CLASSES)
+    assert sorted(path.name for path in handed_off(run, size=2).glob("images/*.png")) == ["2.png", "5.png"]
+
+
+def test_an_import_can_be_a_test_set_and_what_it_rests_on_cannot_be_undone_alone(conveyor, cli):
+    run, out = Run(conveyor / "run"), conveyor / "out"
+    cli("review", "export", run.folder, "--format", "coco", "--out", out, "--size", 1, "--random")
+    assert "Frames in the test set: 1." in cli("review", "import", run.folder, out, "--test").stdout
+    verdicts = run.decisions().verdicts
+    assert (len(verdicts.test), [own for own in verdicts if verdicts.teaches(own)]) == (1, [])
+    assert evaluate(run.folder).frames == 1
+    undo(run)
+    import_review(run, out)
+    freeze_test_set(run)
+    with pytest.raises(InputError, match="frozen afterwards"):
+        undo(run, 2)
+
+
+def test_undoing_a_table_gives_back_the_labels_and_the_log_only_grows(conveyor, cli):
+    run = Run(conveyor / "run")
+    before, dataset = boxes_of(run.folder), dataset_files(run.folder)
+    answer(run, {box["box_id"]: "reject" for box in queue_of(run, 20)})
+    learn(run)
+    logged = {path: path.read_bytes() for path in run.review.glob("verdicts/*.json")}
+    assert boxes_of(run.folder) != before
+    assert "Undid action 1, by first: verdicts.csv: rejected" in cli("review", "undo", run.folder).stdout
+    assert (boxes_of(run.folder), dataset_files(run.folder)) == (before, dataset)
+    assert logged.items() < {path: path.read_bytes() for path in run.review.glob("verdicts/*.json")}.items()
+    assert "(undone)" in cli("review", "history", run.folder).stdout
+    assert "no action to undo" in cli("review", "undo", run.folder, code=2).stderr
+
+
+def test_each_reviewer_can_undo_their_own_last_action(run):
+    first, second = ids_on(run)[:2]
+    answer(run, {first: "reject"}, "one")
+    answer(run, {second: "reject"}, "two")
+    assert undo(run, reviewer="One").number == 1
+    assert accepted_on(run) == [(A, 0)]
+    with pytest.raises(InputError, match="undone already"):
+        undo(run, 1)
