@@ -8,6 +8,7 @@ import numpy as np
 from expand import STRIDES
 from harness import or_skip, parser_for, python, table
 
+from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.masking import masks_of
 from labelfactory.media.photos import read_photo
 from labelfactory.models.device import choose_device
@@ -32,16 +33,16 @@ def measure(shared, place, name: str) -> list:
 
 
 def cost(shared, work) -> None:
-    """Ten parts on each photo of a set, against the plain loop on the same photos."""
+    """Each photo's true boxes, cut or repeated to make ten, against the plain loop on the same photos."""
     media = shared / "data/boxes/fruits-nuts/media"
     loop = json.loads(python(shared / "bin/plain-loop", media, "--classes", "fig", "--out", work / "loop.json"))
-    pictures, rows = [read_photo(path) for path in sorted(media.iterdir())], []
-    boxes = np.array([[left, top, left + 120, top + 140] for left in range(20, 700, 150) for top in (100, 350)], float)
+    images, rows = read_labels(media.with_name("truth.json")).images, []
+    frames = [(read_photo(media / own.file_name), np.resize(own.boxes.xyxy, (10, 4))) for own in images]
     for precision in ("auto", "float32"):
         sam = Sam(locate("facebook/sam2.1-hiera-tiny"), device := choose_device("cpu", precision))
         started = time.perf_counter()
-        list(masks_of(((picture, boxes) for picture in pictures), sam))
-        rows.append([f"masks, {device}", round((time.perf_counter() - started) / len(pictures), 2)])
+        list(masks_of(frames, sam))
+        rows.append([f"masks, {device}", round((time.perf_counter() - started) / len(frames), 2)])
     table(["", "seconds a frame"], [*rows, ["plain loop", loop["seconds_a_frame"]]])
 
 

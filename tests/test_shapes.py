@@ -83,8 +83,13 @@ def run(finished, tmp_path):
 @pytest.fixture
 def segmented(monkeypatch):
     """The boxes that the model is asked about."""
-    boxes, sheets = [], masking._sheets
-    monkeypatch.setattr(masking, "_sheets", lambda picture, xyxy: boxes.extend(xyxy.tolist()) or sheets(picture, xyxy))
+    boxes, masks_of = [], masking.masks_of
+    monkeypatch.setattr(masking, "masks_of", lambda frames, sam: masks_of(map(noted, frames), sam))
+
+    def noted(frame):
+        boxes.extend(frame[1].tolist())
+        return frame
+
     return boxes
 
 
@@ -172,6 +177,11 @@ def test_a_mask_that_disagrees_with_its_box_is_marked_counted_and_shown(run, cli
         assert "disagree badly with their box: 1." in text
     assert run.report.read_text().count('alt="a mask that disagrees with its box"') == 1
     assert '"mask_disagrees": [0]' in (out / "contents.json").read_text()
+
+
+def test_a_part_that_is_framed_with_a_wide_margin_gets_its_own_mask_and_not_the_grounds(run):
+    relearn(run, lambda name, _: [(loose(6, 0.35), 1, ACCEPTED)] * (name == "1.jpg"))
+    assert overlap(pixels_of(shaped(run)[0]), true_mask(6)) > 0.9
 
 
 def test_parts_of_classes_that_nest_share_pixels(run):

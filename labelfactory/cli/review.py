@@ -50,7 +50,7 @@ def open_app(
     opened = Run.open(run, media_root)
     logged = review_in_app(
         opened,
-        announcer(not no_browser, "Select crops and press a button. Each verdict is saved at once."),
+        announcer(not no_browser, "Press one key for each crop. Each verdict is saved at once."),
         size,
         reviewer,
         port,
@@ -120,14 +120,14 @@ def queue(
     if count:
         words = ["labelfactory", "review", "apply", run, sheet / TABLE_NAME if sheet else TABLE_NAME]
         words += ["--reviewer", reviewer] if reviewer else []
-        step = f"look at {sheet / SHEET_NAME} and fill in the table" if sheet else "write a table of box_id,verdict"
+        step = f"open {sheet / SHEET_NAME}, and save its table" if sheet else "write a table of box_id,verdict"
         show(f"\nNext: {step}. Then:\n  {shlex.join(map(str, words))}")
 
 
 @app.command()
 def apply(
     run: RunFolder,
-    table: Annotated[Path, typer.Argument(metavar="VERDICTS.csv", help="box_id, and a class name or reject.")],
+    table: Annotated[Path, typer.Argument(metavar="VERDICTS.csv", help="box_id, and a class, reject or bad box.")],
     reviewer: Reviewer = None,
     media_root: MediaRoot = None,
 ) -> None:
@@ -141,8 +141,11 @@ def apply(
 
     opened = Run.open(run, media_root)
     taken = take_verdicts(opened, table, reviewer)
-    count, rejected = len(taken.verdicts), sum(verdict.class_id is None for verdict in taken.verdicts)
-    show(f"{counted(count, 'verdict')}: {count - rejected:,} accepted and {rejected:,} rejected.")
+    count, accepted = len(taken.verdicts), sum(verdict.class_id is not None for verdict in taken.verdicts)
+    bad = sum(verdict.bad_box for verdict in taken.verdicts)
+    show(f"{counted(count, 'verdict')}: {accepted:,} accepted and {count - accepted - bad:,} rejected.")
+    if bad:
+        show(f"Boxes that do not fit their part, which stay out of the labels: {bad:,}.")
     if taken.blank_rows:
         show(f"Rows with no verdict, which were passed over: {taken.blank_rows:,}.")
     if taken.verdicts:

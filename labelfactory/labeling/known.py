@@ -66,14 +66,15 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
     }
     for key in sorted(complete):
         frame_at(key).complete = True
+    unsettled = []
     for resolved in verdicts:
         key = resolved.last.frame_key
         if verdicts.teaches(resolved) and resolved.class_id is not None:
             frame_at(key).parts.append((resolved.corners, resolved.class_id))
         elif verdicts.teaches(resolved) and resolved.known >= job.present_classes.keys():
             frame_at(key).rejected.append(resolved.corners)
-        elif key in frames and (resolved.is_open or resolved.class_id is not None):
-            frames[key].unsettled.append(resolved.corners)
+        elif resolved.is_open or resolved.is_bad_box or resolved.class_id is not None:
+            unsettled.append((key, resolved.corners))
     class_of = {crop: class_id for class_id, part in enumerate(job.classes) for crop in part.crops}
     for origin in job.origins:
         if origin.digest not in sources or verdicts.is_held_out(origin.digest, origin.time_s):
@@ -87,6 +88,9 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
             frame.parts.append((origin.corners, class_of[origin.crop]))
         else:
             frame.rejected.append(origin.corners)
+    for key, corners in unsettled:
+        if key in frames:
+            frames[key].unsettled.append(corners)
     return sorted(
         frames.values(),
         key=lambda own: (

@@ -11,6 +11,7 @@ from PIL import Image
 from scipy.ndimage import binary_dilation, binary_fill_holes
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.shapes import Bounds, Mask, enclosing_pixels
 from labelfactory.models.sam import SIDE, STRIDE, Sam
 
@@ -19,8 +20,13 @@ _MAX_VIEWS_ACROSS = 4
 _CONTEXT = 1.4
 _BACKGROUND = (124, 116, 104)
 # Pieces under this share of the largest, and holes under this share of the part, are noise.
-_MIN_PIECE_SHARE, _MIN_HOLE_SHARE = 0.1, 0.01
-_AROUND_CELLS = 3
+_MIN_PIECE_SHARE, _MIN_HOLE_SHARE = 0.1, 0.004
+# A hole's colour is at most this share as far from the ground's as from the part's, and its logit this share as high.
+_GROUND_DISTANCE_SHARE, _DOUBTED_SHARE = 0.6, 0.6
+# A mask is the ground if it covers this share of a line just inside its box, and its edge is vague.
+_RIM_SHARE, _GROUND_ON_RIM, _MIN_STABILITY = 0.9, 0.6, 0.9
+# The box is then tried again, smaller.
+_SHRINKS = (1, 0.7, 0.5)
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,32 @@ class _Sheet:
 
 
 def masks_of(frames: Iterable[tuple[Image.Image, Array]], sam: Sam) -> Iterator[list[Mask]]:
-    """Yield the masks of each picture's boxes. Pictures are read only as far ahead as one batch."""
-    sheets = (list(_sheets(picture, xyxy)) for picture, xyxy in frames)
-    while batch := list(islice(sheets, sam.batcher.size)):
-        logits = iter(sam.logits([(sheet.picture, sheet.xyxy) for own in batch for sheet in own]))
-        for own in batch:
-            yield [_mask(sheet.picture, *pair) for sheet in own for pair in zip(next(logits), sheet.views, strict=True)]
+    """Yield the masks of each picture's boxes. Pictures are read only as far ahead as one batch.
+
+    A box that seems to hold nothing but ground gets an empty mask.
+    """
+    remaining = iter(frames)
+    while batch := list(islice(remaining, sam.batcher.size)):
+        found: list[dict[int, Mask]] = [{} for _ in batch]
+        for shrink in _SHRINKS:
+            rows = [
+                [row for row in range(len(xyxy)) if row not in own] for (_, xyxy), own in zip(batch, found, strict=True)
+            ]
+            sheets = [
+                list(_sheets(picture, _shrunk(xyxy[own], shrink)))
+                for (picture, xyxy), own in zip(batch, rows, strict=True)
+            ]
+            logits = iter(sam.logits([(sheet.picture, sheet.xyxy) for own in sheets for sheet in own]))
+            for own, waiting, on_sheets in zip(found, rows, sheets, strict=True):
+                masks = [_mask(sheet, at, readings) for sheet in on_sheets for at, readings in enumerate(next(logits))]
+                own |= {row: mask for row, mask in zip(waiting, masks, strict=True) if mask}
+        for (_, xyxy), own in zip(batch, found, strict=True):
+            yield [own.get(row, Mask.filling((0, 0, 0, 0))) for row in range(len(xyxy))]
+
+
+def _shrunk(xyxy: Array, share: float) -> Array:
+    centres = np.tile(xyxy[:, :2] + xyxy[:, 2:], 2) / 2
+    return np.asarray(centres + share * (xyxy - centres))
 
 
 def _sheets(picture: Image.Image, xyxy: Array) -> Iterator[_Sheet]:
@@ -63,29 +89,46 @@ def _view_of(box: Array, size: tuple[int, int]) -> Bounds:
     return min(left, size[0] - 1), min(top, size[1] - 1), max(right, 1), max(bottom, 1)
 
 
-def _mask(sheet: Image.Image, readings: Array, view: tuple[Bounds, Bounds]) -> Mask:
-    (left, top, right, bottom), (x1, y1, x2, y2) = view[0], (edge // STRIDE for edge in view[1])
-    logits = _with_holes(readings[:, y1:y2, x1:x2], np.asarray(sheet.crop(view[1]).reduce(STRIDE), np.float32))
-    pixels = cv2.resize(logits, (right - left, bottom - top), interpolation=cv2.INTER_CUBIC) > 0
+def _mask(sheet: _Sheet, at: int, readings: Array) -> Mask | None:
+    """None where the model has taken the ground for the part."""
+    (left, top, right, bottom), place = sheet.views[at]
+    (x1, y1, x2, y2), side = (edge // STRIDE for edge in place), place[2] - place[0]
+    answer, *others = (cv2.resize(own[y1:y2, x1:x2], (side, side), interpolation=cv2.INTER_CUBIC) for own in readings)
+    if _is_ground(answer, sheet.xyxy[at] - place[:2] * 2):
+        return None
+    holes = _holes(answer > 0, others, np.asarray(sheet.picture.crop(place), np.float32))
+    logits = np.where(holes, -np.abs(answer), answer)
+    pixels = cv2.resize(logits, (right - left, bottom - top), interpolation=cv2.INTER_LINEAR) > 0
     pieces, areas = _pieces(pixels)
     pixels = _where(pieces, areas >= _MIN_PIECE_SHARE * areas.max(initial=0))
     gaps, areas = _pieces(~pixels)
     return Mask.trimmed(pixels | _where(gaps, areas < _MIN_HOLE_SHARE * pixels.sum()), left, top)
 
 
-def _with_holes(readings: Array, colours: Array) -> Array:
-    """The model's answer tends to fill a washer. Another reading's hole counts if the surroundings show through it."""
-    logits, part = readings[0].copy(), readings[0] > 0
-    around = binary_dilation(part, iterations=_AROUND_CELLS) & ~binary_fill_holes(part)
-    for other in readings[1:] if around.any() else ():
-        gaps, areas = _pieces(binary_fill_holes(other > 0) & (other <= 0))
-        for hole in (gaps == number for number in np.flatnonzero(areas >= _MIN_HOLE_SHARE * part.sum()) + 1):
-            if not (solid := part & (other > 0)).any():
-                continue
-            seen, behind, own = (np.median(colours[cells], axis=0) for cells in (hole, around, solid))
-            if np.linalg.norm(seen - behind) < np.linalg.norm(seen - own):
-                logits = np.where(binary_dilation(hole), np.minimum(logits, other), logits)
-    return np.asarray(logits)
+def _is_ground(logits: Array, box: Array) -> bool:
+    """Given a loose box, the model may fill it with what lies round the part. Such a mask ends on no real edge."""
+    left, top, right, bottom = pixel_bounds(_shrunk(box[None], _RIM_SHARE)[0].clip(0, len(logits) - 1))
+    inside = logits[top:bottom, left:right] > 0
+    rim = np.concatenate([inside[0], inside[-1], inside[:, 0], inside[:, -1]])
+    return bool(rim.mean() > _GROUND_ON_RIM and (logits > 1).sum() < _MIN_STABILITY * (logits > -1).sum())
+
+
+def _holes(part: Array, others: Sequence[Array], colours: Array) -> Array:
+    """The model tends to fill a washer. A hole looks like the ground, and another reading doubts that it is the part.
+
+    So can print on a part, and holes are therefore added only where one of them is a bore, at the part's centre.
+    """
+    solid = binary_fill_holes(part)
+    around = binary_dilation(solid, iterations=3 * STRIDE) & ~binary_dilation(solid, iterations=STRIDE)
+    alike = [own for own in others if 2 * ((own > 0) ^ solid).sum() < solid.sum()]
+    if not (around.any() and alike):
+        return np.zeros_like(part)
+    to_ground, to_part = (np.linalg.norm(colours - np.median(colours[own], axis=0), axis=2) for own in (around, part))
+    patches, areas = _pieces(to_ground < _GROUND_DISTANCE_SHARE * to_part)
+    doubted = np.any([own < _DOUBTED_SHARE * np.median(own[part]) for own in alike], axis=0)
+    outside, unsure = (np.bincount(patches[own], minlength=len(areas) + 1)[1:] for own in (~solid, doubted))
+    holes = _where(patches, (outside == 0) & (2 * unsure > areas))
+    return np.asarray(holes & holes[tuple(np.argwhere(solid).mean(axis=0).astype(int))])
 
 
 def _pieces(pixels: Array) -> tuple[Array, Array]:

@@ -44,6 +44,8 @@ def review_in_app(
         require_database()
         # These import FiftyOne, which by now has its settings.
         from labelfactory.review.app.controller import AppController
+        from labelfactory.review.app.loading import WORKSPACE
+        from labelfactory.review.app.screen_server import ScreenServer
         from labelfactory.review.app.serving import serve_app
         from labelfactory.review.app.views import FIRST_VIEW_SLUG
 
@@ -58,8 +60,11 @@ def review_in_app(
                 progress.say(
                     f"Loaded {len(controller.frames):,} of {total:,} frames: the queues', and a spread of the rest."
                 )
-            first_page = f"/datasets/{controller.dataset.name}?view={FIRST_VIEW_SLUG}"
-            serve_app(listener, first_page, pictures.jpeg, controller.save, announce, controller.before_edit)
+            first_page = f"/datasets/{controller.dataset.name}?view={FIRST_VIEW_SLUG}&workspace={WORKSPACE}"
+            screen = ScreenServer(run, controller, pictures).respond
+            serve_app(
+                listener, first_page, pictures.jpeg, controller.save, announce, controller.before_edit, screen=screen
+            )
             controller.save(everything=True)
             controller.dataset.delete()
     return controller.logged

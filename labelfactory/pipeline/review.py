@@ -42,8 +42,7 @@ def write_queue(
     picks = (audit_queue if audit else learning_queue)(run, decisions, size, name)
     queue_file.write_queue_file(picks, decisions.job, out)
     if sheet:
-        with run.footage() as footage:
-            queue_file.write_sheet(picks, decisions.job, footage, sheet)
+        queue_file.write_sheet(picks, run, decisions.job, audit, sheet)
     return len(picks)
 
 

@@ -43,7 +43,7 @@ def write_report(
         counts=decisions.counts,
         thresholds=decisions.thresholds,
         plan=plan,
-        templates=_template_pictures(plan) if plan else {},
+        templates=template_pictures(plan) if plan else {},
         look_alike=LOOK_ALIKE,
         samples=take_samples(decisions, footage, shapes),
         shapes=shapes and shapes.index,
@@ -55,7 +55,8 @@ def write_report(
     write_atomically(path, page)
 
 
-def _template_pictures(plan: Plan) -> dict[int, list[tuple[str, bool]]]:
+def template_pictures(plan: Plan) -> dict[int, list[tuple[str, bool]]]:
+    """By class id, each as a data URL, with whether it is in use."""
     examples = plan.examples
     shown: dict[int, list[tuple[str, bool]]] = defaultdict(list)
     for class_id, picture, usable in zip(

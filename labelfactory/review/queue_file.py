@@ -2,6 +2,7 @@
 
 import csv
 import io
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,10 @@ from labelfactory.core.files import write_atomically
 from labelfactory.export.boxes_file import annotations_of, frame_entry, write_coco_form
 from labelfactory.report.pages import render
 from labelfactory.review.ranking import RankedBox
-from labelfactory.review.verdict_table import REJECT
-from labelfactory.run.footage import Footage
+from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of
+from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
-from labelfactory.run.outcomes import Reason, State
+from labelfactory.run.outcomes import Reason
 from labelfactory.run.pictures import data_url, in_context
 
 KIND = "review queue"
@@ -40,23 +41,25 @@ def require_free_sheet(folder: Path) -> None:
             raise InputError(f"{folder / name} exists, and may hold someone's work. Choose another --sheet.")
 
 
-def write_sheet(picks: Sequence[RankedBox], job: Job, footage: Footage, folder: Path) -> None:
+def write_sheet(picks: Sequence[RankedBox], run: Run, job: Job, is_audit: bool, folder: Path) -> None:
     images = {}
-    for pick in sorted(picks, key=lambda pick: (pick.source.name, pick.frame.index)):
-        with suppress(UnreadableError):
-            picture = footage.picture(pick.source, pick.frame.index)
-            images[pick.box.box_id] = data_url(in_context(picture, pick.boxes.xyxy[0]))
-    crops = [(images.get(pick.box.box_id, ""), _guess(pick, job)) for pick in picks]
-    write_atomically(folder / SHEET_NAME, render("sheet.html", crops=crops, classes=job.present_classes.values()))
+    with run.footage() as footage:
+        for pick in sorted(picks, key=lambda pick: (pick.source.name, pick.frame.index)):
+            with suppress(UnreadableError):
+                picture = footage.picture(pick.source, pick.frame.index)
+                images[pick.box.box_id] = data_url(in_context(picture, pick.boxes.xyxy[0], CROP_SIDE))
+    items = items_of(picks, [images.get(pick.box.box_id, "") for pick in picks])
+    sheet = {
+        "id": uuid.uuid4().hex,
+        "classes": classes_of(run, job),
+        "queues": {"audit" if is_audit else "queue": items},
+    }
+    write_atomically(folder / SHEET_NAME, render(TEMPLATE, sheet=sheet))
     # The table holds none of the user's text, so a spreadsheet finds no formula in it.
     table = io.StringIO()
     rows = [(number, pick.box.box_id, "") for number, pick in enumerate(picks, 1)]
     csv.writer(table).writerows([("crop", "box_id", "verdict"), *rows])
     write_atomically(folder / TABLE_NAME, table.getvalue())
-
-
-def _guess(pick: RankedBox, job: Job) -> str:
-    return REJECT if _reason(pick).state == State.REJECTED else job.class_names[pick.boxes["class_id"][0]]
 
 
 def _reason(pick: RankedBox) -> Reason:

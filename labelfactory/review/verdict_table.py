@@ -15,7 +15,7 @@ from labelfactory.run.job import Source
 from labelfactory.run.verdicts.log import ShownBox, Verdict
 from labelfactory.run.verdicts.queues import Queue
 
-REJECT = "reject"
+REJECT, BAD_BOX = "reject", "bad box"
 _MAX_NAMED_ROWS = 10
 
 
@@ -30,7 +30,7 @@ def read_verdicts(path: Path, decisions: Decisions, queues: list[Queue], reviewe
     """An id may be from any queue that the run has issued, or from its current boxes file."""
     rows = read_table(path, ("box_id", "verdict"))
     boxes = _find_boxes({row["box_id"].lower() for _, row in rows}, decisions, queues, reviewer)
-    given: dict[str, tuple[int, int | None]] = {}
+    given: dict[str, tuple[int, tuple[int | None, bool]]] = {}
     problems = []
     for number, row in rows:
         box_id = row["box_id"].lower()
@@ -38,8 +38,8 @@ def read_verdicts(path: Path, decisions: Decisions, queues: list[Queue], reviewe
             if box_id not in boxes:
                 raise InputError(f"this run has no box '{row['box_id'][:80]}'.")
             if row["verdict"]:
-                class_id = class_id_of(row["verdict"], decisions.job.present_classes)
-                if given.setdefault(box_id, (number, class_id))[1] != class_id:
+                said = _meaning_of(row["verdict"], decisions.job.present_classes)
+                if given.setdefault(box_id, (number, said))[1] != said:
                     raise InputError(f"row {given[box_id][0]} gives the same box another verdict.")
         except InputError as error:
             problems.append(f"\n  row {number}: {error}")
@@ -47,13 +47,20 @@ def read_verdicts(path: Path, decisions: Decisions, queues: list[Queue], reviewe
                 break
     if problems:
         raise InputError(f"{path} was not applied, and nothing has changed. Mend these rows:{''.join(problems)}")
-    verdicts = [verdict_on(boxes[box_id], class_id) for box_id, (_, class_id) in given.items()]
+    verdicts = [verdict_on(boxes[box_id], class_id, bad_box=bad) for box_id, (_, (class_id, bad)) in given.items()]
     sources = [source for queue in queues for source in queue.sources]
     return VerdictTable(verdicts, sources, sum(not row["verdict"] for _, row in rows))
 
 
 def verdict_on(box: ShownBox, class_id: int | None, **details: object) -> Verdict:
     return Verdict.model_validate({**dict(box), "corners": box.shown, "class_id": class_id, **details})
+
+
+def _meaning_of(verdict: str, classes: Mapping[int, str]) -> tuple[int | None, bool]:
+    """The class id, and whether it is a bad box. A class that is called so comes first."""
+    if _folded(verdict) == BAD_BOX and BAD_BOX not in map(_folded, classes.values()):
+        return None, True
+    return class_id_of(verdict, classes), False
 
 
 def class_id_of(verdict: str, classes: Mapping[int, str]) -> int | None:

@@ -1,6 +1,5 @@
 """A run's boxes as users of the library take them: frame by frame, or as one table."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame, box_ids
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import Reason, State, in_state, reviewed, states
-from labelfactory.run.pictures import with_boxes
+from labelfactory.run.pictures import as_jpeg, with_boxes
 
 if TYPE_CHECKING:
     import pandas
@@ -44,9 +43,7 @@ class LabeledFrame:
         return with_boxes(self.picture(), self._decided, self._class_names)
 
     def _repr_jpeg_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.annotated().save(buffer, "JPEG", quality=90)
-        return buffer.getvalue()
+        return as_jpeg(self.annotated(), 90)
 
 
 def labeled_frames(decisions: Decisions, footage: Callable[[], Footage]) -> Iterator[tuple[Source, LabeledFrame]]:

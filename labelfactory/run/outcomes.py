@@ -29,6 +29,7 @@ class Reason(IntEnum):
     REJECTED_BEFORE_CLASS = 103
     ACCEPTED_BEFORE_SPLIT = 104
     SOURCES_DISAGREE = 105
+    BAD_BOX = 106
     UNLIKE_TEMPLATES = 200
     OVERLAPS_BETTER = 201
     LOOK_ALIKE = 202
@@ -74,12 +75,20 @@ _TEXTS = {
     Reason.ACCEPTED_BEFORE_SPLIT: "a reviewer accepted it before its class was split",
     Reason.FOUND_BY_BOTH: "the two sources of candidates together accept it",
     Reason.SOURCES_DISAGREE: "the two sources of candidates disagree",
+    Reason.BAD_BOX: "a reviewer says that the box does not fit its part",
     Reason.OTHER_SOURCE: "the source that leads for its class does not find it",
     Reason.CLASS_FAILED: "its class is graded failed",
 }
 _CODES = np.arange(max(Reason) + 1)
 _IS_REVIEWED = np.isin(
-    _CODES, [Reason.REVIEWER_ACCEPTED, Reason.REVIEWER_REJECTED, Reason.NOT_ON_COMPLETE_FRAME, Reason.OVERLAPS_REVIEWED]
+    _CODES,
+    [
+        Reason.REVIEWER_ACCEPTED,
+        Reason.REVIEWER_REJECTED,
+        Reason.NOT_ON_COMPLETE_FRAME,
+        Reason.OVERLAPS_REVIEWED,
+        Reason.BAD_BOX,
+    ],
 )
 _IS_REOPENED = np.isin(_CODES, [Reason.REVIEWERS_DISAGREE, Reason.REJECTED_BEFORE_CLASS, Reason.ACCEPTED_BEFORE_SPLIT])
 

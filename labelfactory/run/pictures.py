@@ -15,17 +15,21 @@ from labelfactory.run.outcomes import State, states
 
 STATE_COLOURS = {State.ACCEPTED: "#1a9850", State.DOUBTFUL: "#f0a000", State.REJECTED: "#8a8f98"}
 _CROP_SIDE = 112
-_CONTEXT, _CONTEXT_SIDE = 1.6, 224
+_CONTEXT, _MIN_CONTEXT_PX, _CONTEXT_SIDE = 2.2, 96, 224
 _FRAME_SIDE = 800
 _MASK_OPACITY = 130
 # In a crowd, names would hide the parts.
 _MAX_NAMED_BOXES = 12
 
 
-def data_url(image: Image.Image) -> str:
+def as_jpeg(image: Image.Image, quality: int = 80) -> bytes:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    image.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def data_url(image: Image.Image) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(image)).decode()}"
 
 
 def shrunk(picture: Image.Image, side: int) -> Image.Image:
@@ -37,13 +41,16 @@ def crop_of(picture: Image.Image, box: Array) -> Image.Image:
     return ImageOps.pad(picture.crop(pixel_bounds(box)), (_CROP_SIDE, _CROP_SIDE), color="white")
 
 
-def in_context(picture: Image.Image, box: Array) -> Image.Image:
-    """A box drawn amid its surroundings, which show whether it fits the part."""
-    centre, half = (box[:2] + box[2:]) / 2, _CONTEXT * (box[2:] - box[:2]).max() / 2
-    left, top, right, bottom = pixel_bounds(np.concatenate([centre - half, centre + half]))
-    square = picture.crop((left, top, right, bottom)).resize((_CONTEXT_SIDE,) * 2, Image.Resampling.BICUBIC)
-    drawn = (box - (left, top) * 2) * _CONTEXT_SIDE / (right - left)
-    ImageDraw.Draw(square).rectangle(drawn.tolist(), outline=STATE_COLOURS[State.DOUBTFUL], width=2)
+def in_context(picture: Image.Image, box: Array, side: int = _CONTEXT_SIDE) -> Image.Image:
+    """A box drawn amid its surroundings, which show whether it fits the part. Its outline shows on any colour."""
+    reach = min(max(_CONTEXT * (box[2:] - box[:2]).max(), _MIN_CONTEXT_PX), max(picture.size))
+    room = np.subtract(picture.size, reach)
+    corner = np.clip((box[:2] + box[2:] - reach) / 2, np.minimum(room / 2, 0), np.maximum(room, room / 2))
+    left, top, right, bottom = pixel_bounds(np.concatenate([corner, corner + reach]))
+    square = picture.crop((left, top, right, bottom)).resize((side, side), Image.Resampling.BICUBIC)
+    drawn, pen = (box - (left, top) * 2) * side / np.tile((right - left, bottom - top), 2), ImageDraw.Draw(square)
+    for colour, out, width in (("black", 3, 4), ("#ffe600", 2, 2)):
+        pen.rectangle((drawn + np.array([-out, -out, out, out])).tolist(), outline=colour, width=width)
     return square
 
 

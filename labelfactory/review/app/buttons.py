@@ -1,17 +1,20 @@
-"""The buttons that labelfactory adds to the App."""
+"""The buttons that labelfactory adds to the App's grid, and to an open crop or frame."""
 
 from typing import Any, ClassVar
 
+import fiftyone as fo
 from fiftyone import operators
 from fiftyone.operators import types
+from fiftyone.server.view import get_view
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
-from labelfactory.review.app.controller import AppController
-from labelfactory.review.app.documents import FIELD
+from labelfactory.review.app.controller import AppController, OutOfDateError
+from labelfactory.review.app.documents import COMPLETE, FIELD
 from labelfactory.review.app.edits import ACCEPT
+from labelfactory.review.app.loading import WORKSPACE
 from labelfactory.review.app.picker import Picker
-from labelfactory.review.app.views import FIRST_VIEW
+from labelfactory.review.app.views import FIRST_VIEW, purpose_of_view
 from labelfactory.review.verdict_table import REJECT
 
 # More than this cannot have been looked at.
@@ -21,7 +24,8 @@ _MAX_CONFIRMED_AT_ONCE = 500
 class _Button(operators.Operator):  # type: ignore[misc]
     NAME: ClassVar[str]
     LABEL: ClassVar[str]
-    ASKS: ClassVar[bool] = False
+    # The words on the button that ends its question, if it asks one.
+    SUBMIT: ClassVar[str] = ""
 
     @property
     def controller(self) -> AppController:
@@ -35,22 +39,41 @@ class _Button(operators.Operator):  # type: ignore[misc]
     def resolve_placement(self, ctx: Any) -> Any:
         if not self.is_ours(ctx) or not self.applies(ctx):
             return None
-        place = types.Places.SAMPLES_VIEWER_ACTIONS if ctx.current_sample else types.Places.SAMPLES_GRID_ACTIONS
-        return types.Placement(place, types.Button(label=self.LABEL, prompt=self.ASKS))
+        # plugin/panel.js shows the map's place, which nothing else uses, as a bar over the grid.
+        place = types.Places.SAMPLES_VIEWER_ACTIONS if ctx.current_sample else types.Places.MAP_SECONDARY_ACTIONS
+        return types.Placement(place, types.Button(label=self.LABEL, prompt=bool(self.SUBMIT)))
 
     def applies(self, ctx: Any) -> bool:
-        """The bar has little room. This must not depend on the selection, which the App reports too late."""
+        """This must not depend on the selection, which the App reports too late."""
         return _shows_crops(ctx) or bool(ctx.current_sample)
 
     def is_ours(self, ctx: Any) -> bool:
         """The user's own server may hold other datasets."""
-        return bool(ctx.dataset_name == self.controller.dataset.name)
+        owner = AppController.current or Picker.current
+        return bool(owner and ctx.dataset_name == owner.dataset.name)
+
+    def resolve_input(self, ctx: Any) -> Any:
+        if not self.SUBMIT:
+            return None
+        inputs, submit = types.Object(), self.SUBMIT
+        try:
+            self.ask(ctx, inputs)
+        except InputError as error:
+            inputs.view("problem", types.Notice(label=str(error)))
+            submit = "Close"
+        return types.Property(inputs, view=types.PromptView(label=self.LABEL, submit_button_label=submit))
+
+    def ask(self, ctx: Any, inputs: Any) -> None:
+        raise NotImplementedError
 
     def execute(self, ctx: Any) -> None:
         try:
             if not self.is_ours(ctx):
                 raise InputError("This dataset is not the run that was opened for review.")
             ctx.ops.notify(self.press(ctx), variant="success")
+        except OutOfDateError as error:
+            ctx.ops.close_sample()
+            ctx.ops.notify(self.refreshed(ctx, str(error)), variant="warning")
         except InputError as error:
             ctx.ops.notify(str(error), variant="warning")
 
@@ -59,91 +82,108 @@ class _Button(operators.Operator):  # type: ignore[misc]
         raise NotImplementedError
 
     def refreshed(self, ctx: Any, message: str) -> str:
-        if _shows_crops(ctx) and not self.controller.crops.are_in(ctx.view):
-            ctx.view.reload()  # A grid that the reviewer made is a copy of its own.
+        if _shows_crops(ctx):
+            if AppController.current and not self.controller.crops.are_in(ctx.view):
+                ctx.view.reload()  # A grid that the reviewer made is a copy of its own.
+            # An open crop would go on showing its old state, and may have left the view.
+            ctx.ops.close_sample()
         _clear_selection(ctx)
         ctx.ops.reload_dataset()
         return message
 
-    def ask_class(self, question: str, more: dict[str, str]) -> Any:
-        # Values are ids, since the App would take some class names for something else.
-        options = {
-            str(class_id): name for class_id, name in self.controller.decisions.job.present_classes.items()
-        } | more
-        choices, inputs = types.RadioGroup() if len(options) <= 12 else types.Dropdown(), types.Object()
-        for value, label in options.items():
-            choices.add_choice(value, label=label)
-        inputs.enum("choice", list(options), label=question, view=choices, required=True)
-        return types.Property(inputs)
-
-    def chosen_class(self, ctx: Any) -> str | None:
-        choice = ctx.params["choice"]
-        return None if choice == REJECT else self.controller.decisions.job.class_names[int(choice)]
+    def selected_boxes(self, ctx: Any) -> tuple[set[str], str]:
+        """Those that are in sight, and a sentence on the rest. In a grid of crops, a sample's id is its box's."""
+        if labels := {label["label_id"] for label in ctx.selected_labels or []}:
+            return labels, ""
+        if not _shows_crops(ctx) or not (crops := set(_samples(ctx))):
+            raise InputError("Select some crops first, or click boxes in an open frame.")
+        if ctx.current_sample:
+            return crops, ""
+        self.controller.require_present(crops)
+        if not (shown := set(_in_sight(ctx).select(list(crops)).values("id"))):
+            raise InputError("A filter hides every selected crop, so nothing was done.")
+        hidden = len(crops - shown)
+        return shown, f" A filter hides {hidden} more of the selected, which were left alone." * bool(hidden)
 
 
 class Accept(_Button):
     NAME, LABEL = "accept", "Accept"
 
     def press(self, ctx: Any) -> str:
-        self.controller.judge(boxes := _selected_boxes(ctx), ACCEPT)
-        return self.refreshed(ctx, f"Accepted {len(boxes)}.")
+        boxes, hidden = self.selected_boxes(ctx)
+        self.controller.judge(boxes, ACCEPT, None, purpose_of_view(ctx.view))
+        return self.refreshed(ctx, f"Accepted {len(boxes)}.{hidden}")
 
 
 class Reject(_Button):
     NAME, LABEL = "reject", "Reject"
 
     def press(self, ctx: Any) -> str:
-        self.controller.judge(boxes := _selected_boxes(ctx), REJECT)
-        return self.refreshed(ctx, f"Rejected {len(boxes)}.")
+        boxes, hidden = self.selected_boxes(ctx)
+        self.controller.judge(boxes, REJECT, None, purpose_of_view(ctx.view))
+        return self.refreshed(ctx, f"Rejected {len(boxes)}.{hidden}")
 
 
 class Reclassify(_Button):
-    NAME, LABEL, ASKS = "reclassify", "Class", True
+    NAME, LABEL, SUBMIT = "reclassify", "Class", "Accept as this class"
 
-    def resolve_input(self, ctx: Any) -> Any:
-        return self.ask_class("Accept the selected boxes as", {})
+    def ask(self, ctx: Any, inputs: Any) -> None:
+        question = f"Accept {counted(len(self.selected_boxes(ctx)[0]), 'box')} as"
+        # Values are ids, since the App would take some class names for something else.
+        options = {str(key): name for key, name in self.controller.decisions.job.present_classes.items()}
+        choices = types.RadioGroup() if len(options) <= 12 else types.Dropdown()
+        for value, label in options.items():
+            choices.add_choice(value, label=label)
+        inputs.enum("choice", list(options), label=question, view=choices)
 
     def press(self, ctx: Any) -> str:
-        self.controller.judge(boxes := _selected_boxes(ctx), ACCEPT, self.chosen_class(ctx))
-        return self.refreshed(ctx, f"Reclassified {len(boxes)}.")
+        boxes, hidden = self.selected_boxes(ctx)
+        if (choice := ctx.params.get("choice")) is None:
+            raise InputError("No class was chosen, so nothing was done.")
+        self.controller.judge(boxes, ACCEPT, int(choice), purpose_of_view(ctx.view))
+        return self.refreshed(ctx, f"Reclassified {len(boxes)}.{hidden}")
 
 
 class WholeTrack(_Button):
-    NAME, LABEL, ASKS = "whole_track", "Track", True
-
-    def resolve_input(self, ctx: Any) -> Any:
-        return self.ask_class("Every box in the selected boxes' tracks is", {REJECT: "no part: reject it"})
+    NAME, LABEL = "whole_track", "Track"
 
     def press(self, ctx: Any) -> str:
-        count = self.controller.judge_tracks(_selected_boxes(ctx), self.chosen_class(ctx))
-        return self.refreshed(ctx, f"Gave the verdict to {counted(count, 'box')}.")
+        if len(boxes := self.selected_boxes(ctx)[0]) > 1:
+            raise InputError("Select one crop, to see its track.")
+        self.controller.offer_track(boxes.pop())
+        ctx.ops.close_sample()
+        _clear_selection(ctx)
+        ctx.ops.set_spaces(name=WORKSPACE)
+        return "Here is its track."
 
 
 class ConfirmRest(_Button):
-    NAME, LABEL, ASKS = "confirm_rest", "Confirm rest", True
+    NAME, LABEL, SUBMIT = "confirm_rest", "Confirm rest", "Confirm"
 
     def applies(self, ctx: Any) -> bool:
         return _shows_crops(ctx) and not ctx.current_sample
 
-    def resolve_input(self, ctx: Any) -> Any:
-        inputs = types.Object()
-        question = f"Have you looked at the {counted(len(_waiting(ctx)), 'crop')} in this view?"
+    def ask(self, ctx: Any, inputs: Any) -> None:
+        question = f"Have you looked at the {counted(len(self._waiting(ctx)), 'crop')} shown?"
         effect = "Red ones will be rejected, and the others accepted as the class shown."
         inputs.view("question", types.Notice(label=f"{question} {effect}"))
-        return types.Property(inputs)
 
     def press(self, ctx: Any) -> str:
-        if not 0 < len(boxes := _waiting(ctx)) <= _MAX_CONFIRMED_AT_ONCE:
-            raise InputError(f"Open a view with from 1 to {_MAX_CONFIRMED_AT_ONCE} crops that have no verdict.")
-        self.controller.confirm(boxes)
+        self.controller.confirm(boxes := self._waiting(ctx), purpose_of_view(ctx.view))
         return self.refreshed(ctx, f"Confirmed {len(boxes)}.")
+
+    def _waiting(self, ctx: Any) -> set[str]:
+        boxes = set(_in_sight(ctx).exists(f"{FIELD}.verdict", False).values("id")) if _shows_crops(ctx) else set()
+        if not 0 < len(boxes) <= _MAX_CONFIRMED_AT_ONCE:
+            raise InputError(f"Open a view with from 1 to {_MAX_CONFIRMED_AT_ONCE} crops that have no verdict.")
+        return boxes
 
 
 class MoreLikeThis(_Button):
     NAME, LABEL = "more_like_this", "Alike"
 
     def press(self, ctx: Any) -> str:
-        if not (alike := self.controller.most_alike(_selected_boxes(ctx))):
+        if not (alike := self.controller.most_alike(self.selected_boxes(ctx)[0])):
             raise InputError("A box that was drawn has no stored embedding. Select one of the machine's.")
         view = self.controller.crops.view.select(alike, ordered=True)
         ctx.ops.close_sample()
@@ -153,34 +193,33 @@ class MoreLikeThis(_Button):
 
 
 class FrameComplete(_Button):
+    """Pressing it twice is the same as pressing it once."""
+
     NAME, LABEL = "frame_complete", "Complete"
 
     def applies(self, ctx: Any) -> bool:
         return not _shows_crops(ctx)
 
     def press(self, ctx: Any) -> str:
-        if _shows_crops(ctx) or not _samples(ctx):
-            raise InputError("Open or select whole frames first, in the view 'Check in full' or 'Frames'.")
-        complete = self.controller.toggle_complete(frames := _samples(ctx))
-        return self.refreshed(ctx, f"Frames marked {'complete' if complete else 'not complete'}: {len(frames)}.")
+        return self.mark(ctx, is_complete=True)
+
+    def mark(self, ctx: Any, is_complete: bool) -> str:
+        owner, frames = AppController.current or Picker.current, _frames_in_sight(ctx)
+        assert owner
+        owner.set_complete(frames, is_complete)
+        return self.refreshed(ctx, f"Frames marked {'complete' if is_complete else 'not complete'}: {len(frames)}.")
 
 
-class PickedFrameComplete(_Button):
-    """The one button of `templates pick`."""
+class FrameReopen(FrameComplete):
+    NAME, LABEL, SUBMIT = "frame_reopen", "Not complete", "Mark as not complete"
 
-    NAME, LABEL = "picked_frame_complete", "Complete"
-
-    def applies(self, ctx: Any) -> bool:
-        return not _shows_crops(ctx)
-
-    def is_ours(self, ctx: Any) -> bool:
-        return bool(Picker.current and ctx.dataset_name == Picker.current.dataset.name)
+    def ask(self, ctx: Any, inputs: Any) -> None:
+        if not (count := len(ctx.dataset.select(_frames_in_sight(ctx)).exists(COMPLETE))):
+            raise InputError("No such frame is marked complete.")
+        inputs.view("question", types.Notice(label=f"Take back the mark on {counted(count, 'frame')}?"))
 
     def press(self, ctx: Any) -> str:
-        if not Picker.current or not (frames := _samples(ctx)):
-            raise InputError("Open or select the frames on which you have boxed every part.")
-        complete = Picker.current.toggle_complete(frames)
-        return self.refreshed(ctx, f"Frames marked {'complete' if complete else 'not complete'}: {len(frames)}.")
+        return self.mark(ctx, is_complete=False)
 
 
 class NextRound(_Button):
@@ -189,16 +228,25 @@ class NextRound(_Button):
     def applies(self, ctx: Any) -> bool:
         return not ctx.current_sample
 
-    def press(self, ctx: Any) -> str:
-        changes = self.controller.next_round()
-        ctx.ops.close_sample()
-        _clear_selection(ctx)
-        ctx.ops.set_view(name=FIRST_VIEW)
-        ctx.ops.reload_dataset()
-        return changes
+    @property
+    def config(self) -> Any:
+        return operators.OperatorConfig(self.NAME, label=self.LABEL, view_target=False, execute_as_generator=True)
+
+    def execute(self, ctx: Any) -> Any:
+        yield ctx.ops.notify("Learning from your verdicts. That can take a few minutes.", variant="info")
+        try:
+            changes = self.controller.next_round()
+        except InputError as error:
+            yield ctx.ops.notify(str(error), variant="warning")
+            return
+        yield ctx.ops.clear_selected_samples()
+        yield ctx.ops.set_view(name=FIRST_VIEW)
+        yield ctx.ops.reload_dataset()
+        yield ctx.ops.notify(changes, variant="success")
 
 
-BUTTONS = (Accept, Reject, Reclassify, WholeTrack, ConfirmRest, MoreLikeThis, FrameComplete, NextRound)
+FOR_FRAMES = (FrameComplete, FrameReopen)
+FOR_REVIEW = (Accept, Reject, Reclassify, WholeTrack, ConfirmRest, MoreLikeThis, *FOR_FRAMES, NextRound)
 
 
 def _samples(ctx: Any) -> list[str]:
@@ -210,16 +258,22 @@ def _shows_crops(ctx: Any) -> bool:
     return any(stage["_cls"].endswith(".ToPatches") for stage in ctx.request_params.get("view") or [])
 
 
-def _selected_boxes(ctx: Any) -> set[str]:
-    """In a grid of crops, a sample's id is its box's."""
-    crops = set(_samples(ctx) if _shows_crops(ctx) else ())
-    if not (boxes := {label["label_id"] for label in ctx.selected_labels or []} or crops):
-        raise InputError("Select some crops first, or click boxes in an open frame.")
-    return boxes
+def _in_sight(ctx: Any) -> fo.DatasetView:
+    """`ctx.view` leaves out the sidebar's filters wherever a saved view is open."""
+    asked = ctx.request_params
+    return get_view(
+        ctx.dataset, stages=asked.get("view"), filters=asked.get("filters"), extended_stages=asked.get("extended")
+    )
 
 
-def _waiting(ctx: Any) -> set[str]:
-    return set(ctx.view.exists(f"{FIELD}.verdict", False).values("id")) if _shows_crops(ctx) else set()
+def _frames_in_sight(ctx: Any) -> list[str]:
+    if _shows_crops(ctx) or not (frames := _samples(ctx)):
+        raise InputError("Open or select the frames on which every part has its box.")
+    if len(ctx.dataset.select(frames)) < len(frames):
+        raise OutOfDateError
+    if any(path.startswith(f"{FIELD}.") for path in ctx.request_params.get("filters") or {}):
+        raise InputError("A filter hides some of the boxes, and a complete frame accepts them all. Clear it first.")
+    return frames if ctx.current_sample else list(_in_sight(ctx).select(frames).values("id"))
 
 
 def _clear_selection(ctx: Any) -> None:

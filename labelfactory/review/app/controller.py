@@ -1,5 +1,6 @@
-"""The run as it is loaded in the App, and what each button does to it."""
+"""The run as it is loaded in the App, and what each key and button does to it."""
 
+import json
 import shutil
 import threading
 import uuid
@@ -12,24 +13,48 @@ import numpy as np
 from bson import ObjectId
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.core.stored import write_stored
 from labelfactory.review.app import loading
-from labelfactory.review.app.datasets import collection_of, toggle_complete, write_frames
-from labelfactory.review.app.documents import FIELD, REJECTED_FIELD, Document, Watcher, as_fields, boxes_in
-from labelfactory.review.app.edits import ACCEPT, ReviewSession, hand_in, said_about
+from labelfactory.review.app.datasets import collection_of, set_complete, write_frames
+from labelfactory.review.app.documents import (
+    FIELD,
+    REJECTED_FIELD,
+    Document,
+    Watcher,
+    as_fields,
+    boxes_in,
+    completeness,
+)
+from labelfactory.review.app.edits import (
+    ACCEPT,
+    BEFORE_EDIT,
+    ReviewSession,
+    as_logged,
+    hand_in,
+    judged,
+    logged_in,
+)
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.sessions import DATABASE_FOLDER, SESSION_FILE
 from labelfactory.review.app.views import Crops, purpose_of_view, save_views
+from labelfactory.review.history import history, undo_action
 from labelfactory.review.issuing import audit_queue, learning_queue
-from labelfactory.review.ranking import frames_on_tracks
-from labelfactory.review.recording import shown_boxes
-from labelfactory.review.verdict_table import REJECT, class_id_of, verdict_on
+from labelfactory.review.ranking import RankedBox, frames_on_tracks
+from labelfactory.review.verdict_table import BAD_BOX, REJECT, verdict_on
 from labelfactory.run.evidence import appearances
 from labelfactory.run.folder import Run
-from labelfactory.run.verdicts.log import Verdict
+from labelfactory.run.verdicts.log import Purpose, Verdict
 
 _ALIKE_SHOWN = 200
+
+
+class OutOfDateError(InputError):
+    """The page shows boxes from before the run last learnt."""
+
+    def __init__(self) -> None:
+        super().__init__("Nothing was saved, since the run has learnt in another tab. Here are its new boxes.")
 
 
 class AppController:
@@ -49,73 +74,124 @@ class AppController:
         """`learn` decides the run again, and says in a sentence what changed."""
         self._run, self._folder, self._reviewer, self._size = run, folder, reviewer, size
         self._pictures, self._learn, self._progress = pictures, learn, progress
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._told: set[str] = set()
         self._appearances: dict[str, Array] = {}
+        self._offered_track, self._last_batch = "", ""
         self.logged = 0
-        job = run.decisions().job
-        self.dataset: fo.Dataset = loading.review_dataset(f"labelfactory-{folder.name}", job)
+        job, has_masks = (decisions := run.decisions()).job, bool(run.shapes(decisions))
+        self.dataset: fo.Dataset = loading.review_dataset(f"labelfactory-{folder.name}", job, has_masks)
         self.crops = Crops(self.dataset)
-        save_views(self.dataset, self.crops.view, job.present_classes)
+        save_views(self.dataset, self.crops.view, job.present_classes, has_masks)
         self._collection = collection_of(self.dataset)
         self._load()
 
+    @property
+    def last_action(self) -> int | None:
+        """The number of what the last verdict logged, or None if that changed nothing."""
+        return next((own.number for own in history(self._run) if own.batch == self._last_batch), None)
+
+    def given_verdicts(self) -> dict[str, Verdict]:
+        """Those of this round, by box id."""
+        logged = logged_in(self._run, self.session)[0]
+        return {box_id: own for frame in logged.values() for box_id, own in frame.items() if not own.withdrawn}
+
+    def label_id_of(self, box_id: str) -> str:
+        if box_id not in self._label_ids:
+            raise OutOfDateError
+        return self._label_ids[box_id]
+
+    def require_present(self, label_ids: Collection[str]) -> None:
+        if self._present(label_ids) != set(label_ids):
+            raise OutOfDateError
+
     def save(self, everything: bool = False) -> None:
-        """Put the edits since the last call in the log."""
-        with self._lock:
-            if tagged := {key: verdict for verdict in (ACCEPT, REJECT) for key in self.crops.tagged(verdict)}:
-                self._edit(tagged, lambda box: _judged(tagged[str(box["_id"])], None))
+        """Put the edits since the last call in the log, and drop from the App whatever has been undone."""
+        with self.lock:
+            if tagged := {key: said for said in (ACCEPT, REJECT) for key in self.crops.tagged(said)}:
+                self._edit(tagged, lambda box: judged(tagged[str(box["_id"])], None, purpose_of_view()))
             self._hand_in(list(self._collection.find()) if everything else self._watcher.edited())
+            self._restore_undone()
 
     def before_edit(self, label_id: str) -> None:
-        """To edit a crop is to accept it. That also brings a rejected one to the only field where the editor looks."""
-        with self._lock:
+        """Note how a crop stands, so that an edit accepts it and undoing the edit does not."""
+        with self.lock:
             for frame in self._frames_with([label_id]):
-                boxes = [box | _judged(ACCEPT, None) if str(box["_id"]) == label_id else box for box in boxes_in(frame)]
-                self._collection.update_one({"_id": frame["_id"]}, {"$set": as_fields(boxes)})
+                for box in (box for box in boxes_in(frame) if str(box["_id"]) == label_id and not box.get(BEFORE_EDIT)):
+                    box[BEFORE_EDIT] = json.dumps({key: box[key] for key in ("bounding_box", "label")})
+                    box["purpose"] = box.get("purpose") or purpose_of_view()
+                self._collection.update_one({"_id": frame["_id"]}, {"$set": as_fields(boxes_in(frame), label_id)})
 
-    def judge(self, label_ids: Collection[str], verdict: str, class_name: str | None = None) -> None:
-        """`verdict` is `ACCEPT`, as `class_name` or else as the class shown, or `REJECT`."""
-        with self._lock:
-            self._edit(label_ids, lambda _: _judged(verdict, class_name))
-            self.save()
+    def judge(self, label_ids: Collection[str], said: str, class_id: int | None, purpose: Purpose) -> None:
+        """A box is accepted as the class that it shows, unless `class_id` gives another."""
+        name = None if class_id is None or said != ACCEPT else self.decisions.job.class_names[class_id]
+        self._act(label_ids, lambda _: judged(said, name, purpose))
 
-    def confirm(self, label_ids: Collection[str]) -> None:
+    def confirm(self, label_ids: Collection[str], purpose: Purpose) -> None:
         """Agree with what each box shows."""
-        with self._lock:
-            self._edit(
-                label_ids,
-                lambda box: _judged(said_about(box) or (REJECT if box.get("state") == "rejected" else ACCEPT), None),
-            )
-            self.save()
+        self._act(label_ids, lambda box: judged(REJECT if box.get("state") == "rejected" else ACCEPT, None, purpose))
 
-    def judge_tracks(self, label_ids: Collection[str], class_name: str | None) -> int:
-        """Reject each box's whole track, or accept it as a class. Return how many boxes that was, loaded or not."""
-        with self._lock:
-            own = [
-                box for frame in self._frames_with(label_ids) for box in boxes_in(frame) if str(box["_id"]) in label_ids
+    def offer_track(self, label_id: str) -> None:
+        """Have the review screen open on this box's track."""
+        box_ids = {own: box_id for box_id, own in self._label_ids.items()}
+        if label_id not in box_ids:
+            raise InputError("A box that was drawn has no track.") if self._frames_with([label_id]) else OutOfDateError
+        self.track_of(box_ids[label_id])
+        self._offered_track = box_ids[label_id]
+
+    def take_offered_track(self) -> str:
+        offered, self._offered_track = self._offered_track, ""
+        return offered
+
+    def track_of(self, box_id: str) -> list[RankedBox]:
+        """Every box on it, loaded or not, in time order."""
+        with self.lock:
+            label_id = self.label_id_of(box_id)
+            boxes = (box for frame in self._originals.values() for box in boxes_in(frame))
+            if (track := next(box for box in boxes if str(box["_id"]) == label_id).get("track")) is None:
+                raise InputError("This box is on no track. Only the boxes of a video are.")
+            return [
+                RankedBox(source, frame, row, 0)
+                for source, frame in frames_on_tracks(self.decisions, [track])
+                for row in np.flatnonzero(frame.boxes["track"] == track).tolist()
             ]
-            clicks = {box["track"]: uuid.uuid4().hex[:12] for box in own if box.get("track") is not None}
-            along = self._frames_where("track", list(clicks))
-            ids = {
-                *label_ids,
-                *(str(box["_id"]) for frame in along for box in boxes_in(frame) if box.get("track") in clicks),
-            }
-            unloaded = list(self._unloaded_verdicts(clicks, class_name))
-            change = _judged(REJECT if class_name is None else ACCEPT, class_name)
-            self._edit(ids, lambda box: change | {"whole_track": clicks.get(box.get("track"))})
-            self._hand_in(self._watcher.edited(), unloaded)
-        return len(ids) + len(unloaded)
 
-    def toggle_complete(self, sample_ids: Collection[str]) -> bool:
-        with self._lock:
-            complete = toggle_complete(self._collection, sample_ids)
-            self._hand_in(list(self._collection.find({"_id": {"$in": [ObjectId(key) for key in sample_ids]}})))
-        return complete
+    def judge_track(self, stretches: Sequence[Sequence[RankedBox]], class_id: int | None, purpose: Purpose) -> None:
+        """Reject them, or accept them as a class. That covers new frames within a stretch too, but none between."""
+        name = None if class_id is None else self.decisions.job.class_names[class_id]
+        boxes = [(pick.box, click) for own in stretches for click in [uuid.uuid4().hex[:12]] for pick in own]
+        with self.lock:
+            clicks = {self._label_ids[box.box_id]: click for box, click in boxes if box.box_id in self._label_ids}
+            unloaded = [
+                verdict_on(box, class_id, track=click, purpose=purpose)
+                for box, click in boxes
+                if box.box_id not in self._label_ids
+            ]
+            change = judged(REJECT if name is None else ACCEPT, name, purpose)
+            # A box that was deleted in the editor stays so.
+            self._act(self._present(clicks), lambda box: change | {"whole_track": clicks[str(box["_id"])]}, unloaded)
+
+    def set_complete(self, sample_ids: Collection[str], is_complete: bool) -> None:
+        with self.lock:
+            if not set(sample_ids) <= self.session.frames.keys():
+                raise OutOfDateError
+            self.save()
+            self._hand_in(set_complete(self._collection, sample_ids, is_complete))
+
+    def undo(self, number: int) -> None:
+        """The App was loaded with the actions of other rounds in its boxes, so undoing one of those loads it again."""
+        with self.lock:
+            self.save()
+            action = undo_action(self._run, self._reviewer, number)
+            self.logged += 1
+            if self._run.log.entries()[action.batch].session == self.session.id:
+                self._restore_undone()
+            else:
+                self.next_round()
 
     def most_alike(self, label_ids: Collection[str]) -> list[str]:
         """Label ids by their stored embeddings' similarity to these boxes, or none if these were all drawn."""
-        with self._lock:
+        with self.lock:
             self._appearances = self._appearances or dict(self._read_appearances())
             if not (asked := [self._appearances[key] for key in label_ids if key in self._appearances]):
                 return []
@@ -123,20 +199,68 @@ class AppController:
             return [str(key) for key in np.array(list(self._appearances))[np.argsort(-similarity)[:_ALIKE_SHOWN]]]
 
     def next_round(self) -> str:
-        with self._lock:
+        with self.lock:
             self.save(everything=True)
             changes = self._learn()
             self._load(lambda: self.save(everything=True))  # The editor may have saved more meanwhile.
         return changes
 
-    def _hand_in(self, frames: Sequence[Document], unloaded: Sequence[Verdict] = ()) -> None:
-        if frames:
-            edits = hand_in(self._run, self._session, frames, unloaded)
-            self.logged += len(edits)
-            for problem in edits.problems - self._told:
-                self._progress.say(problem)
-            self._told |= edits.problems
+    def _act(
+        self, label_ids: Collection[str], change: Callable[[Document], Document], unloaded: Sequence[Verdict] = ()
+    ) -> None:
+        """Log the change as an action of its own, apart from any edit that was still waiting."""
+        with self.lock:
+            self.save()
+            self.require_present(label_ids)
+            self._edit(label_ids, change)
+            self._watcher.edited()
+            self._last_batch = self._hand_in(self._frames_with(label_ids), unloaded)
+
+    def _hand_in(self, frames: Sequence[Document], unloaded: Sequence[Verdict] = ()) -> str:
+        if not frames and not unloaded:
+            self.crops.follow([])
+            return ""
+        edits = hand_in(self._run, self.session, frames, unloaded)
+        self.logged += len(edits)
+        for problem in edits.problems - self._told:
+            self._progress.say(problem)
+        self._told |= edits.problems
+        self._show_states(frames)
         self.crops.follow(frames)
+        return edits.batch
+
+    def _show_states(self, frames: Sequence[Document]) -> None:
+        """Colour the boxes that the editor changed by what the log says. A new time stamp would stop its next save."""
+        given = self.given_verdicts()
+        for frame in frames:
+            loaded = self.session.frames.get(str(frame["_id"]))
+            for box in (frame.get(FIELD) or {}).get("detections") or [] if loaded else []:
+                was = loaded.boxes.get(str(box["_id"])) if loaded else None
+                state = was.state.name.lower() if was else "accepted"
+                if was and (own := given.get(was.box.box_id)):
+                    said = BAD_BOX if own.bad_box else REJECT if own.class_id is None else ACCEPT
+                    state = judged(said, None, own.purpose)["state"]
+                if box.get("state") != state:
+                    box["state"], place = state, {"_id": frame["_id"], f"{FIELD}.detections._id": box["_id"]}
+                    self._collection.update_one(place, {"$set": {f"{FIELD}.detections.$.state": state}})
+
+    def _restore_undone(self) -> None:
+        batches, counting, session = self._run.log.entries(), self._run.log.read(), self.session
+        undone = [name for name, own in batches.items() if own.session == session.id and name not in counting]
+        if not (new := [batches[name] for name in undone if name not in session.restored]):
+            return
+        touched = {place.frame_key for batch in new for place in (*batch.verdicts, *batch.marks)}
+        session.restored = undone
+        (logged, marked), classes = logged_in(self._run, session), self.decisions.job.present_classes
+        frames = [
+            {"_id": ObjectId(sample_id), **completeness(marked.get(frame.frame_key, frame.complete))}
+            | as_fields(as_logged(self._originals[sample_id], frame, logged.get(frame.frame_key, {}), classes))
+            for sample_id, frame in session.frames.items()
+            if frame.frame_key in touched
+        ]
+        write_frames(self._collection, frames)
+        write_stored(self._folder / SESSION_FILE, session)
+        self._hand_in(self._watcher.edited())
 
     def _load(self, before_clearing: Callable[[], None] = lambda: None) -> None:
         run, reviewer = self._run, self._reviewer
@@ -147,9 +271,9 @@ class AppController:
         queues["queue"] = learning_queue(run, decisions, self._size, reviewer)
         before_clearing()
         self.dataset.clear()
-        load = loading.load_frames(self.dataset, decisions, queues, self._pictures)
+        load = loading.load_frames(self.dataset, decisions, queues, self._pictures, run.shapes(decisions))
         write_frames(self._collection, load.documents)
-        self._session = ReviewSession(
+        self.session = ReviewSession(
             id=uuid.uuid4().hex[:12],
             reviewer=reviewer,
             on_users_server=not (self._folder / DATABASE_FOLDER).exists(),
@@ -159,16 +283,19 @@ class AppController:
             seen=decisions.index,
             frames=load.loaded,
         )
-        write_stored(self._folder / SESSION_FILE, self._session)
+        write_stored(self._folder / SESSION_FILE, self.session)
         self.crops.refill()
         self.decisions, self.frames, self._watcher = decisions, load.frames, Watcher(self._collection)
-        self._appearances = {}
+        self.queues, self._appearances = queues, {}
+        self._originals = {str(document["_id"]): document for document in load.documents}
+        self._label_ids = {own.box.box_id: key for frame in load.loaded.values() for key, own in frame.boxes.items()}
+
+    def _present(self, label_ids: Collection[str]) -> set[str]:
+        return {str(box["_id"]) for frame in self._frames_with(label_ids) for box in boxes_in(frame)} & set(label_ids)
 
     def _frames_with(self, label_ids: Collection[str]) -> list[Document]:
-        return self._frames_where("_id", [ObjectId(key) for key in label_ids])
-
-    def _frames_where(self, attribute: str, values: Sequence[object]) -> list[Document]:
-        either = [{f"{name}.detections.{attribute}": {"$in": values}} for name in (FIELD, REJECTED_FIELD)]
+        ids = [ObjectId(key) for key in label_ids]
+        either = [{f"{name}.detections._id": {"$in": ids}} for name in (FIELD, REJECTED_FIELD)]
         return list(self._collection.find({"$or": either}))
 
     def _edit(self, label_ids: Collection[str], change: Callable[[Document], Document]) -> None:
@@ -179,29 +306,9 @@ class AppController:
         frames = self._frames_with(label_ids)
         write_frames(self._collection, [{"_id": f["_id"], **as_fields([*map(edited, boxes_in(f))])} for f in frames])
 
-    def _unloaded_verdicts(self, clicks: dict[int, str], class_name: str | None) -> Iterator[Verdict]:
-        class_id = None if class_name is None else class_id_of(class_name, self.decisions.job.present_classes)
-        purpose = purpose_of_view()
-        loaded = {frame.frame_key for frame in self._session.frames.values()}
-        for source, frame in frames_on_tracks(self.decisions, list(clicks)):
-            if (source.digest, frame.index) not in loaded:
-                pairs = zip(shown_boxes(source, frame), frame.boxes["track"].tolist(), strict=True)
-                yield from (
-                    verdict_on(box, class_id, track=clicks[track], purpose=purpose)
-                    for box, track in pairs
-                    if track in clicks
-                )
-
     def _read_appearances(self) -> Iterator[tuple[str, Array]]:
         evidence = self._run.all_evidence(self.decisions.job)
-        label_ids = {frame.frame_key: frame.boxes for frame in self._session.frames.values()}
+        label_ids = {frame.frame_key: frame.boxes for frame in self.session.frames.values()}
         for source, index, vectors in appearances(evidence, [(source, frame.index) for source, frame in self.frames]):
             # Boxes that a person drew come last, and have no row in the evidence.
             yield from zip(label_ids[source.digest, index], vectors.astype(np.float16), strict=False)
-
-
-def _judged(verdict: str, class_name: str | None) -> Document:
-    state = "accepted" if verdict == ACCEPT else "rejected"
-    return {"verdict": verdict, "state": state, "purpose": purpose_of_view(), "whole_track": None} | (
-        {"label": class_name} if class_name else {}
-    )

@@ -8,7 +8,7 @@ from bson import ObjectId
 from fiftyone.core.odm import get_db_conn
 from pymongo import UpdateOne
 
-from labelfactory.review.app.documents import COMPLETE, FIELD, Collection, Document
+from labelfactory.review.app.documents import COMPLETE, FIELD, Collection, Document, completeness
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
@@ -18,10 +18,12 @@ def new_dataset(name: str, classes: Sequence[str]) -> fo.Dataset:
     dataset = fo.Dataset(name, persistent=True)
     dataset.media_type = "image"
     dataset.add_sample_field(FIELD, fo.EmbeddedDocumentField, embedded_doc_type=fo.Detections)
-    for path, kind in {"source": fo.StringField, "time_s": fo.FloatField, COMPLETE: fo.StringField}.items():
+    dataset.add_sample_field(COMPLETE, fo.EmbeddedDocumentField, embedded_doc_type=fo.Classification)
+    for path, kind in {"source": fo.StringField, "time_s": fo.FloatField}.items():
         dataset.add_sample_field(path, kind)
     dataset.classes = {FIELD: list(classes)}
     dataset.app_config.active_fields = fo.ActiveFields(paths=[FIELD, COMPLETE])
+    dataset.info["labelfactory_buttons"] = True  # The plugin's bar shows only on such a dataset.
     dataset.save()
     component = "radio" if len(classes) <= 8 else "dropdown"
     schema = {
@@ -63,10 +65,9 @@ def write_frames(collection: Collection, frames: Sequence[Document]) -> None:
         collection.bulk_write(updates)
 
 
-def toggle_complete(collection: Collection, sample_ids: Iterable[str]) -> bool:
-    """Mark the frames complete, or unmark them if they all are. Return what they now are."""
+def set_complete(collection: Collection, sample_ids: Iterable[str], is_complete: bool) -> list[Document]:
+    """Return the frames as they then are."""
     chosen = {"_id": {"$in": [ObjectId(key) for key in sample_ids]}}
-    complete = not all(frame.get(COMPLETE) for frame in collection.find(chosen))
     # The frame's time stamp stays, or the editor's next save of a box just drawn would be refused.
-    collection.update_many(chosen, {"$set": {COMPLETE: COMPLETE if complete else None}})
-    return complete
+    collection.update_many(chosen, {"$set": completeness(is_complete)})
+    return list(collection.find(chosen))

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import pymongo.collection
+from bson import ObjectId
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.recipe import Region
 
 # Rejected boxes have a field of their own. A filter could not hide them: the App's editor deletes what a view hides.
 FIELD, REJECTED_FIELD = "boxes", "rejected"
+# So have masks, since the editor cannot move a box that has one.
+MASKS_FIELD = "masks"
 
-# The value of a frame's field of the same name, which the grid shows on it. Other frames have none.
+# A complete frame has a label in this field, which the App draws on it. Other frames have none.
 COMPLETE = "complete"
 
 Document = dict[str, Any]
@@ -22,11 +25,25 @@ def boxes_in(frame: Document) -> list[Document]:
     return [box for name in (FIELD, REJECTED_FIELD) for box in (frame.get(name) or {}).get("detections") or []]
 
 
-def as_fields(boxes: Sequence[Document]) -> Document:
+def new_box(label_id: ObjectId | None = None) -> Document:
+    return {"_id": label_id or ObjectId(), "_cls": "Detection", "attributes": {}, "tags": []}
+
+
+def completeness(is_complete: object) -> Document:
+    label = {"_id": ObjectId(), "_cls": "Classification", "tags": [], "label": "Complete frame"}
+    return {COMPLETE: label if is_complete else None}
+
+
+def as_fields(boxes: Sequence[Document], being_edited: str = "") -> Document:
+    """The editor looks only in the first field, so a box stays there while it is edited, even if it is rejected."""
+
+    def is_hidden(box: Document) -> bool:
+        return box.get("state") == "rejected" and str(box["_id"]) != being_edited
+
     return {
         name: {
             "_cls": "Detections",
-            "detections": [box for box in boxes if (box.get("state") == "rejected") == rejected],
+            "detections": [box for box in boxes if is_hidden(box) == rejected],
         }
         for name, rejected in ((FIELD, False), (REJECTED_FIELD, True))
     }

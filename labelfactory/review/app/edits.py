@@ -1,22 +1,37 @@
 """What a reviewer did in the App: how its boxes now differ from those loaded, less what is logged already."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from bson import ObjectId
 from pydantic import BaseModel
 
 from labelfactory.core.errors import InputError
-from labelfactory.review.app.documents import COMPLETE, FIELD, REJECTED_FIELD, Document, boxes_in, corners_of
+from labelfactory.review.app.documents import (
+    COMPLETE,
+    FIELD,
+    REJECTED_FIELD,
+    Document,
+    boxes_in,
+    corners_of,
+    in_shares,
+    new_box,
+)
 from labelfactory.review.recording import record
-from labelfactory.review.verdict_table import REJECT, class_id_of, verdict_on
+from labelfactory.review.verdict_table import BAD_BOX, REJECT, class_id_of, verdict_on
 from labelfactory.run.decisions import DecisionsIndex
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import State
-from labelfactory.run.verdicts.log import FrameMark, Place, ShownBox, Verdict, VerdictBatch
+from labelfactory.run.verdicts.log import FrameMark, Place, Purpose, ShownBox, Verdict
+from labelfactory.run.verdicts.resolve import FrameKey
 
-ACCEPT = "accept"
+Said = Literal["accept", "reject", "bad box"]
+ACCEPT: Said = "accept"
+# A box's corners and class when the editor first touched it, since its last verdict from a button.
+BEFORE_EDIT = "before_edit"
 # The App rounds a box to its canvas when it saves any other change.
 _UNMOVED_PX = 0.5
 
@@ -47,6 +62,8 @@ class ReviewSession(BaseModel):
     seen: DecisionsIndex
     # By sample id.
     frames: dict[str, LoadedFrame]
+    # The batches that were undone, and whose verdicts the App no longer shows.
+    restored: list[str] = []
 
 
 @dataclass
@@ -54,6 +71,8 @@ class Edits:
     verdicts: list[Verdict] = field(default_factory=list)
     marks: list[FrameMark] = field(default_factory=list)
     problems: set[str] = field(default_factory=set)
+    # The name that they were logged under.
+    batch: str = ""
 
     def __len__(self) -> int:
         return len(self.verdicts) + len(self.marks)
@@ -61,20 +80,34 @@ class Edits:
 
 def hand_in(run: Run, session: ReviewSession, documents: Iterable[Document], unloaded: Sequence[Verdict] = ()) -> Edits:
     """Log what is new on these frames, with any verdicts on boxes that the App does not hold."""
-    edits = _new_edits(session, documents, run.log.read().values())
+    edits = _new_edits(session, documents, *logged_in(run, session))
     edits.verdicts += unloaded
-    record(run, session.seen, session.reviewer, edits.verdicts, edits.marks, session=session.id)
+    edits.batch = record(run, session.seen, session.reviewer, edits.verdicts, edits.marks, session=session.id)
     return edits
 
 
-def _new_edits(session: ReviewSession, documents: Iterable[Document], batches: Iterable[VerdictBatch]) -> Edits:
+def logged_in(run: Run, session: ReviewSession) -> tuple[dict[FrameKey, dict[str, Verdict]], dict[FrameKey, bool]]:
+    """By frame: the session's last verdict on each box, and whether it last marked the frame complete.
+
+    What was undone from elsewhere still counts until the App has dropped it, or it would be logged again.
+    """
+    logged: dict[FrameKey, dict[str, Verdict]] = {}
+    marked: dict[FrameKey, bool] = {}
+    for name, batch in run.log.entries().items():
+        if batch.session == session.id and name not in session.restored:
+            for verdict in batch.verdicts:
+                logged.setdefault(verdict.frame_key, {})[verdict.box_id] = verdict
+            marked |= {mark.frame_key: mark.state == "complete" for mark in batch.marks}
+    return logged, marked
+
+
+def _new_edits(
+    session: ReviewSession,
+    documents: Iterable[Document],
+    logged: Mapping[FrameKey, Mapping[str, Verdict]],
+    marked: Mapping[FrameKey, bool],
+) -> Edits:
     """It keeps no state of its own, so it is safe to repeat after a kill at any point."""
-    logged: dict[tuple[str, int], dict[str, Verdict]] = {}
-    marked: dict[tuple[str, int], bool] = {}
-    for batch in (batch for batch in batches if batch.session == session.id):
-        for verdict in batch.verdicts:
-            logged.setdefault(verdict.frame_key, {})[verdict.box_id] = verdict
-        marked |= {mark.frame_key: mark.state == "complete" for mark in batch.marks}
     edits = Edits()
     for document in documents:
         # A field that was dropped whole says nothing about its boxes.
@@ -93,10 +126,37 @@ def _new_edits(session: ReviewSession, documents: Iterable[Document], batches: I
     return edits
 
 
-def said_about(box: Document) -> str | None:
-    """`accept` or `reject`, from a button or from FiftyOne's own label tags."""
+def said_about(box: Document, size: tuple[int, int]) -> str | None:
+    """The verdict from a button or from FiftyOne's own label tags. An edit since then accepts the box."""
+    if before := box.get(BEFORE_EDIT):
+        corners, earlier = corners_of(box, size), corners_of(json.loads(before), size)
+        is_unmoved = corners and earlier and np.allclose(corners, earlier, rtol=0, atol=_UNMOVED_PX)
+        if not is_unmoved or box.get("label") != json.loads(before)["label"]:
+            return ACCEPT
     words = [box.get("verdict"), *(str(tag).strip().lower() for tag in box.get("tags") or [])]
-    return next((word for word in reversed(words) if word in (ACCEPT, REJECT)), None)
+    return next((word for word in reversed(words) if word in (ACCEPT, REJECT, BAD_BOX)), None)
+
+
+def as_logged(
+    original: Document, frame: LoadedFrame, verdicts: Mapping[str, Verdict], classes: Mapping[int, str]
+) -> list[Document]:
+    """The reverse of handing in: a frame's boxes as they were loaded, with just these verdicts laid over them."""
+    standing = {box_id: verdict for box_id, verdict in verdicts.items() if not verdict.withdrawn}
+    boxes = {frame.boxes[str(box["_id"])].box.box_id: box for box in boxes_in(original)}
+    for box_id, verdict in standing.items():
+        box = boxes.get(box_id) or new_box(ObjectId(box_id.removeprefix("d")))
+        said = BAD_BOX if verdict.bad_box else REJECT if verdict.class_id is None else ACCEPT
+        name = None if verdict.class_id is None else classes[verdict.class_id]
+        place = {"bounding_box": in_shares(verdict.corners, frame.size), "whole_track": verdict.track or None}
+        boxes[box_id] = box | judged(said, name, verdict.purpose) | place
+    return list(boxes.values())
+
+
+def judged(said: str, class_name: str | None, purpose: Purpose) -> Document:
+    """What a verdict changes in its box."""
+    state = {ACCEPT: "accepted", REJECT: "rejected", BAD_BOX: "doubtful"}[said]
+    change = {"verdict": said, "state": state, "purpose": purpose, "whole_track": None, BEFORE_EDIT: None}
+    return change | ({"label": class_name} if class_name else {})
 
 
 def _verdicts(
@@ -107,9 +167,11 @@ def _verdicts(
         if label_id not in present:
             yield verdict_on(loaded.box, None)
     for label_id, box in present.items():
-        was, said, corners = frame.boxes.get(label_id), said_about(box), corners_of(box, frame.size)
+        was, said, corners = frame.boxes.get(label_id), said_about(box, frame.size), corners_of(box, frame.size)
         try:
-            class_id = None if said == REJECT or not corners else class_id_of(box.get("label") or "", classes)
+            class_id = (
+                None if said in (REJECT, BAD_BOX) or not corners else class_id_of(box.get("label") or "", classes)
+            )
         except InputError as error:
             problems.add(f"A box in the App has no verdict yet: {error}")
             continue
@@ -123,7 +185,9 @@ def _verdicts(
         moved = class_id is not None and not np.allclose(corners or (), was.box.shown or (), rtol=0, atol=_UNMOVED_PX)
         if said or moved or class_id != was.class_id or _vouched_for(frame, document, was):
             details = {"track": box.get("whole_track") or "", "purpose": box.get("purpose") or "learning"}
-            yield verdict_on(was.box, class_id, corners=corners if moved else was.box.shown, **details)
+            yield verdict_on(
+                was.box, class_id, corners=corners if moved else was.box.shown, bad_box=said == BAD_BOX, **details
+            )
 
 
 def _vouched_for(frame: LoadedFrame, document: Document, loaded: LoadedBox) -> bool:
@@ -134,5 +198,5 @@ def _vouched_for(frame: LoadedFrame, document: Document, loaded: LoadedBox) -> b
 
 def _same(new: Verdict, old: Verdict | None) -> bool:
     return old is not None and all(
-        getattr(new, name) == getattr(old, name) for name in ("class_id", "corners", "track", "withdrawn")
+        getattr(new, name) == getattr(old, name) for name in ("class_id", "corners", "track", "withdrawn", "bad_box")
     )

@@ -1,9 +1,10 @@
 """What stands between the browser and FiftyOne's server."""
 
+import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ from fiftyone.server.events import get_state
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labelfactory.core.errors import InputError
@@ -19,17 +20,34 @@ from labelfactory.review.app.documents import FIELD
 
 # Gives a JPEG or a video for a path that is on offer, and raises `KeyError` for any other.
 Media = Callable[[str], bytes | Path]
+Respond = Callable[[Request], Awaitable[Response]]
+SCREEN_PREFIX = "/labelfactory/"
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 # The App's page would otherwise fetch a font from another company.
 _NOTHING_FROM_OUTSIDE = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
+# The App opens with offers of its paid edition, until its own storage says that they have been seen.
+_WITHOUT_ADVERTISEMENTS = """<!doctype html><title>labelfactory</title><script>
+localStorage["fiftyone-enterprise-tooltip-seen"] = localStorage["fo-annotate-video-ai-upsell-dismissed"] = true;
+location.replace({});
+</script>"""
 
 
 class Gate:
     """Serves only the media on offer, refuses other sites and accounts, and notices when the last tab closes."""
 
-    def __init__(self, app: ASGIApp, media: Media, first_page: str, before_edit: Callable[[str], None] | None) -> None:
-        """`before_edit` is given the label id of a crop that the editor is about to change."""
-        self._before_edit = before_edit
+    def __init__(
+        self,
+        app: ASGIApp,
+        media: Media,
+        first_page: str,
+        before_edit: Callable[[str], None] | None,
+        screen: Respond | None,
+    ) -> None:
+        """`before_edit` is given the label id of a crop that the editor is about to change.
+
+        `screen` answers the review screen's requests.
+        """
+        self._before_edit, self._screen = before_edit, screen
         self._app, self._media, self._first_page = app, media, first_page
         self._tabs = 0
         self._last_closed: float | None = None
@@ -44,7 +62,7 @@ class Gate:
             await self._app(scope, receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif (response := await self._own_response(Request(scope))) is not None:
+        elif (response := await self._own_response(Request(scope, receive))) is not None:
             await response(scope, receive, send)
         else:
             await self._pass_on(scope, receive, send)
@@ -60,8 +78,12 @@ class Gate:
             )
         path = request.url.path
         # Each review session has a dataset of its own, so a tab that is reloaded from an earlier one is sent on.
-        if path == "/" or (path.startswith("/datasets/labelfactory-") and path != urlsplit(self._first_page).path):
+        if path == "/":
+            return HTMLResponse(_WITHOUT_ADVERTISEMENTS.format(json.dumps(self._first_page)))
+        if path.startswith("/datasets/labelfactory-") and path != urlsplit(self._first_page).path:
             return RedirectResponse(self._first_page)
+        if self._screen and path.startswith(SCREEN_PREFIX):
+            return await self._screen(request)
         if request.method == "PATCH" and _view_hides_boxes():
             return PlainTextResponse("Saving would delete the boxes that this view hides. Remove its filter.", 409)
         if (

@@ -16,8 +16,18 @@ from labelfactory.core.stored import write_stored
 from labelfactory.labeling.templates.cutting import crop_file, remove_crop, save_crop
 from labelfactory.labeling.templates.folder import FRAMES_FILE, FRAMES_FOLDER, LOOK_ALIKE_FOLDER
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames, read_picked
-from labelfactory.review.app.datasets import add_frames, collection_of, new_dataset, toggle_complete, write_frames
-from labelfactory.review.app.documents import COMPLETE, FIELD, Document, Watcher, boxes_in, corners_of, in_shares
+from labelfactory.review.app.datasets import add_frames, collection_of, new_dataset, set_complete, write_frames
+from labelfactory.review.app.documents import (
+    COMPLETE,
+    FIELD,
+    Document,
+    Watcher,
+    boxes_in,
+    completeness,
+    corners_of,
+    in_shares,
+    new_box,
+)
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
@@ -57,22 +67,20 @@ class Picker:
             for document in self._collection.find() if everything else self._watcher.edited():
                 self._save_frame(document)
 
-    def toggle_complete(self, sample_ids: Several[str]) -> bool:
+    def set_complete(self, sample_ids: Several[str], is_complete: bool) -> None:
         with self._lock:
-            complete = toggle_complete(self._collection, sample_ids)
+            set_complete(self._collection, sample_ids, is_complete)
             self.save(everything=True)
-        return complete
 
     def _earlier(self, digest: str, frame: Frame) -> Document:
         """What was drawn on the frame the last time."""
         picked = self._picked.get((digest, frame.index))
         boxes = [
-            {"_id": ObjectId(), "_cls": "Detection", "attributes": {}, "tags": [], "label": box.name}
-            | {"bounding_box": in_shares(box.corners, frame.size)}
+            new_box() | {"label": box.name, "bounding_box": in_shares(box.corners, frame.size)}
             for box in (picked.boxes if picked else [])
         ]
         complete = picked and set(picked.complete_for) >= set(self._classes) - {LOOK_ALIKE_FOLDER}
-        return {FIELD: {"_cls": "Detections", "detections": boxes}, COMPLETE: COMPLETE if complete else None}
+        return {FIELD: {"_cls": "Detections", "detections": boxes}} | completeness(complete)
 
     def _save_frame(self, document: Document) -> None:
         digest, frame = self._offered[document["_id"]]

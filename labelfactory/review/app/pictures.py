@@ -1,6 +1,5 @@
 """The App's pictures. Each is decoded when the browser asks for it, so no size of run delays the start."""
 
-import io
 import threading
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -9,6 +8,7 @@ from PIL import Image
 
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Source
+from labelfactory.run.pictures import as_jpeg
 
 _KEPT_PICTURES = 64
 
@@ -31,13 +31,14 @@ class Pictures:
 
     def picture(self, path: str) -> Image.Image:
         """Raises `KeyError` for a path that was not offered, and `InputError` for a frame that cannot be read."""
+        return self.of_frame(*self._frames[path])
+
+    def of_frame(self, source: Source, index: int) -> Image.Image:
         with self._lock:
-            return self._footage.picture(*self._frames[path])
+            return self._footage.picture(source, index)
 
     def jpeg(self, path: str) -> bytes:
         return self._cached(path)
 
     def _jpeg(self, path: str) -> bytes:
-        buffer = io.BytesIO()
-        self.picture(path).save(buffer, "JPEG", quality=92)
-        return buffer.getvalue()
+        return as_jpeg(self.picture(path), 92)

@@ -13,7 +13,7 @@ from fiftyone.server.events import set_port
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 
-from labelfactory.review.app.gate import Gate, Media
+from labelfactory.review.app.gate import Gate, Media, Respond
 from labelfactory.review.app.read_only import ReadOnly
 
 SAVE_EVERY_S = 1
@@ -29,9 +29,10 @@ def serve_app(
     announce: Callable[[int], None],
     before_edit: Callable[[str], None] | None = None,
     read_only_reason: str | None = None,
+    screen: Respond | None = None,
 ) -> None:
     """Call `save` every second. Return when the last tab has closed, or on a signal to stop."""
-    gate = Gate(ReadOnly(app, read_only_reason) if read_only_reason else app, media, first_page, before_edit)
+    gate = Gate(ReadOnly(app, read_only_reason) if read_only_reason else app, media, first_page, before_edit, screen)
     port, config = listener.getsockname()[1], Config()
     set_port(port)
     # A tab left over from an earlier review session would fill the terminal with these. The App shows its own errors.

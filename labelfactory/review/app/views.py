@@ -8,18 +8,19 @@ from fiftyone.server.events import get_state
 from pymongo import DeleteMany, ReplaceOne
 
 from labelfactory.review.app.datasets import collection_of
-from labelfactory.review.app.documents import COMPLETE, FIELD, REJECTED_FIELD, Document, boxes_in
+from labelfactory.review.app.documents import COMPLETE, FIELD, MASKS_FIELD, REJECTED_FIELD, Document, boxes_in
 from labelfactory.run.verdicts.log import Purpose
 
 FIRST_VIEW, FIRST_VIEW_SLUG = "Review these first", "review-these-first"
-_FRAME_FIELDS = ["source", "time_s"]
+_FRAME_FIELDS = ["source", "time_s", MASKS_FIELD]
 
 
 class Crops:
     """FiftyOne makes a view of crops as a copy, which it never refreshes. All ours share one, kept in step here."""
 
     def __init__(self, dataset: fo.Dataset) -> None:
-        self.view: fo.DatasetView = dataset.to_patches(FIELD, other_fields=_FRAME_FIELDS)
+        others = [name for name in _FRAME_FIELDS if dataset.has_field(name)]
+        self.view: fo.DatasetView = dataset.to_patches(FIELD, other_fields=others)
         self._frames, self._name = collection_of(dataset), self.view._dataset.name
         self._collection = collection_of(self.view._dataset)
 
@@ -53,20 +54,35 @@ class Crops:
             boxes = {box["_id"]: box for box in boxes_in(frame)}
             changes.append(DeleteMany({"_sample_id": frame["_id"], "_id": {"$nin": list(boxes)}}))
             changes += [
-                ReplaceOne({"_id": key}, shared | {"_id": key, FIELD: box}, upsert=True) for key, box in boxes.items()
+                ReplaceOne({"_id": key}, shared | {"_id": key, FIELD: box} | _own_mask(frame, box), upsert=True)
+                for key, box in boxes.items()
             ]
         if changes:
             self._collection.bulk_write(changes, ordered=False)
 
 
-def purpose_of_view() -> Purpose:
-    """A verdict is an audit's when it is given in the sample's view, however that has been sorted or narrowed."""
-    view = get_state().view
-    in_audit = view is not None and any(getattr(stage, "field", None) == f"{FIELD}.audit" for stage in view._stages)
+def _own_mask(frame: Document, box: Document) -> Document:
+    if not (masks := frame.get(MASKS_FIELD)):
+        return {}
+    own = [
+        mask for mask in masks["detections"] if mask.get("box") == str(box["_id"]) and box.get("state") == "accepted"
+    ]
+    return {MASKS_FIELD: masks | {"detections": own}}
+
+
+def purpose_of_view(view: fo.DatasetView | None = None) -> Purpose:
+    """A verdict is an audit's when it is given in the sample's view, however that has been sorted or narrowed.
+
+    With no `view`, it is the one that the App last showed in any tab.
+    """
+    view = get_state().view if view is None else view
+    in_audit = view is not None and any(
+        getattr(stage, "field", None) == f"{FIELD}.audit" for stage in view.view()._stages
+    )
     return "audit" if in_audit else "learning"
 
 
-def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int, str]) -> None:
+def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int, str], has_masks: bool) -> None:
     """A queue's view drops each box once it has a verdict, so what is left to do is what is in sight."""
     verdict, state, score = (f"{FIELD}.{name}" for name in ("verdict", "state", "confidence"))
     waiting = crops.exists(verdict, False)
@@ -79,6 +95,8 @@ def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int,
         "Frames": dataset.exists("filepath"),
         "Check in full": dataset.match({"check_in_full": True}),
     }
+    if has_masks:
+        views["Masks that disagree"] = crops.match({f"{FIELD}.mask_disagrees": True})
     for class_id, name in classes.items():
         # The id keeps apart names that FiftyOne would make one slug of.
         of_class = crops.match({f"{FIELD}.label": name, state: {"$ne": "rejected"}})

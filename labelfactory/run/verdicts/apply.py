@@ -8,12 +8,12 @@ from scipy.optimize import linear_sum_assignment
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou
+from labelfactory.core.geometry import intersection_over_area, iou, iou_of_pair
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, ResolvedVerdict, ResolvedVerdicts
 
-_NESTED_SHARE = 0.85
+_NESTED_SHARE, _STILL_BAD_IOU = 0.85, 0.8
 # Between a track's judged boxes its place is only a guess.
 _ALONG_TRACK_IOU = 0.3
 
@@ -37,7 +37,7 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
         boxes["reason"][unmarked] = Reason.NOT_ON_COMPLETE_FRAME
     rows = matching_rows(boxes.xyxy, own)
     for resolved in own:
-        if resolved.class_id is None and not resolved.disputed:
+        if resolved.class_id is None and not (resolved.disputed or resolved.is_bad_box):
             _reject_around(boxes, resolved, spared=rows)
     for resolved, row in zip(own, rows.tolist(), strict=True):
         if row < 0 and (resolved.class_id is not None or resolved.disputed):
@@ -73,6 +73,10 @@ def matching_rows(xyxy: Array, verdicts: Sequence[ResolvedVerdict]) -> Array:
 def _apply(boxes: Boxes, row: int, resolved: ResolvedVerdict) -> None:
     if resolved.disputed:
         boxes["reason"][row] = Reason.REVIEWERS_DISAGREE
+    elif resolved.is_bad_box:
+        # A later fit may have put a better box on the part.
+        if iou_of_pair(resolved.corners, boxes.xyxy[row].tolist()) > _STILL_BAD_IOU:
+            boxes["reason"][row] = Reason.BAD_BOX
     elif resolved.outdated:
         boxes["reason"][row] = Reason.ACCEPTED_BEFORE_SPLIT
     elif resolved.class_id is not None:
@@ -109,7 +113,8 @@ def _drop_rivals(boxes: Boxes) -> None:
         & (states(boxes) != State.REJECTED)
         & ~np.isin(boxes["reason"], [Reason.REVIEWERS_DISAGREE, Reason.ACCEPTED_BEFORE_SPLIT])
     )
-    boxes["reason"][(same | piece) & open_rows] = Reason.OVERLAPS_REVIEWED
+    redrawn = (boxes["reason"] == Reason.BAD_BOX) & (iou(boxes.xyxy, theirs) > _APART_IOU).any(axis=1)
+    boxes["reason"][(same | piece) & open_rows | redrawn] = Reason.OVERLAPS_REVIEWED
 
 
 def with_second_opinion(frame: Frame, detected: Boxes, judged: Array) -> Frame:

@@ -48,6 +48,10 @@ class ResolvedVerdict:
         return self.placed_by.corners
 
     @property
+    def is_bad_box(self) -> bool:
+        return self.last.bad_box and not self.disputed
+
+    @property
     def is_open(self) -> bool:
         """It must be judged again."""
         return self.disputed or self.outdated
@@ -189,7 +193,8 @@ class ResolvedVerdicts:
 
     def teaches(self, resolved: ResolvedVerdict) -> bool:
         last = resolved.last
-        return last.purpose != "audit" and not resolved.is_open and not self.is_held_out(last.digest, last.time_s)
+        is_settled = not (resolved.is_open or resolved.is_bad_box)
+        return is_settled and last.purpose != "audit" and not self.is_held_out(last.digest, last.time_s)
 
     @property
     def taught_complete(self) -> list[FrameMark]:

@@ -6,7 +6,8 @@ from typing import Any
 def register(plugin: Any) -> None:
     from labelfactory.review.app import buttons, controller, picker
 
-    for button in buttons.BUTTONS if controller.AppController.current else ():
+    own = (
+        buttons.FOR_REVIEW if controller.AppController.current else buttons.FOR_FRAMES if picker.Picker.current else ()
+    )
+    for button in own:
         plugin.register(button)
-    if picker.Picker.current:
-        plugin.register(buttons.PickedFrameComplete)

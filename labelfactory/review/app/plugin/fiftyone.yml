@@ -1,4 +1,13 @@
 name: labelfactory
 description: Verdicts for labelfactory
+js_bundle: panel.js
 operators:
-  [accept, reject, reclassify, whole_track, confirm_rest, more_like_this, frame_complete, picked_frame_complete, next_round]
+  - accept
+  - reject
+  - reclassify
+  - whole_track
+  - confirm_rest
+  - more_like_this
+  - frame_complete
+  - frame_reopen
+  - next_round

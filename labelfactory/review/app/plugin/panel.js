@@ -1,0 +1,93 @@
+// What the plugin adds in the browser: the Review panel, a bar for the grid's buttons, and a mark on a complete frame.
+(() => {
+  const { React, ReactDOM, recoil, __mui__: mui, __fos__: state, __fop__: plugins, __foo__: operators } = window;
+  const element = React.createElement;
+  const QUEUE_OF_VIEW = { "Review these first": "queue", "Audit sample": "audit" };
+  const floating = (style, ...children) =>
+    ReactDOM.createPortal(element("div", { style: { position: "fixed", ...style } }, ...children), document.body);
+
+  // The screen is a page of its own, which keeps its keys apart from the App's shortcuts.
+  function Review() {
+    const [frame, view] = [React.useRef(), recoil.useRecoilValue(state.viewName)];
+    const firstView = React.useRef(view);
+    const focus = () => frame.current?.contentWindow.focus();
+    // The grid is not told of the verdicts that are given here.
+    React.useEffect(() => () => void operators.executeOperator("reload_dataset"), []);
+    React.useEffect(() => {
+      if (!QUEUE_OF_VIEW[view] && view !== firstView.current) operators.executeOperator("set_spaces", { name: "samples" });
+    }, [view]);
+    return element("iframe", {
+      ref: frame,
+      src: `/labelfactory/screen?queue=${QUEUE_OF_VIEW[view] ?? "queue"}`,
+      title: "Review",
+      onLoad: focus,
+      onMouseEnter: focus,
+      style: { width: "100%", height: "100%", border: 0, display: "block" },
+    });
+  }
+
+  // The App's own row hides whatever does not fit, which on a laptop is every button of ours. This lies beside the tabs.
+  function Buttons() {
+    const { placements } = operators.useOperatorPlacements("map-secondary-actions");
+    const buttons = placements.map(({ operator, placement }) =>
+      element(Button, { key: operator.uri, uri: operator.uri, ...placement.view }));
+    return floating({ right: 120, top: 75, zIndex: 1000, display: "flex", gap: 4 }, buttons);
+  }
+
+  function Button({ uri, label, options }) {
+    const [ask, executor] = [operators.usePromptOperatorInput(), operators.useOperatorExecutor(uri)];
+    return element(mui.Button, {
+      variant: "contained",
+      disabled: executor.isExecuting,
+      onClick: () => (options?.prompt ? ask(uri) : executor.execute({})),
+      sx: { textTransform: "none", padding: "0 8px", minWidth: 0, height: 23 },
+    }, label);
+  }
+
+  function OpenSample() {
+    const isCrop = recoil.useRecoilValue(state.isPatchesView);
+    // The editor offers no way to delete the box of an open crop.
+    React.useEffect(() => {
+      const onKey = ({ key, repeat, target }) => {
+        const isTyping = target.matches("input[type=text], input[type=number], textarea");
+        if (key === "Delete" && !repeat && !isTyping) operators.executeOperator("labelfactory/reject");
+      };
+      if (isCrop) addEventListener("keydown", onKey, true);
+      return () => removeEventListener("keydown", onKey, true);
+    }, [isCrop]);
+    return isCrop ? null : element(CompleteMark);
+  }
+
+  function CompleteMark() {
+    // The sidebar's count follows a button's press, where the open sample does not.
+    const isComplete = recoil.useRecoilValue(state.count({ path: "complete", modal: true, extended: false }));
+    const style = { left: 40, top: 6, zIndex: 100000, padding: "3px 12px", borderRadius: 4, background: "#1a9850", color: "white" };
+    return isComplete ? floating(style, "This frame is complete") : null;
+  }
+
+  function Additions() {
+    const later = (component) => element(React.Suspense, {}, element(component));
+    return element(React.Fragment, {}, later(Buttons), recoil.useRecoilValue(state.isModalActive) && later(OpenSample));
+  }
+
+  plugins.registerComponent({
+    name: "labelfactory_review",
+    label: "Review",
+    component: Review,
+    type: plugins.PluginComponentType.Panel,
+    activator: ({ dataset }) => Boolean(dataset?.info?.labelfactory_review),
+  });
+
+  // Only a renderer of samples may add to the grid, so this is one that renders none.
+  plugins.registerComponent({
+    name: "labelfactory_buttons",
+    label: "Buttons",
+    component: () => null,
+    type: plugins.PluginComponentType.SampleRenderer,
+    activator: ({ dataset }) => Boolean(dataset?.info?.labelfactory_buttons),
+    sampleRendererOptions: {
+      supports: () => false,
+      grid: { enabled: true, slots: { [plugins.SAMPLE_RENDERER_GRID_SLOT.HEADER_AFTER_RESOURCE_COUNT]: Additions } },
+    },
+  });
+})();

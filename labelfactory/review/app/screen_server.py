@@ -1,0 +1,149 @@
+"""The review screen's side in the App's server."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+from urllib.parse import quote
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+
+from labelfactory.core.errors import InputError
+from labelfactory.report.pages import render
+from labelfactory.review.app.controller import AppController
+from labelfactory.review.app.edits import Said
+from labelfactory.review.app.gate import SCREEN_PREFIX
+from labelfactory.review.app.pictures import Pictures
+from labelfactory.review.history import history
+from labelfactory.review.ranking import RankedBox
+from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of
+from labelfactory.run.folder import Run
+from labelfactory.run.pictures import as_jpeg, in_context
+from labelfactory.run.verdicts.log import Verdict
+
+_STRETCHES, _STRETCH_SIDE, _ACTIONS_SHOWN = 36, 160, 500
+# The App's page frames only what has its own embedder policy. No other site may frame the screen.
+_FRAMED_BY_THE_APP = {"Cross-Origin-Embedder-Policy": "credentialless", "X-Frame-Options": "SAMEORIGIN"}
+
+
+class _Asked(BaseModel):
+    # The review session that the page was loaded from.
+    round: str = ""
+    id: str = ""
+    queue: Literal["queue", "audit"] = "queue"
+    kind: Said = "reject"
+    classId: int | None = None
+    # The positions of the track's stretches that the verdict is for.
+    kept: list[int] = []
+    action: int | None = None
+    side: int = CROP_SIDE
+
+
+class ScreenServer:
+    def __init__(self, run: Run, controller: AppController, pictures: Pictures) -> None:
+        self._run, self._controller, self._pictures = run, controller, pictures
+        self._offered: dict[str, RankedBox] = {}
+        self._routes: dict[str, Callable[[_Asked], object]] = {
+            "GET screen": lambda _: HTMLResponse(render(TEMPLATE, sheet=None), headers=_FRAMED_BY_THE_APP),
+            "GET state": lambda _: self._state() | {"offeredTrack": controller.take_offered_track()},
+            "GET crop": self._crop,
+            "GET track": self._track,
+            "GET history": self._history,
+            "POST judge": self._judge,
+            "POST track": self._judge_track,
+            "POST undo": self._undo,
+            "POST learn": lambda _: {"changes": controller.next_round()} | self._state(),
+        }
+
+    async def respond(self, request: Request) -> Response:
+        if (route := self._routes.get(f"{request.method} {request.url.path.removeprefix(SCREEN_PREFIX)}")) is None:
+            return PlainTextResponse("There is no such page.", 404)
+        try:
+            if request.method == "GET":
+                answer = await run_in_threadpool(route, _Asked.model_validate(dict(request.query_params)))
+            else:
+                answer = await run_in_threadpool(self._change, route, _Asked.model_validate_json(await request.body()))
+        except (InputError, ValidationError, OSError) as error:
+            return PlainTextResponse(str(error).encode(errors="replace"), 409)
+        return answer if isinstance(answer, Response) else JSONResponse(answer, headers={"Cache-Control": "no-store"})
+
+    def _change(self, route: Callable[[_Asked], object], asked: _Asked) -> object:
+        with self._controller.lock:
+            if asked.round != self._controller.session.id:
+                raise InputError("the run has learnt in another tab since this crop was shown. Here is the new queue.")
+            if asked.kind == "accept" and asked.classId not in self._controller.decisions.job.present_classes:
+                raise InputError("that is no class of this run.")
+            return route(asked)
+
+    def _state(self) -> dict[str, Any]:
+        with (controller := self._controller).lock:
+            controller.save()
+            queues = {name: items_of(own, [*map(self._offer, own)]) for name, own in controller.queues.items()}
+            given = {key: _as_shown(own) for key, own in controller.given_verdicts().items()}
+            classes = classes_of(self._run, controller.decisions.job)
+            return {"round": controller.session.id, "classes": classes, "queues": queues, "verdicts": given}
+
+    def _offer(self, pick: RankedBox, side: int = CROP_SIDE) -> str:
+        self._offered[pick.box.box_id] = pick
+        return f"crop?id={quote(pick.box.box_id)}&side={side}"
+
+    def _crop(self, asked: _Asked) -> Response:
+        if (pick := self._offered.get(asked.id)) is None or asked.side not in (CROP_SIDE, _STRETCH_SIDE):
+            raise InputError("No such crop is on offer.")
+        picture = in_context(self._pictures.of_frame(pick.source, pick.frame.index), pick.boxes.xyxy[0], asked.side)
+        return Response(as_jpeg(picture, 90), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
+
+    def _stretches(self, box_id: str) -> list[list[RankedBox]]:
+        track = self._controller.track_of(box_id)
+        parts = np.array_split(np.arange(len(track)), min(len(track), _STRETCHES))
+        return [[track[at] for at in own] for own in parts]
+
+    def _track(self, asked: _Asked) -> dict[str, Any]:
+        stretches = self._stretches(asked.id)
+        chosen = next(pick for own in stretches for pick in own if pick.box.box_id == asked.id)
+        middles = [own[len(own) // 2] for own in stretches]
+        shown = [
+            {"image": self._offer(pick, _STRETCH_SIDE), "time": f"{pick.frame.time_s:.1f} s", "boxes": len(own)}
+            for pick, own in zip(middles, stretches, strict=True)
+        ]
+        return {"id": asked.id, "classId": int(chosen.boxes["class_id"][0]), "stretches": shown}
+
+    def _judge(self, asked: _Asked) -> dict[str, Any]:
+        controller = self._controller
+        controller.judge([controller.label_id_of(asked.id)], asked.kind, asked.classId, _purpose(asked))
+        return {"action": controller.last_action}
+
+    def _judge_track(self, asked: _Asked) -> dict[str, Any]:
+        runs: list[list[RankedBox]] = [[]]
+        for at, stretch in enumerate(self._stretches(asked.id)):
+            if at in asked.kept:
+                runs[-1] += stretch
+            else:
+                runs.append([])
+        class_id = asked.classId if asked.kind == "accept" else None
+        self._controller.judge_track([own for own in runs if own], class_id, _purpose(asked))
+        return {"action": self._controller.last_action, "boxes": sum(map(len, runs))} | self._state()
+
+    def _undo(self, asked: _Asked) -> dict[str, Any]:
+        if asked.action is not None:
+            self._controller.undo(asked.action)
+        return self._state()
+
+    def _history(self, _: _Asked) -> list[dict[str, Any]]:
+        batches, now = self._run.log.entries(), self._controller.session.id
+        return [
+            {"number": own.number, "what": own.what, "reviewer": own.reviewer, "at": own.at.isoformat()}
+            | {"isUndone": own.is_undone, "isLearnt": batches[own.batch].session != now}
+            for own in history(self._run)[: -_ACTIONS_SHOWN - 1 : -1]
+        ]
+
+
+def _purpose(asked: _Asked) -> Literal["learning", "audit"]:
+    return "audit" if asked.queue == "audit" else "learning"
+
+
+def _as_shown(verdict: Verdict) -> dict[str, Any]:
+    kind = "bad box" if verdict.bad_box else "reject" if verdict.class_id is None else "accept"
+    return {"kind": kind, "classId": verdict.class_id}

@@ -1,0 +1,39 @@
+"""What the review screen shows. The App and the offline sheet both use it, with report/review_screen.html."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from labelfactory.core.arrays import is_intact
+from labelfactory.report.run_report import template_pictures
+from labelfactory.review.ranking import RankedBox
+from labelfactory.run.folder import Run
+from labelfactory.run.job import Job
+from labelfactory.run.outcomes import Reason
+
+TEMPLATE = "review_screen.html"
+CROP_SIDE = 448
+_TEMPLATES_SHOWN = 6
+
+
+def classes_of(run: Run, job: Job) -> list[dict[str, Any]]:
+    """A run of `detect` has no templates."""
+    pictures = template_pictures(run.plan(job)) if not job.detector and is_intact(run.plan_file(job)) else {}
+    return [
+        {"id": key, "name": name, "templates": [url for url, used in pictures.get(key, []) if used][:_TEMPLATES_SHOWN]}
+        for key, name in job.present_classes.items()
+    ]
+
+
+def items_of(picks: Sequence[RankedBox], images: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": pick.box.box_id,
+            "image": image,
+            "classId": int(pick.boxes["class_id"][0]),
+            "state": (reason := Reason(pick.boxes["reason"][0])).state.name.lower(),
+            "reason": reason.text,
+            "place": pick.source.name + ("" if pick.frame.time_s is None else f" at {pick.frame.time_s:.1f} s"),
+            "hasTrack": bool(pick.boxes["track"][0] >= 0),
+        }
+        for pick, image in zip(picks, images, strict=True)
+    ]
