@@ -36,6 +36,8 @@ benchmark: dev
 	.venv/bin/python benchmarks/sizing.py
 	.venv/bin/python benchmarks/proposer_runtimes.py
 	.venv/bin/python benchmarks/review.py
+	.venv/bin/python benchmarks/suggestions.py
+	.venv/bin/python benchmarks/keys.py
 	.venv/bin/python benchmarks/audit.py
 	.venv/bin/python benchmarks/large_run.py
 	.venv/bin/python benchmarks/detector.py

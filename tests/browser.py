@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_S = 120
+PATIENCE_S = 40
 FLAGS = [
     *("--no-sandbox", "--enable-unsafe-swiftshader"),
     # Nothing but the App under test is reached.
@@ -76,11 +76,33 @@ class Tab:
         page.on("response", lambda response: self.fetched.append(response.url))
         page.goto(address)
         self._crops = page.locator("[data-cy=fo-grid] [data-cy=looker]")
-        self._crops.first.wait_for()
-        page.get_by_text("Dismiss", exact=True).click()
+        self.screen = page.frame_locator("iframe[title=Review]")
+        self._crops.or_(page.locator("iframe[title=Review]")).first.wait_for()
+
+    def another(self):
+        return Tab(self.page.context.new_page(), self.page.url)
+
+    def keys(self, keys):
+        """Each is pressed once the review screen is ready for it."""
+        for key in keys:
+            expect(self.screen.locator("[data-key=q]")).to_be_enabled(timeout=PATIENCE_S * 1000)
+            self.screen.locator("body").evaluate("() => Promise.all([...document.images].map((own) => own.decode()))")
+            self.page.keyboard.press(key)
+
+    def screen_says(self, text):
+        expect(self.screen.locator("body")).to_contain_text(text, timeout=PATIENCE_S * 1000, use_inner_text=True)
+
+    def crop_id(self):
+        self.screen_says("Is this")
+        return self.screen.locator("#crop").get_attribute("data-id")
+
+    def open(self, position):
+        self._crops.nth(position).click()
+        self.page.locator("[data-cy=modal] canvas").last.wait_for()
 
     def show(self, view, count=None):
-        self.page.goto(f"{self.page.url.split('?')[0]}?view={view}")
+        in_review = "&workspace=samples" * bool(self.page.get_by_text("Review", exact=True).count())
+        self.page.goto(f"{self.page.url.split('?')[0]}?view={view}{in_review}")
         self._crops.first.wait_for()
         if count:
             self.sees(count)
@@ -110,11 +132,11 @@ class Tab:
         self.page.get_by_text(label, exact=True).locator("visible=true").last.click()
         if choice:
             self.page.get_by_role("radio", name=choice).click()
-            self.press("Execute")
+            self.press("Accept as this class")
 
     def draw(self, position, shares, class_name):
         """Open a frame and drag a box over it. `shares` are its corners, as shares of the canvas."""
-        self._crops.nth(position).click()
+        self.open(position)
         self.press("Annotate")
         self.page.locator("[data-cy=detection-mode]").click()
         canvas = self.page.locator("[data-cy=modal] canvas").last
@@ -135,9 +157,16 @@ class Tab:
 
 
 @contextmanager
-def browsing(address):
+def new_page():
+    """On a small laptop's screen."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
-        yield Tab(browser.new_page(viewport={"width": 1920, "height": 1000}), address)
+        yield browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
+
+
+@contextmanager
+def browsing(address):
+    with new_page() as page:
+        yield Tab(page, address)

@@ -52,7 +52,8 @@ def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a
     gears = sum(name == "gear" for name, _ in before.values())
     with running(tmp_path / "log", "review", "open", run, "--size", 5) as app:
         with browsing(app.address) as tab:
-            tab.sees("5 patches")
+            tab.screen_says("Queue: 5 left")
+            assert not tab.page.get_by_text("Dismiss", exact=True).count()
             tab.show("class-1-gear", f"{gears} patches")
             tab.select(0)
             tab.press("Reject")
@@ -90,22 +91,26 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
     }
     with running(tmp_path / "log", "review", "open", run, "--size", 6) as app, browsing(app.address) as tab:
         tab.show("check-in-full")
-        tab.select(0)
-        tab.press("Complete")
-        tab.sees("Frames marked complete: 1")
+        tab.open(0)
+        tab.page.locator("[data-cy=modal]").get_by_text("Complete", exact=True).dblclick()
+        tab.sees("This frame is complete")
         tab.show("class-0-bracket")
         tab.select(4)
         tab.press("Alike")
         tab.sees("Sorted by similarity")
         tab.select(0)
-        tab.press("Track", "no part")
-        tab.sees("Gave the verdict to")
+        tab.press("Track")
+        tab.screen_says("Are these all bracket?")
+        tab.keys("r")
+        tab.screen_says("along the track")
+        tab.show("class-1-gear")
         tab.press("Learn")
+        tab.sees("Learning from your verdicts")
         tab.sees("Accepted boxes went from")
         tab.show("audit-sample", "6 patches")
         tab.press("Confirm rest")
-        tab.press("Execute")
-        tab.sees("Confirmed 6")
+        tab.press("Confirm")
+        tab.screen_says("Audit sample finished")
         app.send(signal.SIGINT)
         app.finish()
     along = {verdict.box_id for verdict in verdicts_of(run) if verdict.track}
@@ -194,14 +199,13 @@ def test_the_database_stops_when_its_command_is_killed(conveyor, tmp_path):
 
 
 def test_a_box_drawn_in_templates_pick_is_saved_as_a_template(finished_conveyor, tmp_path):
-    out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4]
+    out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4, "--no-suggestions"]
     with running(tmp_path / "log", "templates", "pick", finished_conveyor / "media", "--out", out, *arguments) as app:
         with browsing(app.address) as tab:
             tab.sees("4 samples")
             tab.draw(0, (0.3, 0.3, 0.5, 0.6), "M2.5 screw")
-            tab.wait_until(lambda: list(out.glob("M2.5 screw/*.png")))
-            tab.press("Complete")
-            tab.wait_until(lambda: read_picked(out)[0].complete_for)
+            tab.press("Complete")  # Before the editor has saved.
+            tab.wait_until(lambda: list(out.glob("M2.5 screw/*.png")) and read_picked(out)[0].complete_for)
         app.send(signal.SIGINT)
         assert "labelfactory expand" in app.finish()
     (frame,) = read_picked(out)
@@ -209,6 +213,32 @@ def test_a_box_drawn_in_templates_pick_is_saved_as_a_template(finished_conveyor,
     assert list(load_templates(out).classes) == ["M2.5 screw"]
     (crop,) = out.glob("*/*.png")
     assert Image.open(crop).size == pytest.approx((128, 115), rel=0.15)
+
+
+def test_suggestions_count_only_once_their_frame_is_complete_and_then_improve_the_others(finished_conveyor, tmp_path):
+    def shown_on(position):
+        tab.open(position)
+        tab.press("Annotate")
+        tab.sees("LABELS")
+        tab.page.wait_for_timeout(1000)
+        return [tab.page.locator("[data-cy=modal]").get_by_text(name, exact=True).count() for name in names]
+
+    out, names = tmp_path / "crops", ("gear", "bracket")
+    arguments = ["--class", names[0], "--class", names[1], "--frames", 4]
+    with running(tmp_path / "log", "templates", "pick", finished_conveyor / "media", "--out", out, *arguments) as app:
+        with browsing(app.address) as tab:
+            assert shown_on(2)[0]
+            assert not out.exists()
+            tab.page.goto(app.address)
+            for position in (3, 2):
+                seen = shown_on(position)
+                tab.press("Complete")
+                tab.wait_until(lambda at=position: len(read_picked(out)) == 4 - at)
+                assert seen == [[box.name for box in read_picked(out)[-1].boxes].count(name) for name in names]
+                tab.page.locator("[data-cy=modal]").wait_for(state="hidden")
+        app.send(signal.SIGINT)
+        app.finish()
+    assert len(list(out.glob("*/*.png"))) == sum(len(frame.boxes) for frame in read_picked(out)) > 0
 
 
 def test_without_a_working_mongod_the_message_gives_the_command(monkeypatch, tmp_path):

@@ -35,6 +35,8 @@ PARTS = [
     *((0, ("ring", (left, 200, left + 40, 240))) for left in (100, 700, 2200)),
     (1, ("polygon", BAR)),
     *((2, ("disc", (left, 1000, left + 120, 1120))) for left in (300, 418, 1500)),
+    *((0, ("ring", (left, 600, left + 40, 640))) for left in (100, 700)),
+    *((2, ("disc", (left, 1300, left + 120, 1420))) for left in (300, 900)),
 ]
 
 
@@ -133,8 +135,8 @@ def test_only_the_machines_boxes_of_a_tightly_framed_class_are_tightened_and_the
     plain, boxes = boxes_of(run.folder)["annotations"], [*shaped(run, 1), *shaped(run)]
     assert [box["box_id"] for box in boxes] == [box["box_id"] for box in plain]
     moved = [box for box, before in zip(boxes, plain, strict=True) if box["bbox"] != before["bbox"]]
-    assert [(box["image_id"], box["category_id"]) for box in moved] == [(2, 1)] * 3
-    assert min(iou_of_pair(corners_of(box), loose(row, 0)) for row, box in enumerate(moved)) > 0.9
+    assert [(box["image_id"], box["category_id"]) for box in moved] == [(2, 1)] * 5
+    assert min(iou_of_pair(corners_of(box), loose(row, 0)) for row, box in enumerate(moved[:3])) > 0.9
     answer(run, {moved[0]["box_id"]: "washer"})
     relearn(run)
     assert corners_of(shaped(run)[0]) == list(loose(0))
@@ -165,7 +167,7 @@ def test_an_interrupted_export_keeps_its_masks_and_ends_as_a_clean_one(run, segm
         with pytest.raises(KeyboardInterrupt):
             shaped(run)
     assert shaped(run) == clean
-    assert len(segmented) == len(PARTS) + 6
+    assert len(segmented) == 2 * len(PARTS) - 1
 
 
 def test_a_mask_that_disagrees_with_its_box_is_marked_counted_and_shown(run, cli):

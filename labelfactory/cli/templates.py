@@ -24,10 +24,13 @@ def pick(
         typer.Option("--class", metavar="NAME", help="A class to draw; repeat it for more.  [default: those in --out]"),
     ] = None,
     frames: Annotated[int, typer.Option(min=1, max=500, metavar="N", help="How many frames to offer.")] = 24,
+    no_suggestions: Annotated[
+        bool, typer.Option("--no-suggestions", help="Start with empty frames, and no model.")
+    ] = False,
     port: Port = None,
     no_browser: NoBrowser = False,
 ) -> None:
-    """Draw boxes on varied frames in the FiftyOne App. The crops and the frames are saved for `expand`.
+    """Confirm or draw boxes on varied frames in the FiftyOne App. The crops and the frames are saved for `expand`.
 
     Example: labelfactory templates pick line3/ --class bolt --class washer --out crops
     """
@@ -35,12 +38,13 @@ def pick(
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.pipeline.app import pick_templates
 
-    hint = "Open a frame, choose Annotate, box every part on it, and press Complete. Do so for five to ten frames."
+    hint = "Open a frame, choose Annotate, correct its boxes until each part has one, and press Complete. "
+    hint += "Do so for five to ten frames."
     saved, complete = pick_templates(
-        media, out, classes or [], announcer(not no_browser, hint), frames, port, TerminalProgress()
+        media, out, classes or [], announcer(not no_browser, hint), frames, port, TerminalProgress(), not no_suggestions
     )
     if not saved:
-        show("No box was drawn, so no template was saved.")
+        show("No box was drawn or confirmed, so no template was saved.")
         return
     show(f"Complete frames: {complete}." + " Labels are much better with a few of those." * (not complete) + "\n")
     _show_saved(saved, out)

@@ -25,6 +25,8 @@ _MIN_PIECE_SHARE, _MIN_HOLE_SHARE = 0.1, 0.004
 _GROUND_DISTANCE_SHARE, _DOUBTED_SHARE = 0.6, 0.6
 # A mask is the ground if it covers this share of a line just inside its box, and its edge is vague.
 _RIM_SHARE, _GROUND_ON_RIM, _MIN_STABILITY = 0.9, 0.6, 0.9
+# A real edge has this many times the contrast of the ground beyond it.
+_EDGE_CONTRAST = 1.5
 # The box is then tried again, smaller.
 _SHRINKS = (1, 0.7, 0.5)
 
@@ -94,9 +96,10 @@ def _mask(sheet: _Sheet, at: int, readings: Array) -> Mask | None:
     (left, top, right, bottom), place = sheet.views[at]
     (x1, y1, x2, y2), side = (edge // STRIDE for edge in place), place[2] - place[0]
     answer, *others = (cv2.resize(own[y1:y2, x1:x2], (side, side), interpolation=cv2.INTER_CUBIC) for own in readings)
-    if _is_ground(answer, sheet.xyxy[at] - place[:2] * 2):
+    colours = np.asarray(sheet.picture.crop(place), np.float32)
+    if _is_ground(answer, sheet.xyxy[at] - place[:2] * 2, colours):
         return None
-    holes = _holes(answer > 0, others, np.asarray(sheet.picture.crop(place), np.float32))
+    holes = _holes(answer > 0, others, colours)
     logits = np.where(holes, -np.abs(answer), answer)
     pixels = cv2.resize(logits, (right - left, bottom - top), interpolation=cv2.INTER_LINEAR) > 0
     pieces, areas = _pieces(pixels)
@@ -105,12 +108,17 @@ def _mask(sheet: _Sheet, at: int, readings: Array) -> Mask | None:
     return Mask.trimmed(pixels | _where(gaps, areas < _MIN_HOLE_SHARE * pixels.sum()), left, top)
 
 
-def _is_ground(logits: Array, box: Array) -> bool:
+def _is_ground(logits: Array, box: Array, colours: Array) -> bool:
     """Given a loose box, the model may fill it with what lies round the part. Such a mask ends on no real edge."""
     left, top, right, bottom = pixel_bounds(_shrunk(box[None], _RIM_SHARE)[0].clip(0, len(logits) - 1))
     inside = logits[top:bottom, left:right] > 0
     rim = np.concatenate([inside[0], inside[-1], inside[:, 0], inside[:, -1]])
-    return bool(rim.mean() > _GROUND_ON_RIM and (logits > 1).sum() < _MIN_STABILITY * (logits > -1).sum())
+    if rim.mean() <= _GROUND_ON_RIM or (logits > 1).sum() >= _MIN_STABILITY * (logits > -1).sum():
+        return False
+    solid, reach = binary_fill_holes(logits > 0), np.ones((2 * STRIDE + 1,) * 2, np.uint8)
+    contrast = cv2.morphologyEx(colours, cv2.MORPH_GRADIENT, reach).sum(axis=2)
+    edge, beyond = binary_dilation(solid) & ~solid, ~binary_dilation(solid, iterations=2 * STRIDE)
+    return not beyond.any() or bool(np.median(contrast[edge]) <= _EDGE_CONTRAST * np.median(contrast[beyond]))
 
 
 def _holes(part: Array, others: Sequence[Array], colours: Array) -> Array:

@@ -1,12 +1,16 @@
 """The commands that open the FiftyOne App: to review a run, to draw templates, and to watch steps."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PIL import Image
 
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.outputs import require_folder
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.recipe import load_recipe
 from labelfactory.core.steps import read_steps
 from labelfactory.labeling.templates.cutting import check_folder_name
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER, holds_frames
@@ -24,6 +28,11 @@ from labelfactory.review.recording import reviewer_name
 from labelfactory.review.varied import varied_frames
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage, take_in
+from labelfactory.run.frames import Frame
+from labelfactory.run.job import Source
+
+if TYPE_CHECKING:
+    from labelfactory.labeling.suggesting import Suggester
 
 _READ_FOR_EACH_SHOWN = 4
 
@@ -78,6 +87,7 @@ def pick_templates(
     frames: int = 24,
     port: int | None = None,
     progress: Progress = SILENT,
+    suggests: bool = True,
 ) -> tuple[set[Path], int]:
     """Return the crops that `out` has from drawn boxes, and how many of its frames are complete."""
     names, files = _classes_to_draw(classes, out), find_media(media, skip=[out])
@@ -95,12 +105,34 @@ def pick_templates(
         with Footage(scratch) as footage:
             selection = footage.select(sources, Sampling(fps=None, sample=frames * _READ_FOR_EACH_SHOWN))
             offered, pictures = varied_frames(footage, selection, frames, progress), Pictures(footage)
+            suggester = _suggester(offered, names[:-1], pictures, progress) if suggests else None
             with connected(scratch / "database"):
-                picker = Picker.current = Picker(scratch.name, offered, names, pictures, out)
+                picker = Picker.current = Picker(scratch.name, offered, names, pictures, out, suggester)
                 serve_app(listener, f"/datasets/{picker.dataset.name}", pictures.jpeg, picker.save, announce)
                 picker.save(everything=True)
                 picker.dataset.delete()
     return picker.saved, picker.complete_frames
+
+
+def _suggester(
+    frames: Sequence[tuple[Source, Frame]], names: Sequence[str], pictures: Pictures, progress: Progress
+) -> "Suggester | None":
+    from labelfactory.labeling.model_set import ModelSet  # These import torch.
+    from labelfactory.labeling.suggesting import Suggester
+
+    try:
+        proposer = ModelSet(load_recipe()).proposer
+    except InputError as error:
+        progress.say(f"No boxes are suggested. {error}")
+        return None
+    with progress.stage("Looking for parts to suggest", len(frames), "frames") as advance:
+
+        def each_picture() -> Iterator[Image.Image]:
+            for source, frame in frames:
+                yield pictures.of_frame(source, frame.index)
+                advance(1)
+
+        return Suggester(each_picture(), names, proposer)
 
 
 def _classes_to_draw(given: Sequence[str], out: Path) -> list[str]:

@@ -1,10 +1,7 @@
 """Review without the App: queues, tables of verdicts, the test set and the audit."""
 
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
@@ -19,9 +16,7 @@ from labelfactory.review.issuing import audit_queue, learning_queue
 from labelfactory.review.recording import record, reviewer_name
 from labelfactory.review.verdict_table import VerdictTable, read_verdicts
 from labelfactory.run.folder import Run
-from labelfactory.run.job import Source
 from labelfactory.run.spare_frames import random_frames, spare_frames
-from labelfactory.run.verdicts.resolve import FrameKey, ResolvedVerdicts
 
 
 def write_queue(
@@ -69,16 +64,6 @@ def undo(
     return undo_action(run, reviewer_name(reviewer), action, only_own=reviewer is not None)
 
 
-@dataclass(frozen=True)
-class FrozenFrame:
-    source: Source
-    time_s: float | None
-    # With the column `name`.
-    boxes: Boxes
-    # The classes that it was checked for.
-    names: list[str]
-
-
 def freeze_test_set(run: Run, reviewer: str | None = None, again: bool = False) -> tuple[int, int]:
     """Add complete frames to the test set. Return how many, and how many more the footage could not spare.
 
@@ -113,30 +98,6 @@ def release_test_set(run: Run, reviewer: str | None = None) -> int:
         raise InputError(f"{run.folder} has no test set, so there is nothing to release.")
     record(run, decisions.index, reviewer_name(reviewer), marks=marks, sources=decisions.verdicts.sources.values())
     return len(marks)
-
-
-def frozen_frames(owner: Run) -> dict[FrameKey, FrozenFrame]:
-    """Each frame as it stood when it was last frozen."""
-    decisions = readable_decisions(owner)
-    job, batches = decisions.job, decisions.verdicts.batches
-    sources = decisions.verdicts.sources | {source.digest: source for source in job.sources}
-    frames = {}
-    for count, batch in enumerate(batches.values(), 1):
-        marks = (mark for mark in batch.marks if mark.state == "test" and mark.frame_key in decisions.verdicts.test)
-        if frozen := {mark.frame_key: mark.time_s for mark in marks}:
-            then = ResolvedVerdicts(dict(islice(batches.items(), count)), job)
-            for key, time_s in frozen.items():
-                parts = [(r.corners, r.class_id) for r in then.by_frame.get(key, []) if r.class_id is not None]
-                boxes = Boxes([corners for corners, _ in parts], name=[job.class_names[n] for _, n in parts])
-                known = then.complete[key][1].classes if key in then.complete else batch.classes
-                frames[key] = FrozenFrame(
-                    sources[key[0]], time_s, boxes, [job.class_names[n].casefold() for n in known]
-                )
-    if not frames:
-        raise InputError(
-            f"{owner.folder} has no test set. Give --truth, or make one with `labelfactory review freeze`."
-        )
-    return frames
 
 
 def audit(run: Run | StrPath, target: float = DEFAULT_TARGET, progress: Progress = SILENT) -> Audit:

@@ -162,7 +162,8 @@ def _examples(run: Run, decisions: Decisions, footage: Footage) -> dict[int, lis
     lacking = [class_id for class_id, own in examples.items() if len(own) < MIN_EXAMPLES]
     if lacking and not job.detector and is_intact(run.plan_file(job)):
         templates = run.plan(job).examples
-        for number in np.flatnonzero(np.isin(templates.class_ids, lacking) & templates.usable).tolist():
+        is_placed = np.isin(templates.digests, [own.crop for own in job.origins if own.digest in at_hand])
+        for number in np.flatnonzero(np.isin(templates.class_ids, lacking) & templates.usable & ~is_placed).tolist():
             key = fingerprint(templates.digests[number]), 0
             examples[templates.class_ids[number]].append(_Example(key, *_on_plain_ground(templates.pictures[number])))
     return {class_id: [own[at] for at in spread(len(own), _EXAMPLES_A_CLASS)] for class_id, own in examples.items()}

@@ -11,10 +11,12 @@ from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.export.dataset import DatasetCounts, write_dataset
 from labelfactory.labeling.templates.folder import Templates
+from labelfactory.pipeline.frozen_frames import frozen_frames, score_on_test_set
 from labelfactory.pipeline.job import borrow_verdicts, would_replace_fuller_work
 from labelfactory.pipeline.summary import notes_on
 from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.audit import audit_of
+from labelfactory.quality.evaluation import Evaluation
 from labelfactory.report.run_report import write_report
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
@@ -152,5 +154,10 @@ def write_run_report(run: Run, decisions: Decisions, dataset: DatasetCounts | No
     job, audit = decisions.job, audit_of(decisions, run.queues.read())
     plan = run.plan(job) if not job.detector and is_intact(run.plan_file(job)) else None
     notes, counts = notes_on(job, decisions.counts, dataset), dataset.model_dump() if dataset else None
+    try:
+        truth = frozen_frames(run, decisions) if decisions.verdicts.test else None
+        test_set: Evaluation | str | None = score_on_test_set(run, decisions, run, truth, None) if truth else None
+    except InputError as error:
+        test_set = str(error)
     with run.footage() as footage:
-        write_report(run.report, decisions, audit, plan, footage, counts, notes, run.shapes(decisions))
+        write_report(run.report, decisions, audit, plan, footage, counts, notes, run.shapes(decisions), test_set)

@@ -1,7 +1,7 @@
 """How good a run's labels are, by what people have checked."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -43,6 +43,7 @@ class Recall(BaseModel):
     parts: int
     # Some of the frames were checked before the labels last changed.
     stale: bool
+    by_class: dict[str, "Recall"] = {}
 
 
 class Audit(Precision):
@@ -160,18 +161,23 @@ def _stands(box: ShownBox, resolved: ResolvedVerdict) -> bool:
 
 def _recall(decisions: Decisions, own: Mapping[FrameKey, tuple[FrameMark, VerdictBatch]]) -> Recall | None:
     """Of the parts on these complete frames, the share that the machine had right before anyone corrected them."""
-    verdicts = decisions.verdicts
     checks = [
-        (mark.moment, _stands(resolved.first, resolved))
+        (resolved.class_id, mark.moment, _stands(resolved.first, resolved))
         for key, (mark, _) in own.items()
-        for resolved in verdicts.by_frame.get(key, [])
+        for resolved in decisions.verdicts.by_frame.get(key, [])
         if resolved.class_id is not None
     ]
-    if not checks:
-        return None
-    share, low, high = _rounded(estimate(checks))
     stale = any(batch.labels_key != decisions.index.labels_key for _, batch in own.values())
-    return Recall(recall=share, low=low, high=high, frames=len(own), parts=len(checks), stale=stale)
+
+    def recall_of(class_ids: Container[int]) -> Recall | None:
+        if not (parts := [(moment, right) for class_id, moment, right in checks if class_id in class_ids]):
+            return None
+        share, low, high = _rounded(estimate(parts))
+        return Recall(recall=share, low=low, high=high, frames=len(own), parts=len(parts), stale=stale)
+
+    if overall := recall_of(classes := decisions.job.present_classes):
+        overall.by_class = {name: recall for key, name in classes.items() if (recall := recall_of([key]))}
+    return overall
 
 
 def _rounded(found: Estimate) -> tuple[float, float, float]:

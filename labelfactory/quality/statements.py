@@ -69,7 +69,7 @@ def _on_precision(audit: Audit) -> list[str]:
 
 
 def _on_target(audit: Audit) -> str:
-    target, left = f"{100 * audit.target:g}%", audit.population - audit.checked
+    target, left = f"the target of {100 * audit.target:g}%", audit.population - audit.checked
     if audit.stale:
         return "This audit is stale: the labels have changed since its sample was drawn. Audit again."
     if not left:

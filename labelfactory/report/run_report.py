@@ -9,6 +9,7 @@ from PIL import Image
 from labelfactory.core.files import write_atomically
 from labelfactory.quality import statements
 from labelfactory.quality.audit import Audit
+from labelfactory.quality.evaluation import Evaluation
 from labelfactory.quality.grades import advice_on, grades_of
 from labelfactory.report.pages import render
 from labelfactory.report.samples import take_samples
@@ -31,8 +32,12 @@ def write_report(
     dataset: Mapping[str, object] | None,
     notes: Sequence[str],
     shapes: Shapes | None,
+    test_set: Evaluation | str | None,
 ) -> None:
-    """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on."""
+    """`dataset` holds the counts of the exported dataset, and `notes` are things for the user to act on.
+
+    `test_set` is its score, or the reason why it has none.
+    """
     page = render(
         "run_report.html",
         grades=(grades := grades_of(decisions)),
@@ -48,6 +53,7 @@ def write_report(
         samples=take_samples(decisions, footage, shapes),
         shapes=shapes and shapes.index,
         dataset=dataset,
+        test_set=test_set,
         notes=notes,
         states=list(State),
         colours=STATE_COLOURS,

@@ -28,7 +28,7 @@ INSIDE_SHARE = 0.85
 # A mask disagrees with its box under this share of the agreement that its class's examples have.
 _DISAGREEING_SHARE = 0.6
 # A margin of 3% of the box on each side gives this agreement.
-_TIGHT_AGREEMENT, MIN_EXAMPLES = 0.89, 3
+_TIGHT_AGREEMENT, MIN_EXAMPLES = 0.89, 5
 
 
 class Framing(BaseModel):

@@ -14,7 +14,7 @@ from labelfactory.review.app.documents import COMPLETE, FIELD
 from labelfactory.review.app.edits import ACCEPT
 from labelfactory.review.app.loading import WORKSPACE
 from labelfactory.review.app.picker import Picker
-from labelfactory.review.app.views import FIRST_VIEW, purpose_of_view
+from labelfactory.review.app.views import AUDIT_VIEW, FIRST_VIEW, purpose_of_view
 from labelfactory.review.verdict_table import REJECT
 
 # More than this cannot have been looked at.
@@ -88,7 +88,12 @@ class _Button(operators.Operator):  # type: ignore[misc]
             # An open crop would go on showing its old state, and may have left the view.
             ctx.ops.close_sample()
         _clear_selection(ctx)
-        ctx.ops.reload_dataset()
+        if ctx.request_params.get("filters"):
+            ctx.ops.reload_samples()  # Reloading the dataset would clear them.
+        else:
+            ctx.ops.reload_dataset()
+        if ctx.request_params.get("view_name") in (FIRST_VIEW, AUDIT_VIEW) and not len(ctx.view):
+            ctx.ops.set_spaces(name=WORKSPACE)  # The review screen says what to do next.
         return message
 
     def selected_boxes(self, ctx: Any) -> tuple[set[str], str]:
@@ -207,6 +212,8 @@ class FrameComplete(_Button):
         owner, frames = AppController.current or Picker.current, _frames_in_sight(ctx)
         assert owner
         owner.set_complete(frames, is_complete)
+        if owner is Picker.current:
+            ctx.ops.close_sample()  # The frames beside it have new suggestions, which only the grid loads.
         return self.refreshed(ctx, f"Frames marked {'complete' if is_complete else 'not complete'}: {len(frames)}.")
 
 

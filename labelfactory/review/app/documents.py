@@ -1,8 +1,10 @@
 """Frames and boxes as FiftyOne stores them in MongoDB."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pymongo.collection
 from bson import ObjectId
 
@@ -16,6 +18,8 @@ MASKS_FIELD = "masks"
 
 # A complete frame has a label in this field, which the App draws on it. Other frames have none.
 COMPLETE = "complete"
+# The App rounds a box to its canvas when it saves any other change.
+UNMOVED_PX = 0.5
 
 Document = dict[str, Any]
 Collection = pymongo.collection.Collection[Document]
@@ -61,6 +65,13 @@ def corners_of(box: Document, size: tuple[int, int]) -> Region | None:
     left, top, width, height = box["bounding_box"]
     inside = Boxes([[left, top, left + width, top + height]]).moved(scale=size).clipped(*size)
     return tuple(inside.xyxy[0].tolist()) if len(inside) else None
+
+
+def has_changed(box: Document, before: str, size: tuple[int, int]) -> bool:
+    """`before` is JSON with the box's earlier `label` and `bounding_box`."""
+    corners, earlier = corners_of(box, size), corners_of(json.loads(before), size)
+    is_unmoved = corners and earlier and np.allclose(corners, earlier, rtol=0, atol=UNMOVED_PX)
+    return not is_unmoved or box.get("label") != json.loads(before)["label"]
 
 
 class Watcher:

@@ -1,6 +1,5 @@
 """What a reviewer did in the App: how its boxes now differ from those loaded, less what is logged already."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,9 +13,11 @@ from labelfactory.review.app.documents import (
     COMPLETE,
     FIELD,
     REJECTED_FIELD,
+    UNMOVED_PX,
     Document,
     boxes_in,
     corners_of,
+    has_changed,
     in_shares,
     new_box,
 )
@@ -32,8 +33,6 @@ Said = Literal["accept", "reject", "bad box"]
 ACCEPT: Said = "accept"
 # A box's corners and class when the editor first touched it, since its last verdict from a button.
 BEFORE_EDIT = "before_edit"
-# The App rounds a box to its canvas when it saves any other change.
-_UNMOVED_PX = 0.5
 
 
 class LoadedBox(BaseModel):
@@ -128,11 +127,8 @@ def _new_edits(
 
 def said_about(box: Document, size: tuple[int, int]) -> str | None:
     """The verdict from a button or from FiftyOne's own label tags. An edit since then accepts the box."""
-    if before := box.get(BEFORE_EDIT):
-        corners, earlier = corners_of(box, size), corners_of(json.loads(before), size)
-        is_unmoved = corners and earlier and np.allclose(corners, earlier, rtol=0, atol=_UNMOVED_PX)
-        if not is_unmoved or box.get("label") != json.loads(before)["label"]:
-            return ACCEPT
+    if box.get(BEFORE_EDIT) and has_changed(box, box[BEFORE_EDIT], size):
+        return ACCEPT
     words = [box.get("verdict"), *(str(tag).strip().lower() for tag in box.get("tags") or [])]
     return next((word for word in reversed(words) if word in (ACCEPT, REJECT, BAD_BOX)), None)
 
@@ -182,7 +178,7 @@ def _verdicts(
                 )
                 yield verdict_on(drawn, class_id, corners=corners)
             continue
-        moved = class_id is not None and not np.allclose(corners or (), was.box.shown or (), rtol=0, atol=_UNMOVED_PX)
+        moved = class_id is not None and not np.allclose(corners or (), was.box.shown or (), rtol=0, atol=UNMOVED_PX)
         if said or moved or class_id != was.class_id or _vouched_for(frame, document, was):
             details = {"track": box.get("whole_track") or "", "purpose": box.get("purpose") or "learning"}
             yield verdict_on(

@@ -22,7 +22,7 @@ from labelfactory.review.app.documents import (
     in_shares,
     new_box,
 )
-from labelfactory.review.app.edits import BEFORE_EDIT, LoadedBox, LoadedFrame
+from labelfactory.review.app.edits import LoadedBox, LoadedFrame
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.ranking import RankedBox
 from labelfactory.review.recording import shown_boxes
@@ -38,7 +38,7 @@ _MAX_FRAMES, _MAX_BOXES = 1000, 15_000
 _MASK_SIDE, _MASK_COLOUR = 96, "#4aa8ff"
 PANEL, WORKSPACE = "labelfactory_review", "review"
 _ATTRIBUTES = {
-    **dict.fromkeys(("state", "reason", "verdict", "purpose", "whole_track", BEFORE_EDIT), fo.StringField),
+    **dict.fromkeys(("state", "reason", "verdict", "purpose", "whole_track"), fo.StringField),
     **dict.fromkeys(("carried", "mask_disagrees"), fo.BooleanField),
     **dict.fromkeys(("track", "queue", "audit"), fo.IntField),
 }

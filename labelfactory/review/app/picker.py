@@ -1,5 +1,6 @@
 """Keeping a templates folder in step with the boxes drawn in the App, and with the frames that they are on."""
 
+import json
 import threading
 from collections.abc import Collection as Several
 from collections.abc import Sequence
@@ -10,9 +11,11 @@ import fiftyone as fo
 import numpy as np
 from bson import ObjectId
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.files import atomic_path
 from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.stored import write_stored
+from labelfactory.labeling.suggesting import Suggester
 from labelfactory.labeling.templates.cutting import crop_file, remove_crop, save_crop
 from labelfactory.labeling.templates.folder import FRAMES_FILE, FRAMES_FOLDER, LOOK_ALIKE_FOLDER
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames, read_picked
@@ -20,20 +23,23 @@ from labelfactory.review.app.datasets import add_frames, collection_of, new_data
 from labelfactory.review.app.documents import (
     COMPLETE,
     FIELD,
+    UNMOVED_PX,
     Document,
     Watcher,
     boxes_in,
     completeness,
     corners_of,
+    has_changed,
     in_shares,
     new_box,
 )
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
+from labelfactory.run.pictures import distinct_colour
 
-# The App rounds a box to its canvas when it saves any other change.
-_UNMOVED_PX = 0.5
+# A suggestion's class and place. It counts once the user changes either, or marks its frame complete.
+_SUGGESTED = "suggested"
 
 
 class Picker:
@@ -43,16 +49,30 @@ class Picker:
     current: ClassVar["Picker | None"] = None
 
     def __init__(
-        self, name: str, frames: Sequence[tuple[Source, Frame]], classes: Sequence[str], pictures: Pictures, out: Path
+        self,
+        name: str,
+        frames: Sequence[tuple[Source, Frame]],
+        classes: Sequence[str],
+        pictures: Pictures,
+        out: Path,
+        suggester: Suggester | None,
     ) -> None:
+        """The suggester has seen the same frames, and knows the classes by their positions."""
         self._classes, self._pictures, self._out, self._lock = classes, pictures, out, threading.RLock()
         self._picked = {(frame.digest, frame.index): frame for frame in read_picked(out)}
         self.dataset: fo.Dataset = new_dataset(name, classes)
+        colours = [{"value": name, "color": distinct_colour(number)} for number, name in enumerate(classes)]
+        self.dataset.app_config.color_scheme = fo.ColorScheme(
+            color_by="value", fields=[{"path": FIELD, "valueColors": colours}]
+        )
+        self.dataset.save()
         self._collection = collection_of(self.dataset)
         ids = map(ObjectId, add_frames(self.dataset, frames, pictures))
         self._offered = {key: (source.digest, frame) for key, (source, frame) in zip(ids, frames, strict=True)}
         write_frames(self._collection, [{"_id": key, **self._earlier(*own)} for key, own in self._offered.items()])
-        self._watcher = Watcher(self._collection)
+        self._watcher, self._suggester = Watcher(self._collection), suggester
+        self._touched = {key for key, (digest, frame) in self._offered.items() if (digest, frame.index) in self._picked}
+        self._suggest()
 
     @property
     def saved(self) -> set[Path]:
@@ -64,13 +84,40 @@ class Picker:
 
     def save(self, everything: bool = False) -> None:
         with self._lock:
-            for document in self._collection.find() if everything else self._watcher.edited():
+            edited = self._watcher.edited()
+            self._touched |= {document["_id"] for document in edited}
+            for document in self._collection.find() if everything else edited:
                 self._save_frame(document)
 
     def set_complete(self, sample_ids: Several[str], is_complete: bool) -> None:
         with self._lock:
             set_complete(self._collection, sample_ids, is_complete)
+            self._touched |= set(map(ObjectId, sample_ids))
             self.save(everything=True)
+            self._suggest()
+
+    def _suggest(self) -> None:
+        """Renew the suggestions on the frames that the user has not worked on."""
+        if self._suggester is None:
+            return
+        parts: dict[bool, dict[int, Boxes]] = {True: {}, False: {}}
+        for position, (digest, frame) in enumerate(self._offered.values()):
+            if picked := self._picked.get((digest, frame.index)):
+                boxes = [box for box in picked.boxes if box.name in self._classes and box.name != LOOK_ALIKE_FOLDER]
+                class_ids = np.array([self._classes.index(box.name) for box in boxes], int)
+                is_complete = bool(self._earlier(digest, frame)[COMPLETE])
+                parts[is_complete][position] = Boxes([box.corners for box in boxes], class_id=class_ids)
+        frames = []
+        for (key, (_, frame)), own in zip(
+            self._offered.items(), self._suggester.suggest(parts[True], parts[False]), strict=True
+        ):
+            rows = zip(own.xyxy.tolist(), own["class_id"].tolist(), strict=True)
+            places = [{"label": self._classes[at], "bounding_box": in_shares(box, frame.size)} for box, at in rows]
+            detections = [new_box() | place | {_SUGGESTED: json.dumps(place)} for place in places]
+            frames.append({"_id": key, FIELD: {"_cls": "Detections", "detections": detections}})
+        self.save()  # The editor may have saved a frame meanwhile.
+        write_frames(self._collection, [frame for frame in frames if frame["_id"] not in self._touched])
+        self._watcher.edited()
 
     def _earlier(self, digest: str, frame: Frame) -> Document:
         """What was drawn on the frame the last time."""
@@ -109,9 +156,10 @@ class Picker:
         if not (corners := corners_of(box, size)):
             return None
         for known in earlier.boxes if earlier else []:
-            if known.name == box.get("label") and np.allclose(known.corners, corners, rtol=0, atol=_UNMOVED_PX):
+            if known.name == box.get("label") and np.allclose(known.corners, corners, rtol=0, atol=UNMOVED_PX):
                 return known
-        if box.get("label") not in self._classes:
+        is_unconfirmed = box.get(_SUGGESTED) and not (document.get(COMPLETE) or has_changed(box, box[_SUGGESTED], size))
+        if is_unconfirmed or box.get("label") not in self._classes:
             return None
         picture = self._pictures.picture(document["filepath"])
         path, content = crop_file(picture, corners, document["source"], self._out / box["label"])

@@ -12,6 +12,7 @@ from labelfactory.review.app.documents import COMPLETE, FIELD, MASKS_FIELD, REJE
 from labelfactory.run.verdicts.log import Purpose
 
 FIRST_VIEW, FIRST_VIEW_SLUG = "Review these first", "review-these-first"
+AUDIT_VIEW = "Audit sample"
 _FRAME_FIELDS = ["source", "time_s", MASKS_FIELD]
 
 
@@ -88,7 +89,7 @@ def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int,
     waiting = crops.exists(verdict, False)
     views = {
         FIRST_VIEW: waiting.exists(f"{FIELD}.queue").sort_by(f"{FIELD}.queue"),
-        "Audit sample": waiting.exists(f"{FIELD}.audit").sort_by(f"{FIELD}.audit"),
+        AUDIT_VIEW: waiting.exists(f"{FIELD}.audit").sort_by(f"{FIELD}.audit"),
         "Doubtful boxes": crops.match({state: "doubtful"}).sort_by(score, reverse=True),
         "Rejected boxes": crops.match({state: "rejected"}).sort_by(score, reverse=True),
         "Your verdicts": crops.exists(verdict),

@@ -1,0 +1,218 @@
+"""One key a verdict, undo, and verdicts only on what was seen, in a real browser."""
+
+import signal
+
+from browser import browsing, new_page, running
+from decided import ACCEPTED, DOUBTFUL, decided_run, write_photos
+from results import boxes_of
+from reviewing import accepted_on, answer, draw, frame_at, ids_on
+
+from labelfactory.labeling.known import known_frames
+from labelfactory.pipeline.export import export_dataset
+from labelfactory.pipeline.review import review_history, take_verdicts, write_queue
+from labelfactory.run.folder import Run
+from labelfactory.run.outcomes import Reason
+
+
+def counting(run):
+    return [verdict for batch in run.log.read().values() for verdict in batch.verdicts]
+
+
+def test_each_key_gives_its_verdict_and_any_can_be_undone_even_after_learning_and_reopening(conveyor, tmp_path):
+    run, before = Run(conveyor / "run"), boxes_of(conveyor / "run")
+    with running(tmp_path / "log", "review", "open", run.folder, "--size", 6) as app, browsing(app.address) as tab:
+        seen = []
+        for key in "ar2bsa":
+            seen.append(tab.crop_id())
+            tab.keys(key)
+        tab.screen_says("You skipped 1 crop")
+        for button in tab.screen.locator("footer button:visible").all():
+            assert sum(button.bounding_box()[key] for key in ("y", "height")) <= 720
+        tab.keys("u")
+        assert tab.crop_id() == seen[-1]
+        tab.wait_until(lambda: len(counting(run)) == 4)
+        given = [(own.box_id, own.class_id, own.bad_box) for own in counting(run)]
+        assert given[1:] == [(seen[1], None, False), (seen[2], 1, False), (seen[3], None, True)]
+        assert (given[0][0], given[0][1] is None) == (seen[0], False)
+        tab.keys("l")
+        tab.screen_says("Accepted boxes went from")
+        app.send(signal.SIGINT)
+        app.finish()
+    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
+        for _ in range(4):
+            tab.keys("h")
+            tab.screen.get_by_role("button", name="Undo", exact=True).first.click()
+            tab.screen_says("Is this")
+        app.send(signal.SIGINT)
+        app.finish()
+    assert (boxes_of(run.folder), [own.is_undone for own in review_history(run)]) == (before, [True] * 5)
+
+
+def test_a_track_is_shown_first_and_what_is_left_out_of_it_gets_no_verdict(conveyor, tmp_path, cli):
+    run, before = Run(conveyor / "run"), boxes_of(conveyor / "run")["annotations"]
+    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
+        tab.keys("m")
+        tracks, chosen = {box["box_id"]: box["track_id"] for box in before}, tab.crop_id()
+        while len(track := [key for key, own in tracks.items() if own == tracks[chosen]]) < 5:
+            tab.keys("s")
+            chosen = tab.crop_id()
+        tab.keys("t")
+        tab.screen.locator("#stretches button").nth(2).click()
+        tab.screen_says(f"{len(track) - 1} of the track's {len(track)} boxes")
+        assert not counting(run)
+        tab.keys("r")
+        tab.screen_says("along the track")
+        assert {own.purpose for own in counting(run)} == {"audit"}
+        assert set(track) & {box["box_id"] for box in boxes_of(run.folder)["annotations"]} == {track[2]}
+        # From another command, while the App is open. It must not log the verdicts again.
+        assert f"rejected {len(track) - 1} boxes along a track" in cli("review", "undo", run.folder).stdout
+        app.send(signal.SIGINT)
+        app.finish()
+    assert (counting(run), boxes_of(run.folder)["annotations"]) == ([], before)
+
+
+def test_a_track_is_judged_on_frames_that_are_not_loaded_too(conveyor, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nos.environ['FIFTYONE_DO_NOT_TRACK'] = 'true'\n"
+        "from labelfactory.review.app import launching\nlaunching.users_server()\n"
+        "from labelfactory.review.app import loading\nloading._MAX_FRAMES = 1\n"
+    )
+    run, before = Run(conveyor / "run"), boxes_of(conveyor / "run")["annotations"]
+    words = ["review", "open", run.folder, "--size", 1]
+    with running(tmp_path / "log", *words, PYTHONPATH=str(tmp_path)) as app, browsing(app.address) as tab:
+        assert "of 12 frames" in app.output
+        tab.keys("m")
+        (track,) = {box["track_id"] for box in before if box["box_id"] == tab.crop_id()}
+        tab.keys("tr")
+        tab.screen_says("along the track")
+        assert {own.box_id for own in counting(run)} == {box["box_id"] for box in before if box["track_id"] == track}
+        tab.keys("u")
+        tab.screen_says("Undone")
+        assert not counting(run)
+
+
+def test_only_the_crops_that_a_filter_shows_are_judged(conveyor, tmp_path):
+    run = Run(conveyor / "run")
+    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
+        tab.show("audit-sample")
+        classes = [box.machine_class_id for box in next(q for q in run.queues.read() if q.purpose == "audit").boxes]
+        for class_id in (0, 1):
+            tab.select(classes.index(class_id))
+        tab.page.locator("[data-cy=sidebar-field-arrow-enabled-boxes]").click()
+        tab.page.locator("[data-cy=checkbox-gear]").click()
+        tab.sees(f"{classes.count(1)} of {len(classes)} patches")
+        tab.press("Reject")
+        tab.sees("Rejected 1. A filter hides 1 more")
+        tab.press("Confirm rest")
+        tab.press("Confirm")
+        tab.sees(f"Confirmed {classes.count(1) - 1}")
+    assert [own.machine_class_id for own in counting(run)] == [1] * classes.count(1)
+
+
+def test_a_tab_from_before_another_one_learnt_says_that_it_saved_nothing(conveyor, tmp_path):
+    run = Run(conveyor / "run")
+    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as first:
+        first.crop_id()
+        second = first.another()
+        second.crop_id()
+        second.keys("l")
+        second.screen_says("Accepted boxes went from")
+        first.page.bring_to_front()
+        first.keys("r")
+        first.screen_says("Not saved: the run has learnt in another tab")
+        first.show("class-1-gear")
+        state = second.page.request.get(f"{app.address}/labelfactory/state").json()
+        assert second.page.request.post(f"{app.address}/labelfactory/learn", data={"round": state["round"]}).ok
+        first.select(0)
+        first.press("Reject")
+        first.sees("Nothing was saved, since the run has learnt in another tab")
+        assert not counting(run)
+
+
+def test_undoing_a_drag_leaves_no_verdict_and_delete_rejects_an_open_crop(conveyor, tmp_path):
+    run = Run(conveyor / "run")
+    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
+        tab.show("rejected-boxes")
+        tab.open(0)
+        tab.press("Annotate")
+        tab.sees("Edit Detection")
+        area = tab.page.locator("[data-cy=modal] canvas").last.bounding_box()
+        x, y = area["x"] + area["width"] / 2, area["y"] + area["height"] / 2
+
+        def dragged():
+            tab.page.mouse.move(x, y)
+            tab.page.mouse.down()
+            tab.page.mouse.move(x - 15, y - 30, steps=6)
+            tab.page.mouse.up()
+            tab.page.wait_for_timeout(6000)
+            return counting(run)
+
+        tab.page.wait_for_timeout(1500)
+        assert dragged()[0].class_id is not None
+        tab.page.keyboard.press("Control+z")
+        tab.wait_until(lambda: not list(run.decisions().verdicts))
+        tab.page.keyboard.press("Delete")
+        tab.sees("Rejected 1.")
+        assert [own.class_id for own in run.decisions().verdicts] == [None]
+
+
+def test_masks_are_shown_and_their_boxes_can_still_be_moved(conveyor, tmp_path):
+    export_dataset(conveyor / "run", "coco", tmp_path / "coco", max_images=2, shapes=True)
+    with running(tmp_path / "log", "review", "open", conveyor / "run") as app, browsing(app.address) as tab:
+        with tab.page.expect_response(lambda own: "paginateSamples" in (own.request.post_data or "")) as loaded:
+            tab.show("frames")
+        samples = [edge["node"]["sample"] for edge in loaded.value.json()["data"]["samples"]["edges"]]
+        masked = [sample for sample in samples if sample.get("masks")]
+        assert len(masked) == 2
+        for sample in masked:
+            assert all(own["mask"] for own in sample["masks"]["detections"])
+            assert not any(own.get("mask") for own in sample["boxes"]["detections"])
+
+
+def test_the_sheet_works_as_a_file_with_the_same_keys_and_saves_its_table(tmp_path):
+    classes = ["=1+1", '<b>"x"</b></script>', *(f"part {number}" for number in range(10))]
+    write_photos(tmp_path / "media", [f"{number}.png" for number in range(5)])
+    run = decided_run(tmp_path, lambda *_: [((10, 10, 60, 60), 0, DOUBTFUL)], classes)
+    write_queue(run, 5, tmp_path / "queue.json", sheet=tmp_path / "round")
+    with new_page() as page:
+        page.goto((tmp_path / "round" / "sheet.html").as_uri())
+        for keys in (["a"], ["2"], ["r"], ["u"], ["b"], ["/", *"part 9", "Enter"], ["s"]):
+            page.locator("#judging").wait_for()
+            page.evaluate("Promise.all([...document.images].map((own) => own.decode()))")
+            for key in keys:
+                page.keyboard.press(key)
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.reload()
+        page.get_by_text("4 of 5 judged").wait_for()
+        with page.expect_download() as download:
+            page.keyboard.press("d")
+        download.value.save_as(table := tmp_path / "saved.csv")
+    assert ',"=' not in table.read_text()
+    taken = take_verdicts(run, table)
+    assert [(own.class_id, own.bad_box) for own in taken.verdicts] == [
+        (0, False),
+        (1, False),
+        (None, True),
+        (11, False),
+    ]
+
+
+def test_a_bad_box_leaves_the_labels_and_is_never_learnt_as_no_part(tmp_path):
+    loose, other = (10, 10, 90, 90), (100, 10, 150, 60)
+    write_photos(tmp_path / "media", ["a.png"])
+    run = decided_run(tmp_path, lambda *_: [(loose, 0, ACCEPTED), (other, 0, ACCEPTED)])
+    answer(run, dict(zip(ids_on(run), ("Bad Box", "gear"), strict=True)))
+    verdicts = run.decisions().verdicts
+    (known,) = known_frames(run.job(), verdicts)
+    assert (accepted_on(run), known.rejected, known.unsettled) == ([(other, 0)], [], [loose])
+    assert [own.corners for own in verdicts if verdicts.teaches(own)] == [other]
+    assert frame_at(run, 0)[1].boxes["reason"][0] == Reason.BAD_BOX
+    draw(run, 0, (20, 20, 70, 70), 0)
+    assert frame_at(run, 0)[1].boxes["reason"][0] == Reason.OVERLAPS_REVIEWED
+
+
+def test_the_report_fits_a_phone(finished_conveyor):
+    with new_page() as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto((finished_conveyor / "run" / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
