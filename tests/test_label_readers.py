@@ -81,7 +81,7 @@ BOXES = {
     "coco, from Label Studio": coco("images/0a1b2c3d__a_b.png", segmentation=[], ignore=0),
     "yolo": yolo(0.35, 0.4, 0.3, 0.4),
     "yolo, with a score": yolo(0.35, 0.4, 0.3, 0.4, 0.9),
-    "yolo, darknet": {"obj_train_data/a b.txt": "0 .35 .4 .3 .4", "obj.names": "nut", "train.txt": "data/a b.png"},
+    "yolo, darknet": {"obj_train_data/a b.txt": "0 .35 .4 .3 .4", "obj.names": "nut", "day 1.txt": "data/a b.png"},
     "yolo, pose": yolo(0.35, 0.4, 0.3, 0.4, 0.3, 0.3, 0, 0, more={"data.yaml": "names: [nut]\nkpt_shape: [2, 2]"}),
     "yolo, pose with no kpt_shape": yolo(0.35, 0.4, 0.3, 0.4, 0.3, 0.3, 2, 0, 0, 0),
     "voc": voc(),

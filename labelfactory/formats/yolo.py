@@ -59,7 +59,11 @@ class _Row:
 
 
 def is_label_file(path: Path) -> bool:
-    return path.suffix.lower() == ".txt" and path.name.casefold().partition(".")[0] not in _NOT_LABELS
+    """A list of pictures may lie among the labels, under any name."""
+    if path.suffix.lower() != ".txt" or path.name.casefold().partition(".")[0] in _NOT_LABELS:
+        return False
+    with path.open("rb") as file:
+        return Path(file.readline(4096).decode(errors="replace").strip()).suffix.lower() not in PHOTO_SUFFIXES
 
 
 def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -> Labels:

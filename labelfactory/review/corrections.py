@@ -23,8 +23,8 @@ from labelfactory.run.outcomes import Reason, State, states
 from labelfactory.run.verdicts.log import FrameMark, Place, Verdict
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
-# Some formats round corners to whole pixels.
-_UNMOVED_PX = 1
+# A tool that writes whole pixels may cut a box's corner and its width short, one after the other.
+_UNMOVED_PX, _ROUNDED_PX = 0.5, 1.99
 # Among boxes that overlap about as well, one of the same class is the likelier to be the same box.
 _SAME_CLASS_BONUS = 0.2
 
@@ -129,7 +129,8 @@ def _verdicts(
             yield Verdict(**dict(place), box_id=box_id, shown=None, class_id=class_id, **details)
             continue
         box, renamed = shown[row := partner[at]], not same_class[at, row]
-        moved = not np.allclose(corners, box.shown, rtol=0, atol=_UNMOVED_PX)
+        was_rounded = not np.mod(corners, 1).any() and np.mod(box.shown, 1).any()
+        moved = not np.allclose(corners, box.shown, rtol=0, atol=_ROUNDED_PX if was_rounded else _UNMOVED_PX)
         counts.kept += not (moved or renamed)
         counts.moved += moved
         counts.renamed += renamed
