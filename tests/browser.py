@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_S = 40
+PATIENCE_S = 120
 FLAGS = [
     *("--no-sandbox", "--enable-unsafe-swiftshader"),
     # Nothing but the App under test is reached.

@@ -219,7 +219,7 @@ def test_suggestions_count_only_once_their_frame_is_complete_and_then_improve_th
     def shown_on(position):
         tab.open(position)
         tab.press("Annotate")
-        tab.sees("LABELS")
+        tab.sees("Labels")
         tab.page.wait_for_timeout(1000)
         return [tab.page.locator("[data-cy=modal]").get_by_text(name, exact=True).count() for name in names]
 

@@ -79,7 +79,10 @@ BOXES = {
     "coco, dragged backwards": coco(bbox=[100, 60, -60, -40]),
     "coco, of another ending and folder": coco("D:\\work\\a b.JPG"),
     "coco, from Label Studio": coco("images/0a1b2c3d__a_b.png", segmentation=[], ignore=0),
+    "coco, with empty and foreign fields": coco(segmentation={}, attributes={"occluded": "partly", "rotation": None}),
+    "coco, with an empty text for an outline": coco(segmentation=""),
     "yolo": yolo(0.35, 0.4, 0.3, 0.4),
+    "yolo, beside a log": yolo(0.35, 0.4, 0.3, 0.4, more={"parts.yaml": "names: [nut]", "log.json": "{}\n{}"}),
     "yolo, with a score": yolo(0.35, 0.4, 0.3, 0.4, 0.9),
     "yolo, darknet": {"obj_train_data/a b.txt": "0 .35 .4 .3 .4", "obj.names": "nut", "day 1.txt": "data/a b.png"},
     "yolo, pose": yolo(0.35, 0.4, 0.3, 0.4, 0.3, 0.3, 0, 0, more={"data.yaml": "names: [nut]\nkpt_shape: [2, 2]"}),
@@ -99,6 +102,7 @@ BOXES = {
 }
 OUTLINES = {
     "coco": coco(bbox=None, segmentation=[np.ravel(TRIANGLE).tolist()]),
+    "coco, as pairs": coco(segmentation=[TRIANGLE]),
     "coco, CVAT's mask": coco(segmentation=Mask.filling(BOX).to_rle(SIZE), iscrowd=1, attributes={"occluded": False}),
     "yolo": yolo(*np.ravel(np.divide(TRIANGLE, SIZE))),
     "yolo, with a score": yolo(*np.ravel(np.divide(TRIANGLE, SIZE)), 0.5),
@@ -301,3 +305,48 @@ def test_training_says_how_to_name_pictures_that_lie_apart(tmp_path):
     with pytest.raises(InputError, match="--media-root"):
         read_examples([saved(tmp_path / "given", coco())], [], Said())
     assert len(read_examples([tmp_path / "given"], [], Said(), tmp_path / "elsewhere").train) == 1
+
+
+def test_pictures_with_awkward_names_each_get_their_own_labels(tmp_path):
+    stems = ["test", "test.1", "default", "img (1)", "img_1"]
+    write_photos(tmp_path / "media", [f"{stem}.png" for stem in stems], SIZE)
+    files = {f"{stem}.txt": f"0 .5 .5 .{number} .2" for number, stem in enumerate(stems, 1)}
+    labels = read_labels(saved(tmp_path / "given", files | NAMES | {"README.dataset.txt": "Made in 2026"}))
+    pairs = pair(labels, find_media(tmp_path / "media"), Said())
+    widths = {own.source.name: round(10 * own.image.boxes.sizes[0, 0]) for own in pairs}
+    assert widths == {f"{stem}.png": number for number, stem in enumerate(stems, 1)}
+
+
+def test_a_numbered_frame_goes_only_to_the_video_that_its_folder_names(tmp_path):
+    write_video(tmp_path / "media" / "line1.mp4", [numbered(0)] * 3)
+    files = {f"line{number}/frame_00000{number}.txt": "0 .5 .5 .2 .2" for number in (1, 2)}
+    pairs = pair(read_labels(saved(tmp_path / "given", files | NAMES)), find_media(tmp_path / "media"), Said())
+    assert [own.index for own in pairs] == [1]
+
+
+def test_a_cvat_project_that_numbers_two_videos_as_one_is_refused(paired):
+    tasks = "".join(f"<task><id>{number}</id><source>{number}.mp4</source></task>" for number in (1, 2))
+    image = '<image name="frame_000004" task_id="2"/>'
+    with pytest.raises(InputError, match="Export each task by itself"):
+        paired({"a.xml": f"<annotations><meta><project><tasks>{tasks}</tasks></project></meta>{image}</annotations>"})
+
+
+@pytest.mark.parametrize("names", [("2.jpg", "1.jpg"), ("20260101-a.jpg", "20260102-a.jpg")])
+def test_numbers_in_a_name_are_neither_ids_nor_an_uploads_prefix(tmp_path, names):
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names, 1)]
+    boxes = [{"image_id": own["id"], "category_id": 0, "bbox": [50 * own["id"], 0, 9, 9]} | own for own in images]
+    saved(tmp_path, {"truth.json": coco()["x.json"] | {"images": images, "annotations": boxes}, "results.json": boxes})
+    scores = evaluate(tmp_path / "results.json", tmp_path / "truth.json")
+    assert (scores.frames, scores.overall.f1) == (2, 1)
+
+
+def test_a_test_split_is_scored_but_not_trained_on(tmp_path):
+    write_photos(tmp_path / "yolo", ["images/a b.png", "images/empty.png"], SIZE)
+    saved(tmp_path / "yolo", yolo(0.35, 0.4, 0.3, 0.4, more={"data.yaml": "names: [nut]\ntest: images"}))
+    assert len(read_labels(tmp_path / "yolo").images) == 2
+    write_photos(tmp_path / "voc", ["JPEGImages/a.png", "JPEGImages/b.png"], SIZE)
+    files = {f"Annotations/{stem}.xml": voc(name=f"{stem}.png")["a b.xml"] for stem in "ab"}
+    examples = read_examples([saved(tmp_path / "voc", files | {"ImageSets/Main/test.txt": "b"})], [], Said())
+    assert [own.path.name for own in examples.train + examples.val] == ["a.png"]
+    saved(tmp_path / "yolo", {"leak_test_rig.json": coco()["x.json"]})
+    assert len(read_examples([tmp_path / "yolo" / "leak_test_rig.json"], [], Said()).train) == 1

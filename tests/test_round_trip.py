@@ -13,10 +13,13 @@ from reviewing import accepted_on, answer, ids_on, queue_of
 from labelfactory.core.errors import InputError
 from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.export import export_dataset
+from labelfactory.pipeline.frozen_frames import frozen_frames
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import freeze_test_set, review_history, undo
 from labelfactory.pipeline.round_trip import export_for_review, import_review
+from labelfactory.review.recording import record
 from labelfactory.run.folder import Run
+from labelfactory.run.verdicts.log import FrameMark
 
 CLASSES = ("écrou <1>", "bolt")
 A, B, C, D = (10, 10, 40, 40), (60, 10, 90, 40), (110, 10, 140, 40), (10, 50, 40, 80)
@@ -174,3 +177,54 @@ def test_each_reviewer_can_undo_their_own_last_action(run):
     assert accepted_on(run) == [(A, 0)]
     with pytest.raises(InputError, match="undone already"):
         undo(run, 1)
+
+
+def import_boxes(run, reviewer, *boxes, **options):
+    """Each is its corners and its class, on the first photo."""
+    annotations = [
+        {"image_id": 1, "category_id": class_id, "bbox": [left, top, right - left, bottom - top]}
+        for (left, top, right, bottom), class_id in boxes
+    ]
+    categories = [{"id": class_id, "name": name} for class_id, name in enumerate(CLASSES)]
+    content = {"images": [{"id": 1, "file_name": PHOTOS[0]}], "annotations": annotations, "categories": categories}
+    (path := run.folder.parent / "back.json").write_text(json.dumps(content))
+    return import_review(run, path, reviewer, **options)
+
+
+def test_an_import_stands_when_an_earlier_one_is_undone(run):
+    import_boxes(run, "vendor", (A, 0), (B, 1))
+    import_boxes(run, "vendor", (A, 0), (B, 1), (D, 0))
+    undo(run, 1)
+    assert (accepted_on(run), len(run.decisions().verdicts.complete)) == ([(A, 0), (D, 0), (B, 1)], 1)
+
+
+def test_a_box_that_an_import_brings_back_can_be_changed_again(run):
+    for boxes in ([(B, 1)], [(A, 0), (B, 1)], [(A, 1), (B, 1)], [(B, 1)]):
+        import_boxes(run, "vendor", *boxes)
+        assert accepted_on(run) == boxes
+
+
+def test_an_import_that_keeps_another_reviewers_rejection_disputes_it(run):
+    answer(run, {ids_on(run)[0]: "reject"}, "first")
+    assert import_boxes(run, "vendor", (A, 0), (B, 1)).disputed == 1
+    assert accepted_on(run) == [(B, 1)]
+
+
+def test_a_corrected_test_frame_is_frozen_again(run):
+    for boxes in ([(A, 0)], [(B, 1)]):
+        import_boxes(run, "vendor", *boxes, test=True)
+    (frame,) = frozen_frames(run, run.decisions()).values()
+    assert frame.boxes.xyxy.tolist() == [list(B)]
+
+
+def test_a_frame_is_not_complete_with_a_bad_box_or_after_a_verdict_under_it_is_undone(run):
+    answer(run, {ids_on(run)[0]: "reject"})
+    source, frame = next((decisions := run.decisions()).frames())
+    mark = FrameMark(digest=source.digest, index=frame.index, time_s=None, state="complete")
+    record(run, decisions.index, "first", marks=[mark])
+    answer(run, {ids_on(run)[1]: "bad box"})
+    assert not run.decisions().verdicts.complete
+    undo(run)
+    assert run.decisions().verdicts.complete
+    undo(run, 1)
+    assert (run.decisions().verdicts.complete, accepted_on(run)) == ({}, [(A, 0), (B, 1)])

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -146,7 +146,10 @@ def _read_dataset(
         return labels.class_names, {(entry, image.split, image.places[0]): image for image in labels.images}
     if not labels.images:
         return labels.class_names, {}
-    pairs = [own for own in with_pictures(labels, media_root, progress) if own.image.split != "test"]
+    pairs = with_pictures(labels, media_root, progress)
+    if len({own.image.split for own in pairs}) == 1:  # A word in a file's name, such as `test_rig`, splits nothing.
+        pairs = [replace(own, image=replace(own.image, split="train")) for own in pairs]
+    pairs = [own for own in pairs if own.image.split != "test"]
     if video := next((own.source.name for own in pairs if own.source.is_video), None):
         raise InputError(
             f"{entry} labels frames of {video}. Give it to `labelfactory expand --labels`, and train on that run."

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from labelfactory.core.errors import InputError
@@ -33,15 +34,15 @@ class _Image(_Entry):
 class _Attributes(_Entry):
     """CVAT's. It gives a turned box as a level one with a rotation."""
 
-    rotation: float = 0
-    occluded: bool | None = None
+    rotation: float | None = 0
+    occluded: Any = None
 
 
 class _Annotation(_Entry):
     image_id: str
     category_id: str
     bbox: list[float] | None = None
-    segmentation: Segmentation | list[float] | None = None
+    segmentation: Segmentation | list[float] | list[list[list[float]]] | Literal[""] | None = None
     oriented_box: list[float] | None = None
     iscrowd: bool | None = False
     score: float | None = None
@@ -96,27 +97,33 @@ def read(content: Any, path: Path) -> Labels:
 
 
 def read_results(results: Any, truth: Any, path: Path) -> Labels:
-    """Ultralytics gives a picture's name without its ending where the id would be."""
-    ids = {Path(image["file_name"]).stem: image["id"] for image in truth["images"]}
-    ids |= {str(image["id"]): image["id"] for image in truth["images"]}
-    named = [
-        own | {"image_id": ids.get(Path(own.get("file_name", "")).stem or str(own["image_id"]))} for own in results
-    ]
+    """Ultralytics gives a picture's name without its ending where the id would be, and lately its file's name too."""
+    by_id, by_stem = {str(image["id"]): image["id"] for image in truth["images"]}, defaultdict(list)
+    for image in truth["images"]:
+        by_stem[Path(image["file_name"]).stem].append(image["id"])
+
+    def id_of(result: Any) -> Any:
+        given = str(result["image_id"])
+        if len(ids := by_stem.get(Path(result.get("file_name", "")).stem, [])) == 1:
+            return ids[0]
+        return by_id.get(given, ids[0] if len(ids := by_stem.get(given, [])) == 1 else None)
+
+    named = [own | {"image_id": id_of(own)} for own in results]
     if lost := [own for own, found in zip(results, named, strict=True) if found["image_id"] is None]:
         raise InputError(f"{path} has boxes on the image {lost[0]['image_id']}, which the truth does not list.")
     return read(truth | {"annotations": named}, path)
 
 
 def _part(annotation: _Annotation, name: str) -> Part | None:
-    outline: Any = annotation.segmentation
-    if isinstance(outline, list) and outline and not isinstance(outline[0], list):
-        outline = [outline]
+    outline: Any = annotation.segmentation or None
+    if isinstance(outline, list):
+        outline = [np.ravel(own).tolist() for own in outline] if isinstance(outline[0], list) else [outline]
     shape = Shape.from_coco(outline, annotation.oriented_box)
     attributes = annotation.attributes if isinstance(annotation.attributes, _Attributes) else _Attributes()
     if annotation.bbox and (any(annotation.bbox) or shape.bounds is None):
         left, top, width, height = annotation.bbox
-        part = Part.box(name, (left, top, left + width, top + height), attributes.rotation)
-        part = part if attributes.rotation % 360 and not shape.has_outline else _with_shape(part, shape)
+        part = Part.box(name, (left, top, left + width, top + height), rotation := attributes.rotation or 0)
+        part = part if rotation % 360 and not shape.has_outline else _with_shape(part, shape)
     elif shape.bounds is not None:
         part = Part.of(name, shape)
     else:

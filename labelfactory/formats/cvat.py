@@ -35,17 +35,22 @@ def read(root: Element, path: Path) -> Labels:
         subset = element.get("subset", "")
         places = tuple(path.parent / folder / image.file_name for folder in ("images", f"images/{subset}", ""))
         image = replace(image, split=split_named(subset), places=places)
-        # The frames of a video's task are called frame_000012, and a project numbers them through all of its tasks.
+        # The frames of a video's task are called frame_000012.
         if (video := videos.get(element.get("task_id"), only_video)) and image.file_name.startswith("frame_"):
+            _require_one(tasks, path)
             index = int(Path(image.file_name).stem.removeprefix("frame_"))
             image = replace(image, file_name=video, frame_index=index)
         labels.images.append(image)
     if root.find("track") is not None:
-        if len(tasks) > 1:
-            raise InputError(f"{path} has tracks from {len(tasks)} tasks, numbered as one. Export each task by itself.")
+        _require_one(tasks, path)
         labels.images += _tracked(root, tasks[0] if tasks else Element("task"), only_video, labels)
         labels.has_tracks = True
     return labels
+
+
+def _require_one(tasks: Sequence[Element], path: Path) -> None:
+    if len(tasks) > 1:
+        raise InputError(f"{path} has frames from {len(tasks)} tasks, numbered as one. Export each task by itself.")
 
 
 def _tracked(root: Element, task: Element, video: str, labels: Labels) -> Iterator[LabeledImage]:

@@ -20,6 +20,7 @@ from labelfactory.media.video import VIDEO_SUFFIXES
 
 # Folders that say what kind of file lies in them, and not which picture it is.
 _LAYOUT_FOLDER = re.compile(r"images|labels|annotations|jpegimages|obj_\w+_data|\.\.", re.IGNORECASE)
+_SPLIT_FOLDERS = ("", "data", "default", "train", "val", "valid", "validation", "test")
 # What Label Studio puts before the name of a file that was uploaded or fetched.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _HANDED_OFF_FRAME = re.compile(r"(?P<video>.+)_frame_(?P<index>\d+)")
@@ -63,8 +64,12 @@ def frame_name(video_name: str, index: int) -> str:
     return f"{video_name}_frame_{index:06d}.jpg"
 
 
-def as_before_upload(name: str) -> str:
-    return str((path := PurePosixPath(name)).parent / _UPLOAD_PREFIX.sub("", path.name))
+def as_before_upload(images: Iterable[LabeledImage]) -> list[str]:
+    """The images' names. Where no prefix has a letter, they are dates or serial numbers, and are kept."""
+    paths = [PurePosixPath(normalize("NFC", image.file_name)) for image in images]
+    if not any(_UPLOAD_PREFIX.match(path.name) and not path.name[:8].isdigit() for path in paths):
+        return list(map(str, paths))
+    return [str(path.parent / _UPLOAD_PREFIX.sub("", path.name)) for path in paths]
 
 
 def video_and_index(name: str) -> tuple[str, int] | None:
@@ -80,7 +85,7 @@ def pair(
     """Only frames that were done are paired. `with_implied` adds those that the format takes to be empty."""
     wanted = ("done", "implied") if with_implied else ("done",)
     finder, images = _Finder(sources, labels.path), [image for image in labels.images if image.status in wanted]
-    found = _without_namesakes([finder.find(image) for image in images])
+    found = _without_namesakes(list(map(finder.find, images, as_before_upload(images))))
     pairs = [own for own in found if own]
     for (name, index), count in Counter((own.source.name, own.index) for own in pairs).most_common(1):
         if count > 1:
@@ -139,11 +144,11 @@ class _Finder(Generic[Target]):
                 self._by_export[digest[:10] + getattr(source, "copy_tag", "")].append(source)
         self._keys = NameFinder(self._by_key)
 
-    def find(self, image: LabeledImage) -> Paired[Target] | None:
+    def find(self, image: LabeledImage, former_name: str) -> Paired[Target] | None:
         place = next((place for place in image.places if self._by_place and place.is_file()), None)
         if place and (source := self._by_place.get(place.resolve())):
             return self._paired(source, image.frame_index, image)
-        names = [name := normalize("NFC", image.file_name), as_before_upload(name), image.other_name]
+        names = [normalize("NFC", image.file_name), former_name, image.other_name]
         return next(filter(None, (self._find(name, image) for name in dict.fromkeys(filter(None, names)))), None)
 
     def _find(self, name: str, image: LabeledImage) -> Paired[Target] | None:
@@ -153,18 +158,22 @@ class _Finder(Generic[Target]):
             return None
         # Another ending, as after converting the pictures, or the name of a label file.
         for key in (_key(name), _without_ending(_key(name))):
-            if source := self._only(self._by_key.get(self._keys.find(key) or "", []), name):
+            alike = self._by_key.get(self._keys.find(key) or "", [])
+            if source := self._only([own for own in alike if _stem(own.name) == _stem(name)] or alike, name):
                 return self._paired(source, image.frame_index, image)
         if (frame := video_and_index(name)) and (key := self._keys.find(_key(f"{frame[0]}.jpg")) or ""):
             return self._paired(self._by_key[key][0], frame[1], image)
-        stem = _without_ending(PurePosixPath(name).name)
-        if exported := _EXPORTED.fullmatch(stem):
+        if exported := _EXPORTED.fullmatch(_stem(name)):
             by_content = self._by_export.get(exported["digest"] + (exported["copy"] or ""))
             by_name = [own for own in self._by_export.get(exported["readable"], []) if not hasattr(own, "digest")]
             if source := self._only(by_content or by_name, name):
                 return replace(self._paired(source, int(exported["index"] or 0), image), is_painted=True)
-        if (numbered := _FRAME_OF_A_TASK.fullmatch(stem)) and (source := self._only(self._videos, name)):
-            return self._paired(source, int(numbered["index"]), image)
+        if numbered := _FRAME_OF_A_TASK.fullmatch(_stem(name)):
+            # A folder that is not a split's says which video the frame is of.
+            folder = _stem(PurePosixPath(_key(name)).parent.name).casefold()
+            named = [own for own in self._videos if _stem(_key(own.name)).casefold() == folder]
+            if source := self._only(named or self._videos * (folder in _SPLIT_FOLDERS), name):
+                return self._paired(source, int(numbered["index"]), image)
         return None
 
     def _only(self, sources: Sequence[Target], name: str) -> Target | None:
@@ -202,6 +211,10 @@ def _key(name: str) -> str:
     parts = PurePosixPath(_without_ending(normalize("NFC", name))).parts
     kept = [part for part in parts[:-1] if not _LAYOUT_FOLDER.fullmatch(part)]
     return "/".join(re.sub(r"[^\w.-]", "", part.strip().replace(" ", "_")) for part in (*kept, *parts[-1:]))
+
+
+def _stem(name: str) -> str:
+    return _without_ending(PurePosixPath(name).name)
 
 
 def _without_ending(name: str) -> str:

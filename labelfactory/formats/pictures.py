@@ -13,6 +13,10 @@ def with_pictures(labels: Labels, media_root: Path | None, progress: Progress) -
     """They are where the format says, or else under `media_root` or the labels' own folder."""
     places = [next((place for place in image.places if place.is_file()), None) for image in labels.images]
     paths = {place.resolve() for place in places if place and not media_root}
+    if labels.path.suffix.lower() == ".zip" and not media_root:
+        raise InputError(
+            f"Pictures are not read from a zip. Unpack {labels.path}, or give their folder as --media-root."
+        )
     root = (media_root or (labels.path if labels.path.is_dir() else labels.path.parent)).resolve()
     if media_root or not all(places):
         # Unlike a search for media, this one must also look in the folders that an export wrote.

@@ -5,7 +5,7 @@ import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -34,6 +34,10 @@ _FORMATS: dict[str, tuple[Callable[[object], bool], Callable[[Any, Path], Labels
 }
 
 
+class _UnparsedError(InputError):
+    """A file is not the JSON or XML that its ending says."""
+
+
 def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False) -> Labels:
     """Given the `truth`, these are a detector's predictions, which may lean on it for their ids and class names.
 
@@ -51,8 +55,9 @@ def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False
     read_yolo = partial(yolo.read, path, truth.class_names if truth and not truth.lists_empty_frames else (), by_splits)
     if path.is_file() or (by_splits and any((path / name).is_file() for name in yolo.DATA_FILES)):
         return read_yolo()
-    by_format = _read_folder(path, truth)
-    if any(map(_has_yolo_rows, walk(path, frozenset({".txt"})))) or not by_format:
+    has_yolo = any(map(yolo.has_rows, walk(path, frozenset({".txt"}))))
+    by_format = _read_folder(path, truth, has_yolo)
+    if has_yolo or not by_format:
         by_format[_YOLO] = read_yolo()
     if len(by_format) > 1:
         raise InputError(f"{path} holds labels in {' and in '.join(by_format)}. Give the file or folder of just one.")
@@ -61,15 +66,22 @@ def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False
     return labels
 
 
-def _read_folder(folder: Path, truth: Labels | None) -> dict[str, Labels]:
+def _read_folder(folder: Path, truth: Labels | None, has_yolo: bool) -> dict[str, Labels]:
     by_format: dict[str, Labels] = defaultdict(lambda: Labels(folder))
-    in_val = {stem for file in folder.glob("ImageSets/Main/val*.txt") for stem in read_text(file, MAX_FILE_MB).split()}
+    lists = [(split, file) for split in ("test", "val") for file in folder.glob(f"ImageSets/Main/{split}*.txt")]
+    listed = {stem: split for split, file in lists for stem in read_text(file, MAX_FILE_MB).split()}
     for file in walk(folder, _STRUCTURED):
-        if found := _read_file(file, truth):
+        try:
+            found = _read_file(file, truth)
+        except _UnparsedError:
+            if not has_yolo:  # Beside YOLO's labels, it is some other program's file.
+                raise
+            found = None
+        if found:
             name, labels = found
             if not labels.lists_empty_frames:  # It is one picture's file, so its folders say which picture.
                 within = file.parent.relative_to(folder)
-                split = "val" if file.stem in in_val else split_named(within.as_posix())
+                split = listed.get(file.stem) or split_named(within.as_posix())
                 labels.images = [
                     replace(own, file_name=(within / own.file_name).as_posix(), split=split) for own in labels.images
                 ]
@@ -102,7 +114,7 @@ def _parsed(path: Path) -> object:
     try:
         return json.loads(read_text(path, MAX_FILE_MB)) if is_json else ElementTree.parse(path).getroot()
     except (ValueError, RecursionError, LookupError, ElementTree.ParseError) as error:
-        raise InputError(f"{path} is not valid {'JSON' if is_json else 'XML'}: {error}.") from None
+        raise _UnparsedError(f"{path} is not valid {'JSON' if is_json else 'XML'}: {error}.") from None
 
 
 @contextmanager
@@ -117,12 +129,6 @@ def _explained(path: Path, format_name: str) -> Iterator[None]:
         raise InputError(f"{path} is not a {format_name} file: an entry lacks {error}.") from None
     except (ValueError, TypeError, AttributeError, OverflowError, OSError) as error:
         raise InputError(f"{path} is not a {format_name} file: {error}.") from None
-
-
-def _has_yolo_rows(path: Path) -> bool:
-    with suppress(ValueError, OSError), path.open(encoding="utf-8-sig") as file:
-        return yolo.is_label_file(path) and len([float(own) for own in file.readline(100_000).split()]) > 4
-    return False
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Reading YOLO labels: a text file for each picture, with class names in a data.yaml or a list."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ DATA_FILES = ("data.yaml", "data.yml", "dataset.yaml")
 _NAME_FILES = (*DATA_FILES, "classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _NOT_LABELS = {"classes", "labels", "labelmap", "train", "trainval", "val", "valid", "validation", "test", "default"}
 _NOT_LABELS |= {"notes", "license", "licence", "readme"}
+_ROW = re.compile(r"[\d.,e+-]+(\s+[\d.,e+-]+){4,}")
 # In shares of the picture. The sides of an oriented box are parallel to within this.
 _PARALLEL = 0.004
 
@@ -32,6 +34,7 @@ class DataYaml(BaseModel):
     path: str | None = None
     train: list[str] = []
     val: list[str] = []
+    test: list[str] = []
     # For poses: how many keypoints follow the box, and how many numbers each has.
     kpt_shape: tuple[int, int] | None = None
 
@@ -45,7 +48,7 @@ class DataYaml(BaseModel):
             raise ValueError("one is empty. If it is called null, put quotes around it")
         return names
 
-    @field_validator("train", "val", mode="before")
+    @field_validator("train", "val", "test", mode="before")
     @classmethod
     def _as_list(cls, given: object) -> object:
         return [own for own in (given if isinstance(given, list) else [given]) if own]
@@ -59,11 +62,22 @@ class _Row:
 
 
 def is_label_file(path: Path) -> bool:
-    """A list of pictures may lie among the labels, under any name."""
-    if path.suffix.lower() != ".txt" or path.name.casefold().partition(".")[0] in _NOT_LABELS:
+    """Notes and lists of pictures lie among the labels, and a picture may be called test.jpg."""
+    if path.suffix.lower() != ".txt":
         return False
-    with path.open("rb") as file:
-        return Path(file.readline(4096).decode(errors="replace").strip()).suffix.lower() not in PHOTO_SUFFIXES
+    if not (line := _first_line(path)):
+        return path.stem.casefold() not in _NOT_LABELS
+    is_listing = path.name.casefold().partition(".")[0] in _NOT_LABELS or Path(line).suffix.lower() in PHOTO_SUFFIXES
+    return has_rows(path) or not is_listing
+
+
+def has_rows(path: Path) -> bool:
+    return bool(_ROW.fullmatch(_first_line(path)))
+
+
+def _first_line(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(4096).strip().partition("\n")[0].strip()
 
 
 def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -> Labels:
@@ -73,16 +87,14 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
     """
     folder = path if path.is_dir() else path.parent
     is_one_file = path.is_file() and is_label_file(path)
-    places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
     is_named = path.is_file() and path.suffix.lower() != ".txt"
-    names_file = path if is_named else next((place for place in places if place.is_file()), None)
+    names_file = path if is_named else _names_file_for(folder)
     settings = _settings_in(names_file) if names_file else None
     names = settings.names if settings else dict(enumerate(class_names))
     listed = []
     if settings and names_file and names_file.parent == folder and not is_one_file:
-        listed = [
-            (own, picture) for own in ("train", "val") for picture in _pictures(names_file, settings, own, by_splits)
-        ]
+        splits = ("train", "val") if by_splits else ("train", "val", "test")
+        listed = [(own, picture) for own in splits for picture in _pictures(names_file, settings, own, by_splits)]
     entries: list[tuple[Path, str | None, Path | None]] = [(_label_file_of(own), split, own) for split, own in listed]
     if not (by_splits and listed):
         labels_folder = folder / "labels" if (folder / "labels").is_dir() else folder
@@ -101,6 +113,16 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
         image = replace(image, split=split or split_named(str(Path(name).parent)), places=(picture,) if picture else ())
         labels.images.append(replace(image, status="implied") if own is None else image)
     return labels
+
+
+def _names_file_for(folder: Path) -> Path | None:
+    places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
+    if usual := next((place for place in places if place.is_file()), None):
+        return usual
+    named = [own for own in folder.glob("*.y*ml") if re.search(r"^names:", read_text(own, _MAX_FILE_MB), re.MULTILINE)]
+    if len(named) > 1:
+        raise InputError(f"{folder} has class names in {named[0].name} and in {named[1].name}. Give one of the two.")
+    return named[0] if named else None
 
 
 def _settings_in(path: Path) -> DataYaml:

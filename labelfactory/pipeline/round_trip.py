@@ -58,7 +58,8 @@ def import_review(
     if test:
         new = [mark.model_copy(update={"state": "test"}) for mark in taken.whole]
         frozen = spare_frames(decisions, [mark for mark in new if mark.frame_key not in decisions.verdicts.test])
-        taken.marks += frozen
+        corrected = {mark.frame_key for mark in taken.marks} & decisions.verdicts.test.keys()
+        taken.marks += [*frozen, *(mark for mark in new if mark.frame_key in corrected)]
         taken.counts.test_frames = len(frozen) + sum(mark.frame_key in decisions.verdicts.test for mark in new)
     origin = Path(labels).absolute().name
     record(run, decisions.index, name, taken.verdicts, taken.marks, origin=origin, imported=taken.fingerprints)

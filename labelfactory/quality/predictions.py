@@ -61,11 +61,11 @@ def score_predictions(path: Path, truth: Labels, progress: Progress = SILENT) ->
 
 
 def _sources_of(labels: Labels) -> list[_Named]:
-    def source(image: LabeledImage) -> _Named:
-        frame = video_and_index(name := as_before_upload(image.file_name))
+    def source(image: LabeledImage, name: str) -> _Named:
+        frame = video_and_index(name)
         return _Named(frame[0], True) if frame else _Named(name, image.frame_index is not None)
 
-    return list(dict.fromkeys(map(source, labels.images)))
+    return list(dict.fromkeys(map(source, labels.images, as_before_upload(labels.images))))
 
 
 def _size_of(true: LabeledImage, found: LabeledImage) -> tuple[int, int]:

@@ -106,18 +106,19 @@ def _verdicts(
     counts: ImportCounts,
 ) -> Iterator[Verdict]:
     """Unless the labels are whole, a box that they lack may only have been out of sight."""
-    boxes = frame.boxes.take(states(frame.boxes) != State.REJECTED)
-    shown, class_ids = (
-        shown_boxes(source, frame.with_boxes(boxes)),
-        [ids[name] for name in image.boxes["name"].tolist()],
-    )
+    # A rejected box that comes back as it was is the same box, so that the two reviewers' verdicts meet.
+    is_back = (np.abs(image.boxes.xyxy[:, None] - frame.boxes.xyxy) <= _ROUNDED_PX).all(axis=2).any(axis=0)
+    is_shown = states(frame.boxes) != State.REJECTED
+    boxes = frame.boxes.take(is_shown | (is_back & (frame.boxes["reason"] == Reason.REVIEWER_REJECTED)))
+    shown, was_rejected = shown_boxes(source, frame.with_boxes(boxes)), states(boxes) == State.REJECTED
+    class_ids = [ids[name] for name in image.boxes["name"].tolist()]
     overlap = iou(image.boxes.xyxy, boxes.xyxy)
     same_class = np.array(class_ids, object)[:, None] == boxes["class_id"]
-    worth = np.where(overlap > SAME_BOX_IOU, overlap + _SAME_CLASS_BONUS * same_class.astype(bool), 0)
+    worth = (overlap > SAME_BOX_IOU) * (overlap + _SAME_CLASS_BONUS * same_class.astype(bool)) / (1 + was_rejected)
     partner = {at: row for at, row in zip(*linear_sum_assignment(worth, maximize=True), strict=True) if worth[at, row]}
     # Deletions come first, so that a box drawn over a deleted one is not taken for it.
     for row in sorted(set(range(len(shown))) - set(partner.values())):
-        if is_whole or (states(boxes)[row] == State.ACCEPTED and not len(image.crowds)):
+        if not was_rejected[row] and (is_whole or (states(boxes)[row] == State.ACCEPTED and not len(image.crowds))):
             counts.deleted += 1
             yield verdict_on(shown[row], None)
     for at, ((_, corners, shape), class_id) in enumerate(zip(image.rows(), class_ids, strict=True)):
@@ -131,9 +132,11 @@ def _verdicts(
         box, renamed = shown[row := partner[at]], not same_class[at, row]
         was_rounded = not np.mod(corners, 1).any() and np.mod(box.shown, 1).any()
         moved = not np.allclose(corners, box.shown, rtol=0, atol=_ROUNDED_PX if was_rounded else _UNMOVED_PX)
-        counts.kept += not (moved or renamed)
-        counts.moved += moved
-        counts.renamed += renamed
-        is_new = moved or renamed or details["segmentation"] or details["oriented_box"]
-        if is_new or boxes["reason"][row] != Reason.REVIEWER_ACCEPTED:
-            yield verdict_on(box, class_id, **details | ({} if moved else {"corners": box.shown}))
+        if was_rejected[row]:
+            counts.drawn += 1
+        else:
+            counts.kept += not (moved or renamed)
+            counts.moved += moved
+            counts.renamed += renamed
+        # Even a box that was accepted before gets a verdict, since that earlier one may be undone.
+        yield verdict_on(box, class_id, **details | ({} if moved else {"corners": box.shown}))

@@ -1,13 +1,14 @@
 """The list of what reviewers have done, and undoing one of those actions."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
 from labelfactory.run.folder import Run
-from labelfactory.run.verdicts.log import Verdict, VerdictBatch
+from labelfactory.run.verdicts.log import FrameMark, Verdict, VerdictBatch
 from labelfactory.run.verdicts.resolve import frozen_marks
 
 _ACCEPTED = "accepted {}"
@@ -50,7 +51,7 @@ def undo_action(run: Run, undoer: str, number: int | None = None, only_own: bool
     if (action := actions[number - 1]).is_undone:
         raise InputError(f"Action {number} has been undone already.")
     batches = run.log.read()
-    batch, later = batches[action.batch], (own for name, own in batches.items() if name > action.batch)
+    batch, later = batches[action.batch], [own for name, own in batches.items() if name > action.batch]
     frozen = frozen_marks(later).keys() - {mark.frame_key for mark in batch.marks if mark.state == "test"}
     if any(place.frame_key in frozen for place in (*batch.verdicts, *batch.marks)):
         raise InputError(
@@ -58,8 +59,20 @@ def undo_action(run: Run, undoer: str, number: int | None = None, only_own: bool
             "Run `labelfactory review unfreeze` first."
         )
     kept = batch.model_dump(include={"run_id", "labels_key", "classes", "crops"})
-    run.log.append(VerdictBatch(**kept, reviewer=undoer, sources=[], undoes=[action.batch]))
+    marks = _lapsed(batch, later)
+    run.log.append(VerdictBatch(**kept, reviewer=undoer, sources=batch.sources, marks=marks, undoes=[action.batch]))
     return action
+
+
+def _lapsed(undone: VerdictBatch, later: Sequence[VerdictBatch]) -> list[FrameMark]:
+    """Whoever marked a frame complete relied on its earlier verdicts. An import gives its own for every box."""
+    latest = {own.frame_key: (own, batch) for batch in later for own in batch.marks if own.state.endswith("complete")}
+    judged = {verdict.frame_key for verdict in undone.verdicts}
+    return [
+        mark.model_copy(update={"state": "incomplete"})
+        for key, (mark, batch) in latest.items()
+        if key in judged and mark.state == "complete" and not batch.imported
+    ]
 
 
 def _described(batch: VerdictBatch) -> str:

@@ -176,6 +176,9 @@ class AppController:
             if not set(sample_ids) <= self.session.frames.keys():
                 raise OutOfDateError
             self.save()
+            frames = {self.session.frames[key].frame_key for key in sample_ids}
+            if is_complete and any(own.bad_box and own.frame_key in frames for own in self.given_verdicts().values()):
+                raise InputError("A box here is marked as a bad box. Move it onto its part, or delete it, first.")
             self._hand_in(set_complete(self._collection, sample_ids, is_complete))
 
     def undo(self, number: int) -> None:

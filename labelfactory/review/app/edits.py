@@ -93,7 +93,8 @@ def logged_in(run: Run, session: ReviewSession) -> tuple[dict[FrameKey, dict[str
     logged: dict[FrameKey, dict[str, Verdict]] = {}
     marked: dict[FrameKey, bool] = {}
     for name, batch in run.log.entries().items():
-        if batch.session == session.id and name not in session.restored:
+        is_restored_undo = bool(batch.undoes) and set(batch.undoes) <= set(session.restored)
+        if is_restored_undo or (batch.session == session.id and name not in session.restored):
             for verdict in batch.verdicts:
                 logged.setdefault(verdict.frame_key, {})[verdict.box_id] = verdict
             marked |= {mark.frame_key: mark.state == "complete" for mark in batch.marks}

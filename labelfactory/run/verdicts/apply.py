@@ -11,7 +11,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import intersection_over_area, iou, iou_of_pair
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
-from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, ResolvedVerdict, ResolvedVerdicts
+from labelfactory.run.verdicts.resolve import REDRAWN_IOU, SAME_BOX_IOU, ResolvedVerdict, ResolvedVerdicts
 
 _NESTED_SHARE, _STILL_BAD_IOU = 0.85, 0.8
 # Between a track's judged boxes its place is only a guess.
@@ -113,7 +113,7 @@ def _drop_rivals(boxes: Boxes) -> None:
         & (states(boxes) != State.REJECTED)
         & ~np.isin(boxes["reason"], [Reason.REVIEWERS_DISAGREE, Reason.ACCEPTED_BEFORE_SPLIT])
     )
-    redrawn = (boxes["reason"] == Reason.BAD_BOX) & (iou(boxes.xyxy, theirs) > _APART_IOU).any(axis=1)
+    redrawn = (boxes["reason"] == Reason.BAD_BOX) & (iou(boxes.xyxy, theirs) > REDRAWN_IOU).any(axis=1)
     boxes["reason"][(same | piece) & open_rows | redrawn] = Reason.OVERLAPS_REVIEWED
 
 

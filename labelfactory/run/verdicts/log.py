@@ -112,7 +112,7 @@ class VerdictBatch(KeepsKeys):
     origin: str = ""
     # Fingerprints of the frames' labels that an import took, so that it does not take them twice.
     imported: list[str] = []
-    # The batches that it takes back. They stay in the log, and count for nothing.
+    # The batches that it takes back. They stay in the log, and count for nothing. Its own marks do count.
     undoes: list[str] = []
 
     @property
@@ -158,7 +158,9 @@ class VerdictLog:
         """Every batch that counts, by name and oldest first, in the class ids that it was stored with."""
         batches = self.entries()
         undone = {name for batch in batches.values() for name in batch.undoes}
-        return {name: batch for name, batch in batches.items() if name not in undone and not batch.undoes}
+        return {
+            name: batch for name, batch in batches.items() if name not in undone and (batch.marks or not batch.undoes)
+        }
 
     def entries(self) -> dict[str, VerdictBatch]:
         """The whole log, with the batches that were undone and those that undid them."""

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,8 @@ from labelfactory.run.verdicts.log import GIVEN_LABELS, FrameMark, Place, Verdic
 # Stored candidates overlap by no more than this, so a box that overlaps one by more is the same box.
 SAME_BOX_IOU = 0.5
 _VERY_SAME_IOU = 0.999
+# A box that overlaps a bad box by more than this replaces it.
+REDRAWN_IOU = 0.3
 
 _Given = tuple[Verdict, VerdictBatch]
 
@@ -181,6 +183,8 @@ class ResolvedVerdicts:
         self.by_frame: dict[FrameKey, list[ResolvedVerdict]] = {
             key: verdicts for key, own in sorted(histories.items()) if (verdicts := list(own.verdicts(present)))
         }
+        for key in [key for key in self.complete if _lacks_a_box(self.by_frame.get(key, []))]:
+            del self.complete[key]
         self._tracks: dict[str, dict[str, list[ResolvedVerdict]]] = defaultdict(lambda: defaultdict(list))
         for resolved in self:
             if resolved.last.track and not resolved.is_open:
@@ -214,6 +218,13 @@ class ResolvedVerdicts:
                 before, after = track[at - 1], track[at]
                 share = (index - before.last.index) / (after.last.index - before.last.index)
                 yield (1 - share) * np.array(before.corners) + share * np.array(after.corners), before.class_id
+
+
+def _lacks_a_box(verdicts: Sequence[ResolvedVerdict]) -> bool:
+    """A bad box shows a part, so its frame is not complete until that part has a box."""
+    parts = [own.corners for own in verdicts if own.class_id is not None]
+    bad = (own.corners for own in verdicts if own.is_bad_box)
+    return any(all(iou_of_pair(corners, part) <= REDRAWN_IOU for part in parts) for corners in bad)
 
 
 def frozen_marks(batches: Iterable[VerdictBatch]) -> dict[FrameKey, FrameMark]:
