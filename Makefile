@@ -1,7 +1,11 @@
 PYTHON ?= python3
 UV := .tools/bin/uv
 # --inexact keeps what you added yourself, such as the test tools.
-SYNC := $(UV) sync --locked --inexact $(addprefix --extra ,review actions steps $(EXTRAS))
+# A GPU build of FAISS or ONNX Runtime shares its folder with the CPU build, which must then stay away.
+has = $(wildcard .venv/lib/*/site-packages/$(1)*.dist-info)
+REPLACED := $(if $(call has,faiss_gpu),faiss-cpu) $(if $(call has,onnxruntime_gpu),onnxruntime)
+SYNC := $(UV) sync --locked --inexact $(addprefix --extra ,review actions steps $(EXTRAS)) \
+	$(addprefix --no-install-package ,$(REPLACED))
 
 .PHONY: install dev demo test lint benchmark
 

@@ -15,6 +15,10 @@ COPY templates templates
 RUN uv sync --locked --no-cache --no-dev --no-editable --extra ray --extra s3 --extra openvino
 
 ENV PATH=/opt/labelfactory/.venv/bin:$PATH LABELFACTORY_MODELS=/opt/models RAY_USAGE_STATS_ENABLED=0
+# KubeRay starts Ray from a login shell, in which Debian's /etc/profile sets PATH anew.
+RUN echo 'export PATH=/opt/labelfactory/.venv/bin:$PATH' > /etc/profile.d/labelfactory.sh
+# GKE mounts the driver here, and does not tell the linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Otherwise each new node would download the default models.
 RUN HF_HOME=/tmp/hub labelfactory models fetch --out /opt/models && rm -r /tmp/hub && chmod -R a+rX /opt/models
 

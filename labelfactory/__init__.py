@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from labelfactory.detector.detector import Detector
     from labelfactory.detector.training import DetectorSettings
     from labelfactory.media.sampling import Sampling
+    from labelfactory.pipeline.count import count
     from labelfactory.pipeline.detect import detect
     from labelfactory.pipeline.evaluate import evaluate
     from labelfactory.pipeline.expand import expand
     from labelfactory.pipeline.export import export_dataset
     from labelfactory.pipeline.forecast import forecast
     from labelfactory.pipeline.learning import learn
+    from labelfactory.pipeline.live import Watcher
     from labelfactory.pipeline.review import audit, review_history, take_verdicts, undo, write_queue
     from labelfactory.pipeline.round_trip import export_for_review, import_review
     from labelfactory.pipeline.summary import RunSummary, summarise
@@ -73,9 +75,11 @@ __all__ = [
     "StudySettings",
     "StudySummary",
     "Tracker",
+    "Watcher",
     "audit",
     "build_procedure",
     "classify",
+    "count",
     "detect",
     "evaluate",
     "expand",
@@ -132,6 +136,8 @@ _ORIGINS = {
     "learn": "pipeline.learning.learn",
     "train_detector": "pipeline.train.train_detector",
     "detect": "pipeline.detect.detect",
+    "count": "pipeline.count.count",
+    "Watcher": "pipeline.live.Watcher",
     "Detector": "detector.detector.Detector",
     "DetectorSettings": "detector.training.DetectorSettings",
     "find_hands": "actions.hands.extracting.find_hands",

@@ -16,7 +16,7 @@ from labelfactory.labeling.deciding.scoring import find_thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import Plan, ProposalCalibration, TemplateEmbeddings
-from labelfactory.tracking.tracker import Tracker
+from labelfactory.tracking.appearance import AppearanceTracker
 
 WIDTH = 32
 COMMON, *MARKS = unit(np.random.default_rng(0).normal(size=(5, 3, WIDTH)))
@@ -141,7 +141,7 @@ def test_the_threshold_parts_the_pile_from_the_clutter_however_rare_the_part(see
 
 
 def test_crossing_parts_keep_their_tracks():
-    tracker, looks = Tracker(), unit(np.array([[1, 0.6], [0.6, 1]]))
+    tracker, looks = AppearanceTracker(), unit(np.array([[1, 0.6], [0.6, 1]]))
     for step in range(12):
         lefts = np.array([15 * step, 165 - 15 * step])
         xyxy = np.stack([lefts, [0, 0], lefts + 40, [40, 40]], axis=1).astype(np.float32)

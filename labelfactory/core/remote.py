@@ -112,6 +112,8 @@ def location_of(given: RemoteFile | str | os.PathLike[str]) -> Location:
         return given if isinstance(given, RemoteFile) else Path(given)
     if not _URL.match(given):
         return Path(given)
+    if given.lower().startswith("rtsp"):
+        raise InputError("Only `labelfactory detect` takes an RTSP address, and only by itself.")
     parts = urlsplit(given)
     if parts.password is not None or (parts.scheme.startswith("http") and parts.query):
         raise InputError(

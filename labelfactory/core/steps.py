@@ -1,7 +1,5 @@
 """The step table: labelled spans of time in recordings."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,15 +10,13 @@ from pathlib import Path
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, write_atomically
 from labelfactory.core.replacing import require_unedited, with_receipt, with_running_receipt
-from labelfactory.core.table import read_table
+from labelfactory.core.table import FORMULA, read_table, table_line
 from labelfactory.core.times import parse_time
 
 # Time that no step covers.
 BACKGROUND = "background"
 # Tables round their times, so one step may seem to begin this much before the last has ended.
 _ROUNDING_S = 0.005
-# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _COLUMNS = ("video", "start_s", "end_s", "label")
 
 
@@ -92,23 +88,14 @@ def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
 
 def _as_typed(cell: str) -> str:
     cell = unicodedata.normalize("NFC", cell)  # macOS spells accents in another way.
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 def step_lines(steps: Iterable[Step], extra: Sequence[str] = ("confidence",), first: str = "video") -> Iterator[str]:
     """The header and then each row, as they come."""
-    yield _line([first, *_COLUMNS[1:], *extra])
+    yield table_line([first, *_COLUMNS[1:], *extra])
     for step in steps:
-        yield _line(getattr(step, name) for name in (*_COLUMNS, *extra))
-
-
-def _line(values: Iterable[str | float]) -> str:
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerow(
-        "'" * bool(_FORMULA.match(value)) + value if isinstance(value, str) else f"{value:.6f}".rstrip("0").rstrip(".")
-        for value in values
-    )
-    return buffer.getvalue()
+        yield table_line(getattr(step, name) for name in (*_COLUMNS, *extra))
 
 
 def write_steps(path: StrPath, steps: Sequence[Step]) -> None:

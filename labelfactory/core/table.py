@@ -1,9 +1,9 @@
-"""Reading a CSV table as spreadsheets save it."""
+"""CSV tables, as spreadsheets save and open them."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from labelfactory.core.files import read_text
 MAX_TABLE_MB = 50
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
+# A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def read_table(
@@ -69,3 +71,13 @@ def _below(
 
 def _column_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.lstrip("\ufeff").casefold())
+
+
+def table_line(values: Iterable[str | float]) -> str:
+    """A row of CSV, in which a spreadsheet takes no text for a formula."""
+    buffer = io.StringIO()
+    csv.writer(buffer, lineterminator="\n").writerow(
+        "'" * bool(FORMULA.match(value)) + value if isinstance(value, str) else f"{value:.6f}".rstrip("0").rstrip(".")
+        for value in values
+    )
+    return buffer.getvalue()

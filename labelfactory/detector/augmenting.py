@@ -1,12 +1,13 @@
 """Training crops. A few similar frames must give many different pictures."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+import cv2
 import numpy as np
-from PIL import Image, ImageEnhance
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
@@ -18,6 +19,9 @@ from labelfactory.media.photos import read_photo
 
 _CROP_SIDES = (192, 320)
 _CACHED_BYTES = 1_500_000_000
+# Reading a large picture costs as much as drawing a hundred crops, so the window moves on by one after so many.
+_CROPS_A_PICTURE = 32
+_LUMA = np.array([0.299, 0.587, 0.114])
 # The rest lie anywhere, so that the empty parts of the scene are learnt too.
 _SHARE_ON_A_PART = 0.75
 _ZOOM = 1.35
@@ -37,36 +41,37 @@ class TrainingCrop:
 
 
 class Cropper:
+    """Any thread may draw. If the pictures do not fit in memory, crops come from a window that slides over them."""
+
     def __init__(self, examples: Sequence[Example], framing: Framing) -> None:
         self._examples, self._framing = examples, framing
         self.side = padded(float(np.clip(1.3 * framing.part_side, *_CROP_SIDES)))
-        self._picture = lru_cache(max(8, _CACHED_BYTES // (3 * framing.long_side**2)))(self._read)
+        largest = max(3 * math.prod(framing.resized(example.size)) for example in examples)
+        self._width = min(len(examples), max(8, _CACHED_BYTES // largest))
+        # Shuffled, since neighbours in a dataset are of one scene.
+        self._order = np.random.default_rng(0).permutation(len(examples))
+        self._picture, self._parts = lru_cache(self._width + 8)(self._read), lru_cache(8)(self._parts_from)
         by_class = defaultdict(list)
-        for number, example in enumerate(examples):
-            for row, class_id in enumerate(example.boxes["class_id"].tolist()):
-                by_class[class_id].append((number, row))
-        self._by_class = list(by_class.values())
-        weights = np.sqrt([len(own) for own in self._by_class])
-        self._class_probabilities = weights / weights.sum()
+        for example in examples:
+            for class_id, size in zip(example.boxes["class_id"].tolist(), example.boxes.sizes, strict=True):
+                by_class[class_id].append(size)
         # Two classes may be a part's left and right hands, or its two ways up, so those are changed with care.
-        self.mirrors = len(by_class) == 1
-        self.turns = all(_lies_any_way([examples[n].boxes.sizes[row] for n, row in own]) for own in self._by_class)
+        self.mirrors, self.turns = len(by_class) == 1, all(map(_lies_any_way, by_class.values()))
 
-    def draw(self, random: np.random.Generator) -> TrainingCrop:
-        number, centre = self._place(random)
-        example = self._examples[number]
-        picture = self._picture(number)
+    def draw(self, random: np.random.Generator, drawn: int = 0) -> TrainingCrop:
+        """`drawn` is how many crops came before this one."""
+        number, centre = self._place(random, drawn // _CROPS_A_PICTURE * (self._width < len(self._examples)))
+        example, picture = self._examples[number], self._picture(number)
         # From the example's pixels to the crop's, about the crop's centre.
         zoom = _ZOOM ** random.uniform(-1, 1) * _STRETCH ** (random.uniform(-1, 1) * np.array([1, -1]))
-        shrink = np.array(picture.size) / example.size
+        shrink = np.array(picture.shape[1::-1]) / example.size
         matrix = np.diag(zoom * shrink * [-1 if self.mirrors and random.random() < 0.5 else 1, 1])
         matrix = np.linalg.matrix_power([[0, -1], [1, 0]], random.integers(4) if self.turns else 0) @ matrix
         offset = self.side * random.uniform(0.15, 0.85, 2) - matrix @ centre
-        back = np.diag(shrink) @ np.linalg.inv(matrix)
-        coefficients = np.column_stack([back, -back @ offset]).ravel().tolist()
-        cut = picture.transform(
-            (self.side,) * 2, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR, fillcolor=IGNORE_COLOUR
-        )
+        linear = matrix / shrink
+        # OpenCV counts from the centres of pixels, and boxes from their corners.
+        onward = np.column_stack([linear, offset + linear.sum(axis=1) / 2 - 0.5])
+        cut = cv2.warpAffine(picture, onward, (self.side,) * 2, borderValue=IGNORE_COLOUR)
 
         def moved(xyxy: Array) -> Array:
             return np.sort(xyxy.reshape(-1, 2, 2) @ matrix.T + offset, axis=1).reshape(-1, 4)
@@ -77,17 +82,25 @@ class Cropper:
         kept = boxes.take(in_view >= _IN_VIEW).clipped(self.side, self.side)
         return TrainingCrop(_relit(cut, random), kept, ignored, example.class_ids)
 
-    def _place(self, random: np.random.Generator) -> tuple[int, Array]:
-        if random.random() < _SHARE_ON_A_PART:
-            own = self._by_class[random.choice(len(self._by_class), p=self._class_probabilities)]
-            number, row = own[random.integers(len(own))]
-            return number, self._examples[number].boxes.xyxy[row].reshape(2, 2).mean(axis=0)
-        number = int(random.integers(len(self._examples)))
+    def _place(self, random: np.random.Generator, start: int) -> tuple[int, Array]:
+        if len(parts := self._parts(start)) and random.random() < _SHARE_ON_A_PART:
+            row = parts["reach"].searchsorted(random.random() * parts["reach"][-1])
+            return int(parts["number"][row]), parts.xyxy[row].reshape(2, 2).mean(axis=0)
+        number = int(random.choice(self._window(start)))
         return number, random.uniform(0.1, 0.9, 2) * self._examples[number].size
 
-    def _read(self, number: int) -> Image.Image:
-        picture = read_photo(self._examples[number].path)
-        return picture.resize(self._framing.resized(picture.size), Image.Resampling.BILINEAR)
+    def _window(self, start: int) -> Array:
+        return np.asarray(self._order.take(range(start, start + self._width), mode="wrap"))
+
+    def _parts_from(self, start: int) -> Boxes:
+        """With their running weight as `reach`. A class is drawn by the root of its count, which favours the rare."""
+        numbers = self._window(start)
+        own = [self._examples[number].boxes for number in numbers]
+        parts = Boxes.join(own).with_columns(number=np.repeat(numbers, list(map(len, own))))
+        return parts.with_columns(reach=np.cumsum(np.bincount(parts["class_id"])[parts["class_id"]] ** -0.5))
+
+    def _read(self, number: int) -> Array:
+        return self._framing.pixels_of(read_photo(self._examples[number].path))
 
 
 def _lies_any_way(sizes: Sequence[Array]) -> bool:
@@ -97,9 +110,10 @@ def _lies_any_way(sizes: Sequence[Array]) -> bool:
     return bool(min(wide, tall) >= _EACH_WAY)
 
 
-def _relit(picture: Image.Image, random: np.random.Generator) -> Array:
+def _relit(pixels: Array, random: np.random.Generator) -> Array:
     """Hue is left nearly alone, since colour often is the class."""
-    picture = ImageEnhance.Color(picture).enhance(random.uniform(0.7, 1.3))
-    levels = np.linspace(0, 1, 256)[None] ** (1.4 ** random.uniform(-1, 1))
-    levels = levels * 1.3 ** random.uniform(-1, 1) * random.uniform(0.94, 1.06, (3, 1)) + random.uniform(-0.06, 0.06)
-    return np.asarray(picture.point((255 * levels.clip(0, 1)).round().astype(int).ravel().tolist()))
+    saturation = random.uniform(0.7, 1.3)
+    coloured = cv2.transform(pixels, saturation * np.eye(3) + (1 - saturation) * _LUMA)
+    levels = np.linspace(0, 1, 256)[:, None] ** (1.4 ** random.uniform(-1, 1))
+    levels = levels * 1.3 ** random.uniform(-1, 1) * random.uniform(0.94, 1.06, 3) + random.uniform(-0.06, 0.06)
+    return np.asarray(cv2.LUT(coloured, (255 * levels.clip(0, 1)).round().astype(np.uint8)[None]))

@@ -9,9 +9,9 @@ from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import intersection_over_area, pixel_bounds
 from labelfactory.detector.detector import Detector
-from labelfactory.labeling.candidates.base import Candidates, FrameInput, decoded_frames
+from labelfactory.labeling.candidates.base import Candidates, DecodedFrame, FrameInput, decoded_frames
 from labelfactory.media.cameras import region_in_pixels
-from labelfactory.media.prefetch import prefetched
+from labelfactory.media.prefetch import mapped_ahead
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame, Shortcut
 from labelfactory.run.job import Source
@@ -33,12 +33,13 @@ def find_in_region(detector: Detector, source: Source, picture: Image.Image, sha
 
 
 def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Iterator[Frame]:
-    for item in prefetched(decoded_frames(shard, footage)):
+    def detected(item: DecodedFrame) -> Frame:
         if (picture := item.picture) is None:
-            yield item.as_frame(Boxes([]))
-            continue
+            return item.as_frame(Boxes([]))
         found = find_in_region(detector, item.source, picture, _FLOOR_SHARE)
-        yield item.as_frame(found.with_columns(embedding=_appearances(picture, found.xyxy)))
+        return item.as_frame(found.with_columns(embedding=_appearances(picture, found.xyxy)))
+
+    return mapped_ahead(detected, decoded_frames(shard, footage), detector.callers)
 
 
 def _appearances(picture: Image.Image, xyxy: Array) -> Array:

@@ -22,9 +22,10 @@ Picture = Image.Image | Array
 class Detector:
     """Needs no torch. A picture is a Pillow image or an RGB array of (height, width, 3) bytes."""
 
-    def __init__(self, folder: StrPath, runtime: RuntimeName = "auto") -> None:
-        self.card = read_card(Path(folder))
-        self.runtime, self._infer = load_runtime(Path(folder, MODEL_NAME), runtime)
+    def __init__(self, folder: StrPath, runtime: RuntimeName = "auto", callers: int = 1) -> None:
+        """`callers` is how many threads will use it at once. More give more frames, but each frame takes longer."""
+        self.card, self.callers = read_card(Path(folder)), callers
+        self.runtime, self._infer = load_runtime(Path(folder, MODEL_NAME), runtime, callers)
 
     def find(self, picture: Picture, threshold: float | None = None) -> Boxes:
         """Return boxes, best first, with the columns `score` and `class_id`. `threshold` replaces the card's."""

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.files import atomic_path
+from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import Progress
 from labelfactory.detector.augmenting import Cropper
+from labelfactory.detector.batches import Batches
 from labelfactory.detector.examples import Examples
 from labelfactory.detector.framing import STRIDE, Framing
 from labelfactory.detector.inference import find_boxes
@@ -19,13 +22,13 @@ from labelfactory.detector.network import Network, detection_loss
 from labelfactory.detector.validating import FLOOR, Validation
 from labelfactory.models.device import Device
 from labelfactory.training.history import Budget, History
-from labelfactory.training.loop import Task, train
+from labelfactory.training.loop import Task, step_of, train
 
 ARCHITECTURE = "ResNet-18 with a dense head"
 _HEAD_RATE, _BACKBONE_RATE, _WEIGHT_DECAY = 3e-3, 1e-3, 0.02
 # A CPU gains nothing from large batches, and more steps learn more.
 _PIXELS_A_BATCH = {True: 8 * 224**2, False: 32 * 224**2}
-_MIN_BATCH = 6
+_MIN_BATCH, _MAX_AHEAD = 6, 8
 # Checks come out of the training time.
 _CHECKED_PIXELS = 12_000_000
 
@@ -44,17 +47,22 @@ def fit(
     torch.manual_seed(seed)
     network = Network(len(examples.classes), framing.part_side).to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
     cropper = Cropper(examples.train, framing)
-    batch = max(_MIN_BATCH, round(_PIXELS_A_BATCH[device.is_cpu] / cropper.side**2))
+    size = max(_MIN_BATCH, round(_PIXELS_A_BATCH[device.is_cpu] / cropper.side**2))
     checked = [
         examples.checked[at] for at in spread(len(examples.checked), max(4, _CHECKED_PIXELS // framing.long_side**2))
     ]
 
-    def loss(random: np.random.Generator) -> torch.Tensor:
-        crops = [cropper.draw(random) for _ in range(batch)]
-        pixels = torch.from_numpy(np.stack([crop.pixels for crop in crops])).to(device.name).permute(0, 3, 1, 2) / 255
+    # On a CPU, drawing ahead would only take cores from the training.
+    batches = Batches(
+        cropper, size, len(examples.classes), seed, 0 if device.is_cpu else min(allotted_cores(), _MAX_AHEAD)
+    )
+
+    def loss(step: int) -> torch.Tensor:
+        batch = batches.at(step)
+        pixels = torch.from_numpy(batch.pixels).to(device.name, non_blocking=True).permute(0, 3, 1, 2) / 255
         with device.autocast():
             dense = network.dense(pixels)
-        return detection_loss(dense, crops)
+        return detection_loss(dense, batch)
 
     def infer(pixels: Array) -> Array:
         with device.autocast():
@@ -67,8 +75,9 @@ def fit(
     groups = [{"params": head, "lr": _HEAD_RATE}, {"params": network.stages.parameters(), "lr": _BACKBONE_RATE}]
     optimizer = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
     former_keys = former_key, f"{former_key}, {len(network.stages)} stages"
-    task = Task(network, optimizer, loss, quality, key, former_keys=former_keys)
-    return network, train(task, budget, device, checkpoint, seed, progress)
+    task = Task(network, optimizer, lambda random: loss(step_of(random)), quality, key, former_keys=former_keys)
+    with closing(batches):
+        return network, train(task, budget, device, checkpoint, seed, progress)
 
 
 def write_onnx(network: Network, path: Path) -> None:

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel, Field
 
+from labelfactory.core.arrays import Array
 from labelfactory.detector.examples import Example
 
 # Every network here takes sides that are multiples of this.
@@ -27,6 +30,13 @@ class Framing(BaseModel):
     def resized(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = self.long_side / max(size)
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+    def pixels_of(self, picture: Image.Image) -> Array:
+        """Within a factor of two, OpenCV's bilinear filter is much like Pillow's, and several times as quick."""
+        size = self.resized(picture.size)
+        if max(picture.size) > 2 * self.long_side:
+            picture = picture.resize((2 * size[0], 2 * size[1]), Image.Resampling.BOX)
+        return np.asarray(cv2.resize(np.asarray(picture), size))
 
     def spans(self, length: int) -> list[tuple[int, int]]:
         """Equal tiles along one side of the resized frame."""

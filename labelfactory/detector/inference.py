@@ -23,7 +23,7 @@ _MAX_CANDIDATES_A_TILE = 3000
 def find_boxes(picture: Image.Image, infer: Infer, framing: Framing, floor: float) -> Boxes:
     """Return boxes in the picture's pixels, best first, with the columns `score` and `class_id`."""
     width, height = framing.resized(picture.size)
-    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR))
+    pixels = framing.pixels_of(picture)
     parts = []
     for (left, right, x_own), (top, bottom, y_own) in product(_owned(framing, width), _owned(framing, height)):
         boxes = _candidates(infer(_as_input(pixels[top:bottom, left:right]))[0], floor).moved(shift=(left, top))

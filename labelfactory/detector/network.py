@@ -2,28 +2,21 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork, generalized_box_iou_loss
+from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork
 
-from labelfactory.core.arrays import Array
-from labelfactory.detector.augmenting import TrainingCrop
+from labelfactory.detector.batches import CELL, Batch
 from labelfactory.models.store import RESNET_18, locate
 from labelfactory.models.timm_loading import load_timm
 
-# One level is enough, since frames are resized to suit the parts.
-CELL = 8
 _WIDTH = 64
 _PRIOR_PROBABILITY = 0.01
 # A cell of the backbone's third stage sees 211 px. Parts up to this long do without the fourth, and its time.
 _SMALL_PART_SIDE = 128
 
-# A part's cells lie within this share of its size from its centre, and within so many cells.
-_CENTRE_SHARE, _CENTRE_CELLS = 0.25, 2.0
 _BOX_WEIGHT = 2
 
 
@@ -61,49 +54,46 @@ class Network(nn.Module):
         return dense
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        _, corners, logits = decode(self.dense(pixels))
+        corners, logits = decode(self.dense(pixels))
         centres, sizes = (corners[..., :2] + corners[..., 2:]) / 2, corners[..., 2:] - corners[..., :2]
         return torch.cat([centres, sizes, logits.sigmoid()], dim=2).transpose(1, 2)
 
 
-def decode(dense: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Return the cells' centres (cells, 2), their boxes (batch, cells, 4) and logits (batch, cells, classes)."""
+def decode(dense: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the cells' boxes (batch, cells, 4) and logits (batch, cells, classes)."""
     rows, columns = (torch.arange(count, device=dense.device) for count in dense.shape[2:])
     centres = (torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=2).reshape(-1, 2) + 0.5) * CELL
     cells = dense.float().flatten(2).transpose(1, 2)
     reach = cells[..., :4].clamp(max=8).exp()
-    return centres, torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2), cells[..., 4:]
+    return torch.cat([centres - reach[..., :2], centres + reach[..., 2:]], dim=2), cells[..., 4:]
 
 
-def detection_loss(dense: torch.Tensor, crops: Sequence[TrainingCrop]) -> torch.Tensor:
-    centres, corners, logits = decode(dense)
-    parts = [_targets(crop, centres.cpu().numpy(), logits.shape[2]) for crop in crops]
-    boxes, classes, weights, heard = (
-        torch.from_numpy(np.stack(own)).to(dense.device) for own in zip(*parts, strict=True)
+def detection_loss(dense: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """No shape in it depends on the data, since a GPU would have to stop to report one."""
+    corners, logits = decode(dense)
+    boxes, classes, weights, heard = (torch.from_numpy(own).to(dense.device, non_blocking=True) for own in batch[1:])
+    on_part, misfit = weights > 0, 1 - _generalized_iou(corners, boxes)
+    wanted = torch.zeros_like(logits).scatter(
+        2, classes[..., None], ((1 - misfit.detach()).clamp(min=0.1) * on_part)[..., None]
     )
-    on_part = weights > 0
-    misfit = generalized_box_iou_loss(corners[on_part], boxes[on_part])
-    wanted = torch.zeros_like(logits)
-    wanted[on_part, classes[on_part]] = (1 - misfit.detach()).clamp(min=0.1)
     # Quality focal loss: the many cells that are already right say little.
     errors = binary_cross_entropy_with_logits(logits, wanted, reduction="none") * (logits.sigmoid() - wanted) ** 2
     probability_loss = (errors * heard).sum() / on_part.sum().clamp(min=1)
-    box_loss: torch.Tensor = (misfit * weights[on_part]).sum() / weights.sum().clamp(min=1)
+    box_loss = (misfit * weights).sum() / weights.sum().clamp(min=1)
     return 2 * probability_loss + _BOX_WEIGHT * box_loss
 
 
-def _targets(crop: TrainingCrop, centres: Array, class_count: int) -> tuple[Array, Array, Array, Array]:
-    """For each cell: its box, its class, its share of that box's weight, and which of its logits count."""
-    count = len(centres)
-    boxes, classes, weights = np.zeros((count, 4), np.float32), np.zeros(count, np.int64), np.zeros(count, np.float32)
-    if len(crop.boxes):
-        reach = np.minimum(_CENTRE_SHARE * crop.boxes.sizes, _CENTRE_CELLS * CELL).clip(CELL / 2)
-        middles = crop.boxes.xyxy.reshape(-1, 2, 2).mean(axis=1)
-        apart = (np.abs(centres[:, None] - middles) / reach).max(axis=2)
-        owner, near = apart.argmin(axis=1), apart.min(axis=1) <= 1
-        boxes, classes = crop.boxes.xyxy[owner], crop.boxes["class_id"][owner].astype(np.int64)
-        weights[near] = 1 / np.bincount(owner[near])[owner[near]]
-    inside = (centres[:, None] >= crop.ignored[:, :2]) & (centres[:, None] <= crop.ignored[:, 2:])
-    ignored = np.asarray(inside[..., 0] & inside[..., 1]).sum(axis=1) > 0
-    heard = (~ignored[:, None] & np.isin(np.arange(class_count), crop.class_ids)) | (weights > 0)[:, None]
-    return boxes, classes, weights, heard
+def _generalized_iou(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """torchvision's selects the boxes that overlap, and so waits for the GPU."""
+
+    def area(low: torch.Tensor, high: torch.Tensor) -> torch.Tensor:
+        width, height = (high - low).clamp(min=0).unbind(-1)
+        return width * height
+
+    (low, high), (other_low, other_high) = first.split(2, -1), second.split(2, -1)  # type: ignore[no-untyped-call]
+    shared, hull = (
+        area(low.maximum(other_low), high.minimum(other_high)),
+        area(low.minimum(other_low), high.maximum(other_high)),
+    )
+    union = area(low, high) + area(other_low, other_high) - shared
+    return shared / union - (hull - union) / hull

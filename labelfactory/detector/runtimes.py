@@ -17,26 +17,34 @@ def require_runtime(name: RuntimeName) -> None:
         require_extra("openvino")
 
 
-def load_runtime(model: Path, name: RuntimeName = "auto") -> tuple[str, Infer]:
-    """Return the runtime's description, and a function that runs the model."""
+def load_runtime(model: Path, name: RuntimeName = "auto", callers: int = 1) -> tuple[str, Infer]:
+    """Return the runtime's description, and a function that runs the model, in so many threads at once."""
     require_runtime(name)
+    tries_cuda = name != "openvino" and has_cuda()
+    if tries_cuda and (infer := _onnxruntime(model, _CUDA, callers)):
+        return "ONNX Runtime on CUDA", infer
+    failure = ", since CUDA did not load" * tries_cuda
+    if name == "openvino" or (name == "auto" and has_extra("openvino")):
+        precision, run = compile_with_openvino(model, callers=callers)
+        return f"OpenVINO in {precision}{failure}", lambda pixels: run(pixels)[0]
+    infer = _onnxruntime(model, "CPUExecutionProvider", callers)
+    assert infer
+    return f"ONNX Runtime on CPU{failure}", infer
+
+
+def _onnxruntime(model: Path, provider: str, callers: int) -> Infer | None:
+    """None where the provider does not load, since the session then goes on with the CPU."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    if name == "openvino" or (name == "auto" and has_extra("openvino") and not has_cuda()):
-        return _openvino(model)
+    if provider == _CUDA:
+        onnxruntime.preload_dlls()  # CUDA and cuDNN lie in torch's packages, where the linker does not look.
     options = onnxruntime.SessionOptions()
     # It would otherwise take every core of the machine, and keep them spinning while a frame is decoded.
-    options.intra_op_num_threads = allotted_cores()
+    options.intra_op_num_threads = max(1, allotted_cores() // callers)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model, options, [_CUDA] * has_cuda() + ["CPUExecutionProvider"])
-    where = "CUDA" if _CUDA in session.get_providers() else "CPU"
-    return f"ONNX Runtime on {where}", lambda pixels: session.run(None, {"images": pixels})[0]
-
-
-def _openvino(model: Path) -> tuple[str, Infer]:
-    precision, run = compile_with_openvino(model)
-    return f"OpenVINO in {precision}", lambda pixels: run(pixels)[0]
+    session = onnxruntime.InferenceSession(model, options, [provider])
+    return (lambda pixels: session.run(None, {"images": pixels})[0]) if provider in session.get_providers() else None
 
 
 def has_cuda() -> bool:

@@ -76,7 +76,7 @@ def train_on_datasets(
         if name := settings.ultralytics:
             folder = work / (former_key if (work / former_key).exists() else key)
             history = fit_ultralytics(
-                name, examples, framing, budget, device.name, folder, settings.seed, work / MODEL_NAME, progress
+                name, examples, framing, budget, device, folder, settings.seed, work / MODEL_NAME, progress
             )
             return _describe(work, f"Ultralytics {Path(name).stem} (AGPL-3.0)", examples, framing, history)
         network, history = fit(

@@ -8,7 +8,7 @@ import sys
 from contextlib import chdir, redirect_stdout
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import yaml
@@ -22,6 +22,9 @@ from labelfactory.formats.yolo_writing import label_lines
 from labelfactory.media.photos import read_photo
 from labelfactory.training.history import Budget, History, ValidationCheck
 
+if TYPE_CHECKING:
+    from labelfactory.models.device import Device
+
 _BATCH = 8
 _MAX_EPOCHS = 300
 
@@ -31,7 +34,7 @@ def fit_ultralytics(
     examples: Examples,
     framing: Framing,
     budget: Budget,
-    device: str,
+    device: "Device",
     work: Path,
     seed: int,
     out: Path,
@@ -46,6 +49,9 @@ def fit_ultralytics(
     with chdir(work), redirect_stdout(sys.stderr):
         ultralytics: Any = importlib.import_module("ultralytics")
         ultralytics.settings.update(sync=False)
+        # Its own check of mixed precision downloads a model. Ours has been made in choosing the device.
+        trainers: Any = importlib.import_module("ultralytics.engine.trainer")
+        trainers.check_amp = lambda _: device.name.startswith("cuda") and device.dtype.itemsize == 2
         network = _load(ultralytics, str(last) if last.exists() else model)
         network.add_callback(
             "on_fit_epoch_end",
@@ -61,7 +67,7 @@ def fit_ultralytics(
                 epochs=-(-budget.steps // steps_an_epoch) if budget.steps else _MAX_EPOCHS,
                 time=budget.seconds and budget.seconds / 3600,
                 fliplr=0.5 if len(examples.classes) == 1 else 0,
-                device=device,
+                device=device.name,
                 seed=seed,
                 project=work,
                 exist_ok=True,

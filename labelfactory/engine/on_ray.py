@@ -51,7 +51,7 @@ class RayEngine(Engine):
         rows = [{"number": number, "task": pickle.dumps(task)} for number, task in enumerate(tasks)]
         answers = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
             _Worker,
-            fn_constructor_args=(work, self._shared),
+            fn_constructor_args=(work, self._shared, bool(workers.gpus)),
             compute=_pool(ray, workers),
             num_cpus=workers.cores,
             num_gpus=workers.gpus,
@@ -100,9 +100,19 @@ def _pool(ray: Any, workers: Workers) -> Any:
     )
 
 
+def _require_gpu() -> None:
+    """With the device `auto`, the work would otherwise go on at a CPU's pace, and keep the GPU from others."""
+    from labelfactory.models.device import choose_device  # It imports torch.
+
+    try:
+        choose_device("cuda")
+    except InputError as error:
+        raise InputError(f"The Ray node {socket.gethostname()} cannot use the GPU that it was given. {error}") from None
+
+
 class _Worker:
-    def __init__(self, work: Callable[[Any, Advance], object], shared: Path) -> None:
-        self._work, self._shared = work, shared
+    def __init__(self, work: Callable[[Any, Advance], object], shared: Path, has_gpu: bool) -> None:
+        self._work, self._shared, self._has_gpu = work, shared, has_gpu
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         """An error is an answer, since Ray Data is told to pass over tasks that fail."""
@@ -112,6 +122,8 @@ class _Worker:
                     f"The Ray node {socket.gethostname()} has no folder {self._shared}. "
                     "Put it on storage that every node mounts at the same path."
                 )
+            if self._has_gpu:
+                _require_gpu()
             answer = self._work(pickle.loads(row["task"]), lambda _: None)
         except Exception as error:
             error.add_note(f"On the Ray node {socket.gethostname()}:\n{traceback.format_exc()}")

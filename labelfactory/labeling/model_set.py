@@ -9,6 +9,7 @@ from labelfactory.models.device import choose_device
 from labelfactory.models.embedders import Embedder, load_embedder
 from labelfactory.models.proposers import load_proposer
 from labelfactory.models.proposers.base import Proposer
+from labelfactory.models.search import SimilarityIndex
 from labelfactory.models.store import locate
 
 
@@ -16,6 +17,7 @@ class ModelSet:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.device = choose_device(recipe.device, recipe.precision)
+        SimilarityIndex.use_device(recipe.device)
 
     def loaded(self) -> Self:
         """Load the models now, so that their errors are not taken for a source's."""

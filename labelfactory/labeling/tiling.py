@@ -73,5 +73,6 @@ def views_of(
 
 
 def _spans(start: int, end: int, count: int, overlap: float) -> list[tuple[int, int]]:
-    step = (end - start - overlap) / count
-    return [(round(start + number * step), round(start + (number + 1) * step + overlap)) for number in range(count)]
+    """All of one length, so that tiles can be batched."""
+    length = min(end - start, round((end - start - overlap) / count + overlap))
+    return [(first, first + length) for first in np.linspace(start, end - length, count).round().astype(int).tolist()]

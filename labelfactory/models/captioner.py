@@ -20,12 +20,12 @@ class Captioner:
         require_model_type(folder, "blip-2")
         # The Flan-T5 variants overflow in float16.
         has_bfloat16 = device.dtype == torch.bfloat16 or (
-            device.name.startswith("cuda") and torch.cuda.is_bf16_supported()
+            device.name.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
         )
         self._dtype = torch.bfloat16 if has_bfloat16 and device.dtype != torch.float32 else torch.float32
         self._device = device
         self._processor = from_folder(AutoProcessor, folder)
-        self._model = load_model(Blip2ForConditionalGeneration, folder, dtype=self._dtype).to(device.name)
+        self._model = device.take(load_model(Blip2ForConditionalGeneration, folder, dtype=self._dtype))
         config = self._model.config
         if self._processor.num_query_tokens != config.num_query_tokens or config.image_token_index is None:
             raise InputError(

@@ -1,9 +1,11 @@
 """Choosing the device and precision, and batching within its memory."""
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -13,6 +15,9 @@ from labelfactory.core.hardware import allotted_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Module = TypeVar("Module", bound=torch.nn.Module)
+# Turing cards with no tensor cores, on which float16 gives NaNs.
+_UNSOUND_IN_FLOAT16 = re.compile(r"GTX 16\d0|\bT(400|500|550|600|1000|1200|2000)\b")
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,18 @@ class Device:
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(torch.device(self.name).type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def take(self, module: Module) -> Module:
+        """Move a model here, or say that it does not fit."""
+        try:
+            return module.to(self.name)
+        except (RuntimeError, MemoryError) as error:
+            if not _is_out_of_memory(error):
+                raise
+        raise InputError(
+            f"{type(module).__name__} does not fit in the memory of {self.name}. Free the device, use a smaller model, "
+            "or choose the device `cpu`."
+        )
 
     def narrow(self, module: torch.nn.Module) -> None:
         """Store linear layers as `autocast` would cast them on every call. Sums and norms stay float32."""
@@ -53,14 +70,35 @@ def choose_device(device: str = "auto", precision: str = "auto") -> Device:
     kind, _, number = device.partition(":")
     if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
         raise InputError(f"Torch does not find the device {device} here. Use `auto`, or run `labelfactory doctor`.")
-    return Device(device, fastest_dtype(kind) if precision == "auto" else getattr(torch, precision))
+    chosen = Device(device, fastest_dtype(device) if precision == "auto" else getattr(torch, precision))
+    if not chosen.is_cpu:
+        require_working(chosen)
+    return chosen
 
 
-def fastest_dtype(kind: str) -> torch.dtype:
-    if kind == "cuda":
-        return torch.float16
+@cache
+def require_working(device: Device) -> None:
+    """Torch lists a GPU that it has no kernels for, or whose driver is too old. Only running one shows that."""
+    try:
+        ones = torch.ones(1, 8, 8, 8, device=device.name)
+        with device.autocast():
+            sums = torch.nn.functional.conv2d(ones, ones[..., :2, :2]) @ ones[0, 0, :7, :7]
+        cause = "" if bool((sums == 8 * 2 * 2 * 7).all()) else "it gave a wrong sum"
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0]
+    if cause:
+        needs = " This torch needs a GPU of compute capability 7.5 or more, and a driver for CUDA 13."
+        raise InputError(
+            f"A model cannot run on {device} ({cause}).{needs * device.name.startswith('cuda')} "
+            "To do without it, choose the device `cpu`."
+        )
+
+
+def fastest_dtype(device: str) -> torch.dtype:
+    if device.startswith("cuda"):
+        return torch.float32 if _UNSOUND_IN_FLOAT16.search(torch.cuda.get_device_name(device)) else torch.float16
     capabilities = torch.cpu.get_capabilities()
-    if kind == "cpu" and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")):
+    if device == "cpu" and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")):
         return torch.bfloat16
     return torch.float32
 

@@ -67,7 +67,7 @@ class TransformersEmbedder(Embedder):
     def __init__(self, folder: Path, device: Device) -> None:
         super().__init__(device)
         model = load_model(AutoModel, folder, _shapes_tokens, dtype=torch.float32)
-        self._model = getattr(model, "vision_model", model).to(device.name)
+        self._model = device.take(getattr(model, "vision_model", model))
         if not isinstance(getattr(self._model.config, "patch_size", None), int):
             raise InputError(f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`.")
         device.narrow(self._model)
@@ -103,7 +103,7 @@ class TimmEmbedder(Embedder):
             raise InputError(
                 f"The embedder in {folder} is not a vision transformer. Name a ViT in `embedder.model`."
             ) from None
-        self._model = model.eval().to(device.name)
+        self._model = device.take(model.eval())
         device.narrow(self._model)
         pack_linear_layers(self._model, device)
         self._mean, self._std = self._model.pretrained_cfg["mean"], self._model.pretrained_cfg["std"]

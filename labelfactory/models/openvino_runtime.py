@@ -1,28 +1,57 @@
 """Running a model file with OpenVINO, on the CPU."""
 
 import sys
+import threading
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
 from labelfactory.core.hardware import allotted_cores
 
+_KEPT_SHAPES = 16
 
-def compile_with_openvino(model: Path, exact: bool = False) -> tuple[str, Callable[[Array], list[Array]]]:
-    """Return the precision, and a function from the input to the outputs. `exact` keeps it to float32."""
+
+def compile_with_openvino(
+    model: Path, exact: bool = False, callers: int = 1
+) -> tuple[str, Callable[[Array], list[Array]]]:
+    """Return the precision, and a function from the input to the outputs. `exact` keeps it to float32.
+
+    So many `callers` may run it at once, each on its share of the cores.
+    """
     require_extra("openvino")
     # Importing OpenVINO imports its converter, which reports the fact unless this package cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    core, settings = openvino.Core(), {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": allotted_cores()}
+    core, compiling = openvino.Core(), threading.Lock()
+    precision = "f32" if exact else core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
+    settings = {
+        "INFERENCE_NUM_THREADS": allotted_cores(),
+        "NUM_STREAMS": callers,
+        "INFERENCE_PRECISION_HINT": precision,
+    }
+    # It would otherwise leave the second thread of each core idle, and tie its own to cores that others may be using.
+    settings |= {"ENABLE_HYPER_THREADING": callers > 1, "ENABLE_CPU_PINNING": False}
     try:
-        compiled = core.compile_model(
-            core.read_model(model), "CPU", settings | ({"INFERENCE_PRECISION_HINT": "f32"} if exact else {})
-        )
+        network = core.read_model(model)
     except RuntimeError:
         raise InputError(f"{model} is not a model that OpenVINO can read. Copy it again.") from None
-    request, precision = compiled.create_infer_request(), compiled.get_property("INFERENCE_PRECISION_HINT")
-    return precision.get_type_name(), lambda pixels: list(request.infer([pixels], share_inputs=True).to_tuple())
+
+    @lru_cache(_KEPT_SHAPES)
+    def compiled_for(shape: tuple[int, ...]) -> tuple[Any, threading.local]:
+        """A model that is compiled for one shape is a fifth quicker."""
+        (fixed := network.clone()).reshape(list(shape))
+        return core.compile_model(fixed, "CPU", settings), threading.local()
+
+    def run(pixels: Array) -> list[Array]:
+        with compiling:
+            compiled, own = compiled_for(pixels.shape)
+        if not hasattr(own, "request"):
+            own.request = compiled.create_infer_request()
+        return list(own.request.infer([pixels], share_inputs=True).to_tuple())
+
+    return precision, run

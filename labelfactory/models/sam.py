@@ -32,7 +32,7 @@ class Sam:
         config.prompt_encoder_config.image_size = SIDE
         config.vision_config.backbone_config.image_size = [SIDE, SIDE]
         config.vision_config.backbone_feature_sizes = [[SIDE // (STRIDE * step)] * 2 for step in (1, 2, 4)]
-        self._model = load_model(Sam2Model, folder, config=config, dtype=torch.float32).to(device.name)
+        self._model = device.take(load_model(Sam2Model, folder, config=config, dtype=torch.float32))
         self._device, self.batcher = device, Batcher(1 if device.is_cpu else 16)
         _keep_other_readings(self._model.mask_decoder)
         device.narrow(self._model.vision_encoder)

@@ -1,7 +1,7 @@
 """Similarity search through FAISS."""
 
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import faiss
 import numpy as np
@@ -10,12 +10,20 @@ from labelfactory.core.arrays import Array
 
 
 class SimilarityIndex:
-    """Exact cosine search over unit vectors, on the GPU where FAISS reports one."""
+    """Exact cosine search over unit vectors, on the job's GPU if FAISS can use it."""
+
+    _gpu: ClassVar[int | None] = None
+
+    @classmethod
+    def use_device(cls, device: str) -> None:
+        """For the indexes that this process makes from now on. `device` is a recipe's."""
+        kind, _, number = device.partition(":")
+        cls._gpu = int(number or 0) if kind in ("auto", "cuda") else None
 
     def __init__(self, vectors: Array) -> None:
         self._index: Any = faiss.IndexFlatIP(vectors.shape[1])
-        if faiss.get_num_gpus() > 0:
-            self._index = faiss.index_cpu_to_gpu(_gpu_resources(), 0, self._index)
+        if self._gpu is not None and self._gpu < faiss.get_num_gpus():
+            self._index = faiss.index_cpu_to_gpu(_gpu_resources(), self._gpu, self._index)
         self._index.add(np.ascontiguousarray(vectors, np.float32))
 
     def nearest(self, queries: Array, count: int) -> tuple[Array, Array]:

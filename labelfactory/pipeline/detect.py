@@ -63,7 +63,7 @@ def detect(
         run.save_job(job.updated(finished=True))
         if video:
             with run.footage() as footage:
-                write_videos(decisions, footage, run.videos, progress)
+                write_videos(decisions, [], footage, run.videos, progress)
         return summarise(run)
 
 

@@ -79,12 +79,12 @@ def examine(recipe: Recipe) -> list[Diagnosis]:
 
 
 def _device(recipe: Recipe) -> Diagnosis:
-    from labelfactory.models.device import choose_device  # It imports torch.
+    from labelfactory.models.device import choose_device, require_working  # It imports torch.
 
     try:
-        device = choose_device(recipe.device, recipe.precision)
+        require_working(device := choose_device(recipe.device, recipe.precision))
     except InputError as error:
-        return Diagnosis("device", f"no {recipe.device}", str(error))
+        return Diagnosis("device", "none that works", str(error))
     unused = device.is_cpu and recipe.device == "auto" and shutil.which("nvidia-smi")
     remedy = "There is an NVIDIA driver, but torch finds no GPU. Check `nvidia-smi`, and update the driver."
     return Diagnosis("device", f"{device}, with {allotted_cores()} cores", remedy * bool(unused))

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from labelfactory.core.arrays import save_arrays
 from labelfactory.core.errors import InputError, MissingSourceError
+from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import Advance, Progress
 from labelfactory.detector.candidates import detected_frames
 from labelfactory.detector.detector import Detector
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from labelfactory.labeling.model_set import ModelSet
 
 Extract = Callable[[Shard, Footage], Iterator[Frame]]
+# A small network gains less from a second core than a second frame does. With more frames, decoding is the limit.
+_MAX_FRAMES_AT_ONCE = 4
 
 
 class Worker:
@@ -137,7 +140,7 @@ class Worker:
     @cached_property
     def _detector(self) -> Detector:
         assert self.job.detector
-        detector = Detector(self.job.detector.path, self._runtime)
+        detector = Detector(self.job.detector.path, self._runtime, min(allotted_cores(), _MAX_FRAMES_AT_ONCE))
         if detector.card.model_digest != self.job.detector.digest:
             raise InputError(f"{self.job.detector.path} is no longer the model that made {self.run.folder}.")
         return detector

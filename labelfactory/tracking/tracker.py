@@ -1,36 +1,35 @@
-"""Joining the boxes of successive frames into tracks, by place and by appearance."""
+"""Following a detector's boxes by their motion, also while they are hidden. Each track is a Kalman filter."""
 
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou
 
-# A track may go unseen for this many frames, and for no longer than this.
-_MAX_MISSED_FRAMES = 2
-_MAX_GAP_S = 3
-_MIN_IOU = 0.3
-# Without overlap, a box must look much the same and lie within this many of its own lengths.
-_MIN_COSINE_APART = 0.85
-_MIN_COSINE_OVERLAPPING = 0.6
-_REACH = 2
-_MAX_SIZE_RATIO = 1.5
+# A track outlasts this time unseen, or so many frames if those take longer, up to a limit.
+_HIDDEN_S, _HIDDEN_FRAMES, _MAX_HIDDEN_S = 2.0, 2, 5.0
+# Until it has been seen so often, it may be a false box, and outlasts only those frames.
+_SURE_FROM = 3
+# Standard deviations in a part's own size: of a box's centre, of a new part's speed a second, and of the change in
+# speed over a second.
+_JITTER, _NEW_SPEED, _SWERVE = 0.1, 4.0, 0.5
+# The same for the logarithm of a box's width and height, and the share of each new box in a track's size.
+_RESIZE, _SIZE_GAIN = 0.2, 0.3
+# A box continues a track only within so many standard deviations, and so many of its own sizes.
+_GATE, _REACH = 4.0, 3.0
+_WORST_COST = 1000
 
-
-class _Tracks(NamedTuple):
-    """A row for each open track, as it was last seen. `Boxes` would cost a third of the time here."""
-
-    xyxy: Array
-    appearance: Array
-    velocity: Array
-    time: Array
-    # The call that it was seen in.
-    step: Array
-    number: Array
+_TRACK = np.dtype(
+    [
+        *((name, float, 2) for name in ("centre", "velocity", "log_size")),
+        # The variance of the centre, its covariance with the velocity, and the variance of that.
+        ("spread", float, 3),
+        ("seen_s", float),
+        *((name, int) for name in ("number", "class_id", "sightings", "missed", "earlier")),
+    ]
+)
 
 
 class Tracker:
@@ -38,56 +37,80 @@ class Tracker:
 
     def __init__(self, first_track: int = 0) -> None:
         self.next_track = first_track
-        self._open: _Tracks | None = None
-        self._step = 0
+        self._tracks, self._now = np.zeros(0, _TRACK), 0.0
 
-    def update(self, boxes: Boxes, time_s: float | Fraction) -> Boxes:
-        """Return the next frame's boxes with the column `track`. A track keeps to one `class_id`."""
-        return boxes.with_columns(track=self.link(time_s, boxes.xyxy, boxes["class_id"]))
+    @property
+    def open_tracks(self) -> set[int]:
+        """Those that a later box may still continue."""
+        return set(self._tracks["number"].tolist())
 
-    def link(self, time: float | Fraction, xyxy: Array, appearance: Array) -> Array:
-        """Return each box's track number. `appearance` holds a unit vector a box, or else its class id."""
-        now, count, earlier = float(time), len(xyxy), self._open
-        self._step += 1
-        numbers, velocity = np.full(count, -1), np.zeros((count, 4), np.float32)
-        seen = _Tracks(xyxy, appearance, velocity, np.full(count, now), np.full(count, self._step), numbers)
-        if earlier is not None:
-            waiting = (self._step - earlier.step <= _MAX_MISSED_FRAMES + 1) & (now - earlier.time <= _MAX_GAP_S)
-            fit = _fit(earlier, now, xyxy, appearance) * waiting[:, None]
-            rows, columns = linear_sum_assignment(fit, maximize=True)
-            linked = fit[rows, columns] > 0
-            rows, columns = rows[linked], columns[linked]
-            numbers[columns], waiting[rows] = earlier.number[rows], False
-            moved = _centres(xyxy[columns] - earlier.xyxy[rows]) / (now - earlier.time[rows, None])
-            velocity[columns, :2] = velocity[columns, 2:] = moved
-        if len(new := np.flatnonzero(numbers < 0)):
-            numbers[new] = self.next_track + np.arange(len(new))
-            self.next_track += len(new)
-        if earlier is not None and waiting.any():
-            seen = _Tracks(*(np.concatenate([old[waiting], own]) for old, own in zip(earlier, seen, strict=True)))
-        self._open = seen
-        return numbers
+    def update(
+        self, boxes: Boxes, time_s: float | Fraction, is_weak: Array | None = None, earlier: Array | None = None
+    ) -> Boxes:
+        """Return the next frame's boxes with the column `track`. A track keeps to one `class_id`.
+
+        Weak boxes get only the tracks that the others leave. `earlier` are numbers from another tracker, or -1. Its
+        tracks keep their numbers, and are joined where one takes up after another.
+        """
+        self._predict(float(time_s))
+        seen = np.zeros(len(boxes), _TRACK)
+        seen["centre"], seen["log_size"] = boxes.xyxy[:, :2] + boxes.sizes / 2, np.log(boxes.sizes.clip(1e-3))
+        seen["class_id"], seen["earlier"] = boxes["class_id"], -1 if earlier is None else earlier
+        rows = self._assigned(seen, np.zeros(len(boxes), bool) if is_weak is None else is_weak)
+        is_new = rows < 0
+        self._tracks["missed"] += 1
+        self._tracks[rows[~is_new]] = _corrected(self._tracks[rows[~is_new]], seen[~is_new], self._now)
+        rows[is_new] = len(self._tracks) + np.arange(is_new.sum())
+        self._tracks = np.concatenate([self._tracks, self._started(seen[is_new])])
+        return boxes.with_columns(track=self._tracks["number"][rows])
+
+    def _predict(self, now: float) -> None:
+        tracks, step = self._tracks, now - self._now
+        hidden_s = now - tracks["seen_s"]
+        is_expected = (tracks["missed"] <= _HIDDEN_FRAMES) | (hidden_s <= _HIDDEN_S) & (
+            tracks["sightings"] >= _SURE_FROM
+        )
+        tracks = tracks[is_expected & (hidden_s <= _MAX_HIDDEN_S)]
+        tracks["centre"] += step * tracks["velocity"]
+        onward = np.array([[1, 0, 0], [2 * step, 1, 0], [step**2, step, 1]])
+        tracks["spread"] = tracks["spread"] @ onward + _SWERVE**2 * np.array([step**3 / 3, step**2 / 2, step])
+        self._tracks, self._now = tracks, now
+
+    def _assigned(self, seen: Array, is_weak: Array) -> Array:
+        """Each box's row among the tracks, or -1."""
+        tracks, rows = self._tracks[:, None], np.full(len(seen), -1)
+        variance = tracks["spread"][..., 0] + _JITTER**2
+        apart = ((seen["centre"] - tracks["centre"]) ** 2).sum(axis=2) / np.exp(tracks["log_size"].sum(axis=2))
+        deviations = apart / variance + ((seen["log_size"] - tracks["log_size"]) ** 2).sum(axis=2) / _RESIZE**2
+        is_near = (deviations < _GATE**2) & (apart < _REACH**2)
+        is_known = (seen["earlier"] >= 0) & (seen["earlier"] == tracks["earlier"])
+        # A likelihood, so a track that knows its place wins over one that could be anywhere.
+        worth = (_WORST_COST - deviations - 2 * np.log(variance)) * is_near * (seen["class_id"] == tracks["class_id"])
+        for chosen, own in ((is_known.any(axis=0), is_known), (~is_weak, worth), (is_weak, worth)):
+            free = own * (chosen & (rows < 0)) * ~np.isin(np.arange(len(own)), rows)[:, None]
+            at, columns = linear_sum_assignment(free, maximize=True)
+            rows[columns] = np.where(free[at, columns] > 0, at, rows[columns])
+        return rows
+
+    def _started(self, new: Array) -> Array:
+        # On a belt, a new part moves as the others do.
+        if len(moving := self._tracks["velocity"][self._tracks["sightings"] >= _SURE_FROM]):
+            new["velocity"] = np.median(moving, axis=0)
+        new["spread"], new["seen_s"], new["sightings"] = (_JITTER**2, 0, _NEW_SPEED**2), self._now, 1
+        is_free = (new["earlier"] >= 0) & ~np.isin(new["earlier"], self._tracks["number"])
+        new["number"] = np.where(is_free, new["earlier"], self.next_track + np.cumsum(~is_free) - 1)
+        self.next_track += int((~is_free).sum())
+        return new
 
 
-def _fit(tracks: _Tracks, now: float, xyxy: Array, appearance: Array) -> Array:
-    """How well each box (columns) continues each track (rows); 0 where it cannot."""
-    expected = tracks.xyxy + tracks.velocity * (now - tracks.time[:, None])
-    overlaps = iou(np.concatenate([expected, tracks.xyxy]), xyxy)
-    overlap = np.maximum(overlaps[: len(expected)], overlaps[len(expected) :])
-    cosine = tracks.appearance @ appearance.T if appearance.ndim > 1 else tracks.appearance[:, None] == appearance
-    length, step = _lengths(tracks.xyxy)[:, None], _centres(expected)[:, None] - _centres(xyxy)
-    distance, growth = np.hypot(step[..., 0], step[..., 1]) / length, _lengths(xyxy) / length
-    same_size = (growth <= _MAX_SIZE_RATIO) & (growth >= 1 / _MAX_SIZE_RATIO)
-    overlapping = (overlap >= _MIN_IOU) & (cosine >= _MIN_COSINE_OVERLAPPING)
-    nearby = (distance <= _REACH) & (cosine >= _MIN_COSINE_APART)
-    return np.asarray(
-        (same_size & (overlapping | nearby)) * (cosine + overlap + 0.2 * np.maximum(_REACH - distance, 0))
-    )
-
-
-def _centres(xyxy: Array) -> Array:
-    return np.asarray((xyxy[:, :2] + xyxy[:, 2:]) / 2)
-
-
-def _lengths(xyxy: Array) -> Array:
-    return np.asarray(np.maximum(xyxy[:, 2] - xyxy[:, 0], xyxy[:, 3] - xyxy[:, 1]))
+def _corrected(tracks: Array, seen: Array, now: float) -> Array:
+    of_centre, shared, of_velocity = tracks["spread"].T
+    gain, speed_gain = of_centre / (of_centre + _JITTER**2), shared / (of_centre + _JITTER**2)
+    miss = seen["centre"] - tracks["centre"]
+    tracks["centre"] += gain[:, None] * miss
+    tracks["velocity"] += speed_gain[:, None] * miss
+    tracks["spread"] = np.column_stack([(1 - gain) * of_centre, (1 - gain) * shared, of_velocity - speed_gain * shared])
+    tracks["log_size"] += _SIZE_GAIN * (seen["log_size"] - tracks["log_size"])
+    tracks["sightings"] += 1
+    tracks["seen_s"], tracks["missed"], tracks["earlier"] = now, 0, seen["earlier"]
+    return tracks

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -79,6 +80,12 @@ def train(task: Task, budget: Budget, device: Device, checkpoint: Path, seed: in
     model.load_state_dict(best)
     model.eval()
     return history
+
+
+def step_of(random: np.random.Generator) -> int:
+    """The step that a task's loss was given this generator for. A task needs it to make batches ahead."""
+    seeds: Any = random.bit_generator.seed_seq
+    return int(seeds.entropy[1])
 
 
 def _warm_up(spent: float) -> float:

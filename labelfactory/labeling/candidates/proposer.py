@@ -32,6 +32,8 @@ class ProposerSource:
         wanted = [
             (n, view) for n, frame_input in enumerate(inputs) for view in views[n] if not _is_cached(view, frame_input)
         ]
+        # Every frame's tiles come before the overviews, so that batches of one size are full.
+        wanted.sort(key=lambda pair: (pair[1].min_side > 0, pair[1].size))
         fresh: list[dict[View, Proposed]] = [{} for _ in inputs]
         for start in range(0, len(wanted), _VIEWS_AT_ONCE):
             batch = wanted[start : start + _VIEWS_AT_ONCE]

@@ -16,6 +16,7 @@ from labelfactory.labeling.deciding.dense import DenseDecider
 from labelfactory.labeling.deciding.detections import DetectionDecider
 from labelfactory.labeling.deciding.fused import FusedDecider
 from labelfactory.labeling.deciding.reviewed import ReviewedCandidates, gather_reviewed, reviewed_since_fit
+from labelfactory.models.search import SimilarityIndex
 from labelfactory.run.decisions import Decisions, write_decisions
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.folder import Run
@@ -58,6 +59,7 @@ def decider_from(
 ) -> Decider:
     """`samples` has frames from each source of candidates that the job uses."""
     plan, settings = run.plan(job), job.recipe.deciding
+    SimilarityIndex.use_device(job.recipe.device)
     deciders: list[SourceDecider] = []
     if job.uses_proposer:
         deciders.append(decider_on(plan, samples[0], settings, gather_reviewed(run, job, plan, verdicts, progress)))

@@ -19,7 +19,7 @@ from labelfactory.run.frames import PROVENANCE, Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import STRONG_PROPOSAL, TemplateEmbeddings
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
-from labelfactory.tracking.tracker import Tracker
+from labelfactory.tracking.appearance import AppearanceTracker
 
 # Boxes are doubtful down to seven tenths of their class's threshold.
 _FITTED = Thresholds(accept=STRONG_PROPOSAL, reject=0.65)
@@ -47,7 +47,7 @@ class DenseDecider(tracks.TrackingDecider):
             is_part = np.concatenate([reviewed.class_ids != NO_PART for reviewed in all_reviewed])
             self._residual.fit(taught, is_part, templates.embeddings[:0, 0])
 
-    def _scored(self, batch: CandidateBatch, tracker: Tracker) -> list[Frame]:
+    def _scored(self, batch: CandidateBatch, tracker: AppearanceTracker) -> list[Frame]:
         boxes = batch.boxes if len(batch.boxes) else _NO_CANDIDATES
         score: Array = np.zeros(0)
         probability, look_alike, lost = score, np.zeros(0, bool), np.zeros(0, bool)
@@ -66,7 +66,7 @@ class DenseDecider(tracks.TrackingDecider):
         for frame, rows in zip(batch.frames, batch.rows, strict=True):
             if frame.time is not None and self._settings.tracks and len(frame.boxes):
                 own = rows.start + np.flatnonzero(alive[rows])
-                scored["track"][own] = tracker.update(scored.take(own), frame.time)["track"]
+                scored["track"][own] = tracker.link(frame.time, scored.xyxy[own], scored["class_id"][own])
         return [frame.with_boxes(scored.take(rows)) for frame, rows in zip(batch.frames, batch.rows, strict=True)]
 
     def _settled(self, frames: list[Frame]) -> list[Frame]:

@@ -13,14 +13,14 @@ from labelfactory.run.job import Job, TrainedDetector
 from labelfactory.run.outcomes import Reason
 from labelfactory.tracking.tracker import Tracker
 
-_DOUBTFUL_SHARE = 0.75
+DOUBTFUL_SHARE = 0.75
 # Log odds of being a part for each unit of score over the threshold. Only the review queue's order depends on it.
 _SLOPE = 12
 
 
 class DetectionDecider:
     def __init__(self, detector: TrainedDetector, job: Job) -> None:
-        self.thresholds = Thresholds(accept=detector.threshold, reject=_DOUBTFUL_SHARE * detector.threshold)
+        self.thresholds = Thresholds(accept=detector.threshold, reject=DOUBTFUL_SHARE * detector.threshold)
         self._class_ids = np.array([job.class_names.index(name) for name in detector.classes], np.int32)
         self._next_track = 0
 
@@ -34,7 +34,8 @@ class DetectionDecider:
             found, track = frame.boxes, np.full(len(frame.boxes), -1)
             score, alive = found["score"], found["score"] >= self.thresholds.reject
             if frame.time is not None:
-                track[alive] = tracker.update(found.take(alive), frame.time)["track"]
+                is_weak = score < self.thresholds.accept
+                track[alive] = tracker.update(found.take(alive), frame.time, is_weak[alive])["track"]
                 self._next_track = tracker.next_track
             reasons = [Reason.DETECTED, Reason.BETWEEN_CUTS]
             boxes = Boxes(

@@ -20,7 +20,7 @@ from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import PROVENANCE, Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import LOOK_ALIKE, STRONG_PROPOSAL, Plan
-from labelfactory.tracking.tracker import Tracker
+from labelfactory.tracking.appearance import AppearanceTracker
 
 # Scores are divided by this to lie between 0 and 1, which puts the usual template at 0.8.
 FULL_SCORE = 1.25
@@ -115,7 +115,7 @@ class FusedDecider(tracks.TrackingDecider):
         held = np.where(answered == 1, FULL_SCORE * 2, np.minimum(scores, self._thresholds.reject - 1e-3))
         return np.where(np.isnan(answered), scores, held), probabilities
 
-    def _scored(self, batch: CandidateBatch, tracker: Tracker) -> list[Frame]:
+    def _scored(self, batch: CandidateBatch, tracker: AppearanceTracker) -> list[Frame]:
         """Swap the frames' embeddings for the few numbers that settling needs."""
         boxes, count = batch.boxes, len(batch.boxes)
         score, part_probability, track = np.zeros(count), np.zeros(count), np.full(count, -1)

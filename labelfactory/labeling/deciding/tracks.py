@@ -13,7 +13,7 @@ from labelfactory.labeling.deciding.batch import CandidateBatch, batches_of
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
-from labelfactory.tracking.tracker import Tracker
+from labelfactory.tracking.appearance import AppearanceTracker
 
 # Only this many boxes either way are heard, so that a part that truly changes class along its track may do so.
 _NEIGHBOURS = 4
@@ -35,13 +35,13 @@ class TrackingDecider(ABC):
 
     def decide(self, frames: Iterator[Frame]) -> Iterator[Frame]:
         """Decide one source's frames, given in time order."""
-        tracker = Tracker(self._next_track)
+        tracker = AppearanceTracker(self._next_track)
         scored = (frame for batch in batches_of(frames) for frame in self._scored(batch, tracker))
         yield from in_stretches(scored, self._settled)
         self._next_track = tracker.next_track
 
     @abstractmethod
-    def _scored(self, batch: CandidateBatch, tracker: Tracker) -> list[Frame]: ...
+    def _scored(self, batch: CandidateBatch, tracker: AppearanceTracker) -> list[Frame]: ...
 
     @abstractmethod
     def _settled(self, frames: list[Frame]) -> list[Frame]: ...

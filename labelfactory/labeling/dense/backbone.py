@@ -25,7 +25,7 @@ _TILE, _MARGIN = 24, 2
 class Backbone:
     def __init__(self, folder: Path, device: Device) -> None:
         self.device = device
-        self._model = load_model(AutoModel, folder, dtype=torch.float32).to(device.name, device.dtype)
+        self._model = device.take(load_model(AutoModel, folder, dtype=torch.float32).to(device.dtype))
         pack_linear_layers(self._model, device)
         if device.is_cpu and device.dtype == torch.bfloat16:
             AttentionInterface.register("by_head", _attention_by_head)

@@ -41,6 +41,7 @@ class PasteTrial:
     proposals: Boxes
     # The example that each paste shows.
     examples: Array
+    background_logit: float | None
 
     @classmethod
     def run(cls, scenes: Iterable[Scene], proposer: Proposer, prompts: Sequence[str], advance: Advance) -> Self:
@@ -62,7 +63,7 @@ class PasteTrial:
             seen.append(scene)
             examples += scene.pasted["example"].tolist()
             advance(len(scene.pasted))
-        return cls(seen, Boxes.join(parts), np.array(examples))
+        return cls(seen, Boxes.join(parts), np.array(examples), proposer.background_logit)
 
     def best_on_pastes(self, scores: Array) -> Array:
         """Return, for each paste, the best score of the boxes that cover it; minus infinity where none does."""
@@ -182,6 +183,8 @@ def calibrate_proposals(
     blocks = (proposals.take(slice(start, start + _BLOCK)) for start in range(0, len(proposals), _BLOCK))
     everywhere = np.concatenate([raw_scores(block, queries, centre, levels) for block in blocks])
     zero, one = np.median(everywhere, axis=0), np.median(held_out, axis=0)
+    if trial.background_logit is not None:  # The median of such a model's boxes is a part, and no background.
+        zero[0] = trial.background_logit - levels.min()
     weights = np.array([1, 0, 0], np.float32)
     if feature.shape[1] and not prompts_only:
         scores = [

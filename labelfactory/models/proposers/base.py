@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import groupby
 
 import numpy as np
 from PIL import Image
@@ -21,6 +20,8 @@ class Proposer(ABC):
     input_sides: tuple[int, int]
     # Whether a prompt's logits depend on which other prompts are asked with it.
     prompts_interact: bool
+    # For a model that returns only its best boxes: the logit of a usual box that it leaves out.
+    background_logit: float | None = None
 
     def __init__(self, batch: int) -> None:
         self._batcher = Batcher(batch)
@@ -32,10 +33,12 @@ class Proposer(ABC):
         - `feature` (boxes, d): a unit vector that describes the box, where d is 0 for a model that has none;
         - `shift` and `gain`: `(feature @ query + shift) * gain` is the logit of any unit query.
         """
-        found: list[Boxes] = []
-        for _, same_size in groupby(images, key=lambda image: image.size):
-            found += self._batcher.map(lambda batch: self._propose_batch(batch, prompts), list(same_size))
-        return [_completed(boxes).clipped(*image.size) for boxes, image in zip(found, images, strict=True)]
+        found: dict[int, Boxes] = {}
+        for size in dict.fromkeys(image.size for image in images):
+            alike = {at: image for at, image in enumerate(images) if image.size == size}
+            answers = self._batcher.map(lambda batch: self._propose_batch(batch, prompts), list(alike.values()))
+            found.update(zip(alike, answers, strict=True))
+        return [_completed(found[at]).clipped(*image.size) for at, image in enumerate(images)]
 
     def close(self) -> None:  # noqa: B027
         """Free anything that outlives the object, such as another process."""

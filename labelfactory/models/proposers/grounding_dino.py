@@ -1,8 +1,9 @@
 """Grounding DINO and MM-Grounding-DINO, which share a processor."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,14 @@ def phrase_logits(token_logits: torch.Tensor, spans: Sequence[slice]) -> torch.T
     return torch.stack([probabilities[..., span].mean(dim=-1) for span in spans], dim=-1).logit(eps=1e-5)
 
 
+def _in_mixed_precision(forward: Callable[..., Any], device: Device, *inputs: Any, **options: Any) -> Any:
+    with device.autocast():
+        levels = forward(*inputs, **options)
+    return [(features.float(), mask) for features, mask in levels]
+
+
 class GroundingDinoProposer(Proposer):
-    """Always float32: in half precision the coordinate grids are off by up to 15 px at 4K."""
+    """Only its image backbone runs in 16 bits. In the rest, the coordinate grids would be off by up to 15 px at 4K."""
 
     prompts_interact = True
 
@@ -59,13 +66,18 @@ class GroundingDinoProposer(Proposer):
         require_model_type(folder, kind)
         self._device = device
         self._processor = from_folder(AutoProcessor, folder)
-        self._model = load_model(AutoModelForZeroShotObjectDetection, folder, dtype=torch.float32).to(device.name)
+        self._model = device.take(load_model(AutoModelForZeroShotObjectDetection, folder, dtype=torch.float32))
+        backbone = self._model.model.backbone.conv_encoder
+        backbone.forward = partial(_in_mixed_precision, backbone.forward, device)
         size = self._processor.image_processor.size
         self.input_sides = (size["longest_edge"], size["shortest_edge"])
 
     @torch.inference_mode()
     def _propose_batch(self, images: Sequence[Image.Image], prompts: Sequence[str]) -> list[Boxes]:
-        pictures = self._processor.image_processor(list(images), return_tensors="pt").to(self._device.name)
+        # The processor would also enlarge a view that is small on purpose, such as the overview beside tiles.
+        shrinks = max(images[0].size) > self.input_sides[0] or min(images[0].size) > self.input_sides[1]
+        pictures = self._processor.image_processor(list(images), do_resize=shrinks, return_tensors="pt")
+        pictures = pictures.to(self._device.name)
         chunks: list[list[Boxes]] = [[] for _ in images]
         for caption in build_captions(self._processor.tokenizer, prompts, self._model.config.max_text_len):
             ids = torch.tensor([caption.ids] * len(images), device=self._device.name)

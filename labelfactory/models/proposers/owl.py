@@ -32,7 +32,7 @@ class OwlProposer(Proposer):
         require_model_type(folder, kind)
         self._device = device
         self._processor = from_folder(AutoProcessor, folder)
-        self._model = load_model(AutoModelForZeroShotObjectDetection, folder, dtype=torch.float32).to(device.name)
+        self._model = device.take(load_model(AutoModelForZeroShotObjectDetection, folder, dtype=torch.float32))
         self._towers = getattr(self._model, kind)
         device.narrow(self._towers.vision_model.encoder)
         device.narrow(self._towers.text_model.encoder)

@@ -1,0 +1,149 @@
+"""A camera or an RTSP stream as it happens: always its newest frame, through any break in the connection."""
+
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+import av
+from PIL import Image
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import Progress
+from labelfactory.media.depth import FULL_WHITE
+from labelfactory.media.streams import camera_frames
+from labelfactory.media.video import RawFrame
+
+PASSWORD_VARIABLE = "LABELFACTORY_STREAM_PASSWORD"
+# A password may hold any character, so all up to the last @ is taken for it.
+_ADDRESS = re.compile(r"(?P<scheme>rtsps?)://((?P<user>[^:]*)(:(?P<password>.*))?@)?(?P<host>[^/?]*)(?P<rest>.*)", re.I)
+_SILENCE_S, _FIRST_WAIT_S, _LONGEST_WAIT_S, _TICK_S = 10.0, 0.5, 8.0, 0.25
+# If decoding is this far behind, packets are dropped until a keyframe.
+_MAX_LAG_S = 1.0
+# A packet that took this long to come was not waiting in a buffer. Its lateness is then the camera's clock's.
+_AWAITED_S, _CLOCK_SLACK_S = 0.01, 0.3
+
+
+class LiveFrame(NamedTuple):
+    # On the clock of `time.monotonic`.
+    taken: float
+    # Converting costs as much as decoding, and most frames may be dropped.
+    picture: Callable[[], Image.Image]
+
+
+def is_live(source: str) -> bool:
+    return bool(_ADDRESS.fullmatch(source)) or (source.isdecimal() and not Path(source).exists())
+
+
+class LiveSource:
+    def __init__(self, source: str, progress: Progress) -> None:
+        """`source` is an RTSP address, or a camera's number."""
+        self._connect: Callable[[], Generator[LiveFrame, None, None]]
+        if found := _ADDRESS.fullmatch(source):
+            # Some cameras take their password in the path or the query, so neither is in the name.
+            self.name, self._connect = (
+                f"{found['scheme'].lower()}://{found['host']}",
+                partial(_rtsp_frames, _url(found)),
+            )
+        elif source.isdecimal():
+            self.name, self._connect = f"camera {source}", partial(_camera_frames, int(source))
+        else:
+            raise InputError("A live source is a camera's number, or an address that begins with rtsp://.")
+        self._progress, self._changed, self._stopped = progress, threading.Condition(), threading.Event()
+        self._newest: LiveFrame | Exception | None = None
+        self.received = 0
+
+    def frames(self) -> Generator[LiveFrame | None, None, None]:
+        """Frames that came while the caller was busy are dropped. While none comes, it yields None now and then."""
+        reader = threading.Thread(target=self._read, daemon=True)
+        reader.start()
+        try:
+            while True:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._newest is not None, _TICK_S)
+                    newest, self._newest = self._newest, None
+                if isinstance(newest, Exception):
+                    raise newest
+                yield newest
+        finally:
+            self._stopped.set()
+            reader.join(_MAX_LAG_S)
+
+    def _read(self) -> None:
+        wait_s, is_lost = _FIRST_WAIT_S, False
+        while not self._stopped.is_set():
+            try:
+                with closing(self._connect()) as frames:
+                    for frame in frames:
+                        if self._stopped.is_set():
+                            return
+                        if is_lost:
+                            self._progress.say(f"{self.name} is back.")
+                        wait_s, is_lost, self.received = _FIRST_WAIT_S, False, self.received + 1
+                        self._offer(frame)
+                cause = "it sends no frames"
+            except (av.FFmpegError, OSError) as error:
+                # Its whole message would give the address.
+                cause = "it does not answer" if isinstance(error, av.ExitError) else str(error.strerror)
+            except InputError:
+                cause = "it is unplugged, or in use"
+            except Exception as error:
+                return self._offer(error)
+            if not self.received:
+                return self._offer(InputError(f"{self.name} cannot be read: {cause}. Check its address and password."))
+            if not is_lost:
+                self._progress.say(f"{self.name} is lost ({cause}). Nothing is counted until it is back.")
+            self._stopped.wait(wait_s)
+            wait_s, is_lost = min(2 * wait_s, _LONGEST_WAIT_S), True
+
+    def _offer(self, newest: LiveFrame | Exception) -> None:
+        with self._changed:
+            self._newest = newest
+            self._changed.notify()
+
+
+def _url(found: re.Match[str]) -> str:
+    password = unquote(found["password"]) if found["password"] else os.environ.get(PASSWORD_VARIABLE, "")
+    login = f"{quote(unquote(found['user']), safe='')}:{quote(password, safe='')}@" if found["user"] else ""
+    return f"{found['scheme'].lower()}://{login}{found['host']}{found['rest']}"
+
+
+def _camera_frames(number: int) -> Generator[LiveFrame, None, None]:
+    with closing(camera_frames(number)) as frames:
+        yield from (LiveFrame(time.monotonic(), partial(Image.fromarray, frame.pixels)) for frame in frames)
+
+
+def _rtsp_frames(url: str) -> Generator[LiveFrame, None, None]:
+    """Frames come in bursts, so their times are the camera's own, laid on our clock."""
+    options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
+    with av.open(url, options=options, timeout=_SILENCE_S) as container:
+        for stream in container.streams.video[:1]:
+            aspect = stream.sample_aspect_ratio or Fraction(1)
+            for packet, offset in _in_time(container.demux(stream)):
+                with suppress(av.InvalidDataError):
+                    for frame in packet.decode():
+                        if isinstance(frame, av.VideoFrame) and not frame.is_corrupt:
+                            taken = time.monotonic() if frame.pts is None else frame.time + offset
+                            yield LiveFrame(taken, RawFrame(frame, aspect, None, FULL_WHITE).picture)
+
+
+def _in_time(packets: Iterator[Any]) -> Iterator[tuple[Any, float]]:
+    """Each packet that is worth decoding, with our clock's lead over the camera's."""
+    offset, is_behind, asked = float("inf"), False, time.monotonic()
+    for packet in packets:
+        now = time.monotonic()
+        if packet.dts is not None and packet.time_base:
+            lead = now - float(packet.dts * packet.time_base)
+            has_drifted = now - asked > _AWAITED_S and lead - offset > _CLOCK_SLACK_S
+            offset = lead if has_drifted else min(offset, lead)
+            is_behind = lead - offset > _MAX_LAG_S or (is_behind and not packet.is_keyframe)
+        if not is_behind:
+            yield packet, offset
+        asked = time.monotonic()

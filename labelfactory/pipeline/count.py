@@ -1,0 +1,87 @@
+"""Counting the parts that cross lines and pass through zones in a run's videos."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import StrPath
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.replacing import require_unedited, with_receipt
+from labelfactory.core.table import table_line
+from labelfactory.pipeline.export import latest_decisions
+from labelfactory.report.videos import write_videos
+from labelfactory.run.counted import counted_frames
+from labelfactory.run.decisions import Decisions
+from labelfactory.run.folder import Run
+from labelfactory.tracking.counting import Event, Totals
+from labelfactory.tracking.places import Place, Typed, places_of
+
+COLUMNS = ("video", "time_s", "where", "event", "class", "track_id")
+# With fewer frames a second, like parts that move quickly are mixed up.
+_SPARSE_FPS = 5
+
+
+@dataclass(frozen=True)
+class Counted:
+    places: list[Place]
+    # Video by video, in time order.
+    events: list[Event]
+    totals: Totals
+
+
+def count(
+    run: Run | StrPath,
+    lines: Sequence[Typed] = (),
+    zones: Sequence[Typed] = (),
+    out: StrPath | None = None,
+    video: bool = False,
+    progress: Progress = SILENT,
+) -> Counted:
+    """Count the accepted boxes of a run of `detect` or `expand`, and write the events to the table `out`.
+
+    A line is `(x1, y1, x2, y2)` in pixels, and a zone is its corners. With `video`, the run's videos are drawn too.
+    """
+    run, places = Run.open(run), places_of(lines, zones)
+    if not places:
+        raise InputError("Say where to count, with --line X1,Y1,X2,Y2 or --zone X1,Y1,X2,Y2,X3,Y3.")
+    if out is not None:
+        require_unedited(Path(out))
+    decisions = latest_decisions(run, progress)
+    _require_countable(run, decisions, places, progress)
+    by_video: dict[str, tuple[list[Event], Totals]] = {}
+    with progress.stage("Counting", decisions.counts.total.frames, "frames") as advance:
+        for own in counted_frames(decisions, places):
+            by_video.setdefault(own.source.name, ([], own.totals))[0].extend(own.events)
+            advance(1)
+    result = Counted(places, [], Totals())
+    for events, totals in by_video.values():
+        result.events.extend(sorted(events, key=lambda event: event.time_s))
+        result.totals.events.update(totals.events)
+        for key, seconds in totals.seconds.items():
+            result.totals.seconds[key] += seconds
+    if out is not None:
+        with with_receipt(Path(out)) as partial:
+            partial.write_bytes(
+                "".join([table_line(COLUMNS), *map(table_line, result.events)]).encode(errors="replace")
+            )
+    if video:
+        with run.footage() as footage:
+            write_videos(decisions, places, footage, run.videos, progress)
+    return result
+
+
+def _require_countable(run: Run, decisions: Decisions, places: Sequence[Place], progress: Progress) -> None:
+    job, seen = decisions.job, set[str]()
+    if job.sampling.sample:
+        raise InputError(f"{run.folder} is a pilot on scattered frames, which cannot be tracked. Run it in full first.")
+    for source, frame in decisions.machine_frames(lambda source, _: source.is_video and source.name not in seen):
+        seen.add(source.name)
+        for place in places:
+            place.require_in_view(frame.size, source.name)
+    if not seen:
+        raise InputError(f"{run.folder} holds no video, and nothing crosses a line in a photo.")
+    for name, problem in decisions.counts.problems.items():
+        progress.damaged(f"{name} is not counted in full: {problem}.")
+    if job.sampling.fps is not None and job.sampling.fps < _SPARSE_FPS:
+        progress.say("This run samples few frames a second. If parts move quickly, make it again with --every-frame.")

@@ -1,0 +1,132 @@
+"""What a GPU needs of the code, as far as a machine without one can show it."""
+
+import os
+import pickle
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import faiss
+import numpy as np
+import onnxruntime
+import pytest
+import tiny_models
+import torch
+from footage import belt_with
+from PIL import Image
+
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
+from labelfactory.core.recipe import ProposerSettings, load_recipe
+from labelfactory.detector.detector import Detector
+from labelfactory.engine.on_ray import _Worker
+from labelfactory.labeling.candidates.base import FrameInput
+from labelfactory.labeling.candidates.proposer import ProposerSource
+from labelfactory.labeling.planning.calibration import PasteTrial, calibrate_proposals
+from labelfactory.labeling.proposal_scores import score_proposals
+from labelfactory.models import search
+from labelfactory.models.device import Batcher, Device, choose_device, fastest_dtype
+from labelfactory.models.proposers import load_proposer
+from labelfactory.models.proposers.glip import GlipProposer
+from labelfactory.pipeline.install import examine
+from labelfactory.run.plan import STRONG_PROPOSAL
+
+ROOT = Path(__file__).parent.parent
+without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that does not work")
+
+
+def tiny(kind, folder, precision="float32"):
+    torch.manual_seed(0)
+    model = getattr(tiny_models, kind.replace("-", "_"))(folder)
+    return load_proposer(ProposerSettings(kind=kind, model=model, tiling="auto"), choose_device("cpu", precision))
+
+
+def test_the_tiles_of_several_frames_fill_their_batches(tmp_path, monkeypatch):
+    proposer, sizes = tiny("owlv2", tmp_path), []
+    propose = proposer._propose_batch
+    monkeypatch.setattr(proposer, "_batcher", Batcher(16))
+    monkeypatch.setattr(proposer, "_propose_batch", lambda own, asked: sizes.append(len(own)) or propose(own, asked))
+    monkeypatch.setattr(ProposerSource, "_strong", lambda *_: Boxes([], proposal_score=[]))
+    models = SimpleNamespace(proposer=proposer, recipe=load_recipe(), device=choose_device("cpu"))
+    source = ProposerSource(SimpleNamespace(kept_prompts=["gear"], part_sides=(40, 44)), models)
+    source.find([FrameInput(SimpleNamespace(roi=None), Image.new("RGB", (641, 359)))] * 8)
+    assert (set(sizes[:-1]), sizes[-1]) == ({16}, 8)
+
+
+@without_a_gpu
+def test_a_gpu_that_is_listed_but_runs_no_kernel_is_refused_and_doctor_says_so(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla P100")
+    with pytest.raises(InputError, match=r"cannot run on cuda.*compute capability"):
+        choose_device()
+    assert "cannot run on cuda" in examine(load_recipe())[0].remedy
+
+
+@without_a_gpu
+def test_a_ray_worker_that_cannot_use_its_gpu_does_no_work(tmp_path):
+    answer = _Worker(lambda *_: "done", tmp_path, has_gpu=True)({"number": 0, "task": pickle.dumps(())})["answer"]
+    assert "cannot use the GPU that it was given" in str(pickle.loads(answer))
+
+
+@pytest.mark.parametrize(
+    ("card", "bits"),
+    [("NVIDIA GeForce GTX 1660 Ti", 32), ("NVIDIA T1000 8GB", 32), ("Tesla T4", 16), ("RTX A1000", 16)],
+)
+def test_float16_is_left_out_where_it_is_unreliable(monkeypatch, card, bits):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: card)
+    assert 8 * fastest_dtype("cuda:1").itemsize == bits
+
+
+def test_a_model_that_does_not_fit_gets_a_message():
+    class Large(torch.nn.Module):
+        def to(self, _):
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(InputError, match="Large does not fit in the memory of cuda:1"):
+        Device("cuda:1", torch.float16).take(Large())
+
+
+@pytest.mark.parametrize(("device", "used"), [("cuda:1", [1]), ("auto", [0]), ("cpu", [])])
+def test_the_similarity_index_goes_to_the_chosen_gpu(monkeypatch, device, used):
+    asked = []
+    monkeypatch.setattr(faiss, "get_num_gpus", lambda: 2)
+    monkeypatch.setattr(faiss, "index_cpu_to_gpu", lambda _, gpu, index: asked.append(gpu) or index, raising=False)
+    monkeypatch.setattr(search, "_gpu_resources", lambda: None)
+    search.SimilarityIndex.use_device(device)
+    search.SimilarityIndex(np.eye(3))
+    assert asked == used
+
+
+def test_grounding_dino_leaves_a_small_view_small_and_narrows_only_its_backbone(tmp_path):
+    proposer, seen = tiny("grounding-dino", tmp_path, "bfloat16"), []
+    layers = next(own for own in proposer._model.model.backbone.modules() if isinstance(own, torch.nn.Conv2d))
+    layers.register_forward_hook(lambda _, given, made: seen.append((given[0].shape[2:], made.dtype)))
+    small = belt_with(("gear", 20, 20), size=(192, 112))[0]
+    boxes = proposer.propose([small, small.resize((768, 448))], ["gear"])[0]
+    assert seen == [((112, 192), torch.bfloat16), ((128, 219), torch.bfloat16)]
+    assert boxes.xyxy.dtype == np.float32
+
+
+def test_a_proposer_that_returns_only_parts_still_accepts_the_weaker_ones():
+    logits, blank = np.linspace(-0.3, 1, 9, dtype=np.float32)[:, None], np.zeros(9, np.float32)
+    columns = {"logits": logits, "feature": np.zeros((9, 0)), "shift": blank, "gain": blank}
+    found = Boxes([[0, 0, 9, 9]] * 9, paste=np.arange(9), overlap=blank + 1, **columns)
+    trial = PasteTrial([], found, np.arange(9), GlipProposer.background_logit)
+    calibration = calibrate_proposals(SimpleNamespace(trial=trial), found, np.zeros(9, int), [[0]], True)
+    assert score_proposals(found, calibration).min() > STRONG_PROPOSAL
+
+
+@without_a_gpu
+def test_where_cuda_does_not_load_the_detector_runs_on_openvino(tmp_path, monkeypatch):
+    shutil.unpack_archive(ROOT / "tests/released/detector-format-1.tar.xz", tmp_path)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    assert Detector(tmp_path / "model").runtime.startswith("OpenVINO")
+
+
+def test_make_leaves_gpu_builds_in_place(tmp_path):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    (tmp_path / ".venv/lib/python3.11/site-packages/faiss_gpu_cu12-1.13.dist-info").mkdir(parents=True)
+    plain = {"PATH": os.environ["PATH"]}
+    commands = subprocess.run(["make", "-n", "install"], cwd=tmp_path, env=plain, capture_output=True, text=True).stdout
+    assert commands.count("--no-install-package") == commands.count("--no-install-package faiss-cpu") == 1
