@@ -15,6 +15,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 from harness import labelfactory, parser_for, table
 
@@ -31,14 +32,21 @@ from labelfactory.run.shards import shards_of
 RATE = 2
 
 
-def write_blank_video(path: Path, frames: int, size: tuple[int, int]) -> None:
+def picture_of(index: int) -> np.ndarray:
+    """A small grey picture that no other frame has, so that none is dropped as a duplicate."""
+    return np.random.default_rng(index).integers(0, 256, (4, 4), np.uint8).repeat(4, 0).repeat(4, 1)
+
+
+def write_video(path: Path, frames: int, size: tuple[int, int]) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", RATE, {"preset": "ultrafast"}, width=size[0], height=size[1])
         stream.codec_context.colorspace = BT_601
-        blank = av.VideoFrame.from_ndarray(np.zeros((size[1], size[0], 3), np.uint8)).reformat(format="yuv420p")
+        planes = np.full((size[1] * 3 // 2, size[0]), 128, np.uint8)
         for index in range(frames):
-            blank.pts = index
-            container.mux(stream.encode(blank))
+            planes[: size[1]] = cv2.resize(picture_of(index), size, interpolation=cv2.INTER_NEAREST)
+            frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
+            frame.pts = index
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
 
 
@@ -49,7 +57,7 @@ def build(work: Path, boxes: int) -> Run:
     job = demo.job()
     seen = list(demo.evidence(job).read(*demo.selection(job)[0]))
     plan = demo.plan(job)
-    write_blank_video(work / "long.mp4", -(-boxes // sum(len(f.boxes) for f in seen)) * len(seen), seen[0].size)
+    write_video(work / "long.mp4", -(-boxes // sum(len(f.boxes) for f in seen)) * len(seen), seen[0].size)
     with run.writing():
         sources = take_in(find_media([work / "long.mp4"]), {}, run.folder, [], SILENT)
         job = job.updated(sources=sources, sampling=Sampling())
@@ -63,6 +71,7 @@ def build(work: Path, boxes: int) -> Run:
                     varied(seen[index % len(seen)], random),
                     origin=source.content_key,
                     index=index,
+                    thumbnail=picture_of(index),
                     time=Fraction(index, RATE),
                 )
                 for source, index in shard
@@ -99,6 +108,7 @@ def time_open(run: Run) -> tuple[float, float]:
 def main() -> None:
     parser = parser_for(__doc__, "large")
     parser.add_argument("--boxes", type=int, default=1_000_000, help="each million needs 4 GB of disk")
+    parser.add_argument("--no-dataset", action="store_true", help="leave out the full pass, which writes every image")
     options = parser.parse_args()
     run = Run(options.work / "run")
     run = run if run.has_decisions else build(options.work, options.boxes)
@@ -122,6 +132,9 @@ def main() -> None:
         ]
         csv.writer(file).writerows([("box_id", "verdict"), *agreed])
     timed("apply", options.work / "verdicts.csv")
+    timed("queue", "--out", options.work / "queue.json")
+    if not options.no_dataset:
+        timed("pull")
     table(["command", "time"], rows)
 
 

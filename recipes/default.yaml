@@ -36,6 +36,9 @@ deciding:
   strictness: 0
   tracks: true
 
+hand_over:
+  enabled: auto
+
 dataset:
   val_share: 0.2
   near_duplicates: drop

@@ -73,9 +73,9 @@ def processed(monkeypatch):
     """The frames whose evidence is made."""
     frames, store = [], Worker.store
 
-    def spy(self, fit, allowed, shard, advance):
+    def spy(self, job, fit, allowed, shard, advance):
         frames.extend((source.name, index) for source, index in shard)
-        return store(self, fit, allowed, shard, advance)
+        return store(self, job, fit, allowed, shard, advance)
 
     monkeypatch.setattr(Worker, "store", spy)
     return frames

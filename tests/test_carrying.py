@@ -1,6 +1,7 @@
 """Keyframes and carrying. Most of these find the bright things on a dark belt, so that the right boxes are known."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -56,7 +57,9 @@ class BrightThings:
 
 
 def extractor_of(source, plan, models):
-    return CandidateExtractor(Embedded(source, plan, models), plan.part_sides[0], models.device)
+    return CandidateExtractor(
+        Embedded(source, partial(models.embedder.embed, side=plan.crop_side)), plan.part_sides[0], models.device
+    )
 
 
 @pytest.fixture(scope="module")

@@ -1,19 +1,22 @@
 """Training a detector on the conveyor's own labels, and running it."""
 
+import csv
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-from footage import belt_with
+from footage import belt_with, write_video
 from results import boxes_of
 from reviewing import answer, complete, queue_of
+from rtsp import camera
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
@@ -153,3 +156,19 @@ def test_ultralytics_trains_a_model_that_detect_runs(finished_conveyor, later, t
     centres = detector.find(SCENE, threshold=1e-9).xyxy.reshape(-1, 2, 2).mean(axis=1)
     assert np.ptp(centres, axis=0) == pytest.approx(SCENE.size, rel=0.25)
     assert detect(tmp_path / "model", [later / "later.mp4"], tmp_path / "run", Sampling(end=1)).result.total.frames == 2
+
+
+def test_parts_are_counted_alike_in_a_file_and_on_a_live_stream(model, tmp_path, cli):
+    pictures = [belt_with(("gear", min(40 + 12 * step, 500), 90), seed=7)[0] for step in range(45)]
+    write_video(tmp_path / "belt.mp4", pictures)
+    cli("detect", model, tmp_path / "belt.mp4", "--out", tmp_path / "run", "--line", "320,0,320,360")
+    (row,) = csv.DictReader((tmp_path / "run" / "events.csv").read_text().splitlines())
+    assert (row["where"], row["event"], row["class"]) == ("line 1", "cross right", "gear")
+    with camera(pictures, "line:s3cret") as server:
+        address, out = f"rtsp://line:s3cret@{server.host}/belt", tmp_path / "live"
+        done = cli("detect", model, address, "--line", "320,0,320,360", "--end", 3.8, "--out", out)
+    (event,) = map(json.loads, done.stdout.splitlines())
+    assert (event["event"], event["class"], event["video"]) == ("cross right", "gear", f"rtsp://{server.host}")
+    assert 0 < (datetime.now().astimezone() - datetime.fromisoformat(event["time"])).total_seconds() < 60
+    assert (out / "events.jsonl").read_text() == done.stdout
+    assert "s3cret" not in done.stdout + done.stderr

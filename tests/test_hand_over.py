@@ -3,14 +3,17 @@
 import shutil
 
 import pytest
-from footage import belt_with, write_video
+from footage import belt_with, numbered, write_video
 from PIL import ImageChops
 from results import boxes_of, run_on
 from reviewing import answer, queue_of
 
+from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe
 from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.engine.base import LOCAL
 from labelfactory.media.sampling import Sampling
+from labelfactory.pipeline.job import describe_job, read_request
 from labelfactory.pipeline.learning import learn
 from labelfactory.quality.evaluation import score_against
 from labelfactory.run.folder import Run
@@ -57,6 +60,23 @@ def test_verdicts_on_the_students_boxes_teach_its_other_boxes(handed_over, tmp_p
     gears = [box for box in boxes_of(run.folder)["annotations"] if box["category_id"] == 2 and box.get("handed_over")]
     answer(run, {box["box_id"]: "reject" for box in gears[::4]})
     assert learn(run).lost > len(gears) / 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "sampling", "hands_over"),
+    [
+        ("{hand_over: {sample: 10}}", Sampling(fps=2), True),
+        ("{hand_over: {sample: 11}}", Sampling(fps=2), False),
+        ("{hand_over: {sample: 11}}", Sampling(fps=4), False),
+        ("{hand_over: {sample: 10, enabled: false}}", Sampling(fps=2), False),
+    ],
+)
+def test_a_long_job_hands_over_without_being_asked(finished_conveyor, tmp_path, settings, sampling, hands_over):
+    write_video(tmp_path / "long.mp4", [numbered(0)] * 400, rate=4)
+    (recipe := tmp_path / "recipe.yaml").write_text(settings)
+    arguments = (tmp_path / "long.mp4", finished_conveyor / "templates", None, tmp_path / "run", recipe, sampling, True)
+    job, _ = describe_job(Run(tmp_path / "run"), read_request(*arguments, SILENT), LOCAL, SILENT)
+    assert job.recipe.hand_over.enabled is hands_over
 
 
 def test_a_short_job_and_a_student_that_learns_nothing_stay_with_the_teacher(conveyor):

@@ -163,3 +163,27 @@ def test_apply_and_audit_need_neither_fiftyone_nor_torch(run, cli):
         imports = cli(*words, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         assert " typer\n" in imports
         assert not any(f" {name}\n" in imports for name in ("torch", "fiftyone", "pymongo"))
+
+
+def test_a_large_run_learns_a_stretch_for_its_next_queue_and_ends_with_the_labels_of_a_full_pass(run, monkeypatch, cli):
+    monkeypatch.setattr("labelfactory.run.decisions._FRAMES_A_FILE", 3)
+    learn(run)
+    reject_half_the_gears(run)
+    at_once = Run.open(shutil.copytree(run.folder, run.folder.with_name("at once")))
+    learn(at_once)
+    monkeypatch.setattr("labelfactory.pipeline.next_round.LARGE_FROM_BOXES", 10)
+    monkeypatch.setattr("labelfactory.pipeline.next_round._DECIDED_BOXES", 1)
+    dataset, changes = dataset_files(run.folder), learn(run, for_next_round=True)
+    learnt = {frame.index: frame for _, frame in run.next_round().only_learnt().frames()}
+    assert (changes.is_partial, changes.lost > 0, len(learnt)) == (True, True, 3)
+    in_full = {frame.index: frame for _, frame in at_once.decisions().frames()}
+    assert all(own.boxes["score"].tolist() == in_full[at].boxes["score"].tolist() for at, own in learnt.items())
+    queue = queue_of(run, 5)
+    assert {int(box["box_id"].split("-")[1]) for box in queue} <= learnt.keys()
+    assert (len(queue) > 0, dataset_files(run.folder)) == (True, dataset)
+    assert "review pull" in cli("status", run.folder).stdout
+
+    queue_of(run, 5, audit=True)
+    assert run.next_round() is None
+    assert boxes_of(run.folder)["annotations"] == boxes_of(at_once.folder)["annotations"]
+    assert dataset_files(run.folder).keys() == dataset_files(at_once.folder).keys()

@@ -1,6 +1,7 @@
 """The training loop, and what a detector is fed. No pretrained model is needed."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
+from labelfactory.detector import augmenting
 from labelfactory.detector.augmenting import Cropper, TrainingCrop
+from labelfactory.detector.batches import Batches
 from labelfactory.detector.examples import read_examples
 from labelfactory.detector.framing import Framing, framing_for
 from labelfactory.detector.inference import find_boxes
@@ -108,10 +111,30 @@ def test_a_crops_boxes_stay_on_their_parts_through_every_turn_and_mirror(tmp_pat
     assert checked > 30
 
 
+def test_batches_made_ahead_are_the_same_and_a_dataset_too_large_for_memory_is_gone_through(tmp_path, monkeypatch):
+    monkeypatch.setattr(augmenting, "_CACHED_BYTES", 0)
+    examples, read = read_examples([write_dataset(tmp_path, "[nut]", ["0 .5 .5 .5 .5"] * 20)], [], SILENT).train, []
+    ahead = Batches(Cropper(examples, framing_for(examples)), 32, 1, seed=3, ahead=4)
+    expected = [ahead.at(step) for step in (0, 1, 2)][-1]
+    ahead.close()
+    monkeypatch.setattr(augmenting, "read_photo", lambda path: read.append(path) or Image.open(path))
+    batches = Batches(Cropper(examples, framing_for(examples)), 32, 1, seed=3, ahead=0)
+    assert all(map(np.array_equal, [batches.at(step) for step in range(16)][2], expected))
+    assert len(set(read)) == 20 > len(read) - 5
+
+
+def test_the_loss_never_reads_a_value_back_from_its_device():
+    crop = TrainingCrop(np.zeros(0), Boxes([[8, 8, 40, 40]], class_id=[1]), np.zeros((0, 4)), (0, 1))
+    batch = Batches(SimpleNamespace(side=64, draw=lambda *_: crop), 2, 2, seed=0, ahead=0).at(0)
+    # This device holds no values, so reading one raises.
+    assert detection_loss(torch.zeros(2, 4 + 2, 8, 8, device="meta"), batch).shape == ()
+
+
 def test_doubtful_regions_and_unlabelled_classes_are_not_taught_as_background():
     dense = torch.zeros(1, 4 + 2, 8, 8, requires_grad=True)
     crop = TrainingCrop(np.zeros(0), Boxes([], class_id=np.zeros(0, int)), np.array([[0, 0, 32, 64]]), (0,))
-    detection_loss(dense, [crop]).backward()
+    batch = Batches(SimpleNamespace(side=64, draw=lambda *_: crop), 1, 2, seed=0, ahead=0).at(0)
+    detection_loss(dense, batch).backward()
     pushed = dense.grad[0, 4:] != 0
     assert pushed[0, :, 4:].all()
     assert not pushed[0, :, :4].any()

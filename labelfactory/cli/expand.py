@@ -123,7 +123,7 @@ def expand(
     job = (media, templates, out, settings, sampling, TerminalProgress())
     with resumable():
         if plan:
-            show_forecast(forecast(*job, labels=labels, carry=not no_carry, engine=engine), settings.hand_over.enabled)
+            show_forecast(forecast(*job, labels=labels, carry=not no_carry, engine=engine))
             return
         summary = pipeline.expand(
             *job, verdicts or [], labels=labels, refit=refit, carry=not no_carry, engine=engine, share=share

@@ -57,7 +57,7 @@ def open_app(
         TerminalProgress(),
     )
     show(f"Verdicts and marks from the App: {logged:,}.")
-    if logged:
+    if logged or not opened.decisions().has_learnt_all:
         _learn(opened)
 
 
@@ -149,7 +149,7 @@ def apply(
     if taken.blank_rows:
         show(f"Rows with no verdict, which were passed over: {taken.blank_rows:,}.")
     if taken.verdicts:
-        _learn(opened)
+        _learn(opened, for_next_round=True)
 
 
 @app.command("export")
@@ -320,11 +320,14 @@ def audit(
         show(f"  labelfactory review queue {folder} --audit --size {size} --out audit.json")
 
 
-def _learn(run: "Run") -> None:
+def _learn(run: "Run", for_next_round: bool = False) -> None:
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_summary
     from labelfactory.pipeline.learning import learn
     from labelfactory.pipeline.summary import summarise
 
-    show(f"{learn(run, TerminalProgress())}\n")
-    show_summary(summarise(run))
+    show(f"{(changes := learn(run, TerminalProgress(), for_next_round=for_next_round))}\n")
+    if not changes.is_partial:
+        return show_summary(summarise(run))
+    show("Next: take another queue. Before you use the run's own dataset or report, have the whole run learn:")
+    show(f"  labelfactory review pull {shlex.quote(str(run.folder))}")

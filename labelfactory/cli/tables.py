@@ -76,7 +76,7 @@ def _show_problems(summary: RunSummary) -> None:
         show(f"Not read in full: {name}: {problem}.")
 
 
-def show_forecast(forecast: "Forecast", hands_over: bool) -> None:
+def show_forecast(forecast: "Forecast") -> None:
     needed = forecast.evidence_bytes + forecast.dataset_bytes
     show(f"Frames: {forecast.frames:,} sampled, and {forecast.frames_left:,} still to do.")
     show(f"        The models will process about {forecast.keyframes:,} of those.")
@@ -88,8 +88,8 @@ def show_forecast(forecast: "Forecast", hands_over: bool) -> None:
         f"{decimal(forecast.dataset_bytes)} for up to {counted(forecast.images, 'dataset image')}."
     )
     show(f"\nExtrapolated from {counted(forecast.frames_timed, 'frame')}. {forecast.timed_on}")
-    if hands_over:
-        show("These figures are for the foundation models alone, with no hand-over.")
+    if forecast.hands_over:
+        show("That is for the large models alone. The job will hand over to a small detector where it can.")
     if needed > forecast.free_bytes:
         show("That may not fit. Bound the dataset with --max-images or --max-size, or choose another --out.")
 

@@ -86,7 +86,8 @@ class DatasetSettings(RecipeSection):
 class HandOverSettings(RecipeSection):
     """These have their defaults here, since a stored job may have none."""
 
-    enabled: bool = False
+    # A job of `expand` stores what `auto` came to.
+    enabled: bool | Annotated[Literal["auto"], AnyCase] = False
     sample: int = Field(default=600, ge=10)
     minutes: float | None = Field(default=None, gt=0)
     steps: int | None = Field(default=None, ge=1)
@@ -126,9 +127,13 @@ class Recipe(RecipeSection):
 
     @model_validator(mode="after")
     def _hand_over_can_be_decided(self) -> Self:
-        if self.hand_over.enabled and self.deciding.method != "fused":
+        if self.hands_over and self.deciding.method != "fused":
             raise ValueError("hand_over needs deciding.method: fused")
         return self
+
+    @property
+    def hands_over(self) -> bool:
+        return self.hand_over.enabled is True
 
     @property
     def fits_dense(self) -> bool:

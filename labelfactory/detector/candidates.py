@@ -50,12 +50,12 @@ def _appearances(picture: Image.Image, xyxy: Array) -> Array:
 
 
 class StudentSource:
-    """Stands in for the proposer. Its boxes are still embedded, so that verdicts reach them."""
+    """Stands in for the proposer or the dense source. Its boxes are still embedded, so that verdicts reach them."""
 
-    def __init__(self, detector: Detector, plan: Plan, class_names: list[str]) -> None:
+    def __init__(self, detector: Detector, plan: Plan, class_names: list[str], is_dense: bool = False) -> None:
         """`class_names` are the run's, by id, as they were when the detector was trained."""
-        self._class_ids = np.array([class_names.index(name) for name in detector.card.classes])
-        self._detector, self._feature = detector, plan.calibration.centre.astype(np.float16)
+        self._class_ids = np.array([class_names.index(name) for name in detector.card.classes], np.int32)
+        self._detector, self._feature, self._is_dense = detector, plan.calibration.centre.astype(np.float16), is_dense
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         return [Candidates(self._candidates(frame_input), 0, Shortcut.HANDED_OVER) for frame_input in inputs]
@@ -63,9 +63,10 @@ class StudentSource:
     def _candidates(self, frame_input: FrameInput) -> Boxes:
         found = find_in_region(self._detector, frame_input.source, frame_input.picture, _FLOOR_SHARE)
         proposal_score = STRONG_PROPOSAL + _SCORE_A_THRESHOLD * (found["score"] / self._detector.card.threshold - 1)
+        class_ids = self._class_ids[found["class_id"]]
         return Boxes(
             found.xyxy,
             proposal_score=np.minimum(proposal_score, _HIGHEST_SCORE).astype(np.float32),
-            feature=np.tile(self._feature, (len(found), 1)),
-            handed_as=(self._class_ids[found["class_id"]] + 1).astype(np.int16),
+            handed_as=(class_ids + 1).astype(np.int16),
+            **{"dense_class": class_ids} if self._is_dense else {"feature": np.tile(self._feature, (len(found), 1))},
         )

@@ -63,7 +63,7 @@ def review_in_app(
         with new_session_folder(run) as folder, connected(folder / DATABASE_FOLDER), run.footage() as footage:
             pictures = Pictures(footage)
             controller = AppController.current = AppController(
-                run, folder, name, size, pictures, lambda: str(learn(run, progress)), progress
+                run, folder, name, size, pictures, lambda: str(learn(run, progress, for_next_round=True)), progress
             )
             if len(controller.frames) < total:
                 progress.say(

@@ -64,7 +64,7 @@ def expand(
             plan = load_or_make_plan(run, job, request.templates, worker, runner, progress)
             job = prepare_sources(run, job, request, selection, worker, runner, refit, progress)
             save_unless_finished(run, job)
-            if job.recipe.hand_over.enabled:
+            if job.recipe.hands_over:
                 train_student(run, job, selection, worker, runner, progress)
             lock.admit_other_tasks()
             job = extract_candidates(run, job, selection, worker, runner, share, progress)

@@ -56,6 +56,8 @@ class Forecast:
     dataset_bytes: int
     free_bytes: int
     timed_on: str
+    # The job will try a hand-over, which these figures do not count on.
+    hands_over: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ def forecast(
         dataset_bytes=round(exported * costs.dataset_bytes),
         free_bytes=shutil.disk_usage(out).free,
         timed_on=timed_on,
+        hands_over=job.recipe.hands_over,
     )
 
 

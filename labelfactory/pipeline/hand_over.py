@@ -5,7 +5,7 @@ from functools import partial
 
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import HandOverSettings
-from labelfactory.detector.card import USEFUL_F1, DetectorCard
+from labelfactory.detector.card import DetectorCard
 from labelfactory.detector.examples import NoBoxesError
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.engine.base import Engine
@@ -16,7 +16,7 @@ from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.audit import Audit
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection, count_frames, thinned
-from labelfactory.run.job import Choice, Job
+from labelfactory.run.job import Job
 from labelfactory.run.student import Student
 
 # With fewer frames left than this many samples, the teacher is done sooner alone.
@@ -26,21 +26,23 @@ _WORTH_IT_FROM = 2
 def train_student(run: Run, job: Job, selection: Selection, worker: Worker, engine: Engine, progress: Progress) -> None:
     """Do nothing where the run has its student, or has too little left to need one."""
     settings, student = job.recipe.hand_over, run.student(job)
-    if not job.uses_proposer or not (unfinished := run.unfinished(job, selection)):
+
+    def left_of(frames: Selection) -> int:
+        return max(sum(map(len, run.unfinished(job, frames, fit=fit))) for fit in job.fits_in_use)
+
+    if not left_of(selection):
         return
     if not student.is_made:
         sample = job.model_copy(
             update={
                 "carry": False,
-                "choice": Choice(),
                 "labeled_frames": {},
                 "sampling": job.sampling.model_copy(update={"sample": settings.sample}),
                 "recipe": job.recipe.model_copy(update={"hand_over": HandOverSettings()}),
             }
         )
         # The sample's frames count as left, or a kill after they are processed could change the answer.
-        left = sum(map(len, unfinished)) + settings.sample
-        left -= sum(map(len, run.unfinished(job, thinned(selection, settings.sample))))
+        left = left_of(selection) + settings.sample - left_of(thinned(selection, settings.sample))
         if min(left, count_frames(selection)) < _WORTH_IT_FROM * settings.sample:
             progress.say(f"No hand-over: it pays only with {_WORTH_IT_FROM * settings.sample:,} frames to do.")
             return
@@ -77,11 +79,11 @@ def _teach(
     )
     train = partial(train_on_datasets, [dataset.absolute()], student.model.absolute(), training)
     try:
-        return _weakness(engine.call(train, recipe.device, progress))
+        return _weakness(engine.call(train, recipe.device, progress), settings.min_agreement)
     except NoBoxesError:
         return "the sample has no training boxes of some class"
 
 
-def _weakness(card: DetectorCard) -> str:
-    weak = [name for name, score in card.by_class.items() if score.true and score.f1 < USEFUL_F1]
+def _weakness(card: DetectorCard, min_agreement: float) -> str:
+    weak = [name for name, score in card.by_class.items() if score.true and score.f1 < min_agreement]
     return f"the small detector does not find {', '.join(weak)} as the teacher does" if weak else ""

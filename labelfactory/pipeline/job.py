@@ -37,6 +37,10 @@ from labelfactory.run.plan import LOOK_ALIKE, Plan
 
 # Parts that are smaller than this share of a plan's would need other tiles.
 _MIN_SIZE_SHARE = 0.75
+# A job is long if the large models would process this many times as many frames as a hand-over's sample.
+_LONG_FROM_SAMPLES = 20
+# Where boxes are carried, they process about this many frames of each second.
+_KEYFRAMES_A_SECOND, _USUAL_FPS = 2, 30
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,9 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         labeled_frames[digest] = sorted({*labeled_frames[digest], index})
     job = job.updated(labeled_frames=dict(labeled_frames))
     require_frames(job, selection := run.selection(job))
+    if recipe.hand_over.enabled == "auto":
+        settings = recipe.hand_over.model_copy(update={"enabled": _is_long(job, selection)})
+        job = job.updated(recipe=recipe.model_copy(update={"hand_over": settings}))
     run.log.read_for(job)  # Verdicts that fit none of these classes are refused before any work.
     job = _continuing(run, job, earlier, request.templates)
     # A run with all of its evidence needs no model, not even on disk.
@@ -149,6 +156,14 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         job = _continuing(run, job.updated(revisions=job.revisions | revisions_of(recipe)), earlier, request.templates)
     _mention_gaps(job, earlier, progress)
     return job, selection
+
+
+def _is_long(job: Job, selection: Selection) -> bool:
+    """Whether a hand-over is sure to save more than it costs. It goes by no timing, so every machine agrees."""
+    frames = sum({source.content_key: len(indices) for source, indices in selection}.values())
+    if job.carry and (job.sampling.fps or _USUAL_FPS) > _KEYFRAMES_A_SECOND:
+        frames = int(frames * _KEYFRAMES_A_SECOND / (job.sampling.fps or _USUAL_FPS))
+    return job.recipe.deciding.method == "fused" and frames >= _LONG_FROM_SAMPLES * job.recipe.hand_over.sample
 
 
 def given_frames(request: Request, job: Job, run: Run) -> list[GivenFrame]:
@@ -212,7 +227,7 @@ def _can_reuse_plan(run: Run, job: Job, earlier: Job, templates: Templates) -> b
     if same_crops.own_plan_key != earlier.own_plan_key or not is_intact(path := run.first_plan_file(earlier)):
         return False
     # A student knows only the classes that it was trained on.
-    if job.recipe.hand_over.enabled and job.present_classes.keys() != earlier.present_classes.keys():
+    if job.recipe.hands_over and job.present_classes.keys() != earlier.present_classes.keys():
         return False
     plan = Plan.load(path)
     planned = {

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.pipeline.fitting import refit_if_quick
+from labelfactory.pipeline.next_round import decide_next_round, is_large
 from labelfactory.pipeline.stages import write_dataset_and_report
 from labelfactory.run.decisions import Decisions, Tally
 from labelfactory.run.folder import Run
@@ -35,8 +36,16 @@ class Changes:
     gained: int = 0
     lost: int = 0
     reclassified: int = 0
+    # Only some stretches of a large run have learnt. The tallies are then still those of the last full pass.
+    is_partial: bool = False
 
     def __str__(self) -> str:
+        if self.is_partial:
+            return (
+                "This run is large, so only its most uncertain stretches have learnt, for the next queue. There, "
+                f"learning accepted {self.gained:,} more boxes, dropped {self.lost:,} and reclassified "
+                f"{self.reclassified:,}.\nThe dataset, the report and the audit sample wait until the whole run learns."
+            )
         return (
             f"Accepted boxes went from {self.before.accepted:,} to {self.after.accepted:,}, "
             f"and doubtful ones from {self.before.doubtful:,} to {self.after.doubtful:,}.\n"
@@ -45,16 +54,25 @@ class Changes:
         )
 
 
-def learn(run: Run | StrPath, progress: Progress = SILENT, wait_s: float = _WAIT_S) -> Changes:
+def learn(
+    run: Run | StrPath, progress: Progress = SILENT, wait_s: float = _WAIT_S, *, for_next_round: bool = False
+) -> Changes:
     """Decide the run again from all of its verdicts, and refresh its dataset and report.
 
+    With `for_next_round`, a large run learns only as much as its next queue needs, and a later call does the rest.
     It raises `BusyError` if another command writes to the run for longer than `wait_s`. The verdicts stay in the log.
     """
     run = Run.open(run)
     with _writing(run, wait_s), tempfile.TemporaryDirectory() as scratch:
         before = run.sound_decisions()
+        job = refit_if_quick(run, _decided_job(run), progress)
+        if for_next_round and before and _can_learn_in_part(before, job):
+            learnt = decide_next_round(run, before, progress)
+            old = (name for name, new in zip(before.index.files, learnt.index.files, strict=True) if name != new)
+            was = Decisions(run.decisions_folder, before.index.model_copy(update={"files": list(old)}), before.verdicts)
+            return replace(_compare(was, learnt.only_learnt()), is_partial=True)
         before = before and before.copied_to(Path(scratch))
-        after = _decide_again(run, progress)
+        after = _decide_again(run, progress, job)
         _refresh(run, after, progress)
         return _compare(before or after, after)
 
@@ -81,9 +99,13 @@ def current_decisions(run: Run, progress: Progress = SILENT, wait_s: float = _WA
     return decisions
 
 
-def decisions_to_review(run: Run, progress: Progress = SILENT) -> Decisions:
+def decisions_to_review(run: Run, progress: Progress = SILENT, for_next_round: bool = False) -> Decisions:
     """The current decisions, or the last ones while another command is writing the run."""
     try:
+        if for_next_round and not run.next_round() and _waits_to_learn(run):
+            learn(run, progress, wait_s=0, for_next_round=True)
+        if for_next_round and (learnt := run.next_round()):
+            return learnt
         decisions = current_decisions(run, progress, wait_s=0)
     except BusyError:
         decisions = run.decisions()
@@ -111,12 +133,22 @@ def _writing(run: Run, wait_s: float) -> Iterator[None]:
         yield
 
 
-def _decide_again(run: Run, progress: Progress) -> Decisions:
+def _can_learn_in_part(decisions: Decisions, job: Job) -> bool:
+    return is_large(decisions) and job == decisions.job and bool(decisions.index.labels_key)
+
+
+def _waits_to_learn(run: Run) -> bool:
+    with suppress(InputError):
+        return is_large(decisions := run.decisions()) and not decisions.has_learnt_all
+    return False
+
+
+def _decide_again(run: Run, progress: Progress, refitted: Job | None = None) -> Decisions:
     earlier = _decided_job(run)
-    job = refit_if_quick(run, earlier, progress)
+    job = refitted or refit_if_quick(run, earlier, progress)
     decisions = decide(run, job, progress)
     # A later `expand` goes on from the new fit.
-    if job is not earlier and (stored := run.earlier_job()) and stored.plan_key == job.plan_key:
+    if job != earlier and (stored := run.earlier_job()) and stored.plan_key == job.plan_key:
         run.save_job(
             stored.updated(
                 format=job.format, choice=job.choice, earlier_choices=job.earlier_choices, revisions=job.revisions

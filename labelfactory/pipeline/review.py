@@ -33,7 +33,7 @@ def write_queue(
     require_replaceable(out, queue_file.KIND)
     if sheet:
         queue_file.require_free_sheet(sheet)
-    decisions = decisions_to_review(run, progress)
+    decisions = decisions_to_review(run, progress, for_next_round=not audit)
     picks = (audit_queue if audit else learning_queue)(run, decisions, size, name)
     queue_file.write_queue_file(picks, decisions.job, out)
     if sheet:

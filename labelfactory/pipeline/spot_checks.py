@@ -1,6 +1,6 @@
 """In a hand-over, the teacher checks the student on a few frames of each shard, and takes over where they differ."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ from labelfactory.core.progress import SILENT
 from labelfactory.detector.candidates import StudentSource
 from labelfactory.detector.detector import Detector
 from labelfactory.labeling.candidates.base import FrameInput, decoded_frames
+from labelfactory.labeling.candidates.dense import DenseSource
 from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embedded
 from labelfactory.labeling.deciding.decider import fit_decider
 from labelfactory.labeling.model_set import ModelSet
@@ -27,37 +28,46 @@ from labelfactory.tracking.previews import Preview, preview_scale
 
 
 class SpotChecker:
-    def __init__(self, run: Run, job: Job, teacher: CandidateExtractor, models: ModelSet, footage: Footage) -> None:
-        """`footage` is for the checks alone, since some videos can be read only forwards."""
+    def __init__(
+        self, run: Run, job: Job, teachers: Mapping[str, CandidateExtractor], models: ModelSet, footage: Footage
+    ) -> None:
+        """`teachers` are the sources in use, by their fit. The student stands in for each, or for none.
+
+        `footage` is for the checks alone, since some videos can be read only forwards.
+        """
         student, plan = run.student(job), run.plan(job)
         taught, self._settings, self._carries = student.sample_job(), job.recipe.hand_over, job.carry
-        self._source = StudentSource(Detector(student.model), plan, taught.class_names)
-        self._teacher, self._student = (
-            teacher,
-            CandidateExtractor(Embedded(self._source, plan, models), teacher.part_side, models.device),
-        )
-        self._footage = footage
+        detector, self._teachers, self._footage = Detector(student.model), teachers, footage
+        self._source, self._students = StudentSource(detector, plan, taught.class_names), {}
+        for fit, teacher in teachers.items():
+            assert isinstance(teacher.source, DenseSource | Embedded)
+            source = Embedded(StudentSource(detector, plan, taught.class_names, bool(fit)), teacher.source.embed)
+            self._students[fit] = CandidateExtractor(source, teacher.part_side, models.device)
         sample = self._footage.select(taught.sources, taught.sampling)
         # Without verdicts, so that a review between a kill and the rerun changes no evidence.
         self._decider = fit_decider(run, taught, sample, ResolvedVerdicts({}, taught), SILENT)
+        self._passed: dict[str, bool] = {}
 
-    def extractor_for(self, shard: Shard) -> CandidateExtractor:
+    def extractor_for(self, fit: str, shard: Shard) -> CandidateExtractor:
+        if shard.name not in self._passed:
+            self._passed[shard.name] = self._passes(shard)
+        return (self._students if self._passed[shard.name] else self._teachers)[fit]
+
+    def _passes(self, shard: Shard) -> bool:
         frames = list(shard)
         chosen = np.unique(np.linspace(0, len(frames) - 1, self._settings.checks).round().astype(int))
         checked = Shard([(frames[at][0], np.array(frames[at][1:])) for at in chosen])
-        items = list(decoded_frames(checked, self._footage))
+        items = [item for item in decoded_frames(checked, self._footage) if item.picture]
         inputs = [FrameInput(item.source, item.picture) for item in items if item.picture]
         if self._carries and shard.is_video and self._show_the_same(inputs):
-            return self._teacher  # It probably needs one keyframe, which is fewer than the checks.
-        counts = np.zeros(2, int)
-        by_teacher = (frame for frame in self._teacher.frames_of(items) if not frame.problem)
-        for frame, found in zip(by_teacher, self._source.find(inputs), strict=True):
-            counts += _agreement(found.boxes, next(self._decider.decide(iter([frame]))).boxes)
-        agreed, boxes = counts
-        return self._student if agreed >= self._settings.min_agreement * boxes else self._teacher
+            return False  # The teacher probably needs one keyframe, which is fewer than the checks.
+        counts, by_teachers = np.zeros(2, int), (teacher.frames_of(items) for teacher in self._teachers.values())
+        for found, *evidence in zip(self._source.find(inputs), *by_teachers, strict=True):
+            counts += _agreement(found.boxes, next(self._decider.decide(*(iter([own]) for own in evidence))).boxes)
+        return bool(counts[0] >= self._settings.min_agreement * counts[1])
 
     def _show_the_same(self, inputs: Sequence[FrameInput]) -> bool:
-        part_side, previews = self._teacher.part_side, []
+        part_side, previews = min(teacher.part_side for teacher in self._teachers.values()), []
         for frame_input in inputs:
             size = frame_input.picture.size
             reduced = frame_input.picture.reduce(int(1 / preview_scale(size, part_side)))

@@ -128,7 +128,7 @@ def store_candidates(
     with progress.stage(
         "Finding candidates" + " with the dense source" * bool(fit), sum(map(len, shards)), "frames"
     ) as advance:
-        work = partial(worker.store, fit, Shortcut.allowed_in(job, fit))
+        work = partial(worker.store, job, fit, Shortcut.allowed_in(job))
         for number, own in engine.map(work, shards, worker.device, advance):
             lost.remove(number)
             problems |= own

@@ -31,6 +31,7 @@ from labelfactory.run.shards import Shard
 if TYPE_CHECKING:
     from labelfactory.labeling.candidates.extractor import CandidateExtractor
     from labelfactory.labeling.model_set import ModelSet
+    from labelfactory.pipeline.spot_checks import SpotChecker
 
 Extract = Callable[[Shard, Footage], Iterator[Frame]]
 # A small network gains less from a second core than a second frame does. With more frames, decoding is the limit.
@@ -42,6 +43,8 @@ class Worker:
         self.run, self.job, self._runtime = Run(folder.absolute()), job, runtime
         self.footage, self._checked_footage = self.run.footage(), self.run.footage()
         self._extractors: dict[tuple[str, Shortcut], Extract] = {}
+        self._teachers: dict[str, CandidateExtractor] = {}
+        self._checkers: dict[Path, SpotChecker] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -110,8 +113,9 @@ class Worker:
             return f"Model: {job.detector.architecture} ({self._detector.runtime})."
         return f"Models: {', '.join(job.models)} ({self.models.device})."
 
-    def store(self, fit: str, allowed: Shortcut, shard: Shard, advance: Advance) -> dict[str, str]:
+    def store(self, job: Job, fit: str, allowed: Shortcut, shard: Shard, advance: Advance) -> dict[str, str]:
         """Write a shard's evidence. Return what is wrong with each source that was out of reach."""
+        self.job = job  # Its sources of candidates may have been chosen since this worker was made.
         extract, frames = self.extractor(fit, allowed), []
         try:
             with threadpool_limits(1, "blas"):
@@ -121,7 +125,7 @@ class Worker:
         except (MissingSourceError, OSError) as error:
             advance(-len(frames))
             if len(shard.parts) > 1:
-                alone = (self.store(fit, allowed, Shard([part]), advance) for part in shard.parts)
+                alone = (self.store(job, fit, allowed, Shard([part]), advance) for part in shard.parts)
                 return {key: problem for problems in alone for key, problem in problems.items()}
             advance(len(shard))
             cause = error.strerror if isinstance(error, OSError) else "it has gone or changed"
@@ -159,19 +163,35 @@ class Worker:
 
     def _choose_source(self, fit: str, allowed: Shortcut) -> Callable[[Shard], "CandidateExtractor"]:
         """The one place that says where a shard's candidates come from."""
+        from labelfactory.pipeline.spot_checks import SpotChecker  # It imports torch.
+
+        teacher = self._teacher(fit)
+
+        def extractor_for(shard: Shard) -> "CandidateExtractor":
+            job, student = self.job, self.run.student(self.job)
+            if not (Shortcut.HANDED_OVER in allowed and fit in job.fits_in_use and student.is_trusted):
+                return teacher
+            if student.folder not in self._checkers:
+                teachers = {own: self._teacher(own) for own in job.fits_in_use}
+                self._checkers[student.folder] = SpotChecker(
+                    self.run, job, teachers, self.models, self._checked_footage
+                )
+            return self._checkers[student.folder].extractor_for(fit, shard)
+
+        return extractor_for
+
+    def _teacher(self, fit: str) -> "CandidateExtractor":
         # These import torch.
         from labelfactory.labeling.candidates.dense import DenseSource
         from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embedded
         from labelfactory.labeling.candidates.proposer import ProposerSource
-        from labelfactory.pipeline.spot_checks import SpotChecker
 
-        if fit:
+        if fit and fit not in self._teachers:
             head = Fit.load(self.run.fit_file(fit))
-            dense = CandidateExtractor(DenseSource(head, self.models.backbone), head.part_side, self.models.device)
-            return lambda _: dense
-        plan, models = self.run.plan(self.job), self._proposer_models.loaded()
-        source = Embedded(ProposerSource(plan, models), plan, models)
-        teacher = CandidateExtractor(source, plan.part_sides[0], models.device)
-        if Shortcut.HANDED_OVER in allowed and self.run.student(self.job).is_trusted:
-            return SpotChecker(self.run, self.job, teacher, models, self._checked_footage).extractor_for
-        return lambda _: teacher
+            dense = DenseSource(head, self.models.backbone)
+            self._teachers[fit] = CandidateExtractor(dense, head.part_side, self.models.device)
+        elif fit not in self._teachers:
+            plan, models = self.run.plan(self.job), self._proposer_models.loaded()
+            source = Embedded(ProposerSource(plan, models), partial(models.embedder.embed, side=plan.crop_side))
+            self._teachers[fit] = CandidateExtractor(source, plan.part_sides[0], models.device)
+        return self._teachers[fit]

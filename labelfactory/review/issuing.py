@@ -45,7 +45,7 @@ def learning_queue(run: Run, decisions: Decisions, size: int, reviewer: str) -> 
             return np.where(reopened(frame.boxes), is_taken_again(source, frame), closed)
 
         pool_size = int(np.clip(_POOL_TIMES * size, *_POOL_RANGE))
-        pool = shortlist(decisions, ranks_of, pool_size, one_a_track=True, is_closed=is_closed)
+        pool = shortlist(decisions.only_learnt(), ranks_of, pool_size, one_a_track=True, is_closed=is_closed)
         picks = most_informative(pool, run.all_evidence(decisions.job), size)
         run.queues.add(_queue("learning", picks, decisions, reviewer))
     return picks

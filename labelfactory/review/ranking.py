@@ -63,7 +63,7 @@ def shortlist(
     best: dict[object, RankedBox] = {}
     bar, numbered = 0.0, 0
     for file in decisions.files():
-        ranked, frame_at = _ranked(decisions, file, numbered, ranks_of), cache(partial(_frame_at, decisions, file))
+        ranked, frame_at = ranks_in(decisions, file, numbered, ranks_of), cache(partial(_frame_at, decisions, file))
         numbered += len(file.boxes)
         ranked = ranked.take(np.argsort(-ranked["rank"], kind="stable")[: int((ranked["rank"] > bar).sum())])
         for rank, at, row, track in zip(
@@ -92,7 +92,7 @@ def _frame_at(decisions: Decisions, file: FrameFile, at: int) -> tuple[Source, F
     return source, apply_verdicts(file.frame(at).detached(), source.digest, decisions.verdicts)
 
 
-def _ranked(decisions: Decisions, file: FrameFile, numbered: int, ranks_of: Callable[[Boxes], Array]) -> Boxes:
+def ranks_in(decisions: Decisions, file: FrameFile, numbered: int, ranks_of: Callable[[Boxes], Array]) -> Boxes:
     """Each box's rank and track, its frame's position in the file, and its row in that frame."""
     sources = [decisions.sources[name] for name, _ in file.keys]
     distinct = np.array([source.name in decisions.distinct_sources for source in sources])

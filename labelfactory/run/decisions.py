@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -26,6 +26,7 @@ from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 _FRAMES_A_FILE = 512
 _KEYS = 2**64
 
+NEXT_ROUND_NAME = "next-round.json"
 DECIDE_AGAIN = "Run `labelfactory review pull` on the run, which makes it again."
 
 Wanted = Callable[[Source, int], bool]
@@ -64,7 +65,7 @@ class Counts(BaseModel):
     def shortcuts(self) -> str:
         """A sentence or two on the frames that the foundation models did not process."""
         carried = f"Boxes were carried from keyframes to {counted(self.carried_frames, 'frame')}."
-        handed = f"A small detector stood in for the proposer on {counted(self.handed_over_frames, 'frame')}."
+        handed = f"A small detector stood in for the large models on {counted(self.handed_over_frames, 'frame')}."
         return " ".join([carried] * bool(self.carried_frames) + [handed] * bool(self.handed_over_frames))
 
     def add(self, decided: Sequence[tuple[Source, Frame]], class_names: list[str]) -> None:
@@ -113,6 +114,8 @@ class DecisionsIndex(KeepsKeys):
     # Fingerprints of all the boxes that the machine accepts, and of the log that it had then.
     boxes_key: str = ""
     log_key: str = ""
+    # Set only in the index of a next round: those of `files` that have learnt from that log.
+    learnt_files: list[str] = Field(default_factory=list)
 
 
 class Decisions:
@@ -153,8 +156,13 @@ class Decisions:
         position = count()
         return self.frames(lambda *_: next(position) in positions)
 
-    def files(self) -> Iterator[FrameFile]:
-        for name in self.index.files:
+    def only_learnt(self) -> "Decisions":
+        """Of a next round, the stretches that have learnt. Other decisions are returned whole."""
+        files = self.index.learnt_files or self.index.files
+        return Decisions(self._folder, self.index.model_copy(update={"files": files}), self.verdicts)
+
+    def files(self, names: Sequence[str] | None = None) -> Iterator[FrameFile]:
+        for name in self.index.files if names is None else names:
             try:
                 file = FrameFile(self._folder / name)
             except DamagedFileError:
@@ -196,11 +204,31 @@ def write_decisions(
             and len({_unreviewed_key(Decisions(folder, own, verdicts)) for own in (earlier, index)}) == 1
         ):
             index.labels_key = earlier.labels_key
+    (folder / NEXT_ROUND_NAME).unlink(missing_ok=True)
     write_stored(folder / "index.json", index)
-    for older in folder.glob("?" * len(generation)):
-        if older.is_dir() and older.name != generation:
-            shutil.rmtree(older)
+    _remove_unused(folder, index)
     return Decisions(folder, index, verdicts)
+
+
+def write_next_round(folder: Path, whole: Decisions, stretches: Mapping[str, Sequence[Frame]]) -> Decisions:
+    """The run's decisions, with some of their files replaced. They serve for review alone, and `whole` stays."""
+    generation = uuid.uuid4().hex[:12]
+    replaced = {name: f"{generation}/{Path(name).name}" for name in stretches}
+    for name, frames in stretches.items():
+        save_frames(folder / replaced[name], frames)
+    changed = {"files": [replaced.get(name, name) for name in whole.index.files], "log_key": whole.verdicts.key}
+    # Its own key, so that nothing which is said of its boxes counts in an audit of the run's.
+    changed |= {"learnt_files": list(replaced.values()), "labels_key": f"{generation}0000"}
+    write_stored(folder / NEXT_ROUND_NAME, index := whole.index.model_copy(update=changed))
+    _remove_unused(folder, whole.index, index)
+    return Decisions(folder, index, whole.verdicts)
+
+
+def _remove_unused(folder: Path, *indexes: DecisionsIndex) -> None:
+    used = {name.partition("/")[0] for index in indexes for name in index.files}
+    for older in folder.glob("?" * 12):
+        if older.is_dir() and older.name not in used:
+            shutil.rmtree(older)
 
 
 def _unreviewed_key(decisions: Decisions) -> int:

@@ -9,7 +9,7 @@ from labelfactory.core.errors import DamagedFileError, InputError
 from labelfactory.core.files import PARTIAL_SUFFIX, StrPath, fingerprint, sole_writer
 from labelfactory.core.outputs import is_output, mark_as_output, require_absent
 from labelfactory.core.stored import read_stored, write_stored
-from labelfactory.run.decisions import DECIDE_AGAIN, Decisions, DecisionsIndex
+from labelfactory.run.decisions import DECIDE_AGAIN, NEXT_ROUND_NAME, Decisions, DecisionsIndex
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.footage import Footage, Selection
 from labelfactory.run.frames import Frame, Shortcut, is_sound, load_frames
@@ -170,7 +170,7 @@ class Run:
 
     def evidence(self, job: Job, fit: str = "") -> Evidence:
         """The proposer's candidates, or those of a fit of the dense source. Each of their files is listed once."""
-        folder, allowed = self.evidence_folder(job, fit), Shortcut.allowed_in(job, fit)
+        folder, allowed = self.evidence_folder(job, fit), Shortcut.allowed_in(job)
         evidence = self._listed.setdefault((folder.name, allowed), Evidence(folder, allowed))
         evidence.refresh()
         return evidence
@@ -190,15 +190,24 @@ class Run:
 
     def student(self, job: Job) -> Student:
         settings = job.recipe.hand_over
-        return Student(
-            self.plan_folder(job) / f"student-{fingerprint([settings.sample, settings.minutes, settings.steps])}"
-        )
+        taught_by = [job.choice.fit, [job.choice.weight_of(own) for own in job.present_classes]] * job.uses_dense
+        key = fingerprint([settings.sample, settings.minutes, settings.steps, *taught_by])
+        return Student(self.plan_folder(job) / f"student-{key}")
 
     def decisions(self) -> Decisions:
         if not self.has_decisions:
             raise InputError(f"{self.folder} is not finished. Run the same `expand` or `detect` again to resume it.")
         index = read_stored(self.decisions_folder / "index.json", DecisionsIndex, DECIDE_AGAIN)
         return Decisions(self.decisions_folder, index, self.verdicts(index.job))
+
+    def next_round(self) -> Decisions | None:
+        """A large run's decisions for review, if some stretches have learnt from every verdict and the rest wait."""
+        with suppress(DamagedFileError, FileNotFoundError):
+            index = read_stored(self.decisions_folder / NEXT_ROUND_NAME, DecisionsIndex)
+            decisions = Decisions(self.decisions_folder, index, self.verdicts(index.job))
+            if decisions.has_learnt_all and all(is_sound(self.decisions_folder / name) for name in index.learnt_files):
+                return decisions
+        return None
 
     def decisions_index(self) -> DecisionsIndex | None:
         """None where there is none, or it is damaged."""

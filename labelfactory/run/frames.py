@@ -36,10 +36,8 @@ class Shortcut(IntFlag):
     HANDED_OVER = 4
 
     @classmethod
-    def allowed_in(cls, job: Job, fit: str = "") -> "Shortcut":
-        """A student stands in for the proposer, and never for a fit of the dense source."""
-        hands_over = job.recipe.hand_over.enabled and not fit
-        return cls((cls.REUSED | cls.CARRIED) * job.carry | cls.HANDED_OVER * hands_over)
+    def allowed_in(cls, job: Job) -> "Shortcut":
+        return cls((cls.REUSED | cls.CARRIED) * job.carry | cls.HANDED_OVER * job.recipe.hands_over)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from labelfactory.run.job import Job, Source
 SHARD_FRAMES = 32
 # A shard starts with a keyframe, so where boxes are carried it is made longer. A kill loses one shard.
 _CARRIED_S, _MAX_CARRIED_FRAMES = 16, 256
+# In a hand-over, each shard's spot checks cost more than its other frames. So shards grow once there are this many.
+_CHECKED_SHARDS = 200
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ def shards_of(job: Job, selection: Selection) -> list[Shard]:
         first, earlier = distinct.get(source.content_key, (source, indices))
         distinct[source.content_key] = first, np.union1d(earlier, indices)
     photos, length = [part for part in distinct.values() if not part[0].is_video], _video_frames(job)
+    if job.recipe.hands_over:
+        length = max(length, min(count_frames(selection) // _CHECKED_SHARDS, _MAX_CARRIED_FRAMES))
     return [Shard(photos[at : at + SHARD_FRAMES]) for at in range(0, len(photos), SHARD_FRAMES)] + [
         Shard([(source, indices[at : at + length])])
         for source, indices in distinct.values()

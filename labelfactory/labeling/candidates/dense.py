@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
@@ -29,6 +30,7 @@ class DenseSource:
     def __init__(self, fit: Fit, backbone: Backbone) -> None:
         self._fit, self._backbone = fit, backbone
         self._model = DenseModel.from_arrays(fit.arrays, backbone.device)
+        self._width = self._model.prototypes.shape[1]
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         return [self._candidates(frame) for frame in inputs]
@@ -49,6 +51,12 @@ class DenseSource:
     def embed_templates(self, pictures: Array) -> Array:
         """Embed a plan's pictures of the templates as if each lay alone in a frame, at the usual size of a part."""
         return np.concatenate([self._embed(unpadded(picture)) for picture in pictures])
+
+    def embed(self, crops: Sequence[Image.Image]) -> Array:
+        """The same for boxes that a student found, since the backbone has then not seen their frame."""
+        return np.concatenate(
+            [np.zeros((0, 3, self._width), np.float32), *(self._embed(np.asarray(own)) for own in crops)]
+        )
 
     def _embed(self, crop: Array) -> Array:
         shape = np.array(crop.shape[1::-1])

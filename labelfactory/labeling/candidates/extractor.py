@@ -1,6 +1,6 @@
 """Frames become embedded candidates. A box is embedded again only when its appearance has changed."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -11,12 +11,10 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou, pixel_bounds
 from labelfactory.labeling.candidates.base import Candidates, CandidateSource, DecodedFrame, FrameInput, decoded_frames
-from labelfactory.labeling.model_set import ModelSet
 from labelfactory.media.prefetch import prefetched
 from labelfactory.models.device import Device
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame, Shortcut
-from labelfactory.run.plan import Plan
 from labelfactory.run.shards import Shard
 
 _FRAMES_A_BATCH_ON_GPU = 8
@@ -55,8 +53,8 @@ class CandidateExtractor:
 class Embedded:
     """Adds the embedding of its crop to each candidate of another source."""
 
-    def __init__(self, source: CandidateSource, plan: Plan, models: ModelSet) -> None:
-        self._source, self._plan, self._models = source, plan, models
+    def __init__(self, source: CandidateSource, embed: Callable[[Sequence[Image.Image]], Array]) -> None:
+        self._source, self.embed = source, embed
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         """A box that looks as it did when it was last embedded keeps that embedding."""
@@ -71,7 +69,7 @@ class Embedded:
             [frame_input.picture.crop(pixel_bounds(box)) for box in candidates.boxes.xyxy[rows < 0]]
             for frame_input, candidates, rows in zip(inputs, found, cached, strict=True)
         ]
-        embeddings = self._models.embedder.embed([crop for own in crops for crop in own], self._plan.crop_side)
+        embeddings = self.embed([crop for own in crops for crop in own])
         fresh = np.split(embeddings.astype(np.float16), np.cumsum([len(own) for own in crops])[:-1])
         results = []
         for frame_input, candidates, rows, own in zip(inputs, found, cached, fresh, strict=True):

@@ -269,8 +269,10 @@ class AppController:
         run, reviewer = self._run, self._reviewer
         # Track numbers change when anyone's verdicts are learnt from, and must stay as this reviewer saw them.
         shutil.rmtree(self._folder / "decisions", ignore_errors=True)
-        decisions = run.decisions().copied_to(self._folder / "decisions")
-        queues = {"audit": audit_queue(run, decisions, self._size, reviewer, only_whole=True)}
+        decisions = (run.next_round() or run.decisions()).copied_to(self._folder / "decisions")
+        # An audit is of the labels that will be exported, which a run that has learnt in part does not have yet.
+        is_whole = not decisions.index.learnt_files
+        queues = {"audit": audit_queue(run, decisions, self._size, reviewer, only_whole=True) if is_whole else []}
         queues["queue"] = learning_queue(run, decisions, self._size, reviewer)
         before_clearing()
         self.dataset.clear()

@@ -1,0 +1,160 @@
+"""Tracks, and the events that they give at lines and in zones."""
+
+import csv
+
+import av
+import cv2
+import numpy as np
+import pytest
+from decided import ACCEPTED, decided_run, write_photos
+from footage import numbered, write_video
+from reviewing import answer, ids_on
+
+import labelfactory as lf
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
+from labelfactory.run.counted import counted_frames
+from labelfactory.tracking.counting import EventCounter, Totals
+from labelfactory.tracking.places import places_of
+
+LINE, ZONE = "200,0,200,100", "100,0,300,0,300,100,100,100"
+
+
+def events_of(frames, lines=(LINE,), zones=(), fps=10):
+    """Each frame lists the centres of its parts, which are 40 px wide."""
+    counter, events = EventCounter("a", places_of(lines, zones), ["nut"], totals := Totals()), []
+    for number, centres in enumerate(frames):
+        centres = np.reshape(centres, (-1, 2))
+        boxes = Boxes(np.hstack([centres - 20, centres + 20]), class_id=np.zeros(len(centres), int))
+        events += counter.update(boxes, number / fps, np.zeros(len(boxes), bool))[1]
+    return [(own.event, own.time_s, own.track_id) for own in events + counter.finish()], totals
+
+
+def along(*xs, y=50):
+    return [[] if x is None else [(x, y)] for x in xs]
+
+
+def test_a_crossing_has_its_direction_and_the_time_between_the_frames():
+    there = range(155, 260, 10)
+    assert events_of(along(*there))[0] == [("cross right", 0.45, 0)]
+    assert events_of(along(*there[::-1]), ["200,100,200,0"])[0] == [("cross left", 0.55, 0)]
+    assert events_of([[(50, y)] for y in there], ["0,200,100,200"])[0] == [("cross down", 0.45, 0)]
+    assert events_of(along(*there, y=130))[0] == []
+
+
+@pytest.mark.parametrize(("onward", "count"), [(range(205, 250, 5), 1), ((), 1), (range(195, 150, -5), 0)])
+def test_a_part_that_trembles_on_a_line_counts_once_unless_it_goes_back(onward, count):
+    assert len(events_of(along(*range(150, 200, 5), *[203, 197] * 20, *onward))[0]) == count
+
+
+def test_a_part_that_is_hidden_while_it_crosses_keeps_its_track():
+    assert events_of(along(*(None if 150 < x < 270 else x for x in range(50, 330, 10))))[0] == [("cross right", 1.5, 0)]
+
+
+def test_a_zone_gives_the_time_inside_and_a_box_that_is_seen_once_gives_nothing():
+    frames = along(*range(55, 350, 10))
+    frames[3].append((250, 50))
+    events, totals = events_of(frames, (), [ZONE])
+    assert events == [("enter", 0.45, 0), ("exit", 2.45, 0)]
+    assert totals.seconds == {("zone 1", "nut"): pytest.approx(2)}
+
+
+def test_a_part_that_vanishes_in_a_zone_has_left_it_and_one_that_stays_to_the_end_has_not():
+    assert events_of(along(*[200] * 11, *[None] * 30), (), [ZONE])[0] == [("enter", 0, 0), ("exit", 1, 0)]
+    events, totals = events_of(along(*[200] * 11), (), [ZONE])
+    assert (events, totals.seconds["zone 1", "nut"]) == ([("enter", 0, 0)], 1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_like_parts_on_a_belt_are_each_counted_once_through_jitter_and_missed_boxes(seed):
+    random = np.random.default_rng(seed)
+    starts, step = np.column_stack([-np.cumsum(random.uniform(70, 130, 20)), random.uniform(30, 70, 20)]), 4 + 2 * seed
+    frames = []
+    for number in range(3200 // step):
+        centres = np.add(starts, (step * number, 0)) + random.normal(0, 1.5, starts.shape)
+        frames.append(centres[(centres[:, 0] > 0) & (centres[:, 0] < 480) & (random.random(20) > 0.1)])
+    events = events_of(frames)[0]
+    assert ([event for event, *_ in events], len({track for *_, track in events})) == (["cross right"] * 20, 20)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_depth_in_any_zone_is_opencvs(seed):
+    random = np.random.default_rng(seed)
+    corners, points = random.uniform(0, 99, (7, 2)).round(1), random.uniform(0, 99, (50, 2))
+    expected = [cv2.pointPolygonTest(corners.astype(np.float32), point, True) for point in points.tolist()]
+    assert places_of(zones=[corners])[0].depth(points) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("typed", ["200, 0, 200, 100", "(200,0) (200,100)", "200;0;200.0;100", (200, 0, 200, 100)])
+def test_a_line_may_be_typed_in_several_ways(typed):
+    assert places_of([typed])[0].points.tolist() == [[200, 0], [200, 100]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "zones", "message"),
+    [
+        (["200,0,200"], [], "X1,Y1,X2,Y2"),
+        (["200,5,0,200,5,100"], [], "a point for decimals"),
+        (["nan,0,1,9"], [], "X1,Y1,X2,Y2"),
+        ([".5,0,.5,1"], [], "shares of the picture"),
+        (["9,9,9,9"], [], "no length"),
+        ([], ["0,0,5,5,9,9"], "no area"),
+        ([], [LINE], "X3,Y3"),
+        ([f"a={LINE}"], [f"a={ZONE}"], "one name"),
+    ],
+)
+def test_a_bad_line_or_zone_is_refused(lines, zones, message):
+    with pytest.raises(InputError, match=message):
+        places_of(lines, zones)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """A nut goes right, and is missed on the line. A bolt stands still."""
+
+    def rows_of(_, index):
+        return [((5 * index, 10, 5 * index + 20, 30), 0, ACCEPTED)] * (index not in range(12, 17)) + [
+            ((10, 60, 40, 90), 1, ACCEPTED)
+        ]
+
+    write_video(tmp_path / "media" / "=a.mp4", [numbered(index) for index in range(25)])
+    return decided_run(tmp_path, rows_of, ("nut", "bolt"))
+
+
+def test_count_writes_the_events_and_prints_the_totals(run, cli, tmp_path):
+    places = ["--line", "gate=80,0,80,96", "--zone", "0,50,60,50,60,96,0,96"]
+    printed = cli("count", run.folder, *places, "--out", tmp_path / "events.csv", "--video").stdout
+    assert list(csv.reader((tmp_path / "events.csv").read_text().splitlines())) == [
+        ["video", "time_s", "where", "event", "class", "track_id"],
+        ["'=a.mp4", "0", "zone 1", "enter", "bolt", "1"],
+        ["'=a.mp4", "1.4", "gate", "cross right", "nut", "0"],
+    ]
+    assert "gate nut 1 1 right, 0 left" in " ".join(printed.split())
+    assert "zone 1 bolt 1 0 2.4 2.4" in " ".join(printed.split())
+    with av.open(next(run.videos.glob("*.mp4"))) as video:
+        red, _, blue = next(video.decode(video=0)).to_ndarray(format="rgb24")[60, 80].tolist()
+    assert red - blue > 100
+    (tmp_path / "events.csv").write_text("my notes")
+    assert "corrections" in cli("count", run.folder, *places, "--out", tmp_path / "events.csv", code=2).stderr
+
+
+def test_a_rejected_box_is_not_counted(run):
+    for position in range(14, 25):
+        answer(run, dict.fromkeys(ids_on(run, position)[:-1], "reject"))
+    assert [own.events for own in counted_frames(run.decisions(), places_of(["80,0,80,96"])) if own.events] == []
+
+
+def test_a_line_outside_the_picture_and_a_run_of_photos_are_refused(run, tmp_path):
+    with pytest.raises(InputError, match="which is 160 x 96"):
+        lf.count(run, ["900,0,900,500"])
+    write_photos(tmp_path / "photos" / "media", ["a.png"])
+    with pytest.raises(InputError, match="holds no video"):
+        lf.count(decided_run(tmp_path / "photos", lambda *_: []), [LINE])
+
+
+def test_another_trackers_numbers_are_kept_and_its_broken_tracks_are_joined():
+    tracker, numbers = lf.Tracker(first_track=100), []
+    for step, earlier in enumerate([7, 7, 7, None, None, 8, 8]):
+        boxes = Boxes([[9 * step, 0, 9 * step + 40, 40]], class_id=[0]).take(slice(earlier is not None))
+        numbers += tracker.update(boxes, step / 10, earlier=np.full(len(boxes), earlier or 0))["track"].tolist()
+    assert numbers == [7] * 5

@@ -1,0 +1,69 @@
+"""Reading a real RTSP stream, which the test serves on loopback. test_detector.py counts parts on one."""
+
+import time
+from contextlib import closing
+from fractions import Fraction
+from itertools import islice
+from types import SimpleNamespace
+
+import pytest
+from footage import number_of, numbered
+from rtsp import camera
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT
+from labelfactory.media import live
+from labelfactory.media.live import PASSWORD_VARIABLE, LiveSource
+
+PASSWORD = "p@ss/w#rd:7"
+PICTURES = [numbered(index) for index in range(200)]
+
+
+def test_a_slow_reader_gets_the_newest_frames_at_the_cameras_own_times():
+    with camera(PICTURES, f"line:{PASSWORD}", rate=20) as server:
+        source, seen = LiveSource(f"RTSP://line:{PASSWORD}@{server.host}/belt?key=1", SILENT), []
+        with closing(source.frames()) as frames:
+            for frame in islice(filter(None, frames), 4):
+                seen.append((number_of(frame.picture()), frame.taken))
+                time.sleep(0.6)
+    (first, began), (last, ended) = seen[1], seen[-1]
+    assert last - first > 10
+    assert ended - began == pytest.approx((last - first) / 20, abs=0.3)
+    assert source.name == f"rtsp://{server.host}"
+
+
+def test_a_stream_that_breaks_is_taken_up_again(monkeypatch):
+    monkeypatch.setenv(PASSWORD_VARIABLE, PASSWORD)
+    said = []
+    with camera(PICTURES[:8], f"line:{PASSWORD}", rate=20) as server:
+        source = LiveSource(f"rtsp://line@{server.host}", SimpleNamespace(say=said.append))
+        with closing(source.frames()) as frames:
+            assert next(frame for frame in frames if frame and len(said) > 1)
+    assert ["is lost" in said[0], "is back" in said[1], server.plays > 1] == [True] * 3
+
+
+def test_a_wrong_password_is_refused_and_never_shown(cli, tmp_path):
+    with camera(PICTURES[:2], "line:right") as server:
+        address = f"rtsp://line:{PASSWORD}@{server.host}/password=w#rd"
+        with pytest.raises(InputError, match="401") as refusal:
+            next(filter(None, LiveSource(address, SILENT).frames()))
+        assert "w#rd" not in str(refusal.value)
+        for words in (["detect", address, "model"], ["expand", address, "--templates", "templates"]):
+            assert "w#rd" not in cli(*words, "--out", tmp_path / "run", code=2).stderr
+
+
+def test_a_decoder_that_falls_behind_skips_to_a_keyframe_that_is_in_time(monkeypatch):
+    clock, decoded = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def packets():
+        for number in range(600):
+            clock.now = max(clock.now, number / 10)
+            yield SimpleNamespace(dts=number, time_base=Fraction(1, 10), is_keyframe=number % 10 == 0)
+
+    for packet, _ in live._in_time(packets()):
+        assert clock.now - packet.dts / 10 < 1.1
+        assert packet.is_keyframe or decoded[-1] == packet.dts - 1
+        decoded.append(packet.dts)
+        clock.now += 0.2
+    assert len(decoded) > 150
