@@ -1,7 +1,6 @@
 """How well masks, oriented boxes and tightened boxes fit, and what they cost. Run expand.py first, for its runs."""
 
 import json
-import shutil
 import time
 
 import numpy as np
@@ -21,7 +20,6 @@ FIGURES = ("map", "box_iou", "mask_iou", "oriented_iou")
 
 def measure(shared, place, name: str) -> list:
     scores = []
-    shutil.rmtree(place / "run" / "shapes", ignore_errors=True)
     for file, options in (("plain.json", []), ("shapes.json", ["--shapes"])):
         python("-m", "labelfactory", "export", place / "run", "--format", "boxes", "--out", place / file, *options)
         truth = shared / "data/boxes" / name / "truth.json"

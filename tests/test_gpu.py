@@ -13,13 +13,15 @@ from results import boxes_of, command
 
 from labelfactory.core.files import shipped
 from labelfactory.core.geometry import iou
-from labelfactory.core.recipe import ProposerSettings
+from labelfactory.core.recipe import ProposerSettings, load_recipe
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.models.captioner import Captioner
 from labelfactory.models.device import choose_device
 from labelfactory.models.embedders import load_embedder
 from labelfactory.models.proposers import load_proposer
+from labelfactory.models.sam import SIDE, Sam
+from labelfactory.models.store import locate
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.run.folder import Run
 
@@ -47,6 +49,13 @@ def test_a_proposer_in_mixed_precision_gives_the_cpus_boxes_in_float32(kind, tmp
 def test_an_embedder_in_mixed_precision_agrees_with_the_cpu(model):
     on_cpu, on_gpu = (load_embedder(model, device).embed(PICTURES, 112) for device in (CPU, choose_device()))
     assert (on_cpu * on_gpu).sum(axis=2).min() > 0.999
+
+
+def test_masks_in_a_batch_agree_with_the_cpus():
+    prompted = [(own.resize((SIDE, SIDE)), np.array([[30, 40, 160, 200]] * count)) for count, own in enumerate(PICTURES, 1)]
+    on_cpu, on_gpu = (Sam(locate(load_recipe().shapes.model), own).logits(prompted) for own in (CPU, choose_device()))
+    for expected, found in zip(on_cpu, on_gpu, strict=True):
+        assert ((expected > 0) == (found > 0)).mean() > 0.99
 
 
 def test_the_captioner_answers(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from results import boxes_of, dataset_files, found_on
-from reviewing import answer, complete, draw
+from reviewing import answer, complete, draw, queue_of
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
@@ -20,6 +20,7 @@ from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.expand import expand
 from labelfactory.pipeline.forecast import forecast
 from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.review import undo
 from labelfactory.pipeline.summary import summarise
 from labelfactory.quality.evaluation import score_against
 from labelfactory.run.folder import Run
@@ -273,3 +274,28 @@ def test_labelled_frames_of_a_video_start_a_job_whose_boxes_are_carried_and_trac
     assert summary.result.carried_frames >= 25
     assert score_against(decisions, finished_conveyor / "truth.json").overall.f1 >= 0.9
     assert len({box.get("track_id") for box in boxes_of(summary.run)["annotations"]}) < 40
+
+
+def test_undoing_the_verdicts_of_a_fit_goes_back_to_the_fit_before_without_a_model(work, no_models):
+    run, before = Run.open(work / "run"), boxes_of(work / "run")
+    fit = run.job().choice.fit
+    complete(run, LABELED)
+    learn(run)
+    assert run.job().choice.fit != fit
+    no_models()
+    undo(run), undo(run)
+    learn(run)
+    assert (run.job().choice.fit, boxes_of(run.folder)["annotations"]) == (fit, before["annotations"])
+
+
+def test_a_student_stands_in_for_the_dense_source(work):
+    render_cracked_gears(work / "later", seed=1)
+    render_cracked_gears(work / "last", seed=2)
+    for name in ("later", "last"):
+        (work / name / "media").rename(work / "media" / name)
+    (recipe := work / "recipe.yaml").write_text("hand_over: {enabled: true, sample: 10, steps: 100, min_agreement: .5}")
+    summary = start_from_labels(work, recipe=recipe)
+    assert (Run.open(work / "run").job().uses_proposer, summary.result.handed_over_frames > 10) == (False, True)
+    handed = [box for box in boxes_of(work / "run")["annotations"] if box.get("handed_over")]
+    assert len(handed) == pytest.approx(6 * summary.result.handed_over_frames, rel=0.25)
+    assert len(queue_of(Run.open(work / "run"), 5)) == 5

@@ -16,7 +16,9 @@ from labelfactory.labeling.dense.model import DenseModel
 from labelfactory.labeling.templates.picked import read_picked
 from labelfactory.models.device import choose_device
 from labelfactory.pipeline.detect import detect
+from labelfactory.pipeline.export import export_dataset
 from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.review import review_history
 from labelfactory.pipeline.summary import summarise
 from labelfactory.procedure.following import Follower
 from labelfactory.run.fit import Fit
@@ -95,6 +97,16 @@ def test_a_run_with_a_dense_fit_and_picked_frames_opens_whole_and_is_decided_ali
     learn(run)
     assert boxes_of(run.folder)["annotations"] == then["annotations"]
     assert summarise(run).grades == {"fracture": "good", "gear": "good"}
+
+
+def test_a_log_with_an_import_a_bad_box_and_an_undo_gives_its_boxes_and_its_stored_masks(tmp_path, monkeypatch):
+    unpack("verdicts-format-3.tar.xz", tmp_path)
+    monkeypatch.setattr("labelfactory.labeling.masking.masks_of", None)
+    assert [action.is_undone for action in review_history(tmp_path / "run")] == [False, False, True]
+    export_dataset(tmp_path / "run", "boxes", tmp_path / "now.json", shapes=True)
+    now, then = (released_boxes(tmp_path / name)["annotations"] for name in ("now.json", "boxes.json"))
+    assert now == then
+    assert {type(box["segmentation"]) for box in then} == {list, dict}
 
 
 def test_a_released_detector_finds_the_boxes_that_it_found(tmp_path):
