@@ -100,7 +100,7 @@ def test_a_run_of_detect_can_be_reviewed_and_then_has_a_dataset(model, later, tm
     answer(run, {box: "reject"})
     changes = learn(run)
     assert changes.after.accepted == changes.before.accepted - 1
-    assert "ResNet-18" in (run.dataset / "DATASET_CARD.md").read_text()
+    assert "MobileNetV3" in (run.dataset / "DATASET_CARD.md").read_text()
     with pytest.raises(InputError, match="is a run of `detect`"):
         expand([later / "later.mp4"], finished_conveyor / "templates", run.folder)
     with pytest.raises(InputError, match="is a run of `expand`"):

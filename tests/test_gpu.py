@@ -52,7 +52,9 @@ def test_an_embedder_in_mixed_precision_agrees_with_the_cpu(model):
 
 
 def test_masks_in_a_batch_agree_with_the_cpus():
-    prompted = [(own.resize((SIDE, SIDE)), np.array([[30, 40, 160, 200]] * count)) for count, own in enumerate(PICTURES, 1)]
+    prompted = [
+        (own.resize((SIDE, SIDE)), np.array([[30, 40, 160, 200]] * count)) for count, own in enumerate(PICTURES, 1)
+    ]
     on_cpu, on_gpu = (Sam(locate(load_recipe().shapes.model), own).logits(prompted) for own in (CPU, choose_device()))
     for expected, found in zip(on_cpu, on_gpu, strict=True):
         assert ((expected > 0) == (found > 0)).mean() > 0.99

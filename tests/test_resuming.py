@@ -86,7 +86,7 @@ def test_the_checkpoints_of_actions_and_steps(tmp_path, batches_found, train, se
 @pytest.mark.parametrize(
     ("train", "settings", "name", "key"),
     [
-        (train_on_datasets, DetectorSettings(), "checkpoint", "cf8e1005a42c8a57, 2 stages"),
+        (train_on_datasets, DetectorSettings(backbone="resnet"), "checkpoint", "cf8e1005a42c8a57, 2 stages"),
         (train_actions, ActionSettings(), "checkpoint", "68f8c3498d25f77f"),
         (train_segmenter, SegmenterSettings(), "2ade92740a2fd799", "2ade92740a2fd799"),
     ],

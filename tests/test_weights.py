@@ -63,7 +63,7 @@ def proposer(kind, model, device):
         (tiny_models.blip2, "language_projection", Captioner),
         (partial(copy_of, "timm/vit_small_patch14_dinov2.lvd142m"), "mlp", load_embedder),
         (partial(copy_of, RESNET_18), "layer3", lambda model, device: Backbone(model, -1, device)),
-        (partial(copy_of, RESNET_18), "layer3", lambda *_: Network(2, 40)),
+        (partial(copy_of, RESNET_18), "layer3", lambda *_: Network(2, 40, "resnet")),
     ],
     ids=["embedder", "owl", "grounding dino", "captioner", "timm embedder", "backbone", "detector"],
 )

@@ -29,6 +29,10 @@ def detector(
         str | None,
         typer.Option(metavar="NAME|FILE", help="For Ultralytics, such as yolov5nu.pt.  [default: yolo11n.pt]"),
     ] = None,
+    backbone: Annotated[
+        Literal["mobilenet", "resnet"] | None,
+        typer.Option(case_sensitive=False, help="For the default trainer. resnet is slower.  [default: mobilenet]"),
+    ] = None,
     without: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A class to leave out.")] = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -51,6 +55,7 @@ def detector(
     yolo = (model or "yolo11n.pt") if trainer == "ultralytics" else None
     settings = DetectorSettings(
         ultralytics=yolo,
+        backbone=backbone,
         minutes=minutes,
         steps=iterations,
         seed=seed,

@@ -5,6 +5,7 @@ import warnings
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,17 +15,17 @@ from labelfactory.core.files import atomic_path
 from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import Progress
 from labelfactory.detector.augmenting import Cropper
-from labelfactory.detector.batches import Batches
+from labelfactory.detector.batches import Batch, Batches
 from labelfactory.detector.examples import Examples
 from labelfactory.detector.framing import STRIDE, Framing
 from labelfactory.detector.inference import find_boxes
 from labelfactory.detector.network import Network, detection_loss
 from labelfactory.detector.validating import FLOOR, Validation
 from labelfactory.models.device import Device
+from labelfactory.training.checkpoints import key_of
 from labelfactory.training.history import Budget, History
 from labelfactory.training.loop import Task, step_of, train
 
-ARCHITECTURE = "ResNet-18 with a dense head"
 _HEAD_RATE, _BACKBONE_RATE, _WEIGHT_DECAY = 3e-3, 1e-3, 0.02
 # A CPU gains nothing from large batches, and more steps learn more.
 _PIXELS_A_BATCH = {True: 8 * 224**2, False: 32 * 224**2}
@@ -36,6 +37,7 @@ _CHECKED_PIXELS = 12_000_000
 def fit(
     examples: Examples,
     framing: Framing,
+    backbone: Literal["mobilenet", "resnet"] | None,
     budget: Budget,
     device: Device,
     checkpoint: Path,
@@ -44,8 +46,14 @@ def fit(
     seed: int,
     progress: Progress,
 ) -> tuple[Network, History]:
+    """With no `backbone`, it is MobileNet, unless the checkpoint is of this training with the other."""
     torch.manual_seed(seed)
-    network = Network(len(examples.classes), framing.part_side).to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # Earlier releases had only ResNet, so its checkpoints have the plain keys.
+    of_resnet = key, former_key, *(f"{former_key}, {depth} stages" for depth in (2, 3))
+    backbone = backbone or ("resnet" if key_of(checkpoint) in of_resnet else "mobilenet")
+    key, *former_keys = of_resnet if backbone == "resnet" else (f"{key}, {backbone}",)
+    network = Network(len(examples.classes), framing.part_side, backbone)
+    network = network.to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
     cropper = Cropper(examples.train, framing)
     size = max(_MIN_BATCH, round(_PIXELS_A_BATCH[device.is_cpu] / cropper.side**2))
     checked = [
@@ -57,11 +65,13 @@ def fit(
         cropper, size, len(examples.classes), seed, 0 if device.is_cpu else min(allotted_cores(), _MAX_AHEAD)
     )
 
-    def loss(step: int) -> torch.Tensor:
-        batch = batches.at(step)
-        pixels = torch.from_numpy(batch.pixels).to(device.name, non_blocking=True).permute(0, 3, 1, 2) / 255
+    def pixels_of(batch: Batch) -> torch.Tensor:
+        return torch.from_numpy(batch.pixels).to(device.name, non_blocking=True).permute(0, 3, 1, 2) / 255
+
+    def loss(random: np.random.Generator) -> torch.Tensor:
+        batch = batches.at(step_of(random))
         with device.autocast():
-            dense = network.dense(pixels)
+            dense = network.dense(pixels_of(batch))
         return detection_loss(dense, batch)
 
     def infer(pixels: Array) -> Array:
@@ -71,11 +81,11 @@ def fit(
     def quality() -> float:
         return Validation.run(partial(find_boxes, infer=infer, framing=framing, floor=FLOOR), checked).average_precision
 
+    network.fix_gates(pixels_of(batches.at(0)))
     head = [weight for part in (network.pyramid, network.tower, network.head) for weight in part.parameters()]
     groups = [{"params": head, "lr": _HEAD_RATE}, {"params": network.stages.parameters(), "lr": _BACKBONE_RATE}]
     optimizer = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
-    former_keys = former_key, f"{former_key}, {len(network.stages)} stages"
-    task = Task(network, optimizer, lambda random: loss(step_of(random)), quality, key, former_keys=former_keys)
+    task = Task(network, optimizer, loss, quality, key, former_keys=tuple(former_keys))
     with closing(batches):
         return network, train(task, budget, device, checkpoint, seed, progress)
 

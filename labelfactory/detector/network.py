@@ -2,48 +2,67 @@
 
 import math
 from collections import OrderedDict
+from typing import Any, Literal
 
 import torch
 from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, interpolate
 from torchvision.ops import Conv2dNormActivation, FeaturePyramidNetwork
 
 from labelfactory.detector.batches import CELL, Batch
-from labelfactory.models.store import RESNET_18, locate
+from labelfactory.models.store import MOBILENET_V3, RESNET_18, locate
 from labelfactory.models.timm_loading import load_timm
 
-_WIDTH = 64
 _PRIOR_PROBABILITY = 0.01
-# A cell of the backbone's third stage sees 211 px. Parts up to this long do without the fourth, and its time.
+# A cell at a stride of 16 sees about 210 px. Parts up to this long do without the next stage, and its time.
 _SMALL_PART_SIDE = 128
-
+_WIDTH, _NARROW_WIDTH = 64, 48
 _BOX_WEIGHT = 2
 
 
 class Network(nn.Module):
     """Takes RGB from 0 to 1, and gives (batch, 4 + classes, cells): centre x and y, width, height and scores."""
 
-    def __init__(self, classes: int, part_side: float) -> None:
+    def __init__(self, classes: int, part_side: float, backbone: Literal["mobilenet", "resnet"] = "mobilenet") -> None:
         super().__init__()
-        backbone = load_timm(locate(RESNET_18))
+        depth, is_mobile = 2 if part_side <= _SMALL_PART_SIDE else 3, backbone == "mobilenet"
+        width = _NARROW_WIDTH if is_mobile and depth == 2 else _WIDTH
+        pretrained = load_timm(locate(MOBILENET_V3 if is_mobile else RESNET_18))
+        self.architecture = f"{'MobileNetV3' if is_mobile else 'ResNet-18'} with a dense head"
+        self.stem, self.stages, self.pyramid = (_mobilenet if is_mobile else _resnet)(pretrained, depth, width)
         # The first layers find edges and need no training. Skipping their gradients saves a third of each step.
-        self.stem = nn.Sequential(backbone.conv1, backbone.bn1, backbone.act1, backbone.maxpool, backbone.layer1)
         self.stem.requires_grad_(False)
-        depth = 2 if part_side <= _SMALL_PART_SIDE else 3
-        self.stages = nn.ModuleList([backbone.layer2, backbone.layer3, backbone.layer4][:depth])
-        self.pyramid = FeaturePyramidNetwork([128, 256, 512][:depth], _WIDTH, norm_layer=nn.BatchNorm2d)
-        self.tower = nn.Sequential(Conv2dNormActivation(_WIDTH, _WIDTH), Conv2dNormActivation(_WIDTH, _WIDTH))
-        self.head = nn.Conv2d(_WIDTH, 4 + classes, 3, padding=1)
+        self.tower = nn.Sequential(Conv2dNormActivation(width, width), Conv2dNormActivation(width, width))
+        self.head = nn.Conv2d(width, 4 + classes, 1 if is_mobile else 3, padding=0 if is_mobile else 1)
         nn.init.normal_(self.head.weight, std=0.01)
         bias = [math.log(part_side / 4)] * 4 + [math.log(_PRIOR_PROBABILITY / (1 - _PRIOR_PROBABILITY))] * classes
         self.head.bias = nn.Parameter(torch.tensor(bias))
-        mean, spread = (torch.tensor(backbone.pretrained_cfg[name]).view(3, 1, 1) for name in ("mean", "std"))
+        mean, spread = (torch.tensor(pretrained.pretrained_cfg[name]).view(3, 1, 1) for name in ("mean", "std"))
         self.mean, self.spread = nn.Buffer(mean), nn.Buffer(spread)
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
         self.stem.eval()
         return self
+
+    @torch.no_grad()
+    def fix_gates(self, pixels: torch.Tensor) -> None:
+        """Give each of MobileNet's gates the one value that it has on these crops.
+
+        A gate goes by the mean of the whole picture, so a part would look different in a crop, a frame and a tile.
+        """
+
+        def fix(block: nn.Module, _: object, features: torch.Tensor) -> None:
+            gate: Any = block.se
+            mean = features.mean(dim=(0, 2, 3), keepdim=True)
+            block.se = _Gains(gate.gate(gate.conv_expand(gate.act1(gate.conv_reduce(mean)))))
+
+        blocks: list[Any] = [own for own in self.stages.modules() if hasattr(getattr(own, "se", None), "conv_reduce")]
+        hooks = [own.bn2.register_forward_hook(lambda *call, own=own: fix(own, *call[1:])) for own in blocks]
+        if hooks:
+            self.train().dense(pixels)
+        for hook in hooks:
+            hook.remove()
 
     def dense(self, pixels: torch.Tensor) -> torch.Tensor:
         """Return (batch, 4 + classes, rows, columns): log distances to the box's edges, and logits."""
@@ -57,6 +76,45 @@ class Network(nn.Module):
         corners, logits = decode(self.dense(pixels))
         centres, sizes = (corners[..., :2] + corners[..., 2:]) / 2, corners[..., 2:] - corners[..., :2]
         return torch.cat([centres, sizes, logits.sigmoid()], dim=2).transpose(1, 2)
+
+
+def _mobilenet(net: Any, depth: int, width: int) -> tuple[nn.Module, nn.ModuleList, nn.Module]:
+    """The stem, the stages from a stride of 8 on, and what joins them."""
+    stages = nn.ModuleList([net.blocks[2], net.blocks[3:5], net.blocks[5]][:depth])
+    for layer in stages.modules():
+        # A CPU has no quick way to these kernels' gradients, which would take half of each step.
+        if isinstance(layer, nn.Conv2d) and layer.groups > 1 and (layer.kernel_size[0] > 3 or layer.stride[0] > 1):
+            layer.requires_grad_(False)
+    return nn.Sequential(net.conv_stem, net.bn1, net.blocks[:2]), stages, _TopDown([40, 112, 160][:depth], width)
+
+
+def _resnet(net: Any, depth: int, width: int) -> tuple[nn.Module, nn.ModuleList, nn.Module]:
+    stem = nn.Sequential(net.conv1, net.bn1, net.act1, net.maxpool, net.layer1)
+    pyramid = FeaturePyramidNetwork([128, 256, 512][:depth], width, norm_layer=nn.BatchNorm2d)
+    return stem, nn.ModuleList([net.layer2, net.layer3, net.layer4][:depth]), pyramid
+
+
+class _Gains(nn.Module):
+    def __init__(self, gains: torch.Tensor) -> None:
+        super().__init__()
+        self.gains = nn.Buffer(gains)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return features * self.gains.to(features.dtype)
+
+
+class _TopDown(nn.Module):
+    """A feature pyramid's finest level, without the convolution that would smooth it."""
+
+    def __init__(self, channels: list[int], width: int) -> None:
+        super().__init__()
+        self.laterals = nn.ModuleList(Conv2dNormActivation(own, width, 1, activation_layer=None) for own in channels)
+
+    def forward(self, levels: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        *finer, joined = (lateral(level) for lateral, level in zip(self.laterals, levels.values(), strict=True))
+        for level in reversed(finer):
+            joined = level + interpolate(joined, scale_factor=2)
+        return {"0": joined}
 
 
 def decode(dense: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -29,7 +30,7 @@ CPU_MINUTES = 15
 # On a GPU, with no time given: so many steps an image, within limits.
 _STEPS_AN_IMAGE, _STEP_RANGE = 10, (4000, 40_000)
 # Of the time given, this is kept for writing the model and the report.
-_FINISHING_S = 30
+_FINISHING_S = 40
 _MAX_VALIDATED = 300
 _FROM_PILOT = " It was trained on a pilot, which covers only part of the footage."
 
@@ -39,6 +40,8 @@ class DetectorSettings(BaseModel):
     # For training that can be repeated exactly, since a time's worth of steps varies.
     steps: int | None = None
     seed: int = 0
+    # The default is MobileNetV3. ResNet-18 takes four times as long for each frame.
+    backbone: Literal["mobilenet", "resnet"] | None = None
     # An Ultralytics model to train in place of the default detector, such as yolo11n.pt.
     ultralytics: str | None = None
     device: str = "auto"
@@ -64,7 +67,7 @@ def train_on_datasets(
     framing = framing_for(examples.train)
 
     # These import torch, which a mistake in the input should not wait for.
-    from labelfactory.detector.fitting import ARCHITECTURE, fit, write_onnx
+    from labelfactory.detector.fitting import fit, write_onnx
     from labelfactory.models.device import choose_device
 
     device = choose_device(settings.device, settings.precision)
@@ -79,11 +82,12 @@ def train_on_datasets(
                 name, examples, framing, budget, device, folder, settings.seed, work / MODEL_NAME, progress
             )
             return _describe(work, f"Ultralytics {Path(name).stem} (AGPL-3.0)", examples, framing, history)
+        checkpoint = work / "checkpoint.safetensors"
         network, history = fit(
-            examples, framing, budget, device, work / "checkpoint.safetensors", key, former_key, settings.seed, progress
+            examples, framing, settings.backbone, budget, device, checkpoint, key, former_key, settings.seed, progress
         )
         write_onnx(network, work / MODEL_NAME)
-        return _describe(work, ARCHITECTURE, examples, framing, history)
+        return _describe(work, network.architecture, examples, framing, history)
 
 
 def _key(examples: Examples, settings: DetectorSettings) -> str:

@@ -11,7 +11,7 @@ from labelfactory.core.files import file_digest, fingerprint
 
 # No pickled weights, which can run code, and no second copy in another framework's format.
 _WANTED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
-RESNET_18 = "timm/resnet18.a1_in1k"
+RESNET_18, MOBILENET_V3 = "timm/resnet18.a1_in1k", "timm/mobilenetv3_large_100.ra_in1k"
 # It names a folder from `models fetch`, which is looked in first.
 MODELS_VARIABLE = "LABELFACTORY_MODELS"
 

@@ -15,7 +15,7 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.models import hand_files
 from labelfactory.models.glip_environment import require_glip
-from labelfactory.models.store import MODELS_VARIABLE, RESNET_18, files_of, locate, on_disk
+from labelfactory.models.store import MOBILENET_V3, MODELS_VARIABLE, RESNET_18, files_of, locate, on_disk
 from labelfactory.review.app.launching import require_database, users_server
 from labelfactory.review.app.mongod import find_mongod
 
@@ -35,6 +35,7 @@ def models_of(recipe: Recipe) -> dict[str, str]:
         "masks": recipe.shapes.model,
         "captioner": recipe.captioner.model,
         "backbone": RESNET_18,
+        "detector's backbone": MOBILENET_V3,
     }
     return {role: name for role, name in named.items() if name}
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -46,6 +47,13 @@ def save_checkpoint(
         tensors |= {f"optimizer/{number}/{name}": tensor for name, tensor in moments.items()}
     header = {"format": _FORMAT, "key": key, "history": history.model_dump()}
     write_atomically(path, save(copy_of(tensors), {"header": json.dumps(header)}))
+
+
+def key_of(path: Path) -> str | None:
+    """The training that a checkpoint is of, or None if there is no sound one."""
+    with suppress(SafetensorError, FileNotFoundError), safe_open(path, "pt") as file:
+        return str(json.loads(file.metadata()["header"]).get("key"))
+    return None
 
 
 def resume(
