@@ -1,6 +1,7 @@
 """Time studies, and step tables from other programs."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import labelfactory as lf
 from labelfactory.core.errors import InputError
 from labelfactory.core.steps import Step, read_steps, write_steps
+from labelfactory.report.charts import Axis
 from labelfactory.segmentation.importing import import_steps
 from labelfactory.study.studying import StudySettings, study
 
@@ -133,6 +135,32 @@ def test_two_cameras_videos_of_one_name_are_imported_apart(tmp_path):
     steps = import_steps([tmp_path / "export.json"], tmp_path / "steps.csv")
     expected = ["top/0001.mp4", "side/0001.MOV", "0002.mp4", "00000000/a.mp4", "11111111/a.mp4"]
     assert [step.video for step in steps] == expected
+
+
+@pytest.mark.parametrize(
+    ("greatest", "labels"),
+    [
+        (92, "0 20 40 60 80 100"),
+        (29, "0 10 20 30"),
+        (1, "0 0.2 0.4 0.6 0.8 1"),
+        (0.13, "0 0.05 0.1 0.15"),
+        (2600, "0 1,000 2,000 3,000"),
+    ],
+)
+def test_an_axis_has_round_ticks_that_reach_the_greatest_value(greatest, labels):
+    assert [label for _, label in Axis.reaching(greatest).ticks] == labels.split()
+
+
+def test_the_report_keeps_subjects_and_products_apart(tmp_path):
+    steps = [
+        replace(own, product=f"type {at % 2}")
+        for at in range(4)
+        for own in shift(["abcd"], f"v{at}", f"person {at // 2}")
+    ]
+    studied(steps, tmp_path)
+    tables = re.findall("<table.*?</table>", (tmp_path / "study" / "report.html").read_text(), re.DOTALL)
+    named = [("person 0" in own, "type 0" in own) for own in tables if "person" in own or "type" in own]
+    assert named == [(True, False), (False, True), (True, True), (True, False), (False, True)]
 
 
 def test_a_spreadsheet_is_replaced_only_until_someone_edits_it(tmp_path):

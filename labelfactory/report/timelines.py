@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from labelfactory.core.steps import Step
+from labelfactory.report.charts import Axis
 
 _COLOURS = (
     "#1f6feb",
@@ -24,7 +25,7 @@ _COLOURS = (
 class Bar:
     label: str
     seconds: float
-    # In percent of the longest row.
+    # In percent of the axis.
     left: float
     width: float
 
@@ -33,20 +34,21 @@ class Bar:
 class Timelines:
     rows: list[tuple[str, list[Bar]]]
     colours: dict[str, str]
-    seconds: float
+    # In seconds.
+    axis: Axis
 
     @classmethod
     def of(cls, rows: Sequence[tuple[str, Sequence[Step]]], labels: Sequence[str]) -> Self:
         """Each row begins at its own first step."""
-        longest = max((steps[-1].end_s - steps[0].start_s for _, steps in rows), default=1)
+        axis = Axis.reaching(max((steps[-1].end_s - steps[0].start_s for _, steps in rows), default=1))
 
         def bar(step: Step, start_s: float) -> Bar:
             seconds = step.end_s - step.start_s
-            return Bar(step.label, seconds, 100 * (step.start_s - start_s) / longest, 100 * seconds / longest)
+            return Bar(step.label, seconds, 100 * (step.start_s - start_s) / axis.top, 100 * seconds / axis.top)
 
         # Past the first colours, they come again paler.
         colours = {
             label: _COLOURS[at % len(_COLOURS)] + ("", "80", "40")[at // len(_COLOURS) % 3]
             for at, label in enumerate(labels)
         }
-        return cls([(name, [bar(step, steps[0].start_s) for step in steps]) for name, steps in rows], colours, longest)
+        return cls([(name, [bar(step, steps[0].start_s) for step in steps]) for name, steps in rows], colours, axis)

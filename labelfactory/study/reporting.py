@@ -9,6 +9,7 @@ import xlsxwriter
 from labelfactory.core.arrays import spread
 from labelfactory.core.files import write_atomically
 from labelfactory.core.replacing import with_receipt
+from labelfactory.report.charts import Axis
 from labelfactory.report.pages import render
 from labelfactory.report.timelines import Timelines
 from labelfactory.study.cycles import Cycle
@@ -31,7 +32,15 @@ def write_report(path: Path, summary: StudySummary, cycles: Sequence[Cycle]) -> 
         )
 
     usual, odd = ([own for own in counted if ((own.recording, own.start_s) in flagged) == side] for side in (0, 1))
-    write_atomically(path, render("study_report.html", study=summary, usual=drawn(usual), odd=drawn(odd)))
+    page = render(
+        "study_report.html",
+        study=summary,
+        usual=drawn(usual),
+        odd=drawn(odd),
+        cycle_axis=Axis.reaching(summary.overall.cycle.max_s),
+        step_axis=Axis.reaching(max(own.max_s for own in summary.overall.steps.values())),
+    )
+    write_atomically(path, page)
 
 
 def write_spreadsheet(path: Path, summary: StudySummary, cycles: Sequence[Cycle]) -> None:
