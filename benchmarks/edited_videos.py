@@ -32,6 +32,16 @@ def labels_of(steps: list, video: str, names: list[str], frames: int | None = No
     return labels
 
 
+def shares_of(labels: np.ndarray) -> np.ndarray:
+    return np.bincount(labels) / len(labels)
+
+
+def in_order(frames: np.ndarray, labels: np.ndarray, order: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """A copy with those steps in turn, and its labels. Every join is faded, so the edited ones look no different."""
+    kept = np.concatenate([np.flatnonzero(labels == step) for step in order])
+    return crossfaded(frames[kept], labels[kept]), labels[kept]
+
+
 def steps_of(shares: np.ndarray, frames: int) -> np.ndarray:
     """The baseline that ignores the picture: each step in turn, for its share of the time."""
     return np.searchsorted(shares.cumsum(), (np.arange(frames) + 0.5) / frames)

@@ -1,11 +1,12 @@
 """Following a procedure on the HVAC videos and on rendered assemblies, with default settings."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-from edited_videos import crossfaded, frames_of, labels_of, steps_of, write_frames
+from edited_videos import crossfaded, frames_of, in_order, labels_of, shares_of, steps_of, write_frames
 from harness import or_skip, parser_for, table
 
 from labelfactory.core.steps import read_steps
@@ -17,41 +18,60 @@ from labelfactory.procedure.following import Follower
 
 OPERATORS = ("O1", "O2", "O3", "O4")
 DARKER = 0.6
+RESULTS = ("done", "not sure", "missed")
+RESULT_COLUMNS = ("cut step done", "cut step missed", "other steps done", "other steps missed")
+PARTS = ("rendered", "own", "three", "one", "live", "other")
 OTHER_FOOTAGE = ("asl-book.mkv", "bolt-multi-size-preview.mp4", "car-detection.mp4")
 
 
 @dataclass
 class Followed:
     accuracy: float
-    missed: list[int]
+    # Each step's, from the attempt that has the best of it.
+    results: np.ndarray
     slow: list[int]
     out_of_order: list[int]
+
+    @property
+    def missed(self) -> list[int]:
+        return np.flatnonzero(self.results == "missed").tolist()
 
 
 class Hvac:
     def __init__(self, shared: Path, work: Path) -> None:
-        self.shared, self.work, data = shared, work, shared / "data/steps/hvac-grille"
-        steps = read_steps(data / "labels.csv")
+        self.shared, self.work, self.data = shared, work, shared / "data/steps/hvac-grille"
+        steps = read_steps(self.data / "labels.csv")
         self.names = list(dict.fromkeys(step.label for step in steps))
         self.truths = {name: labels_of(steps, f"{name}.mp4", self.names) for name in OPERATORS}
-        self.frames = {name: frames_of(data / "media" / f"{name}.mp4") for name in OPERATORS}
-        for name in OPERATORS:
-            if not (work / name / "instructions.md").exists():
-                build(data / "media" / f"{name}.mp4", work / name, data / "labels.csv")
-        self.followers = {name: Follower(work / name, work / "found.csv") for name in OPERATORS}
+        self.frames = {name: frames_of(self.data / "media" / f"{name}.mp4") for name in OPERATORS}
+        self.followers = {}
 
-    def followed(self, expert: str, case: str, frames: np.ndarray, truth: np.ndarray, live: bool = False) -> Followed:
-        video, follower = write_frames(self.work / "videos" / f"{case}.mp4", frames), self.followers[expert]
+    def follower(self, experts: str) -> Follower:
+        """`experts` is such as "O1" or "O1+O2"."""
+        if experts not in self.followers:
+            if not (self.work / experts / "instructions.md").exists():
+                videos = [self.data / "media" / f"{name}.mp4" for name in experts.split("+")]
+                build(videos, self.work / experts, self.data / "labels.csv")
+            self.followers[experts] = Follower(self.work / experts, self.work / "found.csv")
+        return self.followers[experts]
+
+    def followed(self, experts: str, case: str, frames: np.ndarray, truth: np.ndarray, live: bool = False) -> Followed:
+        video, follower = write_frames(self.work / "videos" / f"{case}.mp4", frames), self.follower(experts)
         check = follower.follow_live(open_stream(str(video))[1], video.name, id) if live else follower.follow(video)
         if not check.attempts:
-            return Followed(0, [], [], [])
-        found, steps = (
-            labels_of(read_steps(self.work / "found.csv"), video.name, self.names, len(truth)),
-            check.attempts[0].steps,
+            return Followed(0, np.full(len(self.names), "no match"), [], [])
+        found = labels_of(read_steps(self.work / "found.csv"), video.name, self.names, len(truth))
+        by_step = list(zip(*(attempt.steps for attempt in check.attempts), strict=True))
+        results = [min((step.result for step in own), key=RESULTS.index) for own in by_step]
+        flagged = (
+            [at for at, own in enumerate(by_step) if any(getattr(step, flag) for step in own)]
+            for flag in ("slow", "out_of_order")
         )
-        missed = [at for at, step in enumerate(steps) if step.seconds is None and at not in found]
-        flagged = ([at for at, step in enumerate(steps) if getattr(step, flag)] for flag in ("slow", "out_of_order"))
-        return Followed(np.mean(found == truth), missed, *flagged)
+        return Followed(np.mean(found == truth), np.array(results), *flagged)
+
+    def edited(self, experts: str, operator: str, order: list[int], live: bool = False) -> Followed:
+        frames, truth = in_order(self.frames[operator], self.truths[operator], order)
+        return self.followed(experts, f"{operator} as {''.join(map(str, order))}", frames, truth, live)
 
     def own_video(self) -> None:
         rows = []
@@ -85,35 +105,37 @@ class Hvac:
         ]
         table(["own video", *header], rows)
 
-    def across_operators(self) -> None:
-        results = {name: [] for name in OPERATORS}
-        for expert, other in permutations(OPERATORS, 2):
-            frames, truth = self.frames[other], self.truths[other]
-            shares = np.bincount(self.truths[expert]) / len(self.truths[expert])
-            whole, live = (self.followed(expert, other, frames, truth, live) for live in (False, True))
-            faded, cuts = self.followed(expert, f"{other} faded", crossfaded(frames, truth), truth), []
-            for cut in range(len(self.names)):
-                own = truth[truth != cut]
-                found = self.followed(expert, f"{other} without {cut}", frames[truth != cut], own)
-                cuts.append([found.accuracy, np.mean(steps_of(shares, len(own)) == own), cut in found.missed])
-            baseline = np.mean(steps_of(shares, len(truth)) == truth)
-            wrongly = len(whole.missed) / len(self.names)
-            results[expert].append(
-                [whole.accuracy, baseline, faded.accuracy, live.accuracy, wrongly, *np.mean(cuts, axis=0)]
+    def across_operators(self, pairs: list[tuple[str, str]], title: str) -> None:
+        """Each pair is the operators that a procedure is built from, and the one that it follows."""
+        steps, rows = list(range(len(self.names))), defaultdict(list)
+        for experts, other in pairs:
+            whole, live = (self.edited(experts, other, steps, live) for live in (False, True))
+            truth, shares = self.truths[other], np.mean([shares_of(self.truths[own]) for own in experts.split("+")], 0)
+            cuts = [self.edited(experts, other, steps[:cut] + steps[cut + 1 :]) for cut in steps]
+            rows[other].append(
+                [
+                    whole.accuracy,
+                    np.mean(steps_of(shares, len(truth)) == truth),
+                    live.accuracy,
+                    np.mean(whole.results == "done"),
+                    np.mean([own.accuracy for own in cuts]),
+                    *results_of(cuts),
+                ]
             )
-        means = {name: np.mean(own, axis=0) for name, own in results.items()}
-        means["mean"] = np.mean([*means.values()], axis=0)
-        header = [
-            "accuracy",
-            "baseline",
-            "scene changes faded",
-            "live",
-            "wrongly missed",
-            "one step removed",
-            "baseline",
-            "removed step reported",
-        ]
-        table(["built from", *header], [[name, *map(percent, own)] for name, own in means.items()])
+        header = ["accuracy", "baseline", "live", "steps done", "one step cut: accuracy", *RESULT_COLUMNS]
+        table([title, *header], with_mean(rows))
+
+    def live_and_swapped(self, pairs: list[tuple[str, str]]) -> None:
+        steps, rows = list(range(len(self.names))), defaultdict(list)
+        for experts, other in pairs:
+            cuts, swaps = [self.edited(experts, other, steps[:at] + steps[at + 1 :], True) for at in steps], []
+            for at in steps[:-1]:
+                found = self.edited(experts, other, [*steps[:at], at + 1, at, *steps[at + 2 :]])
+                is_reported = {at, at + 1} <= set(found.out_of_order)
+                swaps.append([is_reported, not found.out_of_order and all(found.results[at : at + 2] == "done")])
+            rows[other].append([np.mean([own.accuracy for own in cuts]), *results_of(cuts), *np.mean(swaps, axis=0)])
+        header = ["live, one step cut: accuracy", *RESULT_COLUMNS, "swap reported", "swap passed as done in order"]
+        table(["following", *header], with_mean(rows))
 
     def other_footage(self) -> None:
         videos = [self.shared / "data/clips" / name for name in OTHER_FOOTAGE]
@@ -121,8 +143,21 @@ class Hvac:
             write_frames(self.work / "videos" / f"{name} still.mp4", self.frames[name][[40] * 150])
             for name in OPERATORS[:2]
         ]
-        refused = [[own.name, sum(not f.follow(own).attempts for f in self.followers.values())] for own in videos]
+        refused = [
+            [own.name, sum(not self.follower(name).follow(own).attempts for name in OPERATORS)] for own in videos
+        ]
         table(["footage", f"no match, of {len(OPERATORS)} procedures"], refused)
+
+
+def results_of(cuts: list[Followed]) -> list[float]:
+    """The shares for `RESULT_COLUMNS`. Each copy lacks the step of its own position."""
+    results, is_cut = np.array([own.results for own in cuts]), np.eye(len(cuts), dtype=bool)
+    return [np.mean(results[rows] == result) for rows in (is_cut, ~is_cut) for result in ("done", "missed")]
+
+
+def with_mean(rows: dict[str, list]) -> list[list]:
+    means = {name: np.mean(own, axis=0) for name, own in sorted(rows.items())}
+    return [[name, *map(percent, own)] for name, own in (means | {"mean": np.mean([*means.values()], 0)}).items()]
 
 
 def rendered(work: Path, takes: int = 6) -> None:
@@ -146,13 +181,23 @@ def percent(share: float) -> str:
 
 
 def main() -> None:
-    options = parser_for(__doc__, "procedures").parse_args()
-    rendered(options.work)
+    parser = parser_for(__doc__, "procedures")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    if "rendered" in options.parts:
+        rendered(options.work)
     or_skip(options.shared / "data/steps")
     hvac = Hvac(options.shared, options.work)
-    hvac.own_video()
-    hvac.across_operators()
-    hvac.other_footage()
+    from_three = [("+".join(own for own in OPERATORS if own != other), other) for other in OPERATORS]
+    parts = {
+        "own": hvac.own_video,
+        "three": lambda: hvac.across_operators(from_three, "built from the other three, following"),
+        "one": lambda: hvac.across_operators(list(permutations(OPERATORS, 2)), "built from one other, following"),
+        "live": lambda: hvac.live_and_swapped(from_three),
+        "other": hvac.other_footage,
+    }
+    for name in (name for name in parts if name in options.parts):
+        parts[name]()
 
 
 if __name__ == "__main__":

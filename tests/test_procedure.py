@@ -11,17 +11,19 @@ import yaml
 from browser import FLAGS
 from footage import numbered, write_video
 from PIL import Image, ImageEnhance, ImageOps
+from playwright.sync_api import sync_playwright
 
 import labelfactory as lf
 from labelfactory.core.errors import InputError
-from labelfactory.core.steps import read_steps
-from labelfactory.demo.assembly import TASKS
+from labelfactory.core.steps import Step, read_steps, write_steps
+from labelfactory.demo.assembly import TASKS, render_assembly
 from labelfactory.media.streams import open_stream
 from labelfactory.media.ticks import Ticks
-from labelfactory.procedure.alignment import WAITING, align
+from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align
 from labelfactory.procedure.building import build
 from labelfactory.procedure.checking import ObjectPresence, attempts_of
 from labelfactory.procedure.document import Procedure, numbered_steps, read_procedure
+from labelfactory.procedure.evidence import is_evident
 from labelfactory.procedure.folder import ProcedureFolder
 from labelfactory.procedure.following import Follower
 from labelfactory.procedure.instructions import render_procedure
@@ -85,7 +87,68 @@ def test_a_swap_and_a_missing_tool_are_reported(assembly):
     assert [step["objects_missing"] for step in attempt["steps"]] == [[], [], ["wrench"], [], [], []]
     assert [step["number"] for step in attempt["steps"] if step["out_of_order"]] == ["4", "5"]
     assert (attempt["start_met"], attempt["stop_met"]) == (True, True)
-    assert "without wrench" in (assembly / "trainee.check.html").read_text()
+    assert [step["result"] for step in attempt["steps"]] == ["done"] * 6
+    page = (assembly / "trainee.check.html").read_text()
+    said = ("3 of 6 steps done as instructed.", "3 was done without the wrench.", "4 and 5 were done out of order.")
+    assert all(sentence in page for sentence in said)
+    assert page.count("<img") == 6
+
+
+def test_the_demos_instructions_have_a_title_and_words_for_each_step(assembly):
+    page = (assembly / "procedure/instructions.html").read_text()
+    assert "<h1>Assembling the gear unit</h1>" in page
+    assert all(task.name.capitalize() in page and task.instruction in page for task in TASKS)
+
+
+def test_the_pages_fit_a_phone(assembly, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    rows = [
+        f"{'long_name_' * 6}{at},{2 * n},{2 * n + 1},{'step_' * 9}{n},S{at % 2},P{at % 3}"
+        for at in range(6)
+        for n in range(3)
+    ]
+    (tmp_path / "steps.csv").write_text("\n".join(["video,start_s,end_s,label,subject,product", *rows]))
+    study(tmp_path / "steps.csv", tmp_path)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS).new_page()
+        page.set_viewport_size({"width": 390, "height": 800})
+        for path in (
+            assembly / "trainee.check.html",
+            assembly / "procedure/instructions.html",
+            tmp_path / "report.html",
+        ):
+            page.goto(path.as_uri())
+            assert page.evaluate("document.documentElement.scrollWidth") == 390, path.name
+
+
+def test_further_videos_are_tied_to_the_first_and_follow_its_edits(assembly, edited, tmp_path):
+    """The trainee's video has rows in the table, and the edited one, which lacks step 3 and has a slow step 5, none."""
+    rows = read_steps(assembly / "expert.csv") + render_assembly(tmp_path / "second.mp4", seed=2)
+    write_steps(tmp_path / "both.csv", rows)
+    videos = [assembly / "expert.mp4", tmp_path / "second.mp4", edited[0], assembly / "expert.mp4"]
+    build(videos, tmp_path / "built", tmp_path / "both.csv")
+    folder, seconds = (
+        ProcedureFolder(tmp_path / "built"),
+        np.reshape([row.end_s - row.start_s for row in rows], (2, -1)),
+    )
+    assert len(folder.reference.takes) == 3
+    usual = [step.usual_s for step in numbered_steps(folder.procedure.steps)]
+    assert usual[2] == pytest.approx(seconds[:, 2].mean(), abs=0.2)
+    assert usual[4] == pytest.approx(seconds[:, 4].max(), abs=0.2)
+    (tmp_path / "built/procedure.yaml").write_text("steps: [{name: a, frames: 0 to 6.4}, {name: b, frames: 6.4 to 20}]")
+    check = Follower(tmp_path / "built", tmp_path / "found.csv").follow(tmp_path / "second.mp4")
+    assert check.attempts[0].steps[0].seconds == pytest.approx(seconds[1, :2].sum(), abs=0.5)
+    assert not deviations_of(check)
+
+
+def test_a_further_video_of_something_else_or_with_an_unknown_step_is_refused(assembly, tmp_path):
+    videos = [assembly / "expert.mp4", write_video(tmp_path / "other.mp4", [*map(numbered, range(15))], rate=5)]
+    with pytest.raises(InputError, match=r"other\.mp4 does not show the first video's job"):
+        build(videos, tmp_path / "built", assembly / "expert.csv")
+    write_steps(tmp_path / "both.csv", [*read_steps(assembly / "expert.csv"), Step("other", 0, 1, "fit the gaer")])
+    with pytest.raises(InputError, match=r"row 8.*Did you mean 'fit the gear'"):
+        build(videos, tmp_path / "built", tmp_path / "both.csv")
 
 
 def test_a_cut_step_and_a_slow_one_are_named_and_study_reads_the_table(plain, edited, tmp_path):
@@ -224,12 +287,42 @@ def test_clear_evidence_gives_any_order_and_pauses(seed):
     ],
 )
 def test_attempts_are_told_apart_and_judged(done, expected):
+    assert [[deviation for step in own.steps for deviation in step.deviations] for own in judged(done)] == expected
+
+
+def judged(done, unsure="", is_whole=True):
+    """`done` has a digit for each second of a step, and a dash for one of other footage."""
     procedure = Procedure(steps=[{"name": name, "seconds": 1} for name in "abcd"])
-    segments = [(int(step), 2 * at, 2 * at + 2) for at, step in enumerate(done)]
-    attempts = attempts_of(
-        procedure, list(numbered_steps(procedure.steps)), segments, ObjectPresence([], np.zeros((20, 0)))
-    )
-    assert [[deviation for step in own.steps for deviation in step.deviations] for own in attempts] == expected
+    labels = np.repeat([NO_MATCH if own == "-" else int(own) for own in done], 5)
+    aligned = Alignment(labels, np.ones(len(labels)), ~np.isin(labels, [*map(int, unsure)]))
+    seen = ObjectPresence([], np.zeros((len(labels), 0)))
+    return attempts_of(procedure, list(numbered_steps(procedure.steps)), aligned, seen, is_whole)
+
+
+@pytest.mark.parametrize(
+    ("case", "results", "finding"),
+    [
+        (("013",), "ddmd", "Step 3 was missed."),
+        (("0123", "2"), "ddnd", "Step 3 could not be confirmed."),
+        (("013", "1"), "dnnd", "Steps 2 and 3 could not be confirmed."),
+        (("01-3",), "ddnd", "Step 3 could not be confirmed."),
+        (("0-13",), "ddmd", "Step 3 was missed."),
+        (("012", "", False), "dddn", "Step 4 could not be confirmed."),
+    ],
+)
+def test_a_step_is_done_or_missed_only_where_the_picture_says_so(case, results, finding):
+    (attempt,) = judged(*case)
+    assert "".join(step.result[0] for step in attempt.steps) == results
+    assert (attempt.findings, attempt.has_faults) == ([finding], "m" in results)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_that_only_the_order_puts_in_is_not_evident(seed):
+    random, found = np.random.default_rng(seed), np.repeat(range(5), 12)
+    # Step 2 was skipped, and its neighbours took longer. Then, other work was done in its place.
+    for truth in (np.repeat([0, 1, 3, 4], [12, 18, 18, 12]), np.repeat([0, 1, 4, 3, 4], 12)):
+        log_likelihood = 0.3 * (truth[:, None, None] == np.arange(5)[:, None]) + random.normal(0, 0.05, (60, 5, 3))
+        assert (is_evident(log_likelihood, found) == (found != 2)).all()
 
 
 def test_a_folder_of_the_users_own_videos_is_not_built_into(tmp_path):
@@ -254,7 +347,7 @@ def test_paths_may_be_strings_and_a_stream_plain_tuples(assembly, tmp_path, monk
     built = lf.build_procedure("expert.mp4", str(tmp_path / "built"), "expert.csv")
     assert [step.name for step in built.instructions.procedure.steps] == NAMES
     follower = lf.Follower(str(tmp_path / "built"), str(tmp_path / "found.csv"))
-    assert follower.follow("expert.mp4").attempts[0].summary == "6 of 6 steps done, 6 as usual."
+    assert follower.follow("expert.mp4").attempts[0].summary == "6 of 6 steps done as instructed."
     told, frames = [], Ticks(assembly / "expert.mp4", 5).pictures(range(5))
     follower.follow_live(((at, at / 5, np.asarray(own)) for at, own in enumerate(frames)), "camera", told.append)
     assert told[0].current.label == NAMES[0]

@@ -50,18 +50,22 @@ def classifier(
 @app.command()
 @needs("steps")
 def build(
-    video: Annotated[Path, typer.Argument(metavar="VIDEO", help="An expert, doing the job once.")],
+    videos: Annotated[
+        list[Path],
+        typer.Argument(metavar="VIDEO...", help="An expert doing the job once, and then other people doing it."),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The procedure's folder. Your edits in it are kept.")],
     table: Annotated[
-        Path | None, typer.Option("--steps", metavar="TABLE", help="Its steps.  [default: found from changes]")
+        Path | None, typer.Option("--steps", metavar="TABLE", help="Their steps.  [default: found from changes]")
     ] = None,
     detector: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A trained detector or classifier, to find the objects.")
     ] = None,
     library: Annotated[Path | None, typer.Option(metavar="DIR", help="Instruction pictures to choose from.")] = None,
+    title: Annotated[str, typer.Option(metavar="TEXT", help="The job's name.  [default: the first video's]")] = "",
     device: Device = "auto",
 ) -> None:
-    """Draft a procedure and its illustrated instructions.
+    """Draft a procedure and its illustrated instructions. Videos of several people make later checks surer.
 
     Example: labelfactory procedure build expert.mp4 --detector models/tools --out procedures/pump
     """
@@ -72,7 +76,7 @@ def build(
 
     progress = TerminalProgress()
     with resumable():
-        built = building.build(video, out, table, detector, library, device, progress)
+        built = building.build(videos, out, table, detector, library, device, progress, title)
     show_instructions(built.instructions)
     if built.draft.name != YAML_NAME:
         show(f"Your edited {YAML_NAME} is kept, and is the one in use. The new draft is {built.draft}.")
@@ -106,7 +110,7 @@ def follow(
     ] = False,
     device: Device = "auto",
 ) -> None:
-    """Check an attempt: which steps were done, missed, out of order or slow, and which objects were missing.
+    """Check an attempt: which steps were done, missed, not sure, out of order or slow, and which objects were missing.
 
     Example: labelfactory procedure follow procedures/pump trainee.mp4 --out trainee.csv
     """

@@ -23,7 +23,7 @@ def show_check(check: ProcedureCheck) -> None:
         rows = [
             (
                 f"{own.number}. {own.label}",
-                f"{own.seconds or 0:.1f}",
+                f"{own.seconds:.1f}" if own.seconds else "",
                 f"{own.usual_s:.1f}",
                 "; ".join(own.deviations) or "done",
             )

@@ -27,15 +27,38 @@ class AssemblyTask:
     # The part that it adds for good, or the tool that it uses.
     thing: str
     hand: tuple[int, int]
+    instruction: str
 
 
 TASKS = (
-    AssemblyTask("place the bracket", 3.2, "bracket", (190, 245)),
-    AssemblyTask("fit the gear", 3.2, "gear", (390, 215)),
-    AssemblyTask("tighten the nut", 4.0, "wrench", (110, 310)),
-    AssemblyTask("drive the screw", 3.2, "screwdriver", (530, 300)),
-    AssemblyTask("check the bracket", 3.2, "", (85, 110)),
-    AssemblyTask("fit the cap", 3.2, "cap", (545, 175)),
+    AssemblyTask(
+        "place the bracket",
+        3.2,
+        "bracket",
+        (190, 245),
+        "Lay the bracket on the left of the bench, with its holes facing up.",
+    ),
+    AssemblyTask(
+        "fit the gear",
+        3.2,
+        "gear",
+        (390, 215),
+        "Set the gear to the right of the bracket. Check that no tooth is chipped.",
+    ),
+    AssemblyTask(
+        "tighten the nut", 4.0, "wrench", (110, 310), "Tighten the nut with the wrench. Finger-tight is not enough."
+    ),
+    AssemblyTask(
+        "drive the screw",
+        3.2,
+        "screwdriver",
+        (530, 300),
+        "Drive the screw in with the screwdriver, until its head is flush.",
+    ),
+    AssemblyTask("check the bracket", 3.2, "", (85, 110), "With the screw in, push on the bracket. It must not move."),
+    AssemblyTask(
+        "fit the cap", 3.2, "cap", (545, 175), "Press the cap home to the right of the gear. The unit is then finished."
+    ),
 )
 
 

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import softmax
 
 from labelfactory.core.arrays import Array
+from labelfactory.procedure.evidence import is_evident
 from labelfactory.procedure.matching import PARTS, Matcher, smoothed
 from labelfactory.procedure.observations import Observations, joined
 
@@ -14,14 +15,14 @@ WAITING = -1
 # In log probabilities: leaving out a step, each further one in a row, going back, and a pause.
 _SKIP, _SKIP_MORE, _BACK, _PAUSE = 4.5, 2, 7, 2
 # A slow worker is slow at every step. These are logs of factors: of the whole, and of one step beside that.
-_PACES, _PACE_SPREAD, _STEP_SPREAD, _TAILS = np.linspace(-0.7, 0.7, 15), 0.3, 0.15, 4
+PACES, PACE_SPREAD, _STEP_SPREAD, _TAILS = np.linspace(-0.7, 0.7, 15), 0.3, 0.15, 4
 # A step that lasts longer than this is taken in pieces.
 _MAX_REACH = 400
 NO_MATCH = -2
-# Ticks are pooled while the shorter steps keep this many.
-_MIN_STEP_FRAMES = 12
-# A usual step's frames count as this many, however long it is.
-_SAMPLES_PER_STEP = 40
+# A usual step's frames count as this many, however long it is, times the root of the takes, up to so many.
+_SAMPLES_PER_STEP, _MAX_TAKES = 50, 4
+# It turns log likelihoods into the confidences of a step table.
+_CONFIDENCE = 10
 # A frame is a pause if no step has this share of a usual frame's best log likelihood.
 _PAUSE_SHARE = 0.1
 # A still picture, or other work at the same bench, agrees less with the frames that it is matched to.
@@ -46,11 +47,11 @@ def align(log_likelihood: Array, waiting: Array, usual_frames: Array) -> tuple[A
     totals, each_part = np.concatenate([np.zeros((1, steps, parts)), log_likelihood.cumsum(axis=0)]), np.arange(parts)
     lengths = np.arange(1, min(frames, _MAX_REACH, int(5 * usual_frames.max()) + 1) + 1)
     before_end = np.rint(lengths[:, None] * np.linspace(1, 0, parts + 1)).astype(int)
-    off = (np.log(lengths / usual_frames[:, None]) - _PACES[:, None, None]) / _STEP_SPREAD
+    off = (np.log(lengths / usual_frames[:, None]) - PACES[:, None, None]) / _STEP_SPREAD
     by_length, order = stats.t.logpdf(off, _TAILS) - stats.t.logpdf(0, _TAILS), order_scores(steps)
     # The best scores with nothing under way, by pace and the last step done. The first column is for none.
-    ended = np.full((len(_PACES), steps + 1), -np.inf)
-    ended[:, 0] = stats.norm.logpdf(_PACES, 0, _PACE_SPREAD)
+    ended = np.full((len(PACES), steps + 1), -np.inf)
+    ended[:, 0] = stats.norm.logpdf(PACES, 0, PACE_SPREAD)
     free, paused, starts = ended, ended - _PAUSE, np.zeros(by_length.shape)
     length, pause, before = (np.zeros((frames + 1, *ended.shape), np.int16 if at != 1 else np.int32) for at in range(3))
     waited = np.zeros(ended.shape, np.int32)
@@ -78,45 +79,56 @@ def align(log_likelihood: Array, waiting: Array, usual_frames: Array) -> tuple[A
 @dataclass(frozen=True)
 class _Fit:
     steps: Array
-    # (frames, steps)
+    # How far through its step each frame is.
+    shares: Array
+    # (frames, steps, parts)
     log_likelihood: Array
     agreement: float
     # As this fit's matches show it.
     offset: Array
 
 
-def align_recording(observations: Observations, matcher: Matcher) -> tuple[Array, Array]:
-    """Return each tick's step, `WAITING` or `NO_MATCH`, and its probability."""
+@dataclass(frozen=True)
+class Alignment:
+    # Each tick's step, `WAITING` or `NO_MATCH`.
+    labels: Array
+    probabilities: Array
+    # Whether the picture itself shows that step.
+    is_evident: Array
+
+
+def align_recording(observations: Observations, matcher: Matcher) -> Alignment:
     is_same, everything = matcher.is_same_scene(observations.features), joined(observations.features)
     shown = np.flatnonzero(is_same & ~matcher.is_idle(everything))
-    labels, probabilities = np.full(len(observations.in_view), NO_MATCH), np.zeros(len(observations.in_view))
-    pool = max(1, int(np.percentile(matcher.usual_ticks, 10) // _MIN_STEP_FRAMES))
+    count, pool = len(observations.in_view), matcher.pool
+    aligned = Alignment(np.full(count, NO_MATCH), np.zeros(count), np.zeros(count, bool))
     if len(shown) < max(2 * pool, matcher.usual_ticks.min() / 2):
-        return labels, probabilities
+        return aligned
     firsts, usual = np.arange(0, len(shown), pool), np.maximum(matcher.usual_ticks / pool, 1)
     sizes = np.diff([*firsts, len(shown)])
     values = smoothed(np.add.reduceat(everything[shown], firsts) / sizes[:, None].astype(np.float32))
     by_objects = matcher.object_log_likelihood(observations.in_view[shown[firsts]])
-    weight = _SAMPLES_PER_STEP / usual.mean()
+    weight = _SAMPLES_PER_STEP * min(len(matcher.takes), _MAX_TAKES) ** 0.5 / usual.mean()
 
     def fitted(offset: Array) -> _Fit:
         log_likelihood = matcher.log_likelihood(values - offset)
         steps, best = log_likelihood[:, :-1] + by_objects[..., None], log_likelihood.max(axis=(1, 2))
         waiting = np.maximum(log_likelihood[:, -1].max(axis=1), _PAUSE_SHARE * np.median(best))
         found, shares = align(weight * steps, weight * waiting, usual)
-        at_its_share = steps[np.arange(len(found)), :, (shares * PARTS).astype(int)]
         if not (working := found != WAITING).any():
-            return _Fit(found, at_its_share, 0, offset)
+            return _Fit(found, shares, steps, 0, offset)
         ours, theirs = values[working], matcher.frames_at(found[working], shares[working])
-        return _Fit(found, at_its_share, matcher.agreement(ours, theirs), (ours - theirs).mean(axis=0))
+        return _Fit(found, shares, steps, matcher.agreement(ours, theirs), (ours - theirs).mean(axis=0))
 
     # Clothes, light and clutter add an offset to every frame. The mean shows it only if the whole job was done.
     fits = [fitted(values.mean(axis=0) - matcher.mean), fitted(0 * matcher.mean)]
     fits += [fitted(fit.offset) for fit in fits]
     best = max(fits, key=lambda fit: fit.agreement - _COST_OF_OTHER_OFFSET * (fit is not fits[0]))
     if best.agreement >= _MIN_AGREEMENT:
-        by_step = softmax(_SAMPLES_PER_STEP / 4 * best.log_likelihood, axis=1)
-        labels[is_same] = WAITING
-        labels[shown] = best.steps.repeat(sizes)
-        probabilities[shown] = by_step[np.arange(len(best.steps)), best.steps].repeat(sizes)
-    return labels, probabilities
+        rows = np.arange(len(best.steps))
+        by_step = softmax(_CONFIDENCE * best.log_likelihood[rows, :, (best.shares * PARTS).astype(int)], axis=1)
+        aligned.labels[is_same] = WAITING
+        aligned.labels[shown] = best.steps.repeat(sizes)
+        aligned.probabilities[shown] = by_step[rows, best.steps].repeat(sizes)
+        aligned.is_evident[shown] = is_evident(best.log_likelihood, best.steps).repeat(sizes)
+    return aligned

@@ -1,6 +1,6 @@
-"""`procedure build`: an expert's video in, and a procedure with its instructions out."""
+"""`procedure build`: experts' videos in, and a procedure with its instructions out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,15 +13,14 @@ from PIL import Image, ImageOps
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.errors import DamagedFileError, InputError
-from labelfactory.core.files import StrPath, file_digest, sole_writer, write_atomically
+from labelfactory.core.files import StrPath, file_digest, paths_of, sole_writer, write_atomically
 from labelfactory.core.outputs import is_output, mark_as_output, require_absent, require_folder
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.steps import BACKGROUND, Step, read_steps
 from labelfactory.core.yaml_file import YamlFile
-from labelfactory.media.catalogue import by_recording, name_for, require_within
 from labelfactory.media.ticks import Ticks
-from labelfactory.procedure.document import MAX_STEPS, require_known_format
+from labelfactory.procedure.document import require_known_format
 from labelfactory.procedure.drafting import as_yaml, draft, unnamed_steps
+from labelfactory.procedure.experts import open_videos, rows_of, take_of
 from labelfactory.procedure.folder import (
     REFERENCE_NAME,
     YAML_NAME,
@@ -34,11 +33,14 @@ from labelfactory.procedure.folder import (
 from labelfactory.procedure.instructions import Instructions, write_instructions
 from labelfactory.procedure.library import best_matches, library_files
 from labelfactory.procedure.objects.finder import ObjectFinder
-from labelfactory.procedure.observations import FPS, detection_interval, observe, open_ticks
+from labelfactory.procedure.observations import FPS, detection_interval, observe
 from labelfactory.procedure.signing import is_edited, write_unless_edited
+from labelfactory.procedure.takes import Take
 from labelfactory.report.videos import write_video
 from labelfactory.run.pictures import shrunk
 from labelfactory.segmentation.features.extractor import FeatureExtractor
+from labelfactory.segmentation.features.motion import work_area_of
+from labelfactory.segmentation.features.videos import VideoFeatures
 from labelfactory.segmentation.settings import FeatureSettings
 
 _COPY_FPS, _COPY_SIDE = 2 * FPS, 1280
@@ -52,56 +54,54 @@ class BuiltProcedure:
 
 
 def build(
-    video: StrPath,
+    video: StrPath | Iterable[StrPath],
     out: StrPath,
     table: StrPath | None = None,
     objects: StrPath | None = None,
     library: StrPath | None = None,
     device: str = "auto",
     progress: Progress = SILENT,
+    title: str = "",
 ) -> BuiltProcedure:
-    """`objects` is a detector's or a classifier's folder."""
-    video, out = Path(video), Path(out)
+    """The first video gives the steps and their pictures, and any others show how people differ in doing them.
+
+    `objects` is a detector's or a classifier's folder.
+    """
     table, objects, library = (Path(own) if own else None for own in (table, objects, library))
-    ticks, files = open_ticks(video), library_files(library) if library else []
+    videos, out, files = open_videos(paths_of(video), progress), Path(out), library_files(library) if library else []
     _require_ours(out)
-    steps, earlier = _rows_of(ticks, table, progress) if table else None, _edited_earlier(out, ticks)
+    ticks, rows = videos[0], rows_of(videos, table, progress) if table else [None] * len(videos)
+    earlier = _edited_earlier(out, ticks)
     if not objects and earlier and earlier.objects_digest:
         objects = objects_copy(out, earlier.objects_digest)
     finder, extractor = ObjectFinder(objects, device) if objects else None, FeatureExtractor(FeatureSettings(), device)
-    if ticks.timeline.damage:
-        progress.damaged(f"{video}: {ticks.timeline.damage}.")
     with sole_writer(out):
-        observations, classes = observe(ticks, extractor, finder, progress), finder.classes if finder else []
+        activities, classes = (
+            [VideoFeatures(own, extractor).activity for own in videos],
+            finder.classes if finder else [],
+        )
+        work_area = work_area_of(activities)
+        observations = observe(ticks, extractor, work_area, finder, progress)
+        steps = rows[0] or unnamed_steps(observations, classes)
+        takes = [Take(observations.features, np.arange(ticks.count))]
+        for other, its_rows in zip(videos[1:], rows[1:], strict=True):
+            seen = observe(other, extractor, work_area, None, progress)
+            takes.append(take_of(other.path, seen, its_rows, steps, takes[0]))
         mark_as_output(out / "expert")
         sharpness = _copied(ticks, video_copy(out, ticks.digest), progress)
         sharpness[np.arange(len(sharpness)) % detection_interval(finder) > 0] = np.nan
-        drafted = draft(video.stem, steps or unnamed_steps(observations, classes), observations, sharpness, classes)
+        drafted = draft(title or ticks.path.stem, steps, observations, sharpness, classes)
         if files:
             _illustrate(drafted["steps"], ticks, files, out, device)
         for file in finder.files if finder else ():
             write_atomically(objects_copy(out, finder.digest) / file.name, file.read_bytes())  # type: ignore[union-attr]
         digests = ticks.digest, extractor.digests["backbone"], finder.digest if finder else ""
-        Reference(*digests, float(ticks.seconds), observations.features, observations.activity).save(out)
+        Reference(*digests, float(ticks.seconds), takes, np.mean(activities, axis=0), work_area).save(out)
         for old in other_video_copies(out, ticks.digest):
             old.unlink()
         written, folder = write_unless_edited(out / YAML_NAME, as_yaml(drafted)), ProcedureFolder(out, device)
         folder.finder = finder  # It is the same model as the folder's copy, and may be loaded already.
         return BuiltProcedure(written, write_instructions(folder))
-
-
-def _rows_of(ticks: Ticks, table: Path, progress: Progress) -> list[Step]:
-    """A table of one recording is taken to be this video's, whatever it calls it."""
-    recordings = by_recording(read_steps(table), table)
-    if not (name := name_for(ticks.path, recordings)) and len(recordings) > 1:
-        raise InputError(f"{table} has no recordings called '{ticks.path.stem}'.")
-    steps = [step for step in recordings[name or next(iter(recordings))] if step.label.casefold() != BACKGROUND]
-    if not 0 < len(steps) <= MAX_STEPS:
-        raise InputError(f"{table} has {len(steps)} steps in {ticks.path.name}. A procedure takes 1 to {MAX_STEPS}.")
-    if not name:
-        progress.say(f"{table} calls its only recording '{steps[0].video}', which is taken to be {ticks.path.name}.")
-    require_within(steps[-1], ticks.seconds, table, ticks.timeline.damage)
-    return steps
 
 
 def _require_ours(out: Path) -> None:

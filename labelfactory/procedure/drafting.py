@@ -43,12 +43,14 @@ def changes_of_step(observations: Observations) -> list[tuple[int, int]]:
 
 
 def unnamed_steps(observations: Observations, classes: Sequence[str]) -> list[Step]:
-    """Each is named for the objects that it brings in, or else by its number."""
+    """Each is named for the objects that it brings in, or else for those in view, or else by its number."""
     steps, before = list[Step](), list[str]()
     for number, (start, end) in enumerate(changes_of_step(observations), 1):
         objects = _needed(observations.in_view[start:end], classes)
         new = " and ".join(name for name in objects if name not in before)
-        name = f"Work with the {new}" if new else f"Step {number}"
+        name = (
+            f"Work with the {new}" if new else f"Work on the {' and '.join(objects)}" if objects else f"Step {number}"
+        )
         name += f" (step {number})" * any(step.label == name for step in steps)
         steps.append(Step("", start / FPS, end / FPS, name))
         before = objects

@@ -1,16 +1,22 @@
-"""A procedure's folder: the YAML, what was seen in the expert's video, a copy of that video, and the object model."""
+"""A procedure's folder: the YAML, what was seen in the experts' videos, a copy of the first, and the object model."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from labelfactory.core.arrays import Array, load_arrays, save_arrays
 from labelfactory.core.errors import InputError
-from labelfactory.procedure.document import Procedure, read_procedure
+from labelfactory.procedure.document import Procedure, StepEntry, read_procedure
 from labelfactory.procedure.objects.finder import ObjectFinder
+from labelfactory.procedure.observations import BLOCKS
+from labelfactory.procedure.takes import Take, usual_seconds
+from labelfactory.segmentation.features.motion import Point, busiest_point
 
 YAML_NAME, REFERENCE_NAME = "procedure.yaml", "expert/reference.safetensors"
+_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -20,21 +26,30 @@ class Reference:
     backbone_digest: str
     objects_digest: str
     seconds: float
-    # (ticks, dimensions) of each block.
-    features: dict[str, Array]
-    # Where in the frame the work goes on.
+    # The first is the expert's video, to which the times in the YAML refer.
+    takes: list[Take]
+    # Where in the frame the work goes on, and the middle of the part that is looked at closely.
     activity: Array
+    work_area: Point
 
     def save(self, folder: Path) -> None:
-        header = {name: value for name, value in vars(self).items() if isinstance(value, str | float)}
-        save_arrays(folder / REFERENCE_NAME, header, self.features | {"activity": self.activity})
+        header = {name: value for name, value in vars(self).items() if isinstance(value, str | float | tuple)}
+        arrays = self.takes[0].features | {"activity": self.activity}
+        for at, take in enumerate(self.takes[1:], 1):
+            arrays |= {f"{at}/{name}": own for name, own in (take.features | {"ticks": take.expert_ticks}).items()}
+        save_arrays(folder / REFERENCE_NAME, header | {"takes": len(self.takes)}, arrays, _FORMAT)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         if not (folder / REFERENCE_NAME).is_file():
             raise InputError(f"{folder} is not a procedure. Give the --out of `labelfactory procedure build`.")
-        header, arrays = load_arrays(folder / REFERENCE_NAME)
-        return cls(**header, activity=arrays.pop("activity"), features=arrays)
+        header, arrays = load_arrays(folder / REFERENCE_NAME, _FORMAT)
+        # Format 1 has one take, whose work area lay round its busiest point.
+        x, y = header.pop("work_area", busiest_point(arrays["activity"]).tolist())
+        takes = [Take({name: arrays[name] for name in BLOCKS}, np.arange(len(arrays["motion"])))]
+        for at in range(1, header.pop("takes", 1)):
+            takes.append(Take({name: arrays[f"{at}/{name}"] for name in BLOCKS}, arrays[f"{at}/ticks"]))
+        return cls(**header, takes=takes, activity=arrays["activity"], work_area=(x, y))
 
 
 def video_copy(folder: Path, digest: str) -> Path:
@@ -63,4 +78,11 @@ class ProcedureFolder:
 
     @cached_property
     def procedure(self) -> Procedure:
-        return read_procedure(self.path / YAML_NAME, self.reference.seconds, self.known_objects)
+        procedure = read_procedure(self.path / YAML_NAME, self.reference.seconds, self.known_objects)
+        if len(self.reference.takes) == 1:
+            return procedure
+        return procedure.model_copy(update={"steps": [*map(self._timed, procedure.steps)]})
+
+    def _timed(self, entry: StepEntry) -> StepEntry:
+        seconds = entry.seconds or usual_seconds(entry, self.reference.takes)
+        return entry.model_copy(update={"seconds": seconds, "steps": [*map(self._timed, entry.steps)]})

@@ -15,16 +15,17 @@ from labelfactory.core.replacing import require_replaceable, require_unedited
 from labelfactory.core.steps import Step, write_predictions
 from labelfactory.core.stored import write_stored
 from labelfactory.media.prefetch import prefetched
+from labelfactory.media.ticks import Ticks
 from labelfactory.models.store import RESNET_18
-from labelfactory.procedure.alignment import NO_MATCH, WAITING, align_recording
+from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align_recording
+from labelfactory.procedure.check_page import check_page
 from labelfactory.procedure.checking import ObjectPresence, ProcedureCheck, attempts_of
 from labelfactory.procedure.document import NumberedStep, numbered_steps
+from labelfactory.procedure.evidence import is_evident
 from labelfactory.procedure.folder import YAML_NAME, ProcedureFolder
 from labelfactory.procedure.live import LiveAligner, LiveFeatures
 from labelfactory.procedure.matching import Matcher
 from labelfactory.procedure.observations import FPS, detection_interval, objects_in, observe, open_ticks
-from labelfactory.report.pages import render
-from labelfactory.report.timelines import Timelines
 from labelfactory.segmentation.decoding import segments_of
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.settings import FeatureSettings
@@ -64,15 +65,15 @@ class Follower:
             raise InputError(f"No step in {folder / YAML_NAME} has `frames`, so there is nothing to match.")
         if self._extractor.digests["backbone"] != self._folder.reference.backbone_digest:
             raise InputError(f"{RESNET_18} has changed. Build {folder} again: your edits are kept.")
-        self._matcher = Matcher(self.steps, self._folder.reference, self._folder.known_objects)
+        self._matcher = Matcher(self.steps, self._folder.reference.takes, self._folder.known_objects)
 
     def follow(self, video: StrPath, progress: Progress = SILENT) -> ProcedureCheck:
         video = Path(video)
         ticks = open_ticks(video)
-        observations = observe(ticks, self._extractor, self._folder.finder, progress)
+        observations = observe(ticks, self._extractor, self._folder.reference.work_area, self._folder.finder, progress)
         progress.say("Matching the frames to the steps.")
-        labels, probabilities = align_recording(observations, self._matcher)
-        return self._written(video.name, labels, probabilities, observations.in_view, ticks.timeline.damage)
+        aligned = align_recording(observations, self._matcher)
+        return self._written(video.name, aligned, observations.in_view, ticks.timeline.damage, ticks)
 
     def follow_live(
         self,
@@ -83,9 +84,9 @@ class Follower:
     ) -> ProcedureCheck:
         """`tell` is called at each change of step, and has by then seen no later frame."""
         finder, aligner = self._folder.finder, LiveAligner(self._matcher)
-        features, has_begun = LiveFeatures(self._extractor, self._folder.reference.activity), False
+        features, has_begun = LiveFeatures(self._extractor, self._folder.reference), False
         in_view, detected_at = np.zeros(len(self._folder.known_objects), bool), -np.inf
-        rows: list[tuple[int, float, Array]] = []
+        rows: list[tuple[int, float, Array, Array]] = []
         latest: NumberedStep | None = None
         for tick, picture in _at_ticks(stream):
             if finder and tick >= detected_at + detection_interval(finder):
@@ -98,14 +99,16 @@ class Follower:
             latest = self.steps[label] if label >= 0 else latest
             if not rows or label != rows[-1][0]:
                 tell(StepChange(tick / FPS, latest if label >= 0 else None, self._after(latest), label != NO_MATCH))
-            rows += [(label, probability, in_view)] * (tick + 1 - len(rows))
+            rows += [(label, probability, in_view, aligner.log_likelihood.astype(np.float16))] * (tick + 1 - len(rows))
         if not rows:
             raise InputError(f"{name} gave no frames.")
-        labels, probabilities, objects = map(np.array, zip(*rows, strict=True))
+        labels, probabilities, objects, log_likelihood = map(np.array, zip(*rows, strict=True))
         for at, start, end in segments_of(labels):
             if at >= 0 and end - start < _PASSING * self._matcher.usual_ticks[at]:
                 labels[start:end] = WAITING
-        return self._written(name, labels, probabilities, objects, damage)
+        return self._written(
+            name, Alignment(labels, probabilities, is_evident(log_likelihood, labels)), objects, damage
+        )
 
     def _after(self, step: NumberedStep | None) -> NumberedStep | None:
         later = self._all[self._all.index(step) + 1 :] if step else self._all
@@ -114,7 +117,10 @@ class Follower:
     def _presence(self, in_view: Array) -> ObjectPresence:
         return ObjectPresence(self._folder.known_objects, in_view)
 
-    def _written(self, name: str, labels: Array, probabilities: Array, in_view: Array, damage: str) -> ProcedureCheck:
+    def _written(
+        self, name: str, aligned: Alignment, in_view: Array, damage: str, video: Ticks | None = None
+    ) -> ProcedureCheck:
+        labels, probabilities = aligned.labels, aligned.probabilities
         procedure, seen = self._folder.procedure, self._presence(in_view)
         done = [own for own in segments_of(labels) if own[0] >= 0]
         named = dict.fromkeys([*procedure.start, *(own for step in self._all for own in step.objects), *procedure.stop])
@@ -123,7 +129,7 @@ class Follower:
             video=name,
             seconds=len(labels) / FPS,
             no_match_s=(labels == NO_MATCH).sum() / FPS,
-            attempts=attempts_of(procedure, self.steps, done, seen),
+            attempts=attempts_of(procedure, self.steps, aligned, seen, is_whole=not damage),
             unchecked_steps=[step.label for step in self._all if not step.entry.frames and not step.entry.steps],
             unchecked_objects=[own for own in named if not seen.of([own])],
             damage=damage,
@@ -136,17 +142,9 @@ class Follower:
         ]
         page, stored = report_paths(self._out)
         write_stored(stored, check)
-        write_atomically(page, render("procedure_check.html", check=check, drawn=self._timelines(name, steps)))
+        write_atomically(page, check_page(check, steps, self.steps, self._folder, video))
         write_predictions(self._out, steps)
         return check
-
-    def _timelines(self, name: str, steps: list[Step]) -> Timelines:
-        ends = np.cumsum(self._matcher.usual_ticks) / FPS
-        usual = [
-            Step("", start, end, step.label) for step, start, end in zip(self.steps, [0, *ends], ends, strict=False)
-        ]
-        rows = [("as usual", usual), *[(name, steps)] * bool(steps)]
-        return Timelines.of(rows, list(dict.fromkeys(step.label for step in self.steps)))
 
 
 def _at_ticks(stream: Generator[tuple[int, float, Array], None, None]) -> Iterator[tuple[int, Image.Image]]:

@@ -43,8 +43,12 @@ class _StepPage:
 
     @property
     def time(self) -> str:
-        minutes, seconds = divmod(max(1, round(self.step.usual_s)), 60)
-        return (f"{minutes} min " * bool(minutes) + f"{seconds} s" * bool(seconds)).strip() if self.step.usual_s else ""
+        return _in_words(self.step.usual_s)
+
+
+def _in_words(total_s: float) -> str:
+    minutes, seconds = divmod(max(1, round(total_s)), 60)
+    return (f"{minutes} min " * bool(minutes) + f"{seconds} s" * bool(seconds)).strip() if total_s else ""
 
 
 def render_procedure(folder: Path, device: str = "auto") -> Instructions:
@@ -60,7 +64,8 @@ def write_instructions(folder: ProcedureFolder) -> Instructions:
         for w in numbered_steps(procedure.steps)
     ]
     needed = list(dict.fromkeys(name for page in pages for name in page.step.objects))
-    html = render("instructions.html", procedure=procedure, pages=pages, needed=needed, embedded=_embedded)
+    time = _in_words(sum(page.step.usual_s for page in pages if "." not in page.step.number))
+    html = render("instructions.html", procedure=procedure, pages=pages, needed=needed, time=time, embedded=_embedded)
     markdown = "\n\n".join(filter(None, _markdown(procedure, pages, needed)))
     return Instructions(
         procedure,

@@ -4,21 +4,25 @@ from collections import deque
 
 import numpy as np
 from PIL import Image
+from scipy import stats
 
 from labelfactory.core.arrays import Array
-from labelfactory.procedure.alignment import NO_MATCH, WAITING
-from labelfactory.procedure.matching import IDLE_TICKS, Matcher, log_affinity
+from labelfactory.procedure.alignment import NO_MATCH, PACE_SPREAD, PACES, WAITING
+from labelfactory.procedure.folder import Reference
+from labelfactory.procedure.matching import IDLE_TICKS, PARTS, Matcher, log_affinity
 from labelfactory.procedure.observations import BLOCKS, joined
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.features.motion import changes, motion_map, thumbnail
 
-# A usual step's frames count as this many.
-_SAMPLES_PER_STEP = 100
+# A usual step's frames count as this many, times the root of the takes, up to so many.
+_SAMPLES_PER_STEP, _MAX_TAKES = 45, 4
 # In a usual step's time: the probability of leaving for the start of any other, and for anywhere at all.
-_JUMP, _LOST = 0.1, 1e-5
-# In reference frames a tick.
-_SPEED_SPREAD = 1
-# Another step takes over when it is this likely.
+_JUMP, _LOST = 0.03, 1e-5
+# The probability, at the end of a step, of leaving out the next.
+_SKIP = 0.02
+# A step has a state for each of its usual ticks, up to this many. In one tick the work moves on by fewer than this.
+_STATES_PER_STEP, _MOVES = 30, 5
+# Another step takes over when it is this likely. The next one has only to be the likeliest.
 _SURE = 0.6
 # Frames are compared by how they differ from those of so many steps before, which takes away clothes and light.
 _MEMORY = 3
@@ -29,8 +33,8 @@ _COST_AS_IT_IS = 0.5
 class LiveFeatures:
     """A frame's motion needs the next, so the features are those of the frame before the one given."""
 
-    def __init__(self, extractor: FeatureExtractor, activity: Array) -> None:
-        self._extract = extractor.for_batches(set(BLOCKS) - {"motion"}, activity)
+    def __init__(self, extractor: FeatureExtractor, reference: Reference) -> None:
+        self._extract = extractor.for_batches(set(BLOCKS) - {"motion"}, reference.activity, reference.work_area)
         self._thumbnails, self._earlier = deque[Array](maxlen=3), dict[str, Array]()
 
     def step(self, picture: Image.Image) -> dict[str, Array]:
@@ -53,23 +57,28 @@ class _MovingMean:
 
 
 class LiveAligner:
-    """A forward filter, whose states are the reference frames."""
+    """A forward filter over the worker's pace, and over how far the job has come."""
 
     def __init__(self, matcher: Matcher) -> None:
-        self._matcher, steps = matcher, len(matcher.usual_ticks)
-        self._owners = matcher.owners[matcher.owners < steps]
-        self._weight, self._rate = _SAMPLES_PER_STEP / matcher.usual_ticks.mean(), 1 / matcher.usual_ticks.mean()
-        # The reference frames that pass in a tick, at the usual pace.
-        speed = (np.bincount(self._owners) / matcher.usual_ticks)[self._owners]
-        moves = np.exp(-((np.arange(4)[:, None] - speed) ** 2) / (2 * _SPEED_SPREAD**2))
-        self._moves = np.where(speed < 0.5, [1 - speed, speed, 0 * speed, 0 * speed], moves / moves.sum(axis=0))
-        self._firsts = np.searchsorted(self._owners, range(steps))
-        self._belief = np.eye(1, len(self._owners))[0]
+        self._matcher, usual = matcher, matcher.usual_ticks
+        self._rate = 1 / usual.mean()
+        self._weight = _SAMPLES_PER_STEP * min(len(matcher.takes), _MAX_TAKES) ** 0.5 * self._rate
+        states = np.rint(usual).clip(1, _STATES_PER_STEP).astype(int)
+        self._owners, self._firsts = np.repeat(range(len(usual)), states), states.cumsum() - states
+        self._parts = np.concatenate([((np.arange(own) + 0.5) / own * PARTS).astype(int) for own in states])
+        moves = stats.poisson.pmf(np.arange(_MOVES)[:, None, None], np.exp(PACES)[:, None] * states / usual)
+        self._moves = (moves / moves.sum(axis=0))[..., self._owners]
+        self._paces = stats.norm.pdf(PACES, 0, PACE_SPREAD)[:, None]
+        self._belief = self._paces / self._paces.sum() * np.eye(1, len(self._owners))
         self._recent, self._current, self._is_match = _MovingMean(_MEMORY / self._rate), WAITING, False
-        self._lately = deque[Array](maxlen=IDLE_TICKS)
-        theirs = _MovingMean(_MEMORY / self._rate)
-        residuals = [theirs.residual(frame, 1 / own) for frame, own in zip(matcher.frames, speed, strict=False)]
+        self._lately, residuals = deque[Array](maxlen=IDLE_TICKS), []
+        for take in matcher.takes:
+            theirs, counts = _MovingMean(_MEMORY / self._rate), np.bincount(take.owners)
+            ticks = np.append(usual, 1)[take.owners] / counts[take.owners]
+            residuals += [theirs.residual(frame, own) for frame, own in zip(take.frames, ticks, strict=True)]
         self._residuals = matcher.normalizer.of(np.array(residuals) + matcher.mean)
+        # (steps, parts), for the latest frame that showed work.
+        self.log_likelihood = np.zeros((len(usual), PARTS), np.float32)
 
     def step(self, features: dict[str, Array], in_view: Array) -> tuple[int, float]:
         """Return the step, `WAITING` or `NO_MATCH`, and its probability."""
@@ -78,21 +87,25 @@ class LiveAligner:
         if not self._is_match:
             return NO_MATCH, 0
         self._lately.append(values[0])
-        lately, as_it_is = np.array(self._lately), log_affinity(matcher.similarity(values))[0]
-        as_it_is, between_steps = np.split(as_it_is - _COST_AS_IT_IS, [len(self._owners)])
-        if matcher.is_idle(lately)[-1] or between_steps.max(initial=-1) > max(0, as_it_is.max()):
+        lately, as_it_is = np.array(self._lately), log_affinity(matcher.similarity(values))[0] - _COST_AS_IT_IS
+        is_between = matcher.owners == len(self._firsts)
+        if matcher.is_idle(lately)[-1] or as_it_is[is_between].max(initial=-1) > max(0, as_it_is[~is_between].max()):
             return WAITING, 1
-        if self._current != WAITING and matcher.idle_detector.at_each(lately)[-1]:
-            return self._current, float(self._belief[self._owners == self._current].sum())
-        belief = np.sum([np.roll(self._belief * share, by) for by, share in enumerate(self._moves)], axis=0)
-        belief[self._firsts] += _JUMP * self._rate / len(self._firsts)
-        belief += _LOST * self._rate / len(belief)
-        residual = matcher.normalizer.of(self._recent.residual(values) + matcher.mean)[0]
-        log_likelihood = np.maximum(log_affinity(self._residuals @ residual), as_it_is)
-        log_likelihood += matcher.object_log_likelihood(in_view[None])[0, self._owners]
-        belief *= np.exp(self._weight * (log_likelihood - log_likelihood.max()))
-        self._belief = belief / belief.sum()
-        probabilities = np.bincount(self._owners, self._belief)
-        if probabilities.max() >= _SURE or self._current == WAITING:
+        if self._current == WAITING or not matcher.idle_detector.at_each(lately)[-1]:
+            residual = matcher.normalizer.of(self._recent.residual(values) + matcher.mean)[0]
+            by_part = matcher.by_part(np.maximum(log_affinity(self._residuals @ residual), as_it_is)[None])[0, :-1]
+            self.log_likelihood = by_part + matcher.object_log_likelihood(in_view[None]).T.astype(np.float32)
+            by_state = self.log_likelihood[self._owners, self._parts].astype(float)
+            belief = self._moved_on() * np.exp(self._weight * (by_state - by_state.max()))
+            self._belief = belief / belief.sum()
+        probabilities = np.bincount(self._owners, self._belief.sum(axis=0))
+        if probabilities.max() >= _SURE or self._current in (WAITING, probabilities.argmax() - 1):
             self._current = int(probabilities.argmax())
         return self._current, float(probabilities[self._current])
+
+    def _moved_on(self) -> Array:
+        """The belief a tick later. After the last step comes the first."""
+        belief: Array = np.sum([np.roll(self._belief * own, by, axis=1) for by, own in enumerate(self._moves)], axis=0)
+        belief[:, np.roll(self._firsts, -1)] += _SKIP * (belief * (1 - self._moves[0]))[:, self._firsts - 1]
+        belief[:, self._firsts] += self._belief.sum(axis=1, keepdims=True) * _JUMP * self._rate / len(self._firsts)
+        return np.asarray(belief + _LOST * self._rate * self._paces / belief.size)

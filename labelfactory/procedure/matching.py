@@ -1,23 +1,27 @@
 """How similar a frame is to each step's reference frames, and whether anyone is working in it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from labelfactory.core.arrays import Array, spread, unit
 from labelfactory.procedure.document import NumberedStep
-from labelfactory.procedure.folder import Reference
 from labelfactory.procedure.observations import BLOCKS, FPS, joined
+from labelfactory.procedure.takes import Take, ticks_of
 
 IDLE_TICKS = 3 * FPS
 # As a share of the expert's finer work, which is taken to be this percentile.
 _CALM, _FINE_WORK = 0.4, 15
-# A step is matched as its beginning, middle and end. Each is a blur over the step, of this share of its length.
-PARTS, _BLUR, _ANYWHERE = 3, 0.2, 0.02
-_FRAMES_PER_STEP, _FRAMES_AT_ONCE = 60, 2048
-# A reference frame that is given as one time reaches this far each way.
-_REACH_S = 0.4
+# A step is matched as so many parts in turn. Each is a blur over the step, of this share of its length.
+PARTS, _BLUR, _ANYWHERE = 6, 0.12, 0.02
+# A step's reference frames: from one take, and from them all.
+_FRAMES_PER_TAKE, _FRAMES_PER_STEP, _FRAMES_AT_ONCE = 60, 180, 2048
+# Ticks are pooled while the shorter steps keep this many.
+_MIN_STEP_FRAMES = 12
+# A frame is compared together with those so many pooled frames before and after it, which show how the work moves on.
+_CONTEXT = 2
 _SHARPNESS, _CLOSEST = 10, 0.02
 # Each object that is lacking, or is there unasked, costs a frame this much log likelihood.
 _WRONG_OBJECT = 0.15
@@ -49,12 +53,6 @@ class IdleDetector:
         return np.column_stack([appearance, values[:, self._is_motion].max(axis=1) ** 2])
 
 
-def ticks_of(step: NumberedStep, count: int) -> Array:
-    spans = [(start, end) if end > start else (start - _REACH_S, end + _REACH_S) for start, end in step.entry.frames]
-    edges = np.rint(np.multiply(spans, FPS)).astype(int)
-    return np.concatenate([np.arange(start, max(end, start + 1)) for start, end in edges]).clip(0, count - 1)
-
-
 def smoothed(values: Array) -> Array:
     return np.asarray(ndimage.gaussian_filter1d(values, 0.6, axis=0))
 
@@ -82,31 +80,61 @@ class FeatureNormalizer:
             self._block_weights[at] = np.clip(np.median(1 - nearest), 1e-3, _FULL_WEIGHT)
 
 
+@dataclass(frozen=True)
+class ReferenceFrames:
+    """Those of one take, in the order of the steps."""
+
+    # (3, frames, dimensions): what came a little before each frame, the frame, and what came a little after.
+    in_context: Array
+    # Each one's step. The number after the last step's is for the time between steps.
+    owners: Array
+    # (frames, parts)
+    weights: Array
+    scenes: Array
+    is_idle: Array
+
+    @property
+    def frames(self) -> Array:
+        return np.asarray(self.in_context[1])
+
+
 class Matcher:
-    def __init__(self, steps: Sequence[NumberedStep], reference: Reference, known_objects: Sequence[str]) -> None:
+    def __init__(self, steps: Sequence[NumberedStep], takes: Sequence[Take], known_objects: Sequence[str]) -> None:
         """Each step has reference frames."""
-        as_seen, self.normalizer = joined(reference.features), FeatureNormalizer(reference.features)
-        values = smoothed(as_seen)
-        ticks = [ticks_of(step, len(values)) for step in steps]
-        self.usual_ticks = np.array([step.usual_s * FPS or len(values) / len(steps) for step in steps])
+        expert, count = takes[0].features, len(takes[0].expert_ticks)
+        self.normalizer, self.idle_detector = FeatureNormalizer(expert), IdleDetector(expert)
+        self.usual_ticks = np.array([step.usual_s * FPS or count / len(steps) for step in steps])
+        self.pool = max(1, int(np.percentile(self.usual_ticks, 10) // _MIN_STEP_FRAMES))
+        ticks, most = [ticks_of(step, count) for step in steps], min(_FRAMES_PER_TAKE, _FRAMES_PER_STEP // len(takes))
         # What the expert did between steps comes last. Single times do not say where those gaps are.
         has_spans = all(end > start for step in steps for start, end in step.entry.frames)
-        groups = [*ticks, np.setdiff1d(np.arange(len(values) * has_spans), np.concatenate(ticks))]
-        groups = [own[spread(len(own), _FRAMES_PER_STEP)] for own in groups]
-        self.idle_detector = IdleDetector(reference.features)
-        self._is_wait = self.idle_detector.lasting(as_seen)[np.concatenate(groups[:-1])]
-        self.frames, self.owners = values[np.concatenate(groups)], np.repeat(range(len(groups)), [*map(len, groups)])
-        self.normalizer.weigh(self.frames, self.owners)
-        self._vectors, self._weights = (
-            self.normalizer.of(self.frames),
-            np.zeros((len(self.owners), len(groups), PARTS)),
-        )
-        for at, own in enumerate(groups):
-            apart = (np.arange(len(own))[:, None] + 0.5) / max(1, len(own)) - (np.arange(PARTS) + 0.5) / PARTS
-            weights = np.exp(-((apart / _BLUR) ** 2) / 2) + _ANYWHERE
-            self._weights[self.owners == at, at] = weights / weights.sum(axis=0)
-        self._scenes = _scene_vectors({name: own[np.concatenate(groups)] for name, own in reference.features.items()})
+        groups = [*ticks, np.setdiff1d(np.arange(count * has_spans), np.concatenate(ticks))]
+        self.takes = [self._chosen(take, groups, most, joined(expert)) for take in takes]
+        self.normalizer.weigh(self.takes[0].frames, self.takes[0].owners)
+        self.owners = np.concatenate([own.owners for own in self.takes])
+        self._vectors = self._in_context(np.concatenate([own.in_context for own in self.takes], axis=1))
+        self._plain = self.normalizer.of(np.concatenate([own.frames for own in self.takes]))
+        self._weights = np.zeros((len(self.owners), len(groups), PARTS), np.float32)
+        self._weights[np.arange(len(self.owners)), self.owners] = np.concatenate([own.weights for own in self.takes])
+        self._weights /= np.maximum(self._weights.sum(axis=0), 1e-9)
+        self._scenes = np.concatenate([own.scenes for own in self.takes])
+        self._is_wait = np.concatenate([own.is_idle for own in self.takes]) & (self.owners < len(steps))
         self.required = np.array([[_holds(step.objects, name) for name in known_objects] for step in steps], bool)
+
+    def _chosen(self, take: Take, groups: Sequence[Array], most: int, expert: Array) -> ReferenceFrames:
+        shown = [[own[spread(len(own), most)] for own in take.showing(group)] for group in groups]
+        (ticks, shares), sizes = map(np.concatenate, zip(*shown, strict=True)), [len(own) for own, _ in shown]
+        as_seen, owners = joined(take.features), np.repeat(range(len(groups)), sizes)
+        # Clothes, light and clutter add an offset to every frame. Each take is given the expert's.
+        offset = (as_seen[ticks] - expert[take.expert_ticks[ticks]]).sum(axis=0) / max(1, len(ticks))
+        apart = shares[:, None] - (np.arange(PARTS) + 0.5) / PARTS
+        return ReferenceFrames(
+            in_context=_around(smoothed(as_seen) - offset, ticks, _CONTEXT * self.pool),
+            owners=owners,
+            weights=(np.exp(-((apart / _BLUR) ** 2) / 2) + _ANYWHERE) / np.take(sizes, owners)[:, None],
+            scenes=_scene_vectors(take.features)[ticks],
+            is_idle=self.idle_detector.lasting(as_seen)[ticks],
+        )
 
     @property
     def mean(self) -> Array:
@@ -124,24 +152,34 @@ class Matcher:
         """For successive ticks: whether nothing moves for some seconds, except where the expert waits too."""
         idle = self.idle_detector.lasting(values)
         if self._is_wait.any() and idle.any():
-            in_steps = (self.similarity(own)[:, : len(self._is_wait)] for own in _in_parts(values[idle]))
+            in_steps = (
+                self.similarity(own) - (self.owners == len(self.usual_ticks)) for own in _in_parts(values[idle])
+            )
             idle[idle] = ~self._is_wait[np.concatenate([own.argmax(axis=1) for own in in_steps])]
         return idle
 
     def similarity(self, values: Array) -> Array:
         """Cosines, (frames, reference frames). `values` have had the attempt's own offset taken away."""
-        return np.asarray(self.normalizer.of(values) @ self._vectors.T)
+        return np.asarray(self.normalizer.of(values) @ self._plain.T)
 
     def log_likelihood(self, values: Array) -> Array:
-        """Return (frames, steps + 1, parts). The last of the steps is the time between them."""
-        weights = self._weights.reshape(len(self.owners), -1)
-        sums = [np.exp(_SHARPNESS * log_affinity(self.similarity(own))) @ weights for own in _in_parts(values)]
-        return np.asarray(np.log(np.concatenate(sums) + 1e-30) / _SHARPNESS).reshape(len(values), -1, PARTS)
+        """For successive pooled frames, return (frames, steps + 1, parts). The last step is the time between steps."""
+        batches = (self._in_context(_around(values, rows, _CONTEXT)) for rows in _in_parts(np.arange(len(values))))
+        return np.concatenate([self.by_part(log_affinity(own @ self._vectors.T)) for own in batches])
+
+    def by_part(self, log_affinities: Array) -> Array:
+        """From (frames, reference frames) to (frames, steps + 1, parts). The most similar frames count most."""
+        sums = np.exp(_SHARPNESS * log_affinities) @ self._weights.reshape(len(self.owners), -1)
+        return np.asarray(np.log(sums + 1e-30) / _SHARPNESS).reshape(len(sums), -1, PARTS)
+
+    def _in_context(self, around: Array) -> Array:
+        return np.hstack([self.normalizer.of(own) / len(around) ** 0.5 for own in around])
 
     def frames_at(self, steps: Array, shares: Array) -> Array:
-        """The reference frames that lie so far through those steps."""
-        within = (shares * np.bincount(self.owners)[steps]).astype(int)
-        return np.asarray(self.frames[np.searchsorted(self.owners, steps) + within])
+        """The expert's frames that lie so far through those steps."""
+        expert = self.takes[0]
+        within = (shares * np.bincount(expert.owners)[steps]).astype(int)
+        return np.asarray(expert.frames[np.searchsorted(expert.owners, steps) + within])
 
     def agreement(self, ours: Array, theirs: Array) -> float:
         """How far two runs of frames change alike. No offset affects it."""
@@ -159,6 +197,10 @@ class Matcher:
 def log_affinity(cosines: Array) -> Array:
     """It soars for a near copy of a frame and is mild for another person's, so it needs no setting for either."""
     return np.asarray(-np.log(1 + _CLOSEST - cosines))
+
+
+def _around(values: Array, rows: Array, reach: int) -> Array:
+    return np.asarray(np.take(values, rows + np.array([[-reach], [0], [reach]]), axis=0, mode="clip"))
 
 
 def _scene_vectors(features: Mapping[str, Array]) -> Array:

@@ -15,6 +15,7 @@ from labelfactory.media.ticks import Ticks
 from labelfactory.procedure.objects.finder import ObjectFinder
 from labelfactory.segmentation.features import cache
 from labelfactory.segmentation.features.extractor import FeatureExtractor, block_names
+from labelfactory.segmentation.features.motion import Point
 from labelfactory.segmentation.features.videos import VideoFeatures
 from labelfactory.segmentation.settings import VIDEO_FPS, FeatureSettings
 
@@ -26,7 +27,6 @@ _FRAMES_PER_PIECE = 100
 @dataclass(frozen=True)
 class Observations:
     features: dict[str, Array]
-    activity: Array
     # (ticks, classes)
     in_view: Array
 
@@ -43,14 +43,16 @@ def open_ticks(video: Path) -> Ticks:
     return ticks
 
 
-def observe(ticks: Ticks, extractor: FeatureExtractor, finder: ObjectFinder | None, progress: Progress) -> Observations:
+def observe(
+    ticks: Ticks, extractor: FeatureExtractor, work_area: Point, finder: ObjectFinder | None, progress: Progress
+) -> Observations:
     """Both are cached, so a second call resumes."""
-    video = VideoFeatures(ticks, extractor)
+    video = VideoFeatures(ticks, extractor, work_area=work_area)
     with progress.stage(f"Reading {ticks.path.name}", ticks.count, "frames") as advance:
         pieces = list(video.pieces(BLOCKS, advance))
     features = {name: np.concatenate([piece[name] for piece in pieces]) for name in BLOCKS}
     in_view = _in_view(ticks, finder, progress) if finder else np.zeros((ticks.count, 0), bool)
-    return Observations(features, video.activity, in_view)
+    return Observations(features, in_view)
 
 
 def detection_interval(finder: ObjectFinder | None) -> int:

@@ -16,7 +16,7 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.detector.card import read_card
 from labelfactory.detector.detector import Detector
 from labelfactory.models.store import revision
-from labelfactory.segmentation.features.motion import area_around, busiest_point
+from labelfactory.segmentation.features.motion import Point, area_around, busiest_point
 from labelfactory.segmentation.settings import FeatureSettings
 
 if TYPE_CHECKING:
@@ -64,9 +64,10 @@ class FeatureExtractor:
         }
         return fingerprint([block, depends.get(kind)])
 
-    def for_batches(self, blocks: Collection[str], activity: Array) -> Extract:
+    def for_batches(self, blocks: Collection[str], activity: Array, work_area: Point | None = None) -> Extract:
         """Return a function of successive batches of timed frames. `motion` is not among its blocks."""
-        usual, wants_hands = busiest_point(activity), any(name.endswith(("/hands", "landmarks")) for name in blocks)
+        usual = np.array(work_area) if work_area else busiest_point(activity)
+        wants_hands = any(name.endswith(("/hands", "landmarks")) for name in blocks)
         hand_tracker, point = self._finder.new_tracker() if wants_hands else None, usual.copy()
 
         def extract(frames: Sequence[tuple[float, Image.Image]]) -> dict[str, Array]:

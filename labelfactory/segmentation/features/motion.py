@@ -15,6 +15,8 @@ _THUMBNAIL, _MAP = (80, 48), (20, 12)
 _FULL_CHANGE = 25
 # The work area's share of the frame's width, and of its height.
 _WORK_AREA = 0.4
+# As shares of the width and height.
+Point = tuple[float, float]
 
 
 def thumbnail(picture: Image.Image) -> Array:
@@ -42,6 +44,14 @@ def busiest_point(activity: Array) -> Array:
     return np.array(
         [np.interp(0.5, [0, *own.cumsum()], np.linspace(0, 1, len(own) + 1)) for own in _profiles(activity)]
     )
+
+
+def work_area_of(activities: Sequence[Array]) -> Point:
+    """The middle of one work area for several recordings. Reaches into bins pull it aside less than `busiest_point`."""
+    activity = np.mean(activities, axis=0)
+    near = ndimage.gaussian_filter(activity, np.multiply(activity.shape, _WORK_AREA / 3), mode="constant")
+    row, column = np.unravel_index(near.argmax(), near.shape)
+    return (int(column) + 0.5) / near.shape[1], (int(row) + 0.5) / near.shape[0]
 
 
 def _profiles(activity: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from labelfactory.media.prefetch import prefetched
 from labelfactory.media.ticks import Ticks
 from labelfactory.segmentation.features import cache
 from labelfactory.segmentation.features.extractor import FeatureExtractor
-from labelfactory.segmentation.features.motion import activity_of, changes, motion_map, thumbnail
+from labelfactory.segmentation.features.motion import Point, activity_of, changes, motion_map, thumbnail
 
 PIECE_FRAMES = 1500
 _BATCH = 16
@@ -22,14 +22,22 @@ _BURSTS, _BURST_FRAMES = 40, 10
 
 
 class VideoFeatures:
-    def __init__(self, ticks: Ticks, extractor: FeatureExtractor, count: int | None = None) -> None:
-        """`count` is the first camera's number of frames, where this is another's."""
+    def __init__(
+        self, ticks: Ticks, extractor: FeatureExtractor, count: int | None = None, work_area: Point | None = None
+    ) -> None:
+        """`count` is the first camera's number of frames, where this is another's.
+
+        Crops of different videos are far more alike if they are of one `work_area`. With none, the video's own is used.
+        """
+        self.work_area = work_area
         self._ticks, self._extractor, self._count = ticks, extractor, count or ticks.count
         self._key = [_CACHE_VERSION, ticks.digest, ticks.fps, ticks.offset_s, self._count]
 
     def pieces(self, blocks: Collection[str], advance: Advance) -> Iterator[dict[str, Array]]:
         for start in range(0, self._count, PIECE_FRAMES):
             keys = {name: [self._key, start, self._extractor.key(name)] for name in blocks}
+            for name in (name for name in blocks if self.work_area and name.endswith(("/work-area", "/hands"))):
+                keys[name].append(self.work_area)
             piece = {name: values for name, key in keys.items() if (values := cache.get(key)) is not None}
             frames = range(start, min(start + PIECE_FRAMES, self._count))
             if missing := keys.keys() - piece.keys():
@@ -51,7 +59,7 @@ class VideoFeatures:
         return activity
 
     def _made(self, blocks: set[str], frames: range, advance: Advance) -> dict[str, Array]:
-        extract = self._extractor.for_batches(blocks - {"motion"}, self.activity)
+        extract = self._extractor.for_batches(blocks - {"motion"}, self.activity, self.work_area)
         thumbnails, batch, parts = [], [], []
         for tick, picture in zip(frames, prefetched(self._ticks.pictures(frames)), strict=True):
             thumbnails.append(thumbnail(picture))
