@@ -126,7 +126,12 @@ def test_a_released_detector_finds_the_boxes_that_it_found(tmp_path):
 def test_a_released_action_model_gives_the_labels_that_it_gave(tmp_path):
     unpack("actions-format-1.tar.xz", tmp_path)
     then = tmp_path / "found.csv"
-    assert_same_steps(classify(tmp_path / "model", tmp_path / "takes", then), read_steps(then))
+    found, alone = (classify(tmp_path / "model", tmp_path / "takes", then, alone=own) for own in (False, True))
+    assert [(step.label, step.end_s) for step in found] == [(step.label, step.end_s) for step in read_steps(then)]
+    # The stored confidences gave the usual order more weight than it has now. These were the same release's `alone`.
+    assert [step.confidence for step in alone] == pytest.approx(
+        [0.955, 0.948, 0.973, 0.968, 0.973, 0.981, 0.947, 0.974, 0.966], abs=0.02
+    )
 
 
 def test_a_released_segmenter_gives_the_steps_that_it_gave(tmp_path):
