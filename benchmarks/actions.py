@@ -1,4 +1,4 @@
-"""Accuracy of the action models on the two landmark sets: the headline figures, few labels, and the ablations.
+"""Accuracy of the action models on the two landmark sets: the headline figures, departures, few labels and options.
 
 A cell gives the accuracy of `classify`, and in brackets that of `classify --alone`.
 Each finished training is kept in --work, so the same command resumes, and several copies of it share the work.
@@ -8,9 +8,11 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from edited_landmarks import EDITS, departing
 from filelock import FileLock, Timeout
 from harness import or_skip, parser_for, python, table
 
@@ -20,7 +22,9 @@ from labelfactory.actions.training import pretrain, train_actions
 from labelfactory.core.steps import read_steps, write_steps
 
 SETS = ("mtm1-assembly", "handwash")
-PERCENTS = (5, 10, 40, 80, 100)
+PERCENTS = (10, 40)
+PARTS = ("headlines", "departures", "few", "ablations")
+EDITED_COPIES = 3
 # `base` says which set's training recordings it is pretrained on.
 MODELS = {
     "LSTM": {},
@@ -54,8 +58,30 @@ class Bench:
         found = [self._measured(name, percent, choices, seed) for seed in range(self.seeds)]
         return "under way" if None in found else "{:.1f} ({:.1f})".format(*np.mean(found, axis=0))
 
+    def departures(self, name: str, percent: int, choices: dict) -> list[str]:
+        """For each kind of edit, the accuracy on the spans that depart from the usual order."""
+        data, edited, cells = (
+            self.shared / "data/hands" / name,
+            self.work / "edited",
+            [self.cell(name, percent, choices)],
+        )
+        for edit in EDITS:
+            right = {False: [], True: []}
+            for copy in range(EDITED_COPIES * self.seeds):
+                departs = departing(read_steps(data / "test.csv"), data / "landmarks", edited, edit, copy)
+                model = self._place(name, percent, choices, copy // EDITED_COPIES) / "model"
+                truth = np.array([step.label for step in read_steps(edited / "spans.csv")])
+                for alone, own in right.items():
+                    found = [step.label for step in classify(model, edited, edited / "spans.csv", alone=alone)]
+                    own += (truth == found)[departs].tolist()
+            cells.append(f"{100 * np.mean(right[False]):.1f} ({100 * np.mean(right[True]):.1f})")
+        return cells
+
+    def _place(self, name: str, percent: int, choices: dict, seed: int) -> Path:
+        return self.work / "-".join(map(str, [name, percent, *(f"{k}={v}" for k, v in choices.items()), seed]))
+
     def _measured(self, name: str, percent: int, choices: dict, seed: int) -> list[float] | None:
-        place = self.work / "-".join(map(str, [name, percent, *(f"{k}={v}" for k, v in choices.items()), seed]))
+        place = self._place(name, percent, choices, seed)
         place.mkdir(parents=True, exist_ok=True)
         with suppress(Timeout), FileLock(place / "lock", timeout=0):
             if not (place / "result.json").exists():
@@ -101,18 +127,25 @@ def stratified(steps: list, percent: int, seed: int) -> list:
 
 def main() -> None:
     parser = parser_for(__doc__, "actions")
-    parser.add_argument("--seeds", type=int, default=1, help="for each cell below the first table, which takes three")
+    parser.add_argument("--seeds", type=int, default=1, help="for few labels and the ablations. The rest take three")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     or_skip(options.shared / "data/hands")
     bench = Bench(options.shared, options.work, 3)
-    rows = [[name, model, f"{share}%", bench.cell(name, share, MODELS[model])] for name, model, share in HEADLINES]
-    table(["set", "model", "labels", "accuracy"], rows)
+    if "headlines" in options.parts:
+        rows = [[name, model, f"{share}%", bench.cell(name, share, MODELS[model])] for name, model, share in HEADLINES]
+        table(["set", "model", "labels", "accuracy"], rows)
+    if "departures" in options.parts:
+        rows = [[f"{share}%", *bench.departures(SETS[0], share, MODELS["LSTM"])] for share in (100, 10)]
+        table(["labels", "untouched", *EDITS], rows)
     bench = Bench(options.shared, options.work, options.seeds)
-    cases = {"default": {}} | ABLATIONS
-    table(["LSTM", *SETS], [[case, *(bench.cell(name, 100, own) for name in SETS)] for case, own in cases.items()])
-    for name in SETS:
-        rows = [[model, *(bench.cell(name, percent, own) for percent in PERCENTS)] for model, own in MODELS.items()]
-        table([name, *(f"{percent}%" for percent in PERCENTS)], rows)
+    if "few" in options.parts:
+        columns = list(product(SETS, PERCENTS))
+        rows = [[model, *(bench.cell(*column, own) for column in columns)] for model, own in MODELS.items()]
+        table(["model", *(f"{name}, {percent}%" for name, percent in columns)], rows)
+    if "ablations" in options.parts:
+        cases = {"default": {}} | ABLATIONS
+        table(["LSTM", *SETS], [[case, *(bench.cell(name, 100, own) for name in SETS)] for case, own in cases.items()])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,8 +15,10 @@ from labelfactory.actions.card import read_card
 from labelfactory.actions.classifying import classify
 from labelfactory.actions.landmarks import Landmarks, load_landmarks
 from labelfactory.actions.learning.networks import ConvGtn, load_network, probabilities_of
-from labelfactory.actions.learning.objectives import reconstruct
+from labelfactory.actions.learning.objectives import _reconstruct
 from labelfactory.actions.learning.splitting import split_spans
+from labelfactory.actions.learning.surroundings import Surroundings
+from labelfactory.actions.prior import ActionPrior
 from labelfactory.actions.recognizing import actions_in, at_even_rate
 from labelfactory.actions.recordings import Span
 from labelfactory.actions.settings import ActionSettings
@@ -112,7 +115,7 @@ def test_pretraining_scores_only_hidden_values_of_hands_that_are_there_and_does_
     windows = np.tile(np.concatenate([np.full_like(points, np.nan), points], axis=1), (40, 1, 1, 1, 1))
     given = []
     network.convolve.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
-    _, values, _ = reconstruct(network, windows, 2, np.random.default_rng(0))
+    values = _reconstruct(network, windows, np.random.default_rng(0))[1]
     whole = network.features(torch.from_numpy(windows))
     assert len(values) / (whole.numel() / 2) == pytest.approx(0.75, abs=0.04)
     assert float(values.abs().sum() + given[0].abs().sum()) == pytest.approx(float(whole.abs().sum()), rel=1e-4)
@@ -131,6 +134,28 @@ def test_drift_control_defers_a_rise_replays_it_and_leaves_a_fall_alone(name, ju
     for _ in range(2):
         control.replay(lambda step: replayed.append(step) or 0.2)
     assert replayed == refused
+
+
+def test_the_usual_order_settles_a_close_call_and_overrules_nothing():
+    usual = [Step("a", at, at + 1, "abcd"[at % 4]) for at in range(200)]
+    prior, done = ActionPrior.of(usual, list("abcd")), np.arange(40) % 4
+    done[[9, 10]], done[20] = done[[10, 9]], 2
+    probabilities = 0.1 + 0.6 * np.eye(4)[done]
+    probabilities[30] = [0.42, 0.1, 0.38, 0.1]
+    assert (prior.applied(usual[:40], probabilities).argmax(axis=1) == done).all()
+    dropped = [replace(step, start_s=at, end_s=at + 1) for at, step in enumerate(usual[:39])]
+    assert (prior.applied(dropped, np.delete(probabilities, 2, axis=0)).argmax(axis=1) == np.delete(done, 2)).all()
+
+
+def test_pretraining_asks_for_the_motion_around_a_frame_within_its_own_recording():
+    still = np.tile(np.nan_to_num(recording(0, hands=1)[0][0], nan=0.5), (100, 1, 1, 1))
+    moving = still + np.float32(0.01) * np.arange(100, dtype=np.float32).clip(60, 80)[:, None, None, None]
+    moving[40] = np.nan
+    surroundings = Surroundings(WindowDataset([Landmarks(moving, 20), Landmarks(still, 20)], WINDOWING))
+    speeds = surroundings.at(np.array([50, 95])).reshape(2, 9, -1)[..., 0]
+    # The fast part lies one and a half windows after frame 50, and frame 40 has no hand.
+    assert (np.nanargmax(speeds[0]) >= 7, np.flatnonzero(np.isnan(speeds[0])).tolist()) == (True, [2])
+    assert np.isnan(speeds[1]).tolist() == [False] * 5 + [True] * 4
 
 
 def test_a_hundred_frames_give_a_window_each_and_the_majority_wins():

@@ -20,9 +20,13 @@ _PRIOR_FOLLOWS = 0.5
 _PRIOR_SPANS = 3
 _MIN_SPREAD, _TAILS = 0.3, 4
 # A few scattered labels show little of the order. The spans being classified show it, over rounds of Baum-Welch.
-_ROUNDS = 30
-# Neighbouring spans share frames, a person and a pose, so their errors are not independent, as the chain takes them.
-_TRUST_IN_CHAIN = 0.3
+_ROUNDS = 5
+# This share of each row of transitions is spread over all labels, so that the order soon recovers from a departure.
+_DEPARTURES = 0.1
+# The neighbours make a label at most this many times as likely. So they settle a close call, and overrule nothing.
+_MAX_ODDS = 3
+# A mean over windows, from a network that learnt smoothed labels, is less sure than it should be.
+_SHARPNESS = 2
 
 
 class ActionPrior(BaseModel):
@@ -50,10 +54,13 @@ class ActionPrior(BaseModel):
         by_length = stats.t.pdf(_log_seconds(steps)[:, None], _TAILS, means, spreads)
         known, links, seen = np.add(self.follows, _PRIOR_FOLLOWS), list(_links(steps)), np.zeros(1)
         linked = sorted({at for link in links for at in link[:2]})
-        own = probabilities.astype(float)
-        own[linked] = _shares(probabilities**_TRUST_IN_CHAIN * by_length)[linked]
+        own = _shares((probabilities.astype(float) + 1e-9) * by_length)
         for _ in range(_ROUNDS):
-            weighed, seen = _forward_backward(own, links, _shares(known + seen))
+            seen = _forward_backward(own, links, _shares(known + seen))[1]
+        follows = (1 - _DEPARTURES) * _shares(known + seen) + _DEPARTURES / len(means)
+        expected = _shares(_forward_backward(own, links, follows)[0] / own)
+        weighed = probabilities.astype(float)
+        weighed[linked] = _shares(weighed**_SHARPNESS * by_length * (1 + (_MAX_ODDS - 1) * expected))[linked]
         return weighed
 
 

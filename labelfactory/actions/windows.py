@@ -51,16 +51,16 @@ class WindowDataset:
     def __init__(self, recordings: Sequence[Landmarks], windowing: Windowing) -> None:
         self.windowing = windowing
         self.points = np.concatenate([for_model(own.points, own.aspect, windowing.hands) for own in recordings])
-        self._starts = np.cumsum([0, *(len(own.points) for own in recordings)])
+        self.starts = np.cumsum([0, *(len(own.points) for own in recordings)])
         # Each recording's frames to one of the model's.
-        self._strides = np.array([own.fps / windowing.fps for own in recordings])
+        self.strides = np.array([own.fps / windowing.fps for own in recordings])
 
     def rows(self, span: Span) -> slice:
-        return slice(self._starts[span.recording] + span.start, self._starts[span.recording] + span.end)
+        return slice(self.starts[span.recording] + span.start, self.starts[span.recording] + span.end)
 
     def layout(self, span: Span) -> Array:
         """A row for each of a span's windows: its middle, its stride, and the span's start and end."""
-        rows, stride = self.rows(span), self._strides[span.recording]
+        rows, stride = self.rows(span), self.strides[span.recording]
         if not self.windowing.window:
             stretched = (span.end - span.start) / self.windowing.frames
             return np.array([[(rows.start + rows.stop - 1) / 2, stretched, rows.start, rows.stop]])
@@ -75,9 +75,9 @@ class WindowDataset:
     def positions(self, layout: Array) -> Array:
         """Return (windows, frames + 1). One may reach past its span. Past its recording, it repeats the last frame."""
         middles, strides = layout.T[:2]
-        own = np.searchsorted(self._starts, middles, side="right")[:, None]
+        own = np.searchsorted(self.starts, middles, side="right")[:, None]
         positions = middles[:, None] + strides[:, None] * self.windowing.offsets
-        return np.asarray(positions.clip(self._starts[own - 1], self._starts[own] - 1))
+        return np.asarray(positions.clip(self.starts[own - 1], self.starts[own] - 1))
 
     def boundaries(self, layout: Array) -> Array:
         """Return (windows, frames, channels): whether a frame is in its span, and how far from each end of it."""

@@ -1,4 +1,4 @@
-"""The losses and validation scores of the two objectives: classifying spans, and reconstructing masked values."""
+"""The losses and validation scores of the two objectives: classifying spans, and pretraining with no labels."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn.functional import cross_entropy
 
 from labelfactory.actions.card import ActionValidation, Reconstruction, SpanAccuracy, read_card
@@ -19,6 +20,7 @@ from labelfactory.actions.learning.networks import (
     over_spans,
     probabilities_of,
 )
+from labelfactory.actions.learning.surroundings import Surroundings, on_other_paths
 from labelfactory.actions.recordings import Span
 from labelfactory.actions.windows import BOUNDARY_CHANNELS, WindowDataset, vote
 from labelfactory.core.arrays import Array
@@ -29,6 +31,8 @@ _CHECKED_WINDOWS_PER_SPAN = 8
 _UNLABELLED = -1
 # Of the frames, and again of the points.
 _MASK_RATIO = 0.5
+# The share of a pretraining batch that is masked. The rest is seen whole, as everything is after pretraining.
+_MASKED_WINDOWS = 0.25
 
 
 class WindowSampler:
@@ -123,22 +127,46 @@ def _gates(network: ConvGtn, windows: Array, boundaries: Array) -> Array:
     )
 
 
-def reconstruct(network: ConvGtn, windows: Array, hands: int, random: np.random.Generator) -> tuple[torch.Tensor, ...]:
-    """Return the predicted and the true values, for the masked values of hands that are there, and the gates."""
-    values = network.features(as_input(network, windows))
+def pretraining_loss(
+    network: ConvGtn, head: nn.Module, sampler: WindowSampler, surroundings: Surroundings
+) -> Callable[[np.random.Generator], torch.Tensor]:
+    """Some windows have masked values to restore. From every window, `head` tells the hand's surrounding motion."""
+
+    def loss(random: np.random.Generator) -> torch.Tensor:
+        windows, _, rows = sampler.draw(random)
+        predicted, values, _, encoded = _reconstruct(network, on_other_paths(windows, random), random, _MASKED_WINDOWS)
+        wanted = as_input(network, surroundings.at(rows))
+        errors = (head(encoded) - wanted.nan_to_num(0))[wanted.isfinite()], predicted - values
+        around, masked = (own.square().sum() / max(1, len(own)) for own in errors)
+        total: torch.Tensor = around + _MASKED_WINDOWS * masked
+        return total
+
+    return loss
+
+
+def _reconstruct(
+    network: ConvGtn, windows: Array, random: np.random.Generator, share: float = 1
+) -> tuple[torch.Tensor, ...]:
+    """Mask that share of the windows. Return the predicted and the true values, the gates and the encodings.
+
+    The values are the masked ones of hands that are there.
+    """
+    values, hands = network.features(as_input(network, windows)), windows.shape[2]
     count, frames, channels = values.shape
     in_time, in_space = (
         random.random(shape) < _MASK_RATIO for shape in ((count, frames, 1), (count, 1, channels // 3))
     )
-    masked = as_input(network, in_time | in_space.repeat(3, axis=2))
-    encoded, gates = network.encode(values * ~masked, values.new_zeros(count, frames, BOUNDARY_CHANNELS))
+    is_masked = np.arange(count)[:, None, None] < share * count
+    masked = as_input(network, (in_time | in_space.repeat(3, axis=2)) & is_masked)
+    shown = torch.where(as_input(network, is_masked), values * ~masked, network.features.with_pose_dropout(values))
+    encoded, gates = network.encode(shown, values.new_zeros(count, frames, BOUNDARY_CHANNELS))
     present = values[..., :: channels // hands].repeat_interleave(channels // hands, dim=2) > 0
-    return network.restore(encoded)[masked & present], values[masked & present], gates
+    return network.restore(encoded)[masked & present], values[masked & present], gates, encoded
 
 
 @torch.inference_mode()
-def reconstruction_of(network: ConvGtn, windows: Array, hands: int) -> Reconstruction:
-    predicted, values, gates = reconstruct(network, windows, hands, np.random.default_rng(0))
+def reconstruction_of(network: ConvGtn, windows: Array) -> Reconstruction:
+    predicted, values, gates, _ = _reconstruct(network, windows, np.random.default_rng(0))
     mse = float((predicted - values).square().mean())
     return Reconstruction(
         mse=mse, rmse=mse**0.5, r2=1 - mse / float(values.var()), gate=tuple(gates.mean(dim=0).tolist())
@@ -147,9 +175,14 @@ def reconstruction_of(network: ConvGtn, windows: Array, hands: int) -> Reconstru
 
 def load_pretrained(network: ConvGtn, folder: Path) -> None:
     """Take a pretrained network's weights. If it had one hand, both get them, and if two, the first's are taken."""
-    own = network.state_dict()
+    own, taken = network.state_dict(), {}
     for name, tensor in load_network(folder, read_card(folder, "pretrained")).state_dict().items():
-        if not name.startswith(("head.", "features.")):
+        if not name.startswith("head."):
             for axis, length in enumerate(own[name].shape):
                 tensor = tensor.index_select(axis, torch.arange(length) % tensor.shape[axis])
-            own[name].copy_(tensor)
+            taken[name] = tensor.to(own[name].device)
+    # The weights expect their own scale of each channel. It is kept unless these landmarks are far from it.
+    mean, spread = taken["features.mean"], taken["features.spread"]
+    fits = ((own["features.mean"] - mean).abs() < spread) & ((own["features.spread"] / spread).log2().abs() < 1)
+    taken |= {name: taken[name].where(fits, own[name]) for name in ("features.mean", "features.spread")}
+    network.load_state_dict(own | taken)

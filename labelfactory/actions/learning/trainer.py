@@ -1,10 +1,11 @@
-"""Training on labels, and pretraining as a masked autoencoder, on the shared loop."""
+"""Training on labels, and pretraining without them, on the shared loop."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,11 +18,12 @@ from labelfactory.actions.learning.objectives import (
     label_loss,
     load_pretrained,
     mean_true_probability,
-    reconstruct,
+    pretraining_loss,
     reconstruction_of,
     validate,
 )
 from labelfactory.actions.learning.splitting import split_spans
+from labelfactory.actions.learning.surroundings import Surroundings
 from labelfactory.actions.recordings import Span
 from labelfactory.actions.settings import ActionSettings
 from labelfactory.actions.windows import WindowDataset, Windowing
@@ -37,12 +39,14 @@ from labelfactory.training.model_folder import WEIGHTS_NAME
 
 # The steps grow with the root of the labelled frames, within these bounds.
 _STEPS_PER_ROOT, _MIN_STEPS, _MAX_STEPS = 5, 250, 4000
-_PRETRAINING_STEPS = 2000
+_PRETRAINING_STEPS, _PRETRAINING_POSE_DROPOUT = 3000, 0.3
 # This share of the pose is dropped in training, up to so many labelled frames. With more, less is.
 _POSE_DROPOUT, _FEW_FRAMES = 0.5, 2000
 # After validation, it learns from all spans for this share of the steps again, at this share of the rate.
 _FINISHING_STEPS, _FINISHING_RATE = 0.5, 0.6
-_RATE, _PRETRAINING_RATE = 4e-3, 2e-3
+_RATE, _PRETRAINING_RATE = 4e-3, 3e-3
+# Pretrained weights learn at this share of the rate, so that a few labels do not undo them.
+_PRETRAINED_RATE = 0.25
 _WEIGHT_DECAY = 0.05
 _CHECKS = 16
 _SCALING_WINDOWS = 1024
@@ -79,7 +83,7 @@ def fit_actions(
 
     def task(own: list[Span], rate: float) -> Task:
         quality = partial(mean_true_probability, network, dataset, held or training, classes)
-        optimizer = _optimizer(network, rate * _RATE)
+        optimizer = _optimizer(network, rate * _RATE, _PRETRAINED_RATE if settings.pretrained else 1)
         loss = label_loss(network, dataset, own, classes)
         return Task(network, optimizer, loss, quality, key, drift=settings.drift, former_keys=former_keys)
 
@@ -121,15 +125,16 @@ def fit_autoencoder(
     )
     progress.say(f"Pretraining on {sum(own.seconds for own in recordings) / 60:.1f} minutes of landmarks ({device}).")
 
-    def loss(random: np.random.Generator) -> torch.Tensor:
-        predicted, values, _ = reconstruct(network, sampler.draw(random)[0], windowing.hands, random)
-        return (predicted - values).square().sum() / max(1, len(values))
-
-    measure = partial(reconstruction_of, network, checked, windowing.hands)
+    network.features.pose_dropout, surroundings = _PRETRAINING_POSE_DROPOUT, Surroundings(dataset)
+    head = torch.nn.Sequential(torch.nn.GELU(), torch.nn.Linear(network.restore.in_features, surroundings.channels))
+    both, measure = torch.nn.ModuleList([network, head]).to(device.name), partial(reconstruction_of, network, checked)
     steps = settings.steps or _PRETRAINING_STEPS
-    key, former_keys = _key(dataset, settings.seed, steps, "masked"), (_former_key(dataset, settings, "masked"),)
     task = Task(
-        network, _optimizer(network, _PRETRAINING_RATE), loss, lambda: measure().r2, key, former_keys=former_keys
+        both,
+        _optimizer(both, _PRETRAINING_RATE),
+        pretraining_loss(network, head, sampler, surroundings),
+        lambda: measure().r2,
+        _key(dataset, settings.seed, steps, "masked, with surroundings"),
     )
     history = train(task, Budget(steps=steps), device, work / "checkpoint.safetensors", settings.seed, progress)
     return ActionCard(
@@ -164,8 +169,13 @@ def _initialized(
     return network
 
 
-def _optimizer(network: Network, rate: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(network.parameters(), rate, weight_decay=_WEIGHT_DECAY, fused=True)
+def _optimizer(network: torch.nn.Module, rate: float, body_share: float = 1) -> torch.optim.Optimizer:
+    """All but the head learns at `body_share` of the rate."""
+    body, head = (
+        [own for name, own in network.named_parameters() if name.startswith("head.") == side] for side in (0, 1)
+    )
+    groups: list[dict[str, Any]] = [{"params": body, "lr": body_share * rate}, {"params": head}]
+    return torch.optim.AdamW(groups, rate, weight_decay=_WEIGHT_DECAY, fused=True)
 
 
 def _key(dataset: WindowDataset, seed: int, steps: int, objective: object) -> str:
