@@ -14,7 +14,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.steps import Step, read_steps, write_steps
 from labelfactory.media.catalogue import by_recording
 from labelfactory.segmentation.dataset import find_labeled_files, held_out
-from labelfactory.segmentation.decoding import StepPrior, decode, segments_of
+from labelfactory.segmentation.decoding import StepPrior, Weights, decode, segments_of, without_unseen_steps
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.grid import load_grid, run_grid
 from labelfactory.segmentation.learning.trainer import SegmenterTrainer
@@ -198,8 +198,41 @@ def test_decoding_removes_flicker_and_needs_a_step_to_be_seen(seed):
     random, prior = np.random.default_rng(seed), StepPrior.of([np.repeat([0, 1, 2, 3], 20)] * 30, 4)
     truth = np.repeat([0, 1, 3], 20)
     noisy = np.where(random.random(60) < 0.1, random.choice([0, 1, 3], 60), truth)
-    labels = decode(np.eye(4)[noisy] / 2, prior, np.eye(4, dtype=bool)[noisy])
+    labels = decode(np.eye(4)[noisy, :, None] / 2, prior, Weights(), np.eye(4, dtype=bool)[noisy])
     assert [label for label, _, _ in segments_of(labels)] == [0, 1, 3]
+
+
+def test_steps_that_look_alike_are_told_apart_by_the_order_of_their_parts():
+    prior, rising = StepPrior.of([np.repeat([0, 1], 12), np.repeat([1, 0], 12)], 2), np.eye(3).repeat(4, axis=0)
+    shown = np.vstack([rising[::-1], rising[::-1], rising])
+    labels = decode(np.stack([shown, shown[:, ::-1]], axis=1), prior, Weights(), np.ones((36, 2), bool))
+    assert segments_of(labels) == [(1, 0, 24), (0, 24, 36)]
+
+
+def test_a_step_that_fits_worse_than_its_neighbours_is_shared_out_between_them():
+    truth, found = np.repeat([0, 2, 3], [16, 17, 11]), np.repeat(range(4), 11)
+    assert (without_unseen_steps(found, np.eye(4)[truth, :, None]) == truth).all()
+
+
+def test_held_out_recordings_lower_the_weight_of_an_order_that_they_do_not_keep(tmp_path):
+    def take(name, order, seed):
+        steps = write_features(tmp_path, name, order, seed)
+        values = np.load(tmp_path / f"{name}.npy")
+        np.save(tmp_path / f"{name}.npy", values + np.random.default_rng(seed).normal(0, 3, values.shape))
+        return [replace(step, subject=name) for step in steps]
+
+    write_steps(tmp_path / "steps.csv", take("usual", [0, 1, 2, 3] * 40, 0) + take("other", [3, 2, 1, 0] * 12, 1))
+    settings = SegmenterSettings(fps=2, steps=5, leave_out="other")
+    assert train_segmenter(tmp_path, tmp_path / "steps.csv", tmp_path / "model", settings).weights.order < 1
+
+
+def test_another_persons_offset_and_a_long_step_do_not_upset_the_features_scale(tcn, tmp_path):
+    truth = write_features(tmp_path, "offset", [0, 1, 2, 3] * 3, 12)
+    np.save(tmp_path / "offset.npy", np.load(tmp_path / "offset.npy") + 3 * np.eye(8)[:, [1]])
+    truth += write_features(tmp_path, "long", [0, 1, 2, 3] * 2 + [0] * 60, 13)
+    found = segment(tcn, [tmp_path]).steps
+    for name in ("offset", "long"):
+        assert accuracy(*([step for step in own if step.video.startswith(name)] for own in (truth, found))) > 90
 
 
 def test_a_split_keeps_every_label_in_training():

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.stored import KeepsKeys, stored_as
-from labelfactory.segmentation.decoding import StepPrior
+from labelfactory.segmentation.decoding import StepPrior, Weights
 from labelfactory.segmentation.metrics import Scores
 from labelfactory.segmentation.settings import FeatureSettings, NetworkConfig
 from labelfactory.training.history import History
@@ -26,6 +26,8 @@ class InputSpec(KeepsKeys):
     # Of the backbone and the detector, by their roles.
     digests: dict[str, str] = {}
     hands: int = 2
+    # For each camera, the middle of the training videos' work area.
+    work_areas: list[tuple[float, float]] = []
 
 
 class InputLayout(BaseModel):
@@ -35,6 +37,10 @@ class InputLayout(BaseModel):
     blocks: dict[str, list[int]]
     # Each recording's own mean picture is taken away, which removes its clothes, light and clutter.
     centred: bool
+    # A features file is brought to its own mean and spread, for the same reason.
+    standardised: bool = False
+    # The linear model knows so many successive parts of each step.
+    parts: int = 1
     # So many frames are averaged into one.
     pool: int
     # The mean length of a step, and what the network sees at once, both in such frames.
@@ -73,7 +79,7 @@ class SegmenterValidation(BaseModel):
 
 
 class SegmenterCard(KeepsKeys):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     kind: Literal["segmenter"] = "segmenter"
     # The background comes first.
     classes: list[str]
@@ -82,6 +88,7 @@ class SegmenterCard(KeepsKeys):
     config: NetworkConfig = stored_as("shape")
     parameters: int
     prior: StepPrior = stored_as("routine")
+    weights: Weights = Weights()
     model_digest: str
     # Names the data and the settings.
     key: str

@@ -20,6 +20,7 @@ from labelfactory.media.video import VIDEO_SUFFIXES
 from labelfactory.segmentation.card import InputSpec
 from labelfactory.segmentation.features.cameras import camera_of
 from labelfactory.segmentation.features.extractor import FeatureExtractor
+from labelfactory.segmentation.features.motion import work_area_of
 from labelfactory.segmentation.features.recordings import Recording, kind_of_recording, open_recording
 from labelfactory.segmentation.importing import read_ms_tcn, training_list
 from labelfactory.segmentation.settings import VIDEO_FPS, FeatureSettings, SegmenterSettings
@@ -80,7 +81,11 @@ def open_recordings(
     for recording, steps in zip(recordings, labelled.files.values(), strict=True):
         last = max(steps, key=lambda step: step.end_s)
         require_within(last, recording.seconds, labelled.table, recording.damage, hint)
-    return inputs.model_copy(update={"digests": extractor.digests if extractor else {}}), recordings
+    if not extractor:
+        return inputs, recordings
+    work_areas = [work_area_of(own) for own in zip(*(recording.activities for recording in recordings), strict=True)]
+    inputs = inputs.model_copy(update={"digests": extractor.digests, "work_areas": work_areas})
+    return inputs, [open_recording(path, inputs, extractor) for path in labelled.files]
 
 
 def _input_spec(paths: Sequence[Path], fps: float | None, features: FeatureSettings | None) -> InputSpec:

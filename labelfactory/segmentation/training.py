@@ -32,6 +32,7 @@ _STEPS_PER_WINDOW, _MIN_WINDOW, _MAX_WINDOW = 8, 64, 512
 # A recording's mean is a fair zero only if it shows at least this many kinds of step.
 _KINDS_FOR_CENTRING = 3
 _NEARLY_ALL = 0.9
+_PARTS = 5
 
 
 def train_segmenter(
@@ -83,15 +84,17 @@ def train_on(labelled: LabeledFiles, out: Path, settings: SegmenterSettings, pro
         progress.say(f"Training the {settings.model}. " + (how if held else "No recording can be held out."))
         segmenter, history = trainer.fit(config)
         subjects = [tables[at][0].subject or tables[at][0].video for at in held]
-        validation = _validation(trainer.predictions(segmenter), subjects, len(classes), how) if held else None
+        weights = trainer.weights_for(segmenter)
+        validation = _validation(trainer.predictions(segmenter, weights), subjects, len(classes), how) if held else None
         progress.say("Training further on all recordings.")
         card = SegmenterCard(
             classes=classes,
             inputs=inputs,
             layout=layout,
             config=config,
-            parameters=sum(weights.numel() for weights in segmenter.networks.parameters()),
+            parameters=sum(own.numel() for own in segmenter.networks.parameters()),
             prior=trainer.finish(segmenter, config),
+            weights=weights,
             model_digest=save_weights(segmenter, work),
             key=key,
             training=history,
@@ -128,9 +131,12 @@ def _layout(recordings: Sequence[Recording], labels: Sequence[Array], progress: 
     with progress.stage("Extracting features", recordings[0].frames, "frames") as advance:
         blocks = {name: list(values.shape[1:]) for name, values in next(recordings[0].pieces(advance)).items()}
     unseen = np.bincount(np.hstack([own[at.absent] for own, at in zip(labels, recordings, strict=True)]), minlength=1)
+    centred = min(len(np.unique(own)) for own in labels) >= _KINDS_FOR_CENTRING
     return InputLayout(
         blocks=blocks,
-        centred=min(len(np.unique(own)) for own in labels) >= _KINDS_FOR_CENTRING,
+        centred=centred,
+        standardised=centred and "features" in blocks,
+        parts=_PARTS,
         pool=pool,
         step_frames=step_frames,
         window=int(np.clip(_STEPS_PER_WINDOW * step_frames, _MIN_WINDOW, _MAX_WINDOW)),

@@ -54,6 +54,10 @@ def work_area_of(activities: Sequence[Array]) -> Point:
     return (int(column) + 0.5) / near.shape[1], (int(row) + 0.5) / near.shape[0]
 
 
+def is_within(point: Array, work_area: Point) -> bool:
+    return bool((np.abs(point - work_area) <= _WORK_AREA / 2).all())
+
+
 def _profiles(activity: Array) -> tuple[Array, Array]:
     return activity.sum(axis=0), activity.sum(axis=1)
 

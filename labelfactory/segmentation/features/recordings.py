@@ -17,6 +17,7 @@ from labelfactory.media.video import VIDEO_SUFFIXES
 from labelfactory.segmentation.card import InputSpec, RecordingKind
 from labelfactory.segmentation.features.cameras import views_of
 from labelfactory.segmentation.features.extractor import FeatureExtractor, block_names
+from labelfactory.segmentation.features.motion import busiest_point, is_within
 from labelfactory.segmentation.features.videos import PIECE_FRAMES, VideoFeatures
 
 Piece = dict[str, Array]
@@ -43,14 +44,19 @@ class Recording(ABC):
         """Which frames are known to show no hand."""
         return np.zeros(self.frames, bool)
 
+    @property
+    def activities(self) -> list[Array]:
+        """For each camera, where in the frame the work goes on."""
+        return []
+
     @abstractmethod
     def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
         """Each block is (frames, ...), and NaN where a thing is absent."""
 
 
 class _Videos(Recording):
-    def __init__(self, path: Path, fps: float, extractor: FeatureExtractor) -> None:
-        cameras = extractor.features.cameras
+    def __init__(self, path: Path, inputs: InputSpec, extractor: FeatureExtractor) -> None:
+        cameras, fps = extractor.features.cameras, inputs.fps
         paths = views_of(path, list(cameras)) if cameras else [path]
         self._views = [Ticks(own, fps, offset) for own, offset in zip(paths, [*cameras.values()] or [0], strict=True)]
         self.path, self.frames, self.seconds = path, self._views[0].count, self._views[0].seconds
@@ -61,7 +67,14 @@ class _Videos(Recording):
                 raise InputError(f"{view.path} covers under half of {path}. Check the camera's offset, in seconds.")
         self.damage = "; ".join(view.timeline.damage for view in self._views if view.timeline.damage)
         self._features = [VideoFeatures(view, extractor, self.frames) for view in self._views]
+        for own, usual in zip(self._features, inputs.work_areas, strict=False):
+            # A camera that has been moved, or another station's, has a work area of its own.
+            own.work_area = usual if is_within(busiest_point(own.activity), usual) else None
         self._names = block_names(extractor.features)
+
+    @property
+    def activities(self) -> list[Array]:
+        return [own.activity for own in self._features]
 
     @property
     def key(self) -> object:
@@ -133,7 +146,7 @@ def open_recording(
     if kind_of_recording(path) != inputs.kind:
         raise InputError(f"This model reads {inputs.kind}, and {path} is not of that kind.")
     if extractor:
-        return _Videos(path, inputs.fps, extractor)
+        return _Videos(path, inputs, extractor)
     if inputs.kind == "landmarks":
         return _Landmarks(path, inputs.fps, inputs.hands)
     return _Features(path, inputs.fps, fps or inputs.fps)

@@ -20,6 +20,8 @@ _SPLICE = 0.3
 _PACE = 0.2
 # In standard deviations: noise on each frame, and noise that lasts about a step.
 _NOISE, _DRIFT = 0.5, 0.5
+# Feature files get this many times as much. Their own network has often seen these recordings, and makes them too easy.
+_OF_FEATURE_FILES = 2
 # The greatest share of another sequence that is mixed in. Features of unseen footage look partly like other steps.
 _MIXED = 0.4
 _SMOOTHNESS, _MAX_JUMP_IN_LOG = 0.15, 4
@@ -86,4 +88,5 @@ def _augmented(values: torch.Tensor, layout: InputLayout) -> torch.Tensor:
     knots = values[..., : max(2, round(layout.window / layout.step_frames))]
     share = _MIXED * slowly(torch.rand_like(knots[:, :1]))
     mixed = values.lerp(values.roll(1, dims=0), share)
-    return mixed + _NOISE * torch.randn_like(values) + _DRIFT * slowly(torch.randn_like(knots))
+    noise = _NOISE * torch.randn_like(values) + _DRIFT * slowly(torch.randn_like(knots))
+    return mixed + noise * (_OF_FEATURE_FILES if "features" in layout.blocks else 1)

@@ -20,6 +20,8 @@ _HEAD_WIDTHS = (2048, 512)
 _SCRATCH_WIDTHS = (16, 32, 64, 128)
 _MAX_CHANNELS, _MAX_DEVIATIONS = 256, 8
 _FRAMES_AT_ONCE = 256
+# A window shows varied work if its steps' means have this variance, where all of a training recording has 1.
+_VARIED, _MAX_SCALING = 0.2, 3
 _PICTURES = ("frozen", "tuned", "scratch", "motion")
 
 
@@ -139,7 +141,9 @@ class FrontEnd(nn.Module):
     def fit(self, sample: dict[str, Array], recordings: Array) -> None:
         """`recordings` says which one each frame of the sample is from."""
         for name, block in self.blocks.items():
-            block.fit(sample[name], recordings * (self._layout.centred and block.is_picture))
+            block.fit(
+                sample[name], recordings * (self._layout.standardised or (self._layout.centred and block.is_picture))
+            )
 
     @torch.no_grad()
     def read(self, recording: Recording, advance: Advance) -> Array:
@@ -148,7 +152,9 @@ class FrontEnd(nn.Module):
         values, at = _room_for(-(-recording.frames // pool), self.channels), 0
         for rows in _pooled((self._joined(piece, recording) for piece in recording.pieces(advance)), pool):
             values[at : at + len(rows)], total, at = rows, total + rows.sum(axis=0), at + len(rows)
-        if self._layout.centred:
+        if self._layout.standardised:
+            _standardise(values, self._layout)
+        elif self._layout.centred:
             pictures = np.concatenate([np.full(own.channels, own.is_picture) for own in self.blocks.values()])
             # In a clip of a step or two, the mean is mostly those steps' own appearance.
             values -= (pictures * total / len(values) * min(1, len(values) / self._layout.window * 2)).astype(
@@ -159,6 +165,21 @@ class FrontEnd(nn.Module):
     def _joined(self, piece: dict[str, Array], recording: Recording) -> Array:
         require_blocks(piece, self._layout.blocks, recording)
         return torch.cat([block(piece[name]) for name, block in self.blocks.items()], dim=1).cpu().numpy()
+
+
+def _standardise(values: Array, layout: InputLayout) -> None:
+    """In place. A long wait or a clip of one step would pass its own look for the recording's, so variety counts."""
+    windows = [slice(start, start + layout.window) for start in range(0, len(values), layout.window)]
+    frames, sums = 0.0, np.zeros((2, values.shape[1]))
+    for rows in windows:
+        own = values[rows].astype(np.float32)
+        steps = np.array_split(own, max(1, round(len(own) / layout.step_frames)))
+        weight = min(1, float(np.var([step.mean(axis=0) for step in steps], axis=0).mean()) / _VARIED) ** 4
+        frames, sums = frames + weight * len(own), sums + weight * np.array([own.sum(axis=0), (own**2).sum(axis=0)])
+    (mean, square), share = sums / max(frames, 1e-9), min(1, 2 * frames / layout.window)
+    scale = np.sqrt(np.maximum(square - mean**2, 0)).clip(1 / _MAX_SCALING, _MAX_SCALING) ** -share
+    for rows in windows:
+        values[rows] = (values[rows] - share * mean) * scale
 
 
 def require_blocks(piece: dict[str, Array], shapes: dict[str, list[int]], recording: Recording) -> None:

@@ -13,12 +13,13 @@ from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.models.device import choose_device
 from labelfactory.segmentation.card import InputLayout, InputSpec
-from labelfactory.segmentation.decoding import StepPrior
+from labelfactory.segmentation.decoding import StepPrior, Weights, segments_of
 from labelfactory.segmentation.features.recordings import Recording
 from labelfactory.segmentation.learning.batches import SequenceSampler, sequence_loss
 from labelfactory.segmentation.learning.front_end import Encoder, FrontEnd, frame_loss, require_blocks
 from labelfactory.segmentation.learning.segmenter import Segmenter
 from labelfactory.segmentation.linear import fit_linear
+from labelfactory.segmentation.metrics import score_labels
 from labelfactory.segmentation.settings import NetworkConfig, SegmenterSettings
 from labelfactory.training.history import Budget, History
 from labelfactory.training.loop import Task, train
@@ -30,6 +31,10 @@ _RATE, _WEIGHT_DECAY = 3e-3, 0.05
 _FINISHING_STEPS, _FINISHING_RATE = 0.7, 0.7
 # The encoders, scales and directions are fitted to at most so many frames.
 _SAMPLE_FRAMES = 8000
+_USUAL_WEIGHTS = Weights(network=0.6)
+# Each is tried in turn, and kept if it gains so many points on at least so many held-out steps.
+_OTHER_WEIGHTS = ("network", 1), ("order", 0.5), ("order", 0.1), ("lengths", 0.5), ("lengths", 0.25)
+_CLEAR_GAIN, _MIN_HELD_STEPS = 0.75, 40
 
 
 @dataclass(frozen=True)
@@ -81,10 +86,25 @@ class SegmenterTrainer:
         segmenter = Segmenter(self.front, config, self._layout, self._classes).to(self._device.name)
         return segmenter, self._run(self._prepared(segmenter, self._training, _RATE, config.model_dump()), self._steps)
 
-    def predictions(self, segmenter: Segmenter) -> list[tuple[Array, Array]]:
+    def predictions(self, segmenter: Segmenter, weights: Weights = _USUAL_WEIGHTS) -> list[tuple[Array, Array]]:
         """The true and the found labels of each recording that is held out."""
         prior = self._prior(self._training)
-        return [(own.labels, segmenter.label(own.values, own.absent, prior)[0]) for own in self._held]
+        return [(own.labels, segmenter.label(own.values, own.absent, prior, weights)[0]) for own in self._held]
+
+    def weights_for(self, segmenter: Segmenter) -> Weights:
+        """Those that segment the held-out recordings best, if these are enough to show a clear gain."""
+        if sum(len(segments_of(own.labels)) for own in self._held) < _MIN_HELD_STEPS:
+            return _USUAL_WEIGHTS
+
+        def quality(weights: Weights) -> float:
+            scores = score_labels(self.predictions(segmenter, weights))
+            return (scores.accuracy + scores.f1[50]) / 2
+
+        best, reached = _USUAL_WEIGHTS, quality(_USUAL_WEIGHTS)
+        for name, value in _OTHER_WEIGHTS:
+            if (found := quality(other := best.model_copy(update={name: value}))) > reached + _CLEAR_GAIN:
+                best, reached = other, found
+        return best
 
     def finish(self, segmenter: Segmenter, config: NetworkConfig) -> StepPrior:
         task = self._prepared(segmenter, self._all, _FINISHING_RATE * _RATE, ["finishing", config.model_dump()])
@@ -94,7 +114,9 @@ class SegmenterTrainer:
     def _prepared(self, segmenter: Segmenter, recordings: list[_Encoded], rate: float, name: object) -> Task:
         """Fit the linear model, and return the network's task."""
         pairs, checked = [(own.values, own.labels) for own in recordings], self._held or self._training
-        segmenter.linear[:] = torch.from_numpy(fit_linear(pairs, self._classes, self._layout.step_frames))
+        segmenter.linear[:] = torch.from_numpy(
+            fit_linear(pairs, self._classes, self._layout.parts, self._layout.step_frames)
+        )
 
         def accuracy() -> float:
             return float(
@@ -172,6 +194,7 @@ def _data_key(examples: Sequence[LabeledRecording], inputs: InputSpec) -> object
         inputs.features.views,
         inputs.features.pooling,
         [*inputs.features.cameras.values()],
+        inputs.work_areas,
     ]
     training = [[own.recording.key, own.labels.tolist(), own.is_held] for own in examples]
     return [training, float(inputs.fps), inputs.hands, inputs.digests, features]

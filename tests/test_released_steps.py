@@ -1,0 +1,39 @@
+"""Segmenters and procedures of format 2, and checks of both formats, as they were once stored."""
+
+import json
+
+from test_released import assert_same_steps, unpack
+
+from labelfactory.core.steps import read_steps
+from labelfactory.core.stored import read_stored
+from labelfactory.procedure.checking import ProcedureCheck
+from labelfactory.procedure.following import Follower
+from labelfactory.segmentation.segmenting import segment
+
+
+def results_of(check):
+    return [step.result for attempt in check.attempts for step in attempt.steps]
+
+
+def test_a_segmenter_with_parts_gives_the_steps_that_it_gave(tmp_path):
+    unpack("segmenter-format-2.tar.xz", tmp_path)
+    assert_same_steps(segment(tmp_path / "model", [tmp_path / "shift"]).steps, read_steps(tmp_path / "found.csv"))
+
+
+def test_a_procedure_of_two_videos_gives_the_check_that_it_gave(tmp_path):
+    unpack("procedure-format-2.tar.xz", tmp_path)
+    now = Follower(tmp_path / "procedure", tmp_path / "now.csv").follow(tmp_path / "trainee.mp4")
+    assert_same_steps(read_steps(tmp_path / "now.csv"), read_steps(tmp_path / "found.csv"))
+    then = read_stored(tmp_path / "found.check.json", ProcedureCheck)
+    assert results_of(now) == results_of(then) == ["done", "missed", "done"]
+
+
+def test_a_check_of_format_1_opens_with_the_results_that_it_meant_and_may_be_replaced(tmp_path):
+    unpack("procedure-format-2.tar.xz", tmp_path)
+    stored = json.loads((tmp_path / "found.check.json").read_text()) | {"format": 1}
+    for step in stored["attempts"][0]["steps"]:
+        del step["result"]
+    (tmp_path / "old.check.json").write_text(json.dumps(stored))
+    assert results_of(read_stored(tmp_path / "old.check.json", ProcedureCheck)) == ["done", "missed", "done"]
+    Follower(tmp_path / "procedure", tmp_path / "old.csv").follow(tmp_path / "trainee.mp4")
+    assert json.loads((tmp_path / "old.check.json").read_text())["format"] == 2
