@@ -17,13 +17,13 @@ from labelfactory.segmentation.features.motion import changes, motion_map, thumb
 # A usual step's frames count as this many, times the root of the takes, up to so many.
 _SAMPLES_PER_STEP, _MAX_TAKES = 45, 4
 # In a usual step's time: the probability of leaving for the start of any other, and for anywhere at all.
-_JUMP, _LOST = 0.03, 1e-5
+_JUMP, _LOST = 1e-3, 1e-5
 # The probability, at the end of a step, of leaving out the next.
 _SKIP = 0.02
 # A step has a state for each of its usual ticks, up to this many. In one tick the work moves on by fewer than this.
 _STATES_PER_STEP, _MOVES = 30, 5
 # Another step takes over when it is this likely. The next one has only to be the likeliest.
-_SURE = 0.6
+_SURE = 0.5
 # Frames are compared by how they differ from those of so many steps before, which takes away clothes and light.
 _MEMORY = 3
 # Or as they are, at this cost, which suits footage that is much like the expert's.
@@ -96,16 +96,18 @@ class LiveAligner:
             by_part = matcher.by_part(np.maximum(log_affinity(self._residuals @ residual), as_it_is)[None])[0, :-1]
             self.log_likelihood = by_part + matcher.object_log_likelihood(in_view[None]).T.astype(np.float32)
             by_state = self.log_likelihood[self._owners, self._parts].astype(float)
-            belief = self._moved_on() * np.exp(self._weight * (by_state - by_state.max()))
+            belief = self._belief * np.exp(self._weight * (by_state - by_state.max()))
+            # The features are those of the tick before, so the present is a tick on from them.
+            belief = self._moved_on(belief / belief.sum())
             self._belief = belief / belief.sum()
         probabilities = np.bincount(self._owners, self._belief.sum(axis=0))
         if probabilities.max() >= _SURE or self._current in (WAITING, probabilities.argmax() - 1):
             self._current = int(probabilities.argmax())
         return self._current, float(probabilities[self._current])
 
-    def _moved_on(self) -> Array:
+    def _moved_on(self, earlier: Array) -> Array:
         """The belief a tick later. After the last step comes the first."""
-        belief: Array = np.sum([np.roll(self._belief * own, by, axis=1) for by, own in enumerate(self._moves)], axis=0)
+        belief: Array = np.sum([np.roll(earlier * own, by, axis=1) for by, own in enumerate(self._moves)], axis=0)
         belief[:, np.roll(self._firsts, -1)] += _SKIP * (belief * (1 - self._moves[0]))[:, self._firsts - 1]
-        belief[:, self._firsts] += self._belief.sum(axis=1, keepdims=True) * _JUMP * self._rate / len(self._firsts)
+        belief[:, self._firsts] += earlier.sum(axis=1, keepdims=True) * _JUMP * self._rate / len(self._firsts)
         return np.asarray(belief + _LOST * self._rate * self._paces / belief.size)
