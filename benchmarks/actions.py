@@ -36,6 +36,7 @@ MODELS = {
 }
 HEADLINES = [
     ("mtm1-assembly", "ConvGTN, pretrained", 10),
+    ("mtm1-assembly", "ConvGTN", 10),
     ("mtm1-assembly", "LSTM", 10),
     ("mtm1-assembly", "LSTM", 100),
     ("handwash", "LSTM", 100),
