@@ -45,6 +45,8 @@ benchmark: dev
 	.venv/bin/python benchmarks/audit.py
 	.venv/bin/python benchmarks/large_run.py
 	.venv/bin/python benchmarks/detector.py
+	.venv/bin/python benchmarks/counting.py
+	.venv/bin/python benchmarks/batches.py
 	.venv/bin/python benchmarks/doubtful.py
 	.venv/bin/python benchmarks/runtimes.py
 	.venv/bin/python benchmarks/hands.py

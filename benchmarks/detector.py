@@ -4,17 +4,26 @@ Each finished step is kept in --work, so the same command resumes. Run nothing e
 """
 
 import json
+import os
 import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
+import matplotlib.pyplot as plt
 from harness import labelfactory, or_skip, parser_for, python, table
 
 SETS = ("pets-people", "microcontrollers", "bolts-washers")
 # Ultralytics' pretrained weights are a download from GitHub. Give --yolo yolov5nu.pt where that can be reached.
 YOLO_FROM_SCRATCH = "yolov5n.yaml"
-MODELS = ("teacher", "default", "yolo")
+MODELS = ("teacher", "default", "resnet", "yolo")
+# These keep each library to the instructions of a CPU that has neither bfloat16 nor AVX-512.
+WITHOUT_BFLOAT16 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 @dataclass
@@ -50,7 +59,8 @@ class Split:
             seconds = labelfactory("expand", *self.unseen, "--templates", self.data / "templates", "--out", scored)
         else:
             if not (self.work / model / "card.json").exists():
-                trainer = ["--trainer", "ultralytics", "--model", yolo] if model == "yolo" else []
+                choices = {"yolo": ["--trainer", "ultralytics", "--model", yolo], "resnet": ["--backbone", "resnet"]}
+                trainer = choices.get(model, [])
                 labelfactory("train", "detector", self.run, "--out", self.work / model, "--minutes", minutes, *trainer)
             seconds = labelfactory("detect", self.work / model, *self.unseen, "--out", scored)
         labelfactory("export", scored, "--format", "boxes", "--out", scored / "boxes.json")
@@ -62,20 +72,31 @@ class Split:
         return json.loads(result.read_text())
 
 
-def show_speed(split: Split) -> None:
+def show_speed(split: Split, models: list[str]) -> None:
     """`detect --every-frame`, from start to finish, beside the plain loop on every twentieth frame."""
-    media, out = split.data / "media", split.work / "speed"
+    media, out, rows = split.data / "media", split.work / "speed", []
     loop = [split.shared / "bin/plain-loop", media, "--classes", "person", "--stride", 20]
-    plain = json.loads(python(*loop, "--out", split.work / "plain.json"))["seconds_a_frame"]
-    rows = [["plain-loop", f"{plain:.3f}", "1"]]
-    for runtime in ("openvino", "onnxruntime"):
-        shutil.rmtree(out, ignore_errors=True)
-        seconds = labelfactory(
-            "detect", split.work / "default", media, "--out", out, "--every-frame", "--runtime", runtime
-        )
-        seconds /= json.loads(python("-m", "labelfactory", "status", out, "--json"))["frames_sampled"]
-        rows.append([f"`detect --runtime {runtime}`", f"{seconds:.3f}", f"{plain / seconds:.0f}"])
-    table(["command", "s a frame", "times as fast"], rows)
+    figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
+    for cpu, marker, environment in (("as it is", "o", {}), ("kept to AVX2", "s", WITHOUT_BFLOAT16)):
+        with patch.dict(os.environ, environment):
+            plain = json.loads(python(*loop, "--out", split.work / "plain.json"))["seconds_a_frame"]
+            rows.append([cpu, "plain-loop", "", f"{1000 * plain:.0f}", "1"])
+            for model, runtime in [(model, "openvino") for model in models] + [(models[0], "onnxruntime")] * (
+                not environment
+            ):
+                shutil.rmtree(out, ignore_errors=True)
+                arguments = ["--out", out, "--every-frame", "--runtime", runtime]
+                seconds = labelfactory("detect", split.work / model, media, *arguments)
+                seconds /= json.loads(python("-m", "labelfactory", "status", out, "--json"))["frames_sampled"]
+                rows.append([cpu, model, runtime, f"{1000 * seconds:.1f}", f"{plain / seconds:.0f}"])
+                if runtime == "openvino":
+                    place = plain / seconds, json.loads((split.work / f"{model}.json").read_text())["f1"]
+                    axes.plot(*place, marker, color=f"C{models.index(model)}", label=f"{model}, CPU {cpu}")
+    table(["CPU", "model", "runtime", "ms a frame", "times as fast"], rows)
+    axes.set(xlabel="times as fast as plain-loop", ylabel="F1", xlim=0, ylim=(0.88, 0.96), title="pets-people")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    figure.savefig(split.work / "speed.png", dpi=110)
 
 
 def main() -> None:
@@ -95,8 +116,8 @@ def main() -> None:
             rows.append([split.name, options.yolo if model == "yolo" else model, *figures, f"{result['fps']:.1f}"])
     table(["set", "model", "precision", "recall", "F1", "frames a second, whole command"], rows)
     for split in splits:
-        if split.name == "pets-people" and "default" in options.models and not options.no_speed:
-            show_speed(split)
+        if split.name == "pets-people" and not options.no_speed:
+            show_speed(split, [model for model in options.models if model != "teacher"])
 
 
 if __name__ == "__main__":

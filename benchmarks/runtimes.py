@@ -32,7 +32,7 @@ def main() -> None:
     work = parser_for(__doc__, "detector/pets-people").parse_args().work
     model = or_skip(work / "default" / MODEL_NAME)
     card, examples = read_card(model.parent), read_examples([work / "run"], [], SILENT)
-    find, inputs = partial(find_boxes, framing=card.preprocessing, floor=card.cut), []
+    find, inputs = partial(find_boxes, framing=card.preprocessing, floor=card.threshold), []
     for at in spread(len(examples.train), 16):
         find(read_photo(examples.train[at].path), lambda pixels: inputs.append(pixels) or np.zeros((1, 5, 1)))
     rows = []
@@ -53,7 +53,7 @@ def main() -> None:
         for weights, path in (("as trained", model), ("int8", small)):
             for runtime in ("onnxruntime", "openvino"):
                 name, infer = load_runtime(path, runtime)
-                score = Validation.run(partial(find, infer=infer), examples.checked).score(card.cut)
+                score = Validation.run(partial(find, infer=infer), examples.checked).score(card.threshold)
                 started = time.perf_counter()
                 for pixels in inputs * 3:
                     infer(pixels)

@@ -103,4 +103,4 @@ def test_a_checkpoint_under_an_earlier_releases_key_resumes(tmp_path, batches_fo
     (path,) = (tmp_path / "model").glob("*/*.safetensors")
     header, tensors = load_arrays(path, header_only=True)[0] | {"format": 1, "key": key}, load(path.read_bytes())
     save_file(tensors, path.rename(path.with_stem(name)), {"header": json.dumps(header)})
-    assert batches_found(train, *inputs, tmp_path / "model", settings) == 1
+    assert batches_found(train, *inputs, tmp_path / "model", type(settings)()) == 1

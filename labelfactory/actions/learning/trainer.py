@@ -32,7 +32,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.core.steps import Step
 from labelfactory.core.wording import counted
 from labelfactory.models.device import choose_device
-from labelfactory.training.checkpoints import save_weights
+from labelfactory.training.checkpoints import resume, save_weights
 from labelfactory.training.history import Budget
 from labelfactory.training.loop import Task, train
 from labelfactory.training.model_folder import WEIGHTS_NAME
@@ -128,7 +128,10 @@ def fit_autoencoder(
     network.features.pose_dropout, surroundings = _PRETRAINING_POSE_DROPOUT, Surroundings(dataset)
     head = torch.nn.Sequential(torch.nn.GELU(), torch.nn.Linear(network.restore.in_features, surroundings.channels))
     both, measure = torch.nn.ModuleList([network, head]).to(device.name), partial(reconstruction_of, network, checked)
-    steps = settings.steps or _PRETRAINING_STEPS
+    steps, checkpoint = settings.steps or _PRETRAINING_STEPS, work / "checkpoint.safetensors"
+    # An earlier release's checkpoint is of masking alone. Its weights are a start, though its steps do not count.
+    if resume(checkpoint, [_former_key(dataset, settings, "masked")], network, _optimizer(network, 1))[0].steps:
+        progress.say("Starting from the weights of an unfinished pretraining.")
     task = Task(
         both,
         _optimizer(both, _PRETRAINING_RATE),
@@ -136,7 +139,7 @@ def fit_autoencoder(
         lambda: measure().r2,
         _key(dataset, settings.seed, steps, "masked, with surroundings"),
     )
-    history = train(task, Budget(steps=steps), device, work / "checkpoint.safetensors", settings.seed, progress)
+    history = train(task, Budget(steps=steps), device, checkpoint, settings.seed, progress)
     return ActionCard(
         kind="pretrained",
         architecture="convgtn",
