@@ -92,6 +92,7 @@ def varied(frame: Frame, random: np.random.Generator) -> Frame:
 def decide_alone(folder: Path) -> tuple[float, float]:
     started, run = time.perf_counter(), Run(folder)
     decide(run, run.job(), SILENT)
+    run.refreshing.unlink()  # Or the next command would write the dataset first.
     return time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 

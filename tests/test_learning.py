@@ -167,11 +167,11 @@ def test_apply_and_audit_need_neither_fiftyone_nor_torch(run, cli):
 
 def test_a_large_run_learns_a_stretch_for_its_next_queue_and_ends_with_the_labels_of_a_full_pass(run, monkeypatch, cli):
     monkeypatch.setattr("labelfactory.run.decisions._FRAMES_A_FILE", 3)
+    monkeypatch.setattr("labelfactory.run.decisions._LARGE_FROM_BOXES", 10)
     learn(run)
     reject_half_the_gears(run)
     at_once = Run.open(shutil.copytree(run.folder, run.folder.with_name("at once")))
     learn(at_once)
-    monkeypatch.setattr("labelfactory.pipeline.next_round.LARGE_FROM_BOXES", 10)
     monkeypatch.setattr("labelfactory.pipeline.next_round._DECIDED_BOXES", 1)
     dataset, changes = dataset_files(run.folder), learn(run, for_next_round=True)
     learnt = {frame.index: frame for _, frame in run.next_round().only_learnt().frames()}

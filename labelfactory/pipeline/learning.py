@@ -15,7 +15,7 @@ from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.pipeline.fitting import refit_if_quick
-from labelfactory.pipeline.next_round import decide_next_round, is_large
+from labelfactory.pipeline.next_round import decide_next_round
 from labelfactory.pipeline.stages import write_dataset_and_report
 from labelfactory.run.decisions import Decisions, Tally
 from labelfactory.run.folder import Run
@@ -134,12 +134,12 @@ def _writing(run: Run, wait_s: float) -> Iterator[None]:
 
 
 def _can_learn_in_part(decisions: Decisions, job: Job) -> bool:
-    return is_large(decisions) and job == decisions.job and bool(decisions.index.labels_key)
+    return decisions.is_large and job == decisions.job and bool(decisions.index.labels_key)
 
 
 def _waits_to_learn(run: Run) -> bool:
     with suppress(InputError):
-        return is_large(decisions := run.decisions()) and not decisions.has_learnt_all
+        return (decisions := run.decisions()).is_large and not decisions.has_learnt_all
     return False
 
 

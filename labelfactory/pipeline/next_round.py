@@ -7,27 +7,24 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from labelfactory.core.progress import Progress
-from labelfactory.labeling.deciding.decider import fit_decider
+from labelfactory.labeling.deciding.decider import decider_from, fit_decider
 from labelfactory.review.ranking import ranks_in, uncertainty
 from labelfactory.run.decisions import Decisions, write_next_round
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Frame
 
-# Deciding and exporting a run with more boxes than this would keep a reviewer waiting.
-LARGE_FROM_BOXES = 150_000
-_DECIDED_BOXES = 50_000
+_DECIDED_BOXES = 25_000
 # A stretch is worth what its few most uncertain boxes are, since a queue takes no more from one place.
 _BOXES_THAT_COUNT = 10
 
 
-def is_large(decisions: Decisions) -> bool:
-    total = decisions.counts.total
-    return total.accepted + total.doubtful + total.rejected > LARGE_FROM_BOXES
-
-
 def decide_next_round(run: Run, whole: Decisions, progress: Progress) -> Decisions:
     job, (names, first_track) = whole.job, _most_uncertain(whole)
-    decider, evidence = fit_decider(run, job, run.selection(job), whole.verdicts, progress), run.all_evidence(job)
+    if samples := whole.kept_samples():
+        decider = decider_from(run, job, samples, whole.verdicts, progress)
+    else:
+        decider = fit_decider(run, job, run.selection(job), whole.verdicts, progress)
+    evidence = run.all_evidence(job)
 
     def decided(keys: Sequence[tuple[str, int]]) -> Iterator[Frame]:
         for name, own in groupby(keys, key=lambda key: key[0]):

@@ -17,7 +17,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.errors import DamagedFileError
 from labelfactory.core.stored import KeepsKeys, read_stored, stored_as, write_stored
 from labelfactory.core.wording import counted
-from labelfactory.run.frames import Frame, FrameFile, Shortcut, save_frames
+from labelfactory.run.frames import Frame, FrameFile, Shortcut, load_frames, save_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason, State, reviewed, states
 from labelfactory.run.verdicts.apply import apply_verdicts
@@ -25,6 +25,8 @@ from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 
 _FRAMES_A_FILE = 512
 _KEYS = 2**64
+# Deciding and exporting a run with more boxes than this would keep a reviewer waiting.
+_LARGE_FROM_BOXES = 150_000
 
 NEXT_ROUND_NAME = "next-round.json"
 DECIDE_AGAIN = "Run `labelfactory review pull` on the run, which makes it again."
@@ -133,6 +135,25 @@ class Decisions:
     @property
     def has_learnt_all(self) -> bool:
         return self.index.log_key == self.verdicts.key or not (self.index.log_key or self.verdicts.batches)
+
+    @property
+    def is_large(self) -> bool:
+        total = self.counts.total
+        return total.accepted + total.doubtful + total.rejected > _LARGE_FROM_BOXES
+
+    def keep_samples(self, samples: Sequence[Sequence[Frame]]) -> None:
+        """The evidence that deciding was fitted on. It lies in thousands of shards, which are slow to read again."""
+        for number, sample in enumerate(samples):
+            if sample:
+                save_frames(self._sample_file(number), sample)
+
+    def kept_samples(self) -> list[list[Frame]] | None:
+        with suppress(DamagedFileError):
+            return [load_frames(self._sample_file(number)) for number in range(len(self.job.fits_in_use))]
+        return None
+
+    def _sample_file(self, number: int) -> Path:
+        return (self._folder / self.index.files[0]).with_name(f"sample-{number}.safetensors")
 
     def frames(self, wanted: Wanted | None = None) -> Iterator[tuple[Source, Frame]]:
         """Yield every readable sampled frame, source by source and in time order, with all verdicts applied.

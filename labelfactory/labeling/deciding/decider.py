@@ -48,16 +48,19 @@ class Decider:
 
 
 def fit_decider(run: Run, job: Job, selection: Selection, verdicts: ResolvedVerdicts, progress: Progress) -> Decider:
-    if job.detector:  # It learns from verdicts by being trained again.
-        return Decider(job, [DetectionDecider(job.detector, job)])
-    samples = [sample_of(evidence, selection, verdicts) for evidence in run.all_evidence(job)]
-    return decider_from(run, job, samples, verdicts, progress)
+    return decider_from(run, job, _samples(run, job, selection, verdicts), verdicts, progress)
+
+
+def _samples(run: Run, job: Job, selection: Selection, verdicts: ResolvedVerdicts) -> list[list[Frame]]:
+    return [] if job.detector else [sample_of(evidence, selection, verdicts) for evidence in run.all_evidence(job)]
 
 
 def decider_from(
     run: Run, job: Job, samples: Sequence[Sequence[Frame]], verdicts: ResolvedVerdicts, progress: Progress
 ) -> Decider:
     """`samples` has frames from each source of candidates that the job uses."""
+    if job.detector:  # It learns from verdicts by being trained again.
+        return Decider(job, [DetectionDecider(job.detector, job)])
     plan, settings = run.plan(job), job.recipe.deciding
     SimilarityIndex.use_device(job.recipe.device)
     deciders: list[SourceDecider] = []
@@ -81,7 +84,8 @@ def decider_on(
 def decide(run: Run, job: Job, progress: Progress, into: Path | None = None) -> Decisions:
     """Learn from the verdicts so far, and replace the run's decisions, or those in the folder `into`."""
     verdicts, evidence, selection = run.verdicts(job), run.all_evidence(job), run.selection(job)
-    decider = fit_decider(run, job, selection, verdicts, progress)
+    samples = _samples(run, job, selection, verdicts)
+    decider = decider_from(run, job, samples, verdicts, progress)
 
     if into is None:
         run.refreshing.touch()
@@ -95,7 +99,10 @@ def decide(run: Run, job: Job, progress: Progress, into: Path | None = None) -> 
 
     # A batch is too little work for several threads, and idle ones would spin against each other.
     with threadpool_limits(1):
-        return write_decisions(into or run.decisions_folder, job, decider.thresholds, decided(), verdicts)
+        decisions = write_decisions(into or run.decisions_folder, job, decider.thresholds, decided(), verdicts)
+    if decisions.is_large:
+        decisions.keep_samples(samples)
+    return decisions
 
 
 def sample_of(evidence: Evidence, selection: Selection, verdicts: ResolvedVerdicts) -> list[Frame]:

@@ -4,8 +4,6 @@ All scores here are on the proposal scores' scale: 0 is the usual background and
 """
 
 import numpy as np
-from scipy.stats import median_abs_deviation
-from sklearn.linear_model import Ridge
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
@@ -29,6 +27,8 @@ _DEVIATIONS = 4
 _DISTANCE_RANGE = (0.15, 0.2)
 _START_RANGE = (0.7, 0.87)
 _BAND = 0.1
+# From a median deviation to the standard deviation of a normal distribution.
+_NORMAL_SCALE = 1.482602218505602
 _HIGHEST = 0.94
 _DOUBT_WIDTH = 0.12
 STRICTNESS_REACH = 0.15
@@ -69,7 +69,7 @@ class PartScorer:
         likely = self.standing(sample, fused) & (fused >= LIKELY)
         if (count := int(likely.sum())) >= 3:
             proposal_noise, similarity_noise = (
-                median_abs_deviation(sign[likely]) ** 2 + 1e-4 for sign in (proposal_score, similarity)
+                _median_deviation(sign[likely]) ** 2 + 1e-4 for sign in (proposal_score, similarity)
             )
             measured = float(np.clip(similarity_noise / (proposal_noise + similarity_noise), *_PROPOSAL_WEIGHT_RANGE))
             self._weight = (count * measured + _PRIOR_BOXES * _PROPOSAL_WEIGHT) / (count + _PRIOR_BOXES)
@@ -82,6 +82,8 @@ class PartScorer:
         others = [folds != fold for fold in range(FOLDS)]
         if any((sure & rows).sum() < _MIN_SURE or (unlikely & rows).sum() < _MIN_UNLIKELY for rows in others):
             return
+        from sklearn.linear_model import Ridge  # It takes over a second, which `detect` and a queue need not pay.
+
         vectors, held_out, fits = self._vectors(boxes), np.zeros(len(boxes)), []
         for rows in others:
             taught = rows & (sure | unlikely)
@@ -112,7 +114,7 @@ def find_thresholds(scores: Array, strictness: float) -> Thresholds:
     """
     accept = LIKELY
     if len(likely := scores[scores >= LIKELY]):
-        distance = np.clip(_DEVIATIONS * median_abs_deviation(likely, scale="normal"), *_DISTANCE_RANGE)
+        distance = np.clip(_DEVIATIONS * _NORMAL_SCALE * _median_deviation(likely), *_DISTANCE_RANGE)
         start = float(np.clip(np.median(likely) - distance, *_START_RANGE))
         # Parts pile up well above the threshold, while clutter thins out towards it. The more crowded the band
         # just under the threshold is, against all that lies above, the more of the latter is clutter's tail.
@@ -121,3 +123,7 @@ def find_thresholds(scores: Array, strictness: float) -> Thresholds:
     # Strictness moves boxes between accepted and doubtful, and never makes background of a likely part.
     stricter = accept + STRICTNESS_REACH * strictness
     return Thresholds(accept=stricter, reject=min(stricter, accept - _DOUBT_WIDTH, LIKELY))
+
+
+def _median_deviation(values: Array) -> float:
+    return float(np.median(np.abs(values - np.median(values))))
