@@ -1,12 +1,14 @@
-"""Counts at three lines and the tracks' IDF1 on pets-people, beside ByteTrack. Run detector.py first, for its model."""
+"""Counts at three lines and the tracks' IDF1 on pets-people, beside ByteTrack. Run detector.py first, for its model.
+
+ByteTrack is Roboflow's. It asks for another build of OpenCV, so: uv pip install --no-deps trackers pydeprecate
+"""
 
 import json
-import warnings
 from collections import Counter, defaultdict
+from importlib.util import find_spec
 from itertools import pairwise
 
 import numpy as np
-import supervision
 from harness import or_skip, parser_for, table
 from scipy.optimize import linear_sum_assignment
 
@@ -53,14 +55,14 @@ def crossings(frames: dict[int, lf.Boxes]) -> list[int]:
 
 
 def by_bytetrack(frames: dict[int, lf.Boxes], threshold: float, fps: int) -> dict[int, lf.Boxes]:
-    """It gets the weak boxes too, and starts a track 0.1 above its threshold. Only accepted boxes are scored."""
-    with warnings.catch_warnings(action="ignore"):
-        tracker = supervision.ByteTrack(track_activation_threshold=threshold - 0.1, frame_rate=fps)
-        tracked = (
-            tracker.update_with_detections(own.only("score", "class_id").to_supervision()) for own in frames.values()
-        )
-        found = map(lf.Boxes.from_supervision, tracked)
-        return {at: own.take(own.get("score") >= threshold) for at, own in zip(frames, found, strict=True)}
+    """It gets the weak boxes too, and the same two seconds of memory. Only accepted boxes are scored."""
+    from trackers import ByteTrackTracker
+
+    # Its memory is in frames of a video at 30 a second.
+    tracker = ByteTrackTracker(60, fps, threshold, high_conf_det_threshold=threshold)
+    found = {at: tracker.update(own.only("score", "class_id").to_supervision()) for at, own in frames.items()}
+    kept = {at: own[(own.confidence >= threshold) & (own.tracker_id >= 0)] if len(own) else own for at, own in found.items()}
+    return {at: lf.Boxes(own.xyxy, track=own.tracker_id if len(own) else []) for at, own in kept.items()}
 
 
 def main() -> None:
@@ -74,9 +76,10 @@ def main() -> None:
         frames = {frame.index: frame.boxes for _, frame in run.decisions().frames()}
         events = Counter(event.where for event in lf.count(run, [f"{x}={x},0,{x},576" for x in XS]).events)
         ours = {at: in_state(own, State.ACCEPTED) for at, own in frames.items()}
-        theirs = by_bytetrack(frames, run.job().detector.threshold, fps)
         rows.append(["labelfactory", fps, f"{idf1(ours, truth):.3f}", *(events[str(x)] for x in XS)])
-        rows.append(["ByteTrack", fps, f"{idf1(theirs, truth):.3f}", *crossings(theirs)])
+        if find_spec("trackers"):
+            theirs = by_bytetrack(frames, run.job().detector.threshold, fps)
+            rows.append(["ByteTrack", fps, f"{idf1(theirs, truth):.3f}", *crossings(theirs)])
     table(["tracker", "frames a second", "IDF1", *(f"crossings of x = {x}" for x in XS)], rows)
 
 

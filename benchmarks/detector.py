@@ -20,6 +20,7 @@ YOLO_FROM_SCRATCH = "yolov5n.yaml"
 MODELS = ("teacher", "default", "resnet", "yolo")
 # These keep each library to the instructions of a CPU that has neither bfloat16 nor AVX-512.
 WITHOUT_BFLOAT16 = {
+    "OV_CPU_MAX_ISA": "AVX2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -73,9 +74,9 @@ class Split:
 
 
 def show_speed(split: Split, models: list[str]) -> None:
-    """`detect --every-frame`, from start to finish, beside the plain loop on every twentieth frame."""
+    """`detect --every-frame`, from start to finish, beside the plain loop on every fortieth frame."""
     media, out, rows = split.data / "media", split.work / "speed", []
-    loop = [split.shared / "bin/plain-loop", media, "--classes", "person", "--stride", 20]
+    loop = [split.shared / "bin/plain-loop", media, "--classes", "person", "--stride", 40]
     figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
     for cpu, marker, environment in (("as it is", "o", {}), ("kept to AVX2", "s", WITHOUT_BFLOAT16)):
         with patch.dict(os.environ, environment):
