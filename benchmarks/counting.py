@@ -61,7 +61,9 @@ def by_bytetrack(frames: dict[int, lf.Boxes], threshold: float, fps: int) -> dic
     # Its memory is in frames of a video at 30 a second.
     tracker = ByteTrackTracker(60, fps, threshold, high_conf_det_threshold=threshold)
     found = {at: tracker.update(own.only("score", "class_id").to_supervision()) for at, own in frames.items()}
-    kept = {at: own[(own.confidence >= threshold) & (own.tracker_id >= 0)] if len(own) else own for at, own in found.items()}
+    kept = {
+        at: own[(own.confidence >= threshold) & (own.tracker_id >= 0)] if len(own) else own for at, own in found.items()
+    }
     return {at: lf.Boxes(own.xyxy, track=own.tracker_id if len(own) else []) for at, own in kept.items()}
 
 

@@ -159,14 +159,14 @@ def test_ultralytics_trains_a_model_that_detect_runs(finished_conveyor, later, t
 
 
 def test_parts_are_counted_alike_in_a_file_and_on_a_live_stream(model, tmp_path, cli):
-    pictures = [belt_with(("gear", min(40 + 12 * step, 500), 90), seed=7)[0] for step in range(45)]
+    pictures = [belt_with(("gear", np.clip(12 * step - 140, 40, 500), 90), seed=7)[0] for step in range(60)]
     write_video(tmp_path / "belt.mp4", pictures)
     cli("detect", model, tmp_path / "belt.mp4", "--out", tmp_path / "run", "--line", "320,0,320,360")
     (row,) = csv.DictReader((tmp_path / "run" / "events.csv").read_text().splitlines())
     assert (row["where"], row["event"], row["class"]) == ("line 1", "cross right", "gear")
     with camera(pictures, "line:s3cret") as server:
         address, out = f"rtsp://line:s3cret@{server.host}/belt", tmp_path / "live"
-        done = cli("detect", model, address, "--line", "320,0,320,360", "--end", 3.8, "--out", out)
+        done = cli("detect", model, address, "--line", "320,0,320,360", "--end", 5.5, "--out", out)
     (event,) = map(json.loads, done.stdout.splitlines())
     assert (event["event"], event["class"], event["video"]) == ("cross right", "gear", f"rtsp://{server.host}")
     assert 0 < (datetime.now().astimezone() - datetime.fromisoformat(event["time"])).total_seconds() < 60

@@ -122,7 +122,13 @@ def _camera_frames(number: int) -> Generator[LiveFrame, None, None]:
 
 def _rtsp_frames(url: str) -> Generator[LiveFrame, None, None]:
     """Frames come in bursts, so their times are the camera's own, laid on our clock."""
-    options = {"rtsp_transport": "tcp", "allowed_media_types": "video"}
+    # FFmpeg would otherwise hold back the first seconds, to measure the frame rate.
+    options = {
+        "rtsp_transport": "tcp",
+        "allowed_media_types": "video",
+        "fpsprobesize": "0",
+        "analyzeduration": "200000",
+    }
     with av.open(url, options=options, timeout=_SILENCE_S) as container:
         for stream in container.streams.video[:1]:
             aspect = stream.sample_aspect_ratio or Fraction(1)

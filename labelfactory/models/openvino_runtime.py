@@ -42,16 +42,17 @@ def compile_with_openvino(
         raise InputError(f"{model} is not a model that OpenVINO can read. Copy it again.") from None
 
     @lru_cache(_KEPT_SHAPES)
-    def compiled_for(shape: tuple[int, ...]) -> tuple[Any, threading.local]:
-        """A model that is compiled for one shape is a fifth quicker."""
+    def compiled_for(shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
+        """A model that is compiled for one shape is a fifth quicker. The list is for its idle requests."""
         (fixed := network.clone()).reshape(list(shape))
-        return core.compile_model(fixed, "CPU", settings), threading.local()
+        return core.compile_model(fixed, "CPU", settings), []
 
     def run(pixels: Array) -> list[Array]:
         with compiling:
-            compiled, own = compiled_for(pixels.shape)
-        if not hasattr(own, "request"):
-            own.request = compiled.create_infer_request()
-        return list(own.request.infer([pixels], share_inputs=True).to_tuple())
+            compiled, idle = compiled_for(pixels.shape)
+            request = idle.pop() if idle else compiled.create_infer_request()
+        outputs = list(request.infer([pixels], share_inputs=True).to_tuple())
+        idle.append(request)
+        return outputs
 
     return precision, run

@@ -13,7 +13,7 @@ from labelfactory.tracking.places import Place
 from labelfactory.tracking.tracker import Tracker
 
 # A part has crossed only once its centre is this share of its breadth beyond the edge. Boxes tremble by less.
-_MARGIN = 0.2
+_MARGIN = 1 / 3
 
 
 class Event(NamedTuple):
