@@ -2,16 +2,22 @@
 
 import shutil
 
+import numpy as np
 import pytest
 from footage import belt_with, numbered, write_video
 from PIL import ImageChops
 from results import boxes_of, run_on
 from reviewing import answer, queue_of
 
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe
 from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.detector.detector import Detector
+from labelfactory.detector.student import changed_cells
 from labelfactory.engine.base import LOCAL
+from labelfactory.labeling.candidates.base import FrameInput, KeyframeCache
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.job import describe_job, read_request
 from labelfactory.pipeline.learning import learn
@@ -19,6 +25,7 @@ from labelfactory.quality.evaluation import score_against
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.outcomes import State, in_state
+from labelfactory.tracking.previews import Preview
 
 EVERY_FRAME = Sampling(fps=None)
 
@@ -42,6 +49,19 @@ def test_the_student_labels_what_the_teacher_did_not(handed_over):
     assert decisions.counts.handed_over_frames == 80 - 14
     assert score_against(decisions, handed_over / "truth.json").overall.f1 >= 0.9
     assert {box.get("handed_over", False) for box in boxes_of(handed_over / "run")["annotations"]} == {True, False}
+
+
+def test_the_student_looks_only_at_the_band_that_changed_and_keeps_the_other_parts(handed_over, monkeypatch):
+    detector, bands, cells = Detector(next(handed_over.glob("run/evidence/*/student-*/model"))), [], {}
+    find_within = detector.find_within
+    monkeypatch.setattr(detector, "find_within", lambda *given: bands.append(given[1]) or find_within(*given))
+    for left in (60, 200):
+        picture, true = belt_with(("gear", left, 20), ("bracket", 420, 520), seed=1, size=(640, 640))
+        preview = Preview(picture.reduce(4), picture.size, (0, 0, 640, 640), 70)
+        cells = changed_cells(detector, FrameInput(None, picture, 0, preview, KeyframeCache(cells)))
+        found = Boxes.join([own.strong for own in cells.values()])
+        assert iou(np.array(true), found.xyxy).max(axis=1).min() > 0.5
+    assert (bands[0], bands[1][:3], bands[1][3] < 500) == ((0, 0, 640, 640), (0, 0, 640), True)
 
 
 def test_the_teacher_takes_over_on_footage_where_the_student_fails(handed_over, tmp_path):

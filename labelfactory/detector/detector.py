@@ -34,6 +34,13 @@ class Detector:
         threshold = self.card.threshold if threshold is None else threshold
         return find_boxes(image, self._infer, self.card.preprocessing, threshold)
 
+    def find_within(self, picture: Image.Image, bounds: tuple[int, int, int, int], threshold: float) -> Boxes:
+        """Look at only a piece of an RGB picture, at the scale that the whole would have."""
+        piece, framing = picture.crop(bounds), self.card.preprocessing
+        side = max(1, round(framing.long_side * max(piece.size) / max(picture.size)))
+        found = find_boxes(piece, self._infer, framing.model_copy(update={"long_side": side}), threshold)
+        return found.moved(shift=bounds[:2])
+
     def follow(self, pictures: Iterable[Picture], fps: float | None = None) -> Iterator[tuple[Picture, Boxes]]:
         """Yield each picture with its boxes, which also have the column `track`. The next is fetched meanwhile.
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import pairwise, product
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -48,9 +49,10 @@ def _owned(framing: Framing, length: int) -> list[tuple[int, int, tuple[float, f
 
 def _as_input(tile: Array) -> Array:
     height, width = tile.shape[:2]
-    batch = np.full((1, 3, padded(height), padded(width)), PAD_LEVEL / 255, np.float32)
-    np.multiply(tile.transpose(2, 0, 1), np.float32(1 / 255), out=batch[0, :, :height, :width])
-    return batch
+    whole = cv2.copyMakeBorder(
+        tile, 0, padded(height) - height, 0, padded(width) - width, cv2.BORDER_CONSTANT, value=(PAD_LEVEL,) * 3
+    )
+    return np.asarray(np.multiply(np.stack(cv2.split(whole))[None], np.float32(1 / 255)))
 
 
 def _candidates(cells: Array, floor: float) -> Boxes:

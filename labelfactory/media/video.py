@@ -51,7 +51,8 @@ class RawFrame:
 
     def picture(self) -> Image.Image:
         image = self._converted((self._frame.width, self._frame.height))
-        return self._upright(image.resize(self._unturned, Image.Resampling.BICUBIC))
+        is_square = image.size == self._unturned
+        return self._upright(image if is_square else image.resize(self._unturned, Image.Resampling.BICUBIC))
 
     def reduced(self, scale: float) -> Image.Image:
         """Shrink it first, so that only the few pixels that are left get converted."""

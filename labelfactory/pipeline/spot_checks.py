@@ -8,8 +8,8 @@ import numpy as np
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
-from labelfactory.detector.candidates import StudentSource
 from labelfactory.detector.detector import Detector
+from labelfactory.detector.student import StudentSource
 from labelfactory.labeling.candidates.base import FrameInput, decoded_frames
 from labelfactory.labeling.candidates.dense import DenseSource
 from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embedded
