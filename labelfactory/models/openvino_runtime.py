@@ -47,12 +47,18 @@ def compile_with_openvino(
         (fixed := network.clone()).reshape(list(shape))
         return core.compile_model(fixed, "CPU", settings), []
 
-    def run(pixels: Array) -> list[Array]:
-        with compiling:
-            compiled, idle = compiled_for(pixels.shape)
-            request = idle.pop() if idle else compiled.create_infer_request()
+    def answer(request: Any, pixels: Array, idle: list[Any]) -> list[Array]:
         outputs = list(request.infer([pixels], share_inputs=True).to_tuple())
         idle.append(request)
         return outputs
+
+    def run(pixels: Array) -> list[Array]:
+        with compiling:
+            compiled, idle = compiled_for(pixels.shape)
+            # Its Python bindings deadlock if two threads make their first call together, so a new request runs alone.
+            if not idle:
+                return answer(compiled.create_infer_request(), pixels, idle)
+            request = idle.pop()
+        return answer(request, pixels, idle)
 
     return precision, run
