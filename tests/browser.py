@@ -100,6 +100,10 @@ class Tab:
         self._crops.nth(position).click()
         self.page.locator("[data-cy=modal] canvas").last.wait_for()
 
+    def close_frame(self):
+        self.page.mouse.click(2, 2)
+        self.page.locator("[data-cy=modal]").wait_for(state="hidden")
+
     def show(self, view, count=None):
         in_review = "&workspace=samples" * bool(self.page.get_by_text("Review", exact=True).count())
         self.page.goto(f"{self.page.url.split('?')[0]}?view={view}{in_review}")

@@ -61,7 +61,7 @@ def test_media_may_be_one_string_or_path_or_several(conveyor, monkeypatch, spell
         == lf.take_verdicts("run", "round/verdicts.csv").blank_rows
     )
     assert (lf.learn("run").gained, lf.audit("run").precision, lf.summarise("run").finished) == (0, None, True)
-    with pytest.raises(lf.InputError, match="Choose one of yolo, coco"):
+    with pytest.raises(lf.InputError, match="Choose one of yolo, yolo-seg, yolo-obb, coco"):
         lf.export_dataset("run", "cocoa", "out")
 
 

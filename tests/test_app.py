@@ -229,7 +229,7 @@ def test_suggestions_count_only_once_their_frame_is_complete_and_then_improve_th
         with browsing(app.address) as tab:
             assert shown_on(2)[0]
             assert not out.exists()
-            tab.page.goto(app.address)
+            tab.close_frame()
             for position in (3, 2):
                 seen = shown_on(position)
                 tab.press("Complete")

@@ -150,7 +150,7 @@ def test_leaving_the_wrong_boxes_blank_shows_no_target(run, tmp_path, cli):
     assert (result["low"], result["high"]) == (pytest.approx(binomtest(94, 100).proportion_ci().low, abs=1e-4), 1)
     assert (result["unanswered"], result["more_checks"]) == (6, 6)
     said = cli("audit", run.folder, "--target", "95%").stdout
-    assert "does not show 95%" in said
+    assert "does not show the target of 95%" in said
     assert "Precision 100" not in said
 
 

@@ -117,9 +117,12 @@ def test_a_released_detector_finds_the_boxes_that_it_found(tmp_path):
     )
     assert len(then["annotations"]) > 10
     # The archive was made in bfloat16, which moves a side by a pixel or two with the number of threads.
-    for key, tolerance in {"category_id": 0, "track_id": 0, "bbox": 3, "score": 0.02}.items():
+    for key, tolerance in {"category_id": 0, "bbox": 3, "score": 0.02}.items():
         found, stored = (np.array([box[key] for box in boxes["annotations"]]) for boxes in (now, then))
         assert found == pytest.approx(stored, abs=tolerance)
+    # A track's number is only its name. What counts is which boxes share one.
+    found, stored = ([box["track_id"] for box in boxes["annotations"]] for boxes in (now, then))
+    assert list(map(found.index, found)) == list(map(stored.index, stored))
     assert "cut" in json.loads((tmp_path / "now" / "run.json").read_text())["detector"]
 
 

@@ -24,7 +24,7 @@ from labelfactory.segmentation.settings import SegmenterSettings
 from labelfactory.segmentation.training import train_segmenter
 from labelfactory.study.studying import study
 
-LATER = "has format 2.*Upgrade"
+LATER = "has format 3.*Upgrade"
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize(("version", "message"), [(2, LATER), (1, "is damaged")])
+@pytest.mark.parametrize(("version", "message"), [(3, LATER), (1, "is damaged")])
 @pytest.mark.parametrize("kind", WRITERS)
 def test_a_record_of_our_kind_that_cannot_be_read_is_kept(work, tmp_path, kind, version, message):
     name, write = WRITERS[kind]
@@ -74,17 +74,17 @@ def test_an_output_that_is_as_it_was_written_is_replaced(work, tmp_path, kind):
 
 
 def test_landmarks_of_a_later_format_are_kept(work, tmp_path):
-    np.savez(tmp_path / "take.npz", format=2, key="other settings")
+    np.savez(tmp_path / "take.npz", format=3, key="other settings")
     with pytest.raises(InputError, match=LATER):
         find_hands([work / "take.mp4"], tmp_path)
-    assert np.load(tmp_path / "take.npz")["format"] == 2
+    assert np.load(tmp_path / "take.npz")["format"] == 3
 
 
 @pytest.mark.parametrize(
     ("name", "write"),
     [
-        ("expert/reference.safetensors", lambda path: save_arrays(path, {}, {"a": np.zeros(1)}, version=2)),
-        ("procedure.yaml", lambda path: write_unless_edited(path, "format: 2")),
+        ("expert/reference.safetensors", lambda path: save_arrays(path, {}, {"a": np.zeros(1)}, version=3)),
+        ("procedure.yaml", lambda path: write_unless_edited(path, "format: 3")),
     ],
 )
 def test_a_procedure_of_a_later_format_is_not_built_over(work, tmp_path, name, write):

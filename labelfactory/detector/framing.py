@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
@@ -32,11 +31,7 @@ class Framing(BaseModel):
         return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
     def pixels_of(self, picture: Image.Image) -> Array:
-        """Within a factor of two, OpenCV's bilinear filter is much like Pillow's, and several times as quick."""
-        size = self.resized(picture.size)
-        if max(picture.size) > 2 * self.long_side:
-            picture = picture.resize((2 * size[0], 2 * size[1]), Image.Resampling.BOX)
-        return np.asarray(cv2.resize(np.asarray(picture), size))
+        return np.asarray(picture.resize(self.resized(picture.size), Image.Resampling.BILINEAR))
 
     def spans(self, length: int) -> list[tuple[int, int]]:
         """Equal tiles along one side of the resized frame."""
