@@ -159,6 +159,10 @@ class Tab:
         wait_until(drawn)
         self.page.get_by_role("radio", name=class_name).click()
 
+    def rename_once_saved(self, class_name):
+        self.page.locator("[data-cy=annotation-save-state][data-settled=true]").wait_for(state="attached")
+        self.page.get_by_role("radio", name=class_name).click()
+
 
 @contextmanager
 def new_page():

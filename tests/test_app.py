@@ -198,21 +198,28 @@ def test_the_database_stops_when_its_command_is_killed(conveyor, tmp_path):
         assert wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 
 
-def test_a_box_drawn_in_templates_pick_is_saved_as_a_template(finished_conveyor, tmp_path):
+def test_a_box_drawn_in_templates_pick_is_saved_however_soon_its_frame_is_closed(finished_conveyor, tmp_path):
     out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4, "--no-suggestions"]
     with running(tmp_path / "log", "templates", "pick", finished_conveyor / "media", "--out", out, *arguments) as app:
         with browsing(app.address) as tab:
             tab.sees("4 samples")
-            tab.draw(0, (0.3, 0.3, 0.5, 0.6), "M2.5 screw")
-            tab.press("Complete")  # Before the editor has saved.
-            tab.wait_until(lambda: list(out.glob("M2.5 screw/*.png")) and read_picked(out)[0].complete_for)
+            # Each class is chosen just after a save, so the next one is still far off when the frame closes.
+            tab.draw(1, (0.3, 0.3, 0.5, 0.6), "nut")
+            tab.rename_once_saved("M2.5 screw")
+            tab.close_frame()
+            tab.wait_until(lambda: [box.name for box in read_picked(out)[0].boxes] == ["M2.5 screw"])
+            tab.draw(0, (0.3, 0.3, 0.5, 0.6), "nut")
+            tab.rename_once_saved("M2.5 screw")
+            tab.press("Complete")
+            tab.wait_until(lambda: read_picked(out)[-1].complete_for)
         app.send(signal.SIGINT)
         assert "labelfactory expand" in app.finish()
-    (frame,) = read_picked(out)
-    assert (frame.complete_for, [box.name for box in frame.boxes]) == (["M2.5 screw", "nut"], ["M2.5 screw"])
+    assert [(frame.complete_for, [box.name for box in frame.boxes]) for frame in read_picked(out)] == [
+        ([], ["M2.5 screw"]),
+        (["M2.5 screw", "nut"], ["M2.5 screw"]),
+    ]
     assert list(load_templates(out).classes) == ["M2.5 screw"]
-    (crop,) = out.glob("*/*.png")
-    assert Image.open(crop).size == pytest.approx((128, 115), rel=0.15)
+    assert [Image.open(crop).size for crop in out.glob("*/*.png")] == [pytest.approx((128, 115), rel=0.15)] * 2
 
 
 def test_suggestions_count_only_once_their_frame_is_complete_and_then_improve_the_others(finished_conveyor, tmp_path):

@@ -116,7 +116,9 @@ def test_running_out_of_memory_halves_the_batch_and_loses_nothing():
 def test_the_best_device_present_is_chosen(monkeypatch, cuda, mps, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert str(choose_device()) == expected
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "NVIDIA L4")
+    monkeypatch.setattr("labelfactory.models.device.require_working", (tried := []).append)
+    assert [str(choose_device())] == list(map(str, tried)) == [expected]
     with pytest.raises(InputError, match="cuda:99"):
         choose_device("cuda:99")
 

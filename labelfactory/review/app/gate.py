@@ -1,5 +1,6 @@
 """What stands between the browser and FiftyOne's server."""
 
+import asyncio
 import json
 import os
 import sys
@@ -115,10 +116,26 @@ class Gate:
         is_tab = scope["path"] == "/events"
         self._tabs += is_tab
         try:
-            await self._app(scope, receive, with_policy)
+            await self._app(scope, _repeating_disconnect(receive) if is_tab else receive, with_policy)
         finally:
             if is_tab:
                 self._tabs, self._last_closed = self._tabs - 1, time.monotonic()
+
+
+def _repeating_disconnect(receive: Receive) -> Receive:
+    """FiftyOne polls for a tab's closing by cancelling a wait, which can swallow the one message that tells of it."""
+    has_body, closed = False, None
+
+    async def repeating() -> Message:
+        nonlocal has_body, closed
+        if not has_body:
+            message = await receive()
+            has_body = not message.get("more_body")
+            return message
+        closed = closed or asyncio.ensure_future(receive())
+        return await asyncio.shield(closed)
+
+    return repeating
 
 
 def _is_own_account(client_port: int, server_port: int) -> bool:

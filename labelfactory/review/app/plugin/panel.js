@@ -1,8 +1,15 @@
 // What the plugin adds in the browser: the Review panel, a bar for the grid's buttons, and a mark on a complete frame.
 (() => {
   const { React, ReactDOM, recoil, __mui__: mui, __fos__: state, __fop__: plugins, __foo__: operators } = window;
+  const utilities = window.__fou__;
   const element = React.createElement;
   const QUEUE_OF_VIEW = { "Review these first": "queue", "Audit sample": "audit" };
+  // The backdrop of an open sample, and its row of buttons.
+  const MAY_CLOSE = "[data-cy=modal], [data-cy=modal] > .react-draggable *";
+  const LONGEST_SAVE_MS = 15000;
+  const FRAME_QUERY = `query ($dataset: String!, $view: BSONArray!, $filter: SampleFilter!) {
+    sample(dataset: $dataset, view: $view, filter: $filter) { ... on ImageSample { sample } }
+  }`;
   const floating = (style, ...children) =>
     ReactDOM.createPortal(element("div", { style: { position: "fixed", ...style } }, ...children), document.body);
 
@@ -44,8 +51,46 @@
     }, label);
   }
 
+  // The editor saves every three seconds, and drops what is unsaved when its window closes. So a click that may close
+  // it waits. It goes ahead in the end, since a save can be refused.
+  function holdClicksUntilSaved() {
+    const isUnsaved = () => document.querySelector("[data-cy=annotation-save-state][data-settled=false]");
+    let timer;
+    const onClick = (event) => {
+      const [target, deadline] = [event.target, Date.now() + LONGEST_SAVE_MS];
+      if (!event.isTrusted || !isUnsaved() || !target.matches(MAY_CLOSE)) return;
+      event.stopPropagation();
+      clearInterval(timer);
+      timer = setInterval(() => {
+        if (isUnsaved() && Date.now() < deadline) return;
+        clearInterval(timer);
+        target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+      }, 50);
+    };
+    addEventListener("click", onClick, true);
+    return () => removeEventListener("click", onClick, true);
+  }
+
+  // The App would show a frame as it was when first opened, whatever verdicts or suggestions it has had since.
+  function FreshFrame() {
+    const [dataset, view, { sample }] = [state.datasetName, state.view, state.modalSample].map(recoil.useRecoilValue);
+    const [update, shown] = [state.useUpdateSamples(), React.useRef()];
+    shown.current = sample;
+    React.useEffect(() => {
+      const variables = { dataset, view, filter: { id: sample._id } };
+      utilities.getFetchFunction()("POST", "/graphql", { query: FRAME_QUERY, variables }).then(({ data }) => {
+        const fresh = data?.sample?.sample;
+        // If the editor has saved meanwhile, its copy is the later one.
+        if (!fresh || shown.current !== sample) return;
+        if (JSON.stringify(fresh) !== JSON.stringify(sample)) update([[sample._id, fresh]]);
+      });
+    }, [sample._id]);
+    return null;
+  }
+
   function OpenSample() {
     const isCrop = recoil.useRecoilValue(state.isPatchesView);
+    React.useEffect(holdClicksUntilSaved, []);
     // The editor offers no way to delete the box of an open crop.
     React.useEffect(() => {
       const onKey = ({ key, repeat, target }) => {
@@ -55,7 +100,7 @@
       if (isCrop) addEventListener("keydown", onKey, true);
       return () => removeEventListener("keydown", onKey, true);
     }, [isCrop]);
-    return isCrop ? null : element(CompleteMark);
+    return isCrop ? null : element(React.Fragment, {}, element(FreshFrame), element(CompleteMark));
   }
 
   function CompleteMark() {
@@ -66,8 +111,8 @@
   }
 
   function Additions() {
-    const later = (component) => element(React.Suspense, {}, element(component));
-    return element(React.Fragment, {}, later(Buttons), recoil.useRecoilValue(state.isModalActive) && later(OpenSample));
+    // The grid's buttons would lie over an open sample's tabs, for the second that the App takes to withdraw them.
+    return element(React.Suspense, {}, element(recoil.useRecoilValue(state.isModalActive) ? OpenSample : Buttons));
   }
 
   plugins.registerComponent({
