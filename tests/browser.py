@@ -132,6 +132,13 @@ class Tab:
 
         wait_until(ticked)
 
+    @contextmanager
+    def new_grid(self):
+        """A button's message comes before its grid, and a crop that is ticked on the old one stays selected."""
+        old = self._crops.first.element_handle()
+        yield
+        self.wait_until(lambda: not old.evaluate("(crop) => crop.isConnected"))
+
     def press(self, label, choice=None):
         self.page.get_by_text(label, exact=True).locator("visible=true").last.click()
         if choice:

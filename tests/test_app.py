@@ -56,7 +56,8 @@ def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a
             assert not tab.page.get_by_text("Dismiss", exact=True).count()
             tab.show("class-1-gear", f"{gears} patches")
             tab.select(0)
-            tab.press("Reject")
+            with tab.new_grid():
+                tab.press("Reject")
             tab.sees(f"{gears - 1} patches")
             tab.select(3)
             tab.press("Class", "bracket")
@@ -96,8 +97,9 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
         tab.sees("This frame is complete")
         tab.show("class-0-bracket")
         tab.select(4)
-        tab.press("Alike")
-        tab.sees("Sorted by similarity")
+        with tab.new_grid():
+            tab.press("Alike")
+            tab.sees("Sorted by similarity")
         tab.select(0)
         tab.press("Track")
         tab.screen_says("Are these all bracket?")
