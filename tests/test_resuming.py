@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load, save_file
 
 from labelfactory.actions.settings import ActionSettings
-from labelfactory.actions.training import train_actions
+from labelfactory.actions.training import pretrain, train_actions
 from labelfactory.core.arrays import load_arrays
 from labelfactory.core.steps import read_steps, write_steps
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
@@ -104,3 +104,16 @@ def test_a_checkpoint_under_an_earlier_releases_key_resumes(tmp_path, batches_fo
     header, tensors = load_arrays(path, header_only=True)[0] | {"format": 1, "key": key}, load(path.read_bytes())
     save_file(tensors, path.rename(path.with_stem(name)), {"header": json.dumps(header)})
     assert batches_found(train, *inputs, tmp_path / "model", type(settings)()) == 1
+
+
+def test_an_earlier_releases_unfinished_pretraining_gives_its_weights(tmp_path, batches_found):
+    write_recordings(tmp_path / "takes", tmp_path / "steps.csv", range(4))
+    batches_found(pretrain, tmp_path / "takes", tmp_path / "model")
+    (path,) = (tmp_path / "model").glob("*/*.safetensors")
+    header = load_arrays(path, header_only=True)[0] | {"format": 1, "key": "c8d2aa44cabb34e2"}
+    # It held the network alone, without the head for the surrounding motion.
+    tensors = {name.replace("/0.", "/"): own for name, own in load(path.read_bytes()).items() if "model/0." in name}
+    tensors["model/gate.bias"][:] = 7
+    save_file(tensors, path, {"header": json.dumps(header)})
+    assert batches_found(pretrain, tmp_path / "takes", tmp_path / "model") == 0
+    assert load(path.read_bytes())["model/0.gate.bias"].tolist() == pytest.approx([7, 7], abs=0.01)
