@@ -58,6 +58,8 @@ class Split:
             # With the plan that labelled the training footage.
             shutil.copytree(self.run, scored)
             seconds = labelfactory("expand", *self.unseen, "--templates", self.data / "templates", "--out", scored)
+            # Part of a video goes beside the fuller work that the run holds.
+            scored = scored / "pilot" if (scored / "pilot").exists() else scored
         else:
             if not (self.work / model / "card.json").exists():
                 choices = {"yolo": ["--trainer", "ultralytics", "--model", yolo], "resnet": ["--backbone", "resnet"]}

@@ -40,7 +40,8 @@ def main() -> None:
     summary = expand([pets / "media"], pets / "templates", work, recipe, Sampling(fps=None), watch, carry=False)
     export_dataset(Run.open(work), "boxes", work / "boxes.json")
     f1 = json.loads(python(options.shared / "bin/score", "boxes", pets / "truth.json", work / "boxes.json"))["f1"]
-    row = [f"{summary.result.handed_over_frames} of {watch.looking[1][0]}", *(f"{s / n:.2f}" for n, s in watch.looking)]
+    *_, sample, rest = watch.looking  # The proposer's trial comes first.
+    row = [f"{summary.result.handed_over_frames} of {rest[0]}", *(f"{s / n:.2f}" for n, s in (sample, rest))]
     table(
         ["frames that the student kept", "teacher, s a frame", "after hand-over, with checks", "F1"],
         [[*row, f"{f1:.3f}"]],
