@@ -18,8 +18,15 @@ from harness import or_skip, parser_for, table
 
 KILL_AT = (0.5, 0.75, 0.92)
 FILE_LIMITS = (300, 60_000)
-# These hold timings, or the path of their folder.
-VARYING = ("card.json", "report.html", "study.xlsx", ".study.xlsx.labelfactory", ".labelfactory-lock")
+# These hold times, or the path of their folder.
+VARYING = (
+    "card.json",
+    "report.html",
+    "study.xlsx",
+    ".study.xlsx.labelfactory",
+    ".labelfactory-lock",
+    ".labelfactory-digests.json",
+)
 # Each deciding writes its files in a folder with a random name.
 GENERATION = re.compile(rb"[0-9a-f]{12}/(?=\d{6}\.safetensors)")
 

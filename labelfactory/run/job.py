@@ -105,7 +105,7 @@ class Trial(BaseModel):
 
 class ClassChoice(BaseModel):
     # The share of a box's score that comes from the dense source. The rest is the proposer's.
-    dense_weight: float = 0
+    dense_weight: float = 0.0
     proposer: Trial
     dense: Trial | None = None
     # Whether most of its known parts are on complete frames, so that precision can be judged too.
@@ -130,8 +130,8 @@ class Choice(BaseModel):
     # The run is older than the dense source. Its labels stay as they are until it is given something new.
     is_waiting: bool = False
     # What the fit took, and what its model takes for a frame, in seconds.
-    fit_s: float = 0
-    frame_s: float = 0
+    fit_s: float = 0.0
+    frame_s: float = 0.0
 
     def weight_of(self, class_id: int) -> float:
         return self.by_class[class_id].dense_weight if class_id in self.by_class else 0
