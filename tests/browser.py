@@ -100,6 +100,9 @@ class Tab:
         self._crops.nth(position).click()
         self.page.locator("[data-cy=modal] canvas").last.wait_for()
 
+    def asks_before_closing(self):
+        return not self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
     def close_frame(self):
         self.page.mouse.click(2, 2)
         self.page.locator("[data-cy=modal]").wait_for(state="hidden")

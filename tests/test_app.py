@@ -208,7 +208,9 @@ def test_a_box_drawn_in_templates_pick_is_saved_however_soon_its_frame_is_closed
             # Each class is chosen just after a save, so the next one is still far off when the frame closes.
             tab.draw(1, (0.3, 0.3, 0.5, 0.6), "nut")
             tab.rename_once_saved("M2.5 screw")
+            assert tab.asks_before_closing()
             tab.close_frame()
+            assert not tab.asks_before_closing()
             tab.wait_until(lambda: [box.name for box in read_picked(out)[0].boxes] == ["M2.5 screw"])
             tab.draw(0, (0.3, 0.3, 0.5, 0.6), "nut")
             tab.rename_once_saved("M2.5 screw")

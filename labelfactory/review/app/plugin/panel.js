@@ -52,7 +52,7 @@
   }
 
   // The editor saves every three seconds, and drops what is unsaved when its window closes. So a click that may close
-  // it waits. It goes ahead in the end, since a save can be refused.
+  // it waits. It goes ahead in the end, since a save can be refused. The browser asks before the whole tab closes.
   function holdClicksUntilSaved() {
     const isUnsaved = () => document.querySelector("[data-cy=annotation-save-state][data-settled=false]");
     let timer;
@@ -67,8 +67,10 @@
         target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
       }, 50);
     };
-    addEventListener("click", onClick, true);
-    return () => removeEventListener("click", onClick, true);
+    const [listening, askFirst] = [new AbortController(), (event) => isUnsaved() && event.preventDefault()];
+    addEventListener("click", onClick, { capture: true, signal: listening.signal });
+    addEventListener("beforeunload", askFirst, { signal: listening.signal });
+    return () => listening.abort();
   }
 
   // The App would show a frame as it was when first opened, whatever verdicts or suggestions it has had since.
