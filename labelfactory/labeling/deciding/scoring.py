@@ -27,8 +27,6 @@ _DEVIATIONS = 4
 _DISTANCE_RANGE = (0.15, 0.2)
 _START_RANGE = (0.7, 0.87)
 _BAND = 0.1
-# From a median deviation to the standard deviation of a normal distribution.
-_NORMAL_SCALE = 1.482602218505602
 _HIGHEST = 0.94
 _DOUBT_WIDTH = 0.12
 STRICTNESS_REACH = 0.15
@@ -68,8 +66,10 @@ class PartScorer:
         fused = self._fused(proposal_score, similarity)
         likely = self.standing(sample, fused) & (fused >= LIKELY)
         if (count := int(likely.sum())) >= 3:
+            from scipy.stats import median_abs_deviation  # It is slow to import, and `detect` and a queue need none.
+
             proposal_noise, similarity_noise = (
-                _median_deviation(sign[likely]) ** 2 + 1e-4 for sign in (proposal_score, similarity)
+                median_abs_deviation(sign[likely]) ** 2 + 1e-4 for sign in (proposal_score, similarity)
             )
             measured = float(np.clip(similarity_noise / (proposal_noise + similarity_noise), *_PROPOSAL_WEIGHT_RANGE))
             self._weight = (count * measured + _PRIOR_BOXES * _PROPOSAL_WEIGHT) / (count + _PRIOR_BOXES)
@@ -114,7 +114,9 @@ def find_thresholds(scores: Array, strictness: float) -> Thresholds:
     """
     accept = LIKELY
     if len(likely := scores[scores >= LIKELY]):
-        distance = np.clip(_DEVIATIONS * _NORMAL_SCALE * _median_deviation(likely), *_DISTANCE_RANGE)
+        from scipy.stats import median_abs_deviation  # Slow to import, as above.
+
+        distance = np.clip(_DEVIATIONS * median_abs_deviation(likely, scale="normal"), *_DISTANCE_RANGE)
         start = float(np.clip(np.median(likely) - distance, *_START_RANGE))
         # Parts pile up well above the threshold, while clutter thins out towards it. The more crowded the band
         # just under the threshold is, against all that lies above, the more of the latter is clutter's tail.
@@ -123,7 +125,3 @@ def find_thresholds(scores: Array, strictness: float) -> Thresholds:
     # Strictness moves boxes between accepted and doubtful, and never makes background of a likely part.
     stricter = accept + STRICTNESS_REACH * strictness
     return Thresholds(accept=stricter, reject=min(stricter, accept - _DOUBT_WIDTH, LIKELY))
-
-
-def _median_deviation(values: Array) -> float:
-    return float(np.median(np.abs(values - np.median(values))))
