@@ -80,13 +80,15 @@ def show_speed(split: Split, models: list[str]) -> None:
     media, out, rows = split.data / "media", split.work / "speed", []
     loop = [split.shared / "bin/plain-loop", media, "--classes", "person", "--stride", 40]
     figure, axes = plt.subplots(figsize=(6, 3.4), layout="constrained")
-    for cpu, marker, environment in (("as it is", "o", {}), ("kept to AVX2", "s", WITHOUT_BFLOAT16)):
+    on_openvino = [(model, "openvino") for model in models]
+    for cpu, marker, environment, cases in (
+        ("as it is", "o", {}, [*on_openvino, (models[0], "onnxruntime")]),
+        ("kept to AVX2", "s", WITHOUT_BFLOAT16, on_openvino),
+    ):
         with patch.dict(os.environ, environment):
             plain = json.loads(python(*loop, "--out", split.work / "plain.json"))["seconds_a_frame"]
             rows.append([cpu, "plain-loop", "", f"{1000 * plain:.0f}", "1"])
-            for model, runtime in [(model, "openvino") for model in models] + [(models[0], "onnxruntime")] * (
-                not environment
-            ):
+            for model, runtime in cases:
                 shutil.rmtree(out, ignore_errors=True)
                 arguments = ["--out", out, "--every-frame", "--runtime", runtime]
                 seconds = labelfactory("detect", split.work / model, media, *arguments)
@@ -118,9 +120,10 @@ def main() -> None:
             figures = [f"{result[key]:.3f}" for key in ("precision", "recall", "f1")]
             rows.append([split.name, options.yolo if model == "yolo" else model, *figures, f"{result['fps']:.1f}"])
     table(["set", "model", "precision", "recall", "F1", "frames a second, whole command"], rows)
+    trained = [model for model in options.models if model != "teacher"]
     for split in splits:
-        if split.name == "pets-people" and not options.no_speed:
-            show_speed(split, [model for model in options.models if model != "teacher"])
+        if split.name == "pets-people" and trained and not options.no_speed:
+            show_speed(split, trained)
 
 
 if __name__ == "__main__":
