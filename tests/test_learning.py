@@ -177,7 +177,8 @@ def test_a_large_run_learns_a_stretch_for_its_next_queue_and_ends_with_the_label
     learnt = {frame.index: frame for _, frame in run.next_round().only_learnt().frames()}
     assert (changes.is_partial, changes.lost > 0, len(learnt)) == (True, True, 3)
     in_full = {frame.index: frame for _, frame in at_once.decisions().frames()}
-    assert all(own.boxes["score"] == pytest.approx(in_full[at].boxes["score"], abs=1e-4) for at, own in learnt.items())
+    # The two passes agree to the last place or two of float32.
+    assert all(own.boxes["score"] == pytest.approx(in_full[at].boxes["score"], abs=1e-6) for at, own in learnt.items())
     queue = queue_of(run, 5)
     assert {int(box["box_id"].split("-")[1]) for box in queue} <= learnt.keys()
     assert (len(queue) > 0, dataset_files(run.folder)) == (True, dataset)

@@ -24,7 +24,9 @@ from labelfactory.segmentation.settings import SegmenterSettings
 from labelfactory.segmentation.training import train_segmenter
 from labelfactory.study.studying import study
 
-LATER = "has format 3.*Upgrade"
+LATER = "has format {}.*Upgrade"
+# The first format that is too late. For every other kind it is 2.
+NEXT_FORMAT = {"procedure check": 3, "segmenter": 3}
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +56,11 @@ WRITERS = {
 }
 
 
-@pytest.mark.parametrize(("version", "message"), [(3, LATER), (1, "is damaged")])
+@pytest.mark.parametrize("is_later", [True, False])
 @pytest.mark.parametrize("kind", WRITERS)
-def test_a_record_of_our_kind_that_cannot_be_read_is_kept(work, tmp_path, kind, version, message):
+def test_a_record_of_our_kind_that_cannot_be_read_is_kept(work, tmp_path, kind, is_later):
+    version = NEXT_FORMAT.get(kind, 2) if is_later else 1
+    message = LATER.format(version) if is_later else "is damaged"
     name, write = WRITERS[kind]
     (tmp_path / name).write_text(record := json.dumps({"format": version, "kind": kind, "notes": "signed off"}))
     with pytest.raises(InputError, match=message):
@@ -74,23 +78,23 @@ def test_an_output_that_is_as_it_was_written_is_replaced(work, tmp_path, kind):
 
 
 def test_landmarks_of_a_later_format_are_kept(work, tmp_path):
-    np.savez(tmp_path / "take.npz", format=3, key="other settings")
-    with pytest.raises(InputError, match=LATER):
+    np.savez(tmp_path / "take.npz", format=2, key="other settings")
+    with pytest.raises(InputError, match=LATER.format(2)):
         find_hands([work / "take.mp4"], tmp_path)
-    assert np.load(tmp_path / "take.npz")["format"] == 3
+    assert np.load(tmp_path / "take.npz")["format"] == 2
 
 
 @pytest.mark.parametrize(
-    ("name", "write"),
+    ("name", "version", "write"),
     [
-        ("expert/reference.safetensors", lambda path: save_arrays(path, {}, {"a": np.zeros(1)}, version=3)),
-        ("procedure.yaml", lambda path: write_unless_edited(path, "format: 3")),
+        ("expert/reference.safetensors", 3, lambda path: save_arrays(path, {}, {"a": np.zeros(1)}, version=3)),
+        ("procedure.yaml", 2, lambda path: write_unless_edited(path, "format: 2")),
     ],
 )
-def test_a_procedure_of_a_later_format_is_not_built_over(work, tmp_path, name, write):
+def test_a_procedure_of_a_later_format_is_not_built_over(work, tmp_path, name, version, write):
     folder = shutil.copytree(work / "procedure", tmp_path / "procedure")
     write(folder / name)
     later = (folder / name).read_bytes()
-    with pytest.raises(InputError, match=LATER):
+    with pytest.raises(InputError, match=LATER.format(version)):
         build(work / "take.mp4", folder)
     assert (folder / name).read_bytes() == later
