@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from labelfactory.pipeline.forecast import forecast
     from labelfactory.pipeline.learning import learn
     from labelfactory.pipeline.live import Watcher
-    from labelfactory.pipeline.review import audit, review_history, take_verdicts, undo, write_queue
+    from labelfactory.pipeline.review import audit, redo, review_history, take_verdicts, undo, write_queue
     from labelfactory.pipeline.round_trip import export_for_review, import_review
     from labelfactory.pipeline.summary import RunSummary, summarise
     from labelfactory.pipeline.train import train_detector
@@ -92,6 +92,7 @@ __all__ = [
     "load_recipe",
     "pretrain",
     "read_steps",
+    "redo",
     "review_history",
     "segment",
     "summarise",
@@ -131,6 +132,7 @@ _ORIGINS = {
     "write_queue": "pipeline.review.write_queue",
     "review_history": "pipeline.review.review_history",
     "undo": "pipeline.review.undo",
+    "redo": "pipeline.review.redo",
     "export_for_review": "pipeline.round_trip.export_for_review",
     "import_review": "pipeline.round_trip.import_review",
     "learn": "pipeline.learning.learn",

@@ -185,3 +185,37 @@ def test_a_queue_overwrites_neither_a_users_file_nor_a_filled_table(run, tmp_pat
     assert take_verdicts(run, tmp_path / "round" / "verdicts.csv").blank_rows == 4
     with pytest.raises(InputError, match="may hold someone's work"):
         write_queue(run, 4, tmp_path / "queue.json", sheet=tmp_path / "round")
+
+
+HAMMER, SCREWDRIVER = (10, 10, 60, 60), (14, 14, 64, 64)
+
+
+@pytest.mark.parametrize("reason", [ACCEPTED, DOUBTFUL, REJECTED])
+@pytest.mark.parametrize("second_reviewer", ["first", "second", None])
+def test_two_parts_that_lie_across_each_other_can_both_be_accepted(run, tmp_path, reason, second_reviewer):
+    decided(tmp_path, [(HAMMER, 0, ACCEPTED), (SCREWDRIVER, 1, reason)])
+    both = dict(zip(ids_on(run), CLASSES, strict=True))
+    if second_reviewer:
+        for (box, name), reviewer in zip(both.items(), ["first", second_reviewer], strict=True):
+            answer(run, {box: name}, reviewer)
+    else:
+        answer(run, both)
+    assert accepted_on(run) == [(HAMMER, 0), (SCREWDRIVER, 1)]
+
+
+@pytest.mark.parametrize(("verdict", "left"), [("gear", [(HAMMER, 0)]), ("reject", [])])
+def test_a_verdict_says_nothing_of_a_box_that_was_shown_across_it(run, tmp_path, verdict, left):
+    decided(tmp_path, [(HAMMER, 0, ACCEPTED), (SCREWDRIVER, 1, ACCEPTED)])
+    answer(run, {ids_on(run)[0]: verdict})
+    assert accepted_on(run) == [*left, (SCREWDRIVER, 1)]
+    decided(tmp_path, [(found_again := (15, 14, 64, 65), 1, ACCEPTED)])
+    assert accepted_on(run) == [*left, (found_again, 1)]
+
+
+@pytest.mark.parametrize("damage", [('"class_id": 0', '"class_id": 1'), ("40.0", "41.0"), ('"checksum"', '"checksun"')])
+def test_a_file_of_verdicts_that_has_changed_is_refused(run, damage):
+    answer(run, {ids_on(run)[0]: "gear"})
+    (path,) = run.review.glob("verdicts/*.json")
+    path.write_text(path.read_text().replace(*damage))
+    with pytest.raises(InputError, match="is damaged"):
+        run.decisions()

@@ -13,6 +13,7 @@ from labelfactory.core.extras import require_extra
 from labelfactory.core.wording import counted
 
 if TYPE_CHECKING:
+    from labelfactory.review.history import Turn
     from labelfactory.run.folder import Run
 
 app = typer.Typer(help="Check boxes, so that the run learns and its precision is known.", no_args_is_help=True)
@@ -57,7 +58,7 @@ def open_app(
         TerminalProgress(),
     )
     show(f"Verdicts and marks from the App: {logged:,}.")
-    if logged or not opened.decisions().has_learnt_all:
+    if logged or _is_behind(opened):
         _learn(opened)
 
 
@@ -212,13 +213,13 @@ def import_frames(
     ):
         if count:
             show(f"{sentence}: {count:,}.")
-    if not opened.decisions().has_learnt_all:
+    if _is_behind(opened):
         _learn(opened)
 
 
 @app.command()
 def history(run: RunFolder) -> None:
-    """List what reviewers have done, with the numbers that `review undo` takes.
+    """List what reviewers have done, with the numbers that `review undo` and `review redo` take.
 
     Example: labelfactory review history runs/line3
     """
@@ -248,14 +249,23 @@ def undo(
 
     Example: labelfactory review undo runs/line3
     """
-    from labelfactory.cli.console import TerminalProgress, show
-    from labelfactory.pipeline import review
-    from labelfactory.run.folder import Run
+    _turn(run, media_root, "undo", action, reviewer)
 
-    opened = Run.open(run, media_root)
-    undone = review.undo(opened, action, reviewer, TerminalProgress())
-    show(f"Undid action {undone.number}, by {undone.reviewer}: {undone.what}.")
-    _learn(opened)
+
+@app.command()
+def redo(
+    run: RunFolder,
+    action: Annotated[
+        int | None, typer.Option(metavar="N", help="A number from `review history`.  [default: the last undone]")
+    ] = None,
+    reviewer: Annotated[str | None, typer.Option(metavar="NAME", help="Redo an action of this reviewer's.")] = None,
+    media_root: MediaRoot = None,
+) -> None:
+    """Bring back an action that was undone.
+
+    Example: labelfactory review redo runs/line3
+    """
+    _turn(run, media_root, "redo", action, reviewer)
 
 
 @app.command()
@@ -320,6 +330,25 @@ def audit(
         show(f"  labelfactory review queue {folder} --audit --size {size} --out audit.json")
 
 
+def _turn(folder: Path, media_root: Path | None, turn: "Turn", number: int | None, reviewer: str | None) -> None:
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.pipeline.review import turning
+    from labelfactory.run.folder import Run
+
+    run = Run.open(folder, media_root)
+    with turning(run, turn, number, reviewer, TerminalProgress()) as (action, is_resumed):
+        show(f"{'Undid' if turn == 'undo' else 'Redid'} action {action.number}, by {action.reviewer}: {action.what}.")
+        if is_resumed:
+            show(f"An earlier `review {turn}` began that and did not end. To {turn} another action, run this again.")
+        _learn(run)
+
+
+def _is_behind(run: "Run") -> bool:
+    from labelfactory.pipeline.summary import has_current_dataset
+
+    return not has_current_dataset(run, run.sound_decisions())
+
+
 def _learn(run: "Run", for_next_round: bool = False) -> None:
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_summary
@@ -329,5 +358,5 @@ def _learn(run: "Run", for_next_round: bool = False) -> None:
     show(f"{(changes := learn(run, TerminalProgress(), for_next_round=for_next_round))}\n")
     if not changes.is_partial:
         return show_summary(summarise(run))
-    show("Next: take another queue. Before you use the run's own dataset or report, have the whole run learn:")
+    show("Next: take another queue. The run's dataset has no data.yaml until you have the whole run learn:")
     show(f"  labelfactory review pull {shlex.quote(str(run.folder))}")

@@ -2,13 +2,13 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from labelfactory.core.arrays import require_format
 from labelfactory.core.errors import DamagedFileError
-from labelfactory.core.files import write_atomically
+from labelfactory.core.files import fingerprint, write_atomically
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -17,6 +17,13 @@ class KeepsKeys(BaseModel):
     """A model with a field whose name in the code is not its key in a file. See `stored_as`."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+
+class Checksummed(BaseModel):
+    """A model whose file cannot be made again, and so has a checksum by which any change is noticed."""
+
+    # Files of earlier formats have none.
+    checksum_from_format: ClassVar[int] = 1
 
 
 def stored_as(key: str) -> Any:
@@ -29,6 +36,11 @@ def read_stored(path: Path, kind: type[Stored], remedy: str = "Restore it from a
     try:
         stored = json.loads(path.read_bytes())
         require_format(path, stored["format"], kind.model_fields["format"].default)
+        is_checked = issubclass(kind, Checksummed) and (
+            "checksum" in stored or stored["format"] >= kind.checksum_from_format
+        )
+        if is_checked and stored.pop("checksum") != fingerprint(stored):
+            raise ValueError
         return kind.model_validate(stored)
     except (ValueError, KeyError, TypeError):
         raise DamagedFileError(f"{path} is damaged, or was not written by labelfactory. {remedy}") from None
@@ -36,4 +48,7 @@ def read_stored(path: Path, kind: type[Stored], remedy: str = "Restore it from a
 
 def write_stored(path: Path, content: BaseModel) -> None:
     # Pydantic's own writer refuses paths with bytes that are not UTF-8.
-    write_atomically(path, json.dumps(content.model_dump(), indent=1, default=str))
+    stored = content.model_dump()
+    if isinstance(content, Checksummed):
+        stored["checksum"] = fingerprint(json.loads(json.dumps(stored, default=str)))  # As it will be read.
+    write_atomically(path, json.dumps(stored, indent=1, default=str))

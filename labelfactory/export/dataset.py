@@ -26,6 +26,7 @@ from labelfactory.formats import FORMATS
 from labelfactory.formats.image import LabeledImage
 from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.folder import WITHHELD_ENTRY
 from labelfactory.run.footage import Footage
 from labelfactory.run.outcomes import reviewed
 from labelfactory.run.shapes import Frames, Shapes
@@ -82,6 +83,7 @@ def write_dataset(
             _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds, shapes))
             for name, text in layout.label_files(_AsLabeled(items, shapes), class_names, decisions.job.pilot_notice):
                 _put_text(ledger, name, text)
+            ledger.retire(WITHHELD_ENTRY, layout.ENTRY)
             edited = ledger.commit()
         finally:
             ledger.discard_staged()

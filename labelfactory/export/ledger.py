@@ -90,6 +90,11 @@ class Ledger:
         self._wanted[name] = [made_from, digest]
         self._staged.append(name)
 
+    def retire(self, name: str, former_name: str) -> None:
+        """A file of ours was renamed. It goes like any stale one, and so is set aside if a person has edited it."""
+        if (self._folder / name).exists():
+            self._known.setdefault(name, self._known.get(former_name, []))
+
     def commit(self) -> list[str]:
         """Put staged files in place and remove stale ones. Return the edited files, which are set aside instead."""
         stale = [name for name in self._known if name not in self._wanted]

@@ -1,9 +1,13 @@
 """Review without the App: queues, tables of verdicts, the test set and the audit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
+
 from labelfactory.core.errors import InputError
-from labelfactory.core.files import StrPath
+from labelfactory.core.files import StrPath, fingerprint, write_atomically
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.export.boxes_file import require_replaceable
 from labelfactory.pipeline.export import latest_decisions
@@ -11,10 +15,11 @@ from labelfactory.pipeline.learning import decisions_to_review, readable_decisio
 from labelfactory.quality.audit import DEFAULT_TARGET, Audit, audit_of
 from labelfactory.review import queue_file
 from labelfactory.review.app.sessions import pull_all
-from labelfactory.review.history import Action, history, undo_action
+from labelfactory.review.history import Action, Turn, choose_action, history, turn_action
 from labelfactory.review.issuing import audit_queue, learning_queue
 from labelfactory.review.recording import record, reviewer_name
 from labelfactory.review.verdict_table import VerdictTable, read_verdicts
+from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.spare_frames import random_frames, spare_frames
 
@@ -59,9 +64,46 @@ def undo(
     run: Run | StrPath, action: int | None = None, reviewer: str | None = None, progress: Progress = SILENT
 ) -> Action:
     """Withdraw an action by its number, or else the last one, or the last one by `reviewer`. Then call `learn`."""
-    run = Run.open(run)
+    return _turn(Run.open(run), "undo", action, reviewer, progress)
+
+
+def redo(
+    run: Run | StrPath, action: int | None = None, reviewer: str | None = None, progress: Progress = SILENT
+) -> Action:
+    """Bring back an action by its number, or else the last that was undone, or `reviewer`'s. Then call `learn`."""
+    return _turn(Run.open(run), "redo", action, reviewer, progress)
+
+
+def _turn(run: Run, turn: Turn, number: int | None, reviewer: str | None, progress: Progress) -> Action:
     pull_all(run, progress)  # An App that was killed may hold a later action, and would log this one again.
-    return undo_action(run, reviewer_name(reviewer), action, only_own=reviewer is not None)
+    name = reviewer_name(reviewer)
+    with run.log.locked():
+        turn_action(run, action := choose_action(run, turn, name, number, reviewer is not None), name, withhold=True)
+    return action
+
+
+@contextmanager
+def turning(
+    run: Run, turn: Turn, number: int | None, reviewer: str | None, progress: Progress
+) -> Iterator[tuple[Action, bool]]:
+    """Undo or redo an action, and yield it to a block that learns.
+
+    Until that block has ended once, the same request turns no further action. It yields the same one, with True.
+    """
+    pull_all(run, progress)
+    name, only_own = reviewer_name(reviewer), reviewer is not None
+    note = run.review / f".labelfactory-{turn}-{fingerprint([name, number, only_own])}"
+    # One at a time, so that a note is always that of a command which has stopped.
+    with FileLock(run.review / ".labelfactory-lock"):
+        with run.log.locked():
+            begun = note.read_text() if note.exists() else ""
+            done = [own for own in history(run) if own.batch == begun and own.is_undone == (turn == "undo")]
+            action = done[0] if done else choose_action(run, turn, name, number, only_own)
+            if not done:
+                write_atomically(note, action.batch)
+                turn_action(run, action, name, withhold=True)
+        yield action, bool(done)
+        note.unlink()
 
 
 def freeze_test_set(run: Run, reviewer: str | None = None, again: bool = False) -> tuple[int, int]:
@@ -69,7 +111,11 @@ def freeze_test_set(run: Run, reviewer: str | None = None, again: bool = False) 
 
     With `again`, the frames that are in it take later verdicts.
     """
-    decisions = readable_decisions(run)
+    with decisions_under_lock(run) as decisions:
+        return _freeze(run, decisions, reviewer, again)
+
+
+def _freeze(run: Run, decisions: Decisions, reviewer: str | None, again: bool) -> tuple[int, int]:
     verdicts, at_random = decisions.verdicts, {place.frame_key for place in random_frames(decisions)}
     marks = [
         mark.model_copy(update={"state": "test"})
@@ -93,11 +139,20 @@ def freeze_test_set(run: Run, reviewer: str | None = None, again: bool = False) 
 
 def release_test_set(run: Run, reviewer: str | None = None) -> int:
     """Give the test frames back to learning and to the dataset, and return how many. They stay complete."""
-    decisions = readable_decisions(run)
-    if not (marks := [mark.model_copy(update={"state": "released"}) for mark in decisions.verdicts.test.values()]):
-        raise InputError(f"{run.folder} has no test set, so there is nothing to release.")
-    record(run, decisions.index, reviewer_name(reviewer), marks=marks, sources=decisions.verdicts.sources.values())
+    with decisions_under_lock(run) as decisions:
+        verdicts = decisions.verdicts
+        if not (marks := [mark.model_copy(update={"state": "released"}) for mark in verdicts.test.values()]):
+            raise InputError(f"{run.folder} has no test set, so there is nothing to release.")
+        record(run, decisions.index, reviewer_name(reviewer), marks=marks, sources=verdicts.sources.values())
     return len(marks)
+
+
+@contextmanager
+def decisions_under_lock(run: Run, progress: Progress = SILENT) -> Iterator[Decisions]:
+    """The decisions with every verdict so far. Nobody else adds one until the block ends."""
+    readable_decisions(run, progress)  # Mending them waits for the run's writer, who may be waiting for the log.
+    with run.log.locked():
+        yield run.decisions()
 
 
 def audit(run: Run | StrPath, target: float = DEFAULT_TARGET, progress: Progress = SILENT) -> Audit:

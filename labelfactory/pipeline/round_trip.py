@@ -8,7 +8,7 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.pairing import pair, spelt_as
 from labelfactory.formats.reading import read_labels
 from labelfactory.pipeline.export import latest_decisions
-from labelfactory.pipeline.learning import readable_decisions
+from labelfactory.pipeline.review import decisions_under_lock
 from labelfactory.review.corrections import ImportCounts, corrections_in
 from labelfactory.review.hand_off import TOOLS, HandOff, at_random, most_worthwhile, write_hand_off
 from labelfactory.review.recording import record, reviewer_name
@@ -49,20 +49,20 @@ def import_review(
     With `test`, the frames join the test set, as far as the footage can spare them, and are not learnt from.
     """
     run, name, given = Run.open(run), reviewer_name(reviewer), read_labels(Path(labels))
-    decisions = readable_decisions(run, progress)
-    job = decisions.job
-    pairs = pair(given, [source for source in job.sources if source.readable], progress)
-    taken = corrections_in(spelt_as(pairs, list(job.present_classes.values())), decisions, progress)
-    if taken.counts.not_sampled == len(pairs):
-        raise InputError(f"{run.folder} sampled no frame of {labels}. To add them, give it to `expand --labels`.")
-    if test:
-        new = [mark.model_copy(update={"state": "test"}) for mark in taken.whole]
-        frozen = spare_frames(decisions, [mark for mark in new if mark.frame_key not in decisions.verdicts.test])
-        corrected = {mark.frame_key for mark in taken.marks} & decisions.verdicts.test.keys()
-        taken.marks += [*frozen, *(mark for mark in new if mark.frame_key in corrected)]
-        taken.counts.test_frames = len(frozen) + sum(mark.frame_key in decisions.verdicts.test for mark in new)
-    origin = Path(labels).absolute().name
-    record(run, decisions.index, name, taken.verdicts, taken.marks, origin=origin, imported=taken.fingerprints)
-    frames = {verdict.frame_key for verdict in taken.verdicts}
-    taken.counts.disputed = sum(own.disputed for own in run.verdicts(job) if own.last.frame_key in frames)
-    return taken.counts
+    with decisions_under_lock(run, progress) as decisions:
+        job = decisions.job
+        pairs = pair(given, [source for source in job.sources if source.readable], progress)
+        taken = corrections_in(spelt_as(pairs, list(job.present_classes.values())), decisions, progress)
+        if taken.counts.not_sampled == len(pairs):
+            raise InputError(f"{run.folder} sampled no frame of {labels}. To add them, give it to `expand --labels`.")
+        if test:
+            new = [mark.model_copy(update={"state": "test"}) for mark in taken.whole]
+            frozen = spare_frames(decisions, [mark for mark in new if mark.frame_key not in decisions.verdicts.test])
+            corrected = {mark.frame_key for mark in taken.marks} & decisions.verdicts.test.keys()
+            taken.marks += [*frozen, *(mark for mark in new if mark.frame_key in corrected)]
+            taken.counts.test_frames = len(frozen) + sum(mark.frame_key in decisions.verdicts.test for mark in new)
+        origin = Path(labels).absolute().name
+        record(run, decisions.index, name, taken.verdicts, taken.marks, origin=origin, imported=taken.fingerprints)
+        frames = {verdict.frame_key for verdict in taken.verdicts}
+        taken.counts.disputed = sum(own.disputed for own in run.verdicts(job) if own.last.frame_key in frames)
+        return taken.counts

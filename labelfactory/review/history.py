@@ -1,15 +1,18 @@
-"""The list of what reviewers have done, and undoing one of those actions."""
+"""The list of what reviewers have done, and undoing or redoing one of those actions."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
 from labelfactory.run.folder import Run
 from labelfactory.run.verdicts.log import FrameMark, Verdict, VerdictBatch
 from labelfactory.run.verdicts.resolve import frozen_marks
+
+Turn = Literal["undo", "redo"]
 
 _ACCEPTED = "accepted {}"
 _MARKS = {"complete": "marked {} complete", "incomplete": "marked {} not complete", "test": "froze {}"}
@@ -40,34 +43,51 @@ def history(run: Run) -> list[Action]:
 
 def undo_action(run: Run, undoer: str, number: int | None = None, only_own: bool = False) -> Action:
     """Without a `number`, it is the last action that still counts, or with `only_own` the undoer's last."""
-    actions = history(run)
-    if number is None:
-        left = [own for own in actions if not own.is_undone and (own.reviewer == undoer or not only_own)]
-        if not left:
-            raise InputError(f"{run.folder} has no action{f' by {undoer}' * only_own} to undo.")
-        number = left[-1].number
-    if not 1 <= number <= len(actions):
-        raise InputError(f"{run.folder} has no action {number}. `labelfactory review history` lists them.")
-    if (action := actions[number - 1]).is_undone:
-        raise InputError(f"Action {number} has been undone already.")
-    batches = run.log.read()
-    batch, later = batches[action.batch], [own for name, own in batches.items() if name > action.batch]
-    frozen = frozen_marks(later).keys() - {mark.frame_key for mark in batch.marks if mark.state == "test"}
-    if any(place.frame_key in frozen for place in (*batch.verdicts, *batch.marks)):
-        raise InputError(
-            f"Action {number} is on frames that were frozen afterwards, and undoing it would spoil the test set. "
-            "Run `labelfactory review unfreeze` first."
-        )
-    kept = batch.model_dump(include={"run_id", "labels_key", "classes", "crops"})
-    marks = _lapsed(batch, later)
-    run.log.append(VerdictBatch(**kept, reviewer=undoer, sources=batch.sources, marks=marks, undoes=[action.batch]))
+    with run.log.locked():
+        action = choose_action(run, "undo", undoer, number, only_own)
+        turn_action(run, action, undoer)
     return action
 
 
-def _lapsed(undone: VerdictBatch, later: Sequence[VerdictBatch]) -> list[FrameMark]:
-    """Whoever marked a frame complete relied on its earlier verdicts. An import gives its own for every box."""
+def choose_action(run: Run, turn: Turn, reviewer: str, number: int | None, only_own: bool) -> Action:
+    """The action with that number, or else the last that counts or the last that was undone. Hold the log's lock."""
+    actions, is_redo = history(run), turn == "redo"
+    if number is None:
+        left = [own for own in actions if own.is_undone == is_redo and (own.reviewer == reviewer or not only_own)]
+        if not left:
+            raise InputError(f"{run.folder} has no action{f' by {reviewer}' * only_own} to {turn}.")
+        undone_by = {undone: name for name, batch in run.log.standing().items() for undone in batch.undoes}
+        return max(left, key=lambda own: undone_by.get(own.batch, own.batch))
+    if not 1 <= number <= len(actions):
+        raise InputError(f"{run.folder} has no action {number}. `labelfactory review history` lists them.")
+    if actions[number - 1].is_undone != is_redo:
+        raise InputError(f"Action {number} {'is not undone' if is_redo else 'has been undone already'}.")
+    return actions[number - 1]
+
+
+def turn_action(run: Run, action: Action, reviewer: str, withhold: bool = False) -> None:
+    """Undo it, or redo it if it is undone. Hold the log's lock. With `withhold`, the dataset waits for the change."""
+    batch, standing = run.log.entries()[action.batch], run.log.standing()
+    taken_back = [name for name, own in standing.items() if action.batch in own.undoes] or [action.batch]
+    later = [own for name, own in standing.items() if name > action.batch]
+    frozen = frozen_marks(later).keys() - {mark.frame_key for mark in batch.marks if mark.state == "test"}
+    if any(place.frame_key in frozen for place in (*batch.verdicts, *batch.marks)):
+        raise InputError(
+            f"Action {action.number} is on frames that were frozen afterwards, and "
+            f"{'redoing' if action.is_undone else 'undoing'} it would spoil the test set. "
+            "Run `labelfactory review unfreeze` first."
+        )
+    kept = batch.model_dump(include={"run_id", "labels_key", "classes", "crops"})
+    marks = _lapsed(batch, [own for name, own in standing.items() if name > taken_back[0]])
+    if withhold:
+        run.withhold_dataset()
+    run.log.append(VerdictBatch(**kept, reviewer=reviewer, sources=batch.sources, marks=marks, undoes=taken_back))
+
+
+def _lapsed(turned: VerdictBatch, later: Sequence[VerdictBatch]) -> list[FrameMark]:
+    """Whoever marked a frame complete relied on its verdicts as they stood. An import gives its own for every box."""
     latest = {own.frame_key: (own, batch) for batch in later for own in batch.marks if own.state.endswith("complete")}
-    judged = {verdict.frame_key for verdict in undone.verdicts}
+    judged = {verdict.frame_key for verdict in turned.verdicts}
     return [
         mark.model_copy(update={"state": "incomplete"})
         for key, (mark, batch) in latest.items()

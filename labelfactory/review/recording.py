@@ -2,9 +2,12 @@
 
 import getpass
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+
+import numpy as np
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.geometry import iou
 from labelfactory.run.decisions import DecisionsIndex
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Frame, box_ids
@@ -12,7 +15,7 @@ from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, reopened, reviewed, states
 from labelfactory.run.verdicts.log import FrameMark, Place, Purpose, Verdict, VerdictBatch
 from labelfactory.run.verdicts.queues import QueuedBox, audited_ids
-from labelfactory.run.verdicts.resolve import frozen_marks
+from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, FrameKey, frozen_marks
 
 _MAX_NAME_LENGTH = 100
 
@@ -20,6 +23,8 @@ _MAX_NAME_LENGTH = 100
 def shown_boxes(source: Source, frame: Frame) -> list[QueuedBox]:
     boxes = frame.boxes
     by_machine = (states(boxes) == State.ACCEPTED) & ~reviewed(boxes)
+    across = (iou(boxes.xyxy, boxes.xyxy) > SAME_BOX_IOU) & (states(boxes) != State.REJECTED)
+    np.fill_diagonal(across, False)
     columns = (boxes.xyxy, boxes["class_id"], reopened(boxes), boxes["track"], by_machine)
     place = Place(digest=source.digest, index=frame.index, time_s=frame.time_s)
     return [
@@ -29,10 +34,11 @@ def shown_boxes(source: Source, frame: Frame) -> list[QueuedBox]:
             shown=corners,
             machine_class_id=class_id if accepted else None,
             reopened=again,
+            beside=boxes.xyxy[others].tolist(),
             group=str(track) if track >= 0 else place.moment if source.is_video else box_id,
         )
-        for box_id, corners, class_id, again, track, accepted in zip(
-            box_ids(source, frame, boxes), *(column.tolist() for column in columns), strict=True
+        for box_id, others, corners, class_id, again, track, accepted in zip(
+            box_ids(source, frame, boxes), across, *(column.tolist() for column in columns), strict=True
         )
     ]
 
@@ -67,9 +73,8 @@ def record(
         return ""
     job = seen.job
     audited = audited_ids(run.queues.read(), seen.labels_key)
-    test = {*frozen_marks(run.log.read().values()), *(mark.frame_key for mark in marks if mark.state == "test")}
 
-    def purpose_of(verdict: Verdict) -> Purpose:
+    def purpose_of(verdict: Verdict, test: Container[FrameKey]) -> Purpose:
         if verdict.frame_key in test:
             return "test"
         return "audit" if verdict.box_id in audited else verdict.purpose
@@ -83,9 +88,14 @@ def record(
         crops={class_id: job.classes[class_id].crops for class_id in job.present_classes},
         sources=list({s.digest: s for s in (*sources, *reversed(job.sources)) if s.digest in used}.values()),
         session=session,
-        verdicts=[verdict.model_copy(update={"purpose": purpose_of(verdict)}) for verdict in verdicts],
         marks=list(marks),
         origin=origin,
         imported=list(imported),
     )
-    return run.log.append(batch)
+    with run.log.locked():
+        test = {*frozen_marks(run.log.read().values()), *(mark.frame_key for mark in marks if mark.state == "test")}
+        batch.verdicts = [verdict.model_copy(update={"purpose": purpose_of(verdict, test)}) for verdict in verdicts]
+        # The App logs at every key, so a run under review would never have a dataset.
+        if not session:
+            run.withhold_dataset()
+        return run.log.append(batch)

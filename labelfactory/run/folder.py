@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 _OWN_NAMES = ("run.json", "evidence", "decisions", "dataset", "report.html")
 _PILOT_NAME = "pilot"
+# What the run's data.yaml is called while the dataset lacks verdicts.
+WITHHELD_ENTRY = "data.yaml.stale"
 
 
 class Run:
@@ -134,6 +136,12 @@ class Run:
             # The same class ids, so that the evidence serves both. Its later classes are its own, and so is its id.
             pilot.save_job(job.model_copy(update={"run_id": fingerprint([job.run_id, _PILOT_NAME]), "finished": False}))
         return pilot
+
+    def withhold_dataset(self) -> None:
+        """Call before the labels change. A trainer finds no data.yaml until the dataset has been written again."""
+        if (entry := self.dataset / "data.yaml").exists():
+            self.refreshing.touch()
+            entry.replace(entry.with_name(WITHHELD_ENTRY))
 
     def save_job(self, job: Job) -> None:
         write_stored(self._job_file, job)

@@ -35,7 +35,7 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
     if complete:
         unmarked = np.isin(boxes["class_id"], list(complete[1].classes)) & (states(boxes) != State.REJECTED)
         boxes["reason"][unmarked] = Reason.NOT_ON_COMPLETE_FRAME
-    rows = matching_rows(boxes.xyxy, own)
+    rows, apart = matching_rows(boxes.xyxy, own), list[int]()
     for resolved in own:
         if resolved.class_id is None and not (resolved.disputed or resolved.is_bad_box):
             _reject_around(boxes, resolved, spared=rows)
@@ -49,9 +49,10 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
             boxes, row = Boxes.join([boxes, added]), len(boxes)
         if row >= 0:
             _apply(boxes, row, resolved)
+            apart += _other_parts(frame.boxes, row, resolved)
             if resolved.disputed or resolved.class_id is not None:
                 boxes = boxes.with_xyxy(np.where((np.arange(len(boxes)) == row)[:, None], resolved.corners, boxes.xyxy))
-    _drop_rivals(boxes)
+    _drop_rivals(boxes, apart)
     frame = replace(frame, boxes=boxes)
     if complete or (detected := verdicts.second_opinion.get((digest, frame.index))) is None:
         return frame
@@ -61,6 +62,8 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
 def matching_rows(xyxy: Array, verdicts: Sequence[ResolvedVerdict]) -> Array:
     """The candidate that each resolved verdict is about, or -1."""
     overlap = iou(np.array([resolved.corners for resolved in verdicts]).reshape(-1, 4), xyxy)
+    for at, resolved in enumerate(verdicts):
+        overlap[at, _neighbours(xyxy, resolved)] = 0
     # A part has first claim to a candidate that a rejection also covers.
     is_part = np.array([resolved.class_id is not None for resolved in verdicts], bool)
     worth = np.where(overlap > SAME_BOX_IOU, overlap + is_part[:, None], 0)
@@ -68,6 +71,21 @@ def matching_rows(xyxy: Array, verdicts: Sequence[ResolvedVerdict]) -> Array:
     matched = np.full(len(verdicts), -1)
     matched[positions] = np.where(worth[positions, rows] > 0, rows, -1)
     return matched
+
+
+def _neighbours(xyxy: Array, resolved: ResolvedVerdict) -> list[int]:
+    """The candidates that are more like a box which was shown across the verdict's box than like that box itself."""
+    if not resolved.beside:
+        return []
+    nearest = iou(xyxy, np.array([resolved.corners, *resolved.beside])).argmax(axis=1)
+    return np.flatnonzero(nearest).tolist()
+
+
+def _other_parts(machine: Boxes, row: int, resolved: ResolvedVerdict) -> list[int]:
+    """Whoever accepts a box that the machine rejected for a neighbour of its class has chosen between the two."""
+    was_rejected = row < len(machine) and Reason(machine["reason"][row]).state == State.REJECTED
+    neighbours = _neighbours(machine.xyxy, resolved)
+    return [own for own in neighbours if not (was_rejected and machine["class_id"][own] == resolved.class_id)]
 
 
 def _apply(boxes: Boxes, row: int, resolved: ResolvedVerdict) -> None:
@@ -97,14 +115,15 @@ def _set_verdict(boxes: Boxes, row: int, class_id: int | None) -> None:
 def _reject_around(boxes: Boxes, resolved: ResolvedVerdict, spared: Array) -> None:
     """Another model may put two candidates where the rejected box was."""
     covered = iou(np.array([resolved.corners]), boxes.xyxy)[0] > SAME_BOX_IOU
-    covered[spared[spared >= 0]] = False
+    covered[[*spared[spared >= 0], *_neighbours(boxes.xyxy, resolved)]] = False
     boxes["reason"][covered] = Reason.REVIEWER_REJECTED
 
 
-def _drop_rivals(boxes: Boxes) -> None:
+def _drop_rivals(boxes: Boxes, apart: list[int]) -> None:
     """A person's box replaces the machine's on the same object, and settles doubt about pieces of it."""
     theirs = boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED]
     same = (iou(boxes.xyxy, theirs) > SAME_BOX_IOU).any(axis=1)
+    same[apart] = False
     piece = (intersection_over_area(boxes.xyxy, theirs) > _NESTED_SHARE).any(axis=1) & (
         boxes["reason"] == Reason.BETWEEN_CUTS
     )

@@ -2,17 +2,19 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
+from filelock import FileLock
 from pydantic import BaseModel, Field
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import Region
 from labelfactory.core.shapes import Segmentation
-from labelfactory.core.stored import KeepsKeys, read_stored, stored_as, write_stored
+from labelfactory.core.stored import Checksummed, KeepsKeys, read_stored, stored_as, write_stored
 from labelfactory.run.job import Job, PartClass, Source, match_classes, unknown_rename
 
 Purpose = Literal["learning", "audit", "test"]
@@ -54,6 +56,8 @@ class ShownBox(Place):
     machine_class_id: int | None = None
     # It was sent back to the queue, so the next verdict is the last word.
     reopened: bool = False
+    # The accepted and doubtful boxes that were shown across it. They are other boxes, however much they overlap it.
+    beside: list[Region] = []
 
 
 class Verdict(ShownBox):
@@ -86,14 +90,16 @@ class FrameMark(Place):
     state: Literal["complete", "incomplete", "test", "released"]
 
 
-class VerdictBatch(KeepsKeys):
+class VerdictBatch(KeepsKeys, Checksummed):
     """One action of a reviewer.
 
     Format 1 has no `crops`, no `borrowed_by` and no released frames. Formats 1 and 2 have no shapes and no bad boxes,
-    and undo nothing.
+    and undo nothing. Formats 1 to 3 have no checksum and no `beside`, and redo nothing.
     """
 
-    format: Literal[1, 2, 3] = 3
+    checksum_from_format: ClassVar[int] = 4
+
+    format: Literal[1, 2, 3, 4] = 4
     run_id: str
     borrowed_by: str = ""
     reviewer: str
@@ -113,6 +119,7 @@ class VerdictBatch(KeepsKeys):
     # Fingerprints of the frames' labels that an import took, so that it does not take them twice.
     imported: list[str] = []
     # The batches that it takes back. They stay in the log, and count for nothing. Its own marks do count.
+    # A redo takes back an undo.
     undoes: list[str] = []
 
     @property
@@ -148,7 +155,7 @@ class VerdictBatch(KeepsKeys):
 
 
 class VerdictLog:
-    """Needs no lock: a batch appears whole or not at all, under a name of its own."""
+    """Reading needs no lock: a batch appears whole or not at all, under a name of its own."""
 
     def __init__(self, review_folder: Path) -> None:
         self._own, self._borrowed = review_folder / "verdicts", review_folder / "borrowed"
@@ -156,11 +163,15 @@ class VerdictLog:
 
     def read(self) -> dict[str, VerdictBatch]:
         """Every batch that counts, by name and oldest first, in the class ids that it was stored with."""
-        batches = self.entries()
-        undone = {name for batch in batches.values() for name in batch.undoes}
-        return {
-            name: batch for name, batch in batches.items() if name not in undone and (batch.marks or not batch.undoes)
-        }
+        return {name: batch for name, batch in self.standing().items() if batch.marks or not batch.undoes}
+
+    def standing(self) -> dict[str, VerdictBatch]:
+        """The batches that have not been taken back, with those that only take others back."""
+        batches, undone = self.entries(), set[str]()
+        for name, batch in reversed(batches.items()):
+            if name not in undone:
+                undone.update(batch.undoes)
+        return {name: batch for name, batch in batches.items() if name not in undone}
 
     def entries(self) -> dict[str, VerdictBatch]:
         """The whole log, with the batches that were undone and those that undid them."""
@@ -207,9 +218,18 @@ class VerdictLog:
             )
         return run_id, [known.get(key, PartClass(name=f"(removed {key})", crops=[])) for key in range(max(known) + 1)]
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep others from appending, from reading the log until a batch that depends on it is written. It nests."""
+        self._own.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._own.resolve() / ".labelfactory-lock", is_singleton=True):
+            yield
+
     def append(self, batch: VerdictBatch) -> str:
         """Return its name."""
-        write_stored(self._own / (name := next_name(_batches_in(self._own))), batch)
+        with self.locked():
+            name = next_name([*_batches_in(self._own), *_batches_in(self._borrowed)])
+            write_stored(self._own / name, batch)
         return name
 
     def borrow(self, batches: Mapping[str, VerdictBatch]) -> None:

@@ -15,7 +15,7 @@ from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, PartClass, Source
 from labelfactory.run.verdicts.log import GIVEN_LABELS, FrameMark, Place, Verdict, VerdictBatch
 
-# Stored candidates overlap by no more than this, so a box that overlaps one by more is the same box.
+# A box that overlaps another by more than this is the same box, unless the two were shown together.
 SAME_BOX_IOU = 0.5
 _VERY_SAME_IOU = 0.999
 # A box that overlaps a bad box by more than this replaces it.
@@ -50,6 +50,11 @@ class ResolvedVerdict:
         return self.placed_by.corners
 
     @property
+    def beside(self) -> list[Region]:
+        """The boxes that were shown across it. One that a person placed may be meant to replace those."""
+        return [] if self.placed_by.is_placed else self.last.beside
+
+    @property
     def is_bad_box(self) -> bool:
         return self.last.bad_box and not self.disputed
 
@@ -79,16 +84,18 @@ class _BoxHistory:
     def disputed(self) -> bool:
         return len({verdict.class_id for verdict, _ in self.standing.values()}) > 1
 
-    def overlap(self, verdict: Verdict, reviewer: str) -> float:
+    def overlap(self, verdict: Verdict, its_batch: VerdictBatch) -> float:
         """0 where the verdict must be about another box."""
         if not self.given:
             return 0
         corners, (other, batch) = self._placed_by().corners, self.given[-1]
         if verdict.shown and iou_of_pair(verdict.shown, corners) > _VERY_SAME_IOU:
             return 1
+        if any(_were_shown_together((verdict, its_batch), earlier) for earlier in self.given):
+            return 0
         # A box placed by hand often replaces a loose one that is rejected, or lies on a neighbour by the same hand.
         by_hand = verdict.is_placed or other.is_placed
-        if by_hand and (batch.reviewer == reviewer or verdict.class_id is None or other.class_id is None):
+        if by_hand and (batch.reviewer == its_batch.reviewer or verdict.class_id is None or other.class_id is None):
             return 0
         return iou_of_pair(verdict.corners, corners)
 
@@ -127,6 +134,14 @@ class _BoxHistory:
         return next((own for own in same if own.is_placed or own.has_shape), chosen)
 
 
+def _were_shown_together(first: _Given, second: _Given) -> bool:
+    (one, its_batch), (other, batch) = first, second
+    if not (one.shown and other.shown) or iou_of_pair(one.shown, other.shown) > _VERY_SAME_IOU:
+        return False
+    is_one_sitting = its_batch is batch or (bool(batch.session) and its_batch.session == batch.session)
+    return is_one_sitting or one.shown in other.beside or other.shown in one.beside
+
+
 class _FrameHistory:
     """One frame's histories. Verdicts must be added in the order that they were given."""
 
@@ -150,7 +165,7 @@ class _FrameHistory:
 
     def _assign(self, verdict: Verdict, batch: VerdictBatch) -> None:
         if verdict.box_id not in self._by_id:
-            overlaps = [history.overlap(verdict, batch.reviewer) for history in self._histories]
+            overlaps = [history.overlap(verdict, batch) for history in self._histories]
             if max(overlaps, default=0) <= SAME_BOX_IOU:
                 self._histories.append(_BoxHistory())
                 overlaps.append(1)
