@@ -13,7 +13,7 @@ from labelfactory.run.folder import Run
 from labelfactory.run.frames import Frame, box_ids
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, reopened, reviewed, states
-from labelfactory.run.verdicts.log import FrameMark, Place, Purpose, Verdict, VerdictBatch
+from labelfactory.run.verdicts.log import FrameMark, Place, Purpose, ShownBox, Verdict, VerdictBatch
 from labelfactory.run.verdicts.queues import QueuedBox, audited_ids
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, FrameKey, frozen_marks
 
@@ -64,6 +64,7 @@ def record(
     session: str = "",
     origin: str = "",
     imported: Sequence[str] = (),
+    left_out: Sequence[ShownBox] = (),
 ) -> str:
     """Log one action, and return its batch's name, or nothing if it has no content.
 
@@ -89,6 +90,7 @@ def record(
         sources=list({s.digest: s for s in (*sources, *reversed(job.sources)) if s.digest in used}.values()),
         session=session,
         marks=list(marks),
+        left_out=list(left_out),
         origin=origin,
         imported=list(imported),
     )

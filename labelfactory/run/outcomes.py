@@ -30,6 +30,7 @@ class Reason(IntEnum):
     ACCEPTED_BEFORE_SPLIT = 104
     SOURCES_DISAGREE = 105
     BAD_BOX = 106
+    LEFT_OUT_OF_TRACK = 107
     UNLIKE_TEMPLATES = 200
     OVERLAPS_BETTER = 201
     LOOK_ALIKE = 202
@@ -76,6 +77,7 @@ _TEXTS = {
     Reason.FOUND_BY_BOTH: "the two sources of candidates together accept it",
     Reason.SOURCES_DISAGREE: "the two sources of candidates disagree",
     Reason.BAD_BOX: "a reviewer says that the box does not fit its part",
+    Reason.LEFT_OUT_OF_TRACK: "a reviewer left it out of the verdict on its track",
     Reason.OTHER_SOURCE: "the source that leads for its class does not find it",
     Reason.CLASS_FAILED: "its class is graded failed",
 }
@@ -90,7 +92,10 @@ _IS_REVIEWED = np.isin(
         Reason.BAD_BOX,
     ],
 )
-_IS_REOPENED = np.isin(_CODES, [Reason.REVIEWERS_DISAGREE, Reason.REJECTED_BEFORE_CLASS, Reason.ACCEPTED_BEFORE_SPLIT])
+_IS_REOPENED = np.isin(
+    _CODES,
+    [Reason.REVIEWERS_DISAGREE, Reason.REJECTED_BEFORE_CLASS, Reason.ACCEPTED_BEFORE_SPLIT, Reason.LEFT_OUT_OF_TRACK],
+)
 
 
 def states(boxes: Boxes) -> Array:
@@ -103,7 +108,7 @@ def reviewed(boxes: Boxes) -> Array:
 
 
 def reopened(boxes: Boxes) -> Array:
-    """Mark the boxes that a person has judged, and that must be judged again."""
+    """Mark the boxes that a person has judged or set apart, and that must be asked about."""
     return np.asarray(_IS_REOPENED[boxes["reason"]])
 
 

@@ -32,6 +32,9 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
         overlap = iou(corners[None], boxes.xyxy)[0]
         if overlap.max() > _ALONG_TRACK_IOU:
             _set_verdict(boxes, int(overlap.argmax()), class_id)
+    for overlap in iou(np.reshape(verdicts.left_out.get((digest, frame.index), []), (-1, 4)), boxes.xyxy):
+        if overlap.max(initial=0) > SAME_BOX_IOU:
+            boxes["reason"][overlap.argmax()] = Reason.LEFT_OUT_OF_TRACK
     if complete:
         unmarked = np.isin(boxes["class_id"], list(complete[1].classes)) & (states(boxes) != State.REJECTED)
         boxes["reason"][unmarked] = Reason.NOT_ON_COMPLETE_FRAME

@@ -94,7 +94,7 @@ class VerdictBatch(KeepsKeys, Checksummed):
     """One action of a reviewer.
 
     Format 1 has no `crops`, no `borrowed_by` and no released frames. Formats 1 and 2 have no shapes and no bad boxes,
-    and undo nothing. Formats 1 to 3 have no checksum and no `beside`, and redo nothing.
+    and undo nothing. Formats 1 to 3 have no checksum, no `beside` and no `left_out`, and redo nothing.
     """
 
     checksum_from_format: ClassVar[int] = 4
@@ -114,6 +114,8 @@ class VerdictBatch(KeepsKeys, Checksummed):
     session: Annotated[str, stored_as("sitting")] = ""
     verdicts: list[Verdict] = []
     marks: list[FrameMark] = []
+    # The boxes that the reviewer took out of this verdict on their track. They are doubtful until they have their own.
+    left_out: list[ShownBox] = []
     # The name of the file that it came from, if any.
     origin: str = ""
     # Fingerprints of the frames' labels that an import took, so that it does not take them twice.

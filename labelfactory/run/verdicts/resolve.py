@@ -181,10 +181,13 @@ class ResolvedVerdicts:
         self.sources: dict[str, Source] = {s.digest: s for batch in batches.values() for s in batch.sources}
         self.complete: dict[FrameKey, tuple[FrameMark, VerdictBatch]] = {}
         self.test = frozen_marks(batches.values())
+        self.left_out: dict[FrameKey, list[Region]] = {}
         histories: dict[FrameKey, _FrameHistory] = defaultdict(_FrameHistory)
         for batch in batches.values():
             for verdict in batch.verdicts:
                 histories[verdict.frame_key].add(verdict, batch)
+            for box in batch.left_out:
+                self.left_out.setdefault(box.frame_key, []).extend([box.shown] if box.shown else [])
             for mark in batch.marks:
                 if mark.state == "complete":
                     self.complete[mark.frame_key] = mark, batch
@@ -221,7 +224,9 @@ class ResolvedVerdicts:
 
     def touches(self, digest: str, index: int) -> bool:
         """Whether any verdict, mark or second opinion bears on the frame."""
-        if any((digest, index) in known for known in (self.by_frame, self.complete, self.second_opinion)):
+        if any(
+            (digest, index) in known for known in (self.by_frame, self.left_out, self.complete, self.second_opinion)
+        ):
             return True
         return digest in self._tracks and any(True for _ in self.along_tracks(digest, index))
 
