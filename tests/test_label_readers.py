@@ -350,3 +350,52 @@ def test_a_test_split_is_scored_but_not_trained_on(tmp_path):
     assert [own.path.name for own in examples.train + examples.val] == ["a.png"]
     saved(tmp_path / "yolo", {"leak_test_rig.json": coco()["x.json"]})
     assert len(read_examples([tmp_path / "yolo" / "leak_test_rig.json"], [], Said()).train) == 1
+
+
+def test_an_outline_that_leaves_the_picture_by_far_is_cut_off_and_keeps_its_pixels(paired):
+    _, shape = the_part(paired(coco(segmentation=[[40, 20, 2e8, 20, 2e8, 60, 40, 60]])))
+    assert shape.bounds.max() < 1000
+    assert shape.pixels(SIZE).bounds == (40, 20, 200, 60)
+    stored = Mask.from_polygons([np.array([[40, 20], [2e8, 20], [2e8, 60], [40, 60]])], SIZE)
+    assert (stored.bounds, stored.area) == ((40, 20, 200, 60), 160 * 40)
+
+
+def blank_png(side):
+    Image.new("1", (side, side)).save(buffer := io.BytesIO(), "PNG")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (lambda: coco(segmentation={"size": [300, 300], "counts": [50, 9, 89_941]}), "a mask of 300 x 300 is on"),
+        (lambda: coco(size=(0, 0), segmentation={"size": [10**6] * 2, "counts": [5, 10**12 - 5]}), "megapixels"),
+        (lambda: coco(size=(0, 0), segmentation={"size": [10**6] * 2, "counts": "5"}), "megapixels"),
+        (lambda: coco(size=(10**6, 10**6)), "megapixels"),
+        (lambda: coco(segmentation=[[40, 20, float("nan"), 20, 70, 60]]), "cannot be a coordinate"),
+        (lambda: coco(oriented_box=[1e300] * 8), "cannot be a coordinate"),
+        (lambda: cvat(f'<mask label="a" left="0" top="0" width="1e6" height="1e6" rle="0,{10**12}"/>'), "megapixels"),
+        (lambda: labelme(("mask", [[0, 0], [9, 9]], {"mask": blank_png(14_200)})), "megapixels"),
+    ],
+)
+def test_an_absurd_size_or_point_is_refused_with_the_files_name(tmp_path, files, message):
+    with pytest.raises(InputError, match=rf"\.(json|xml) .*{message}"):
+        read_labels(saved(tmp_path, files()))
+
+
+def long_task(folder, last_box):
+    box = '<box frame="{}" outside="{}" xtl="10" ytl="10" xbr="90" ybr="50"/>'.format
+    meta = "<task><source>belt.mp4</source><stop_frame>999999</stop_frame></task>"
+    track = f'<track label="nut">{box(2, 0)}{box(*last_box)}</track>'
+    return saved(folder, {"a.xml": f"<annotations><meta>{meta}</meta>{track}</annotations>"})
+
+
+def test_a_very_long_cvat_task_gives_only_the_frames_that_its_tracks_span(tmp_path):
+    labels = read_labels(long_task(tmp_path, (4, 1)))
+    assert ([own.frame_index for own in labels.images], labels.left_out.total()) == ([2, 3], 999_998)
+
+
+@pytest.mark.parametrize("last_box", [(4, 0), (999_000, 1)])
+def test_a_few_keyframes_that_stand_for_too_many_boxes_are_refused(tmp_path, last_box):
+    with pytest.raises(InputError, match=r"a\.xml .*stop_frame"):
+        read_labels(long_task(tmp_path, last_box))

@@ -6,6 +6,9 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 
+# The largest picture that is read, and so the largest mask.
+MAX_MEGAPIXELS = 200
+
 
 def areas(xyxy: Array) -> Array:
     result: Array = (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])

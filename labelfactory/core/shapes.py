@@ -11,6 +11,8 @@ from scipy.spatial import KDTree
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
+from labelfactory.core.geometry import MAX_MEGAPIXELS
 
 Bounds = tuple[int, int, int, int]
 # COCO's form of an outline: polygons as flat lists of x and y, or run lengths over the whole picture.
@@ -43,8 +45,14 @@ class Mask:
     @classmethod
     def from_polygons(cls, polygons: Sequence[Array], size: tuple[int, int]) -> "Mask":
         """The pixels that pycocotools would give them, on a picture of this size."""
+        if not (polygons := _near_picture(polygons, size)):
+            return cls.filling((0, 0, 0, 0))
         low, high = np.split(enclosing_pixels(bounds_of(np.vstack(polygons)), size), 2)
         width, height = np.maximum(high - low, 1).tolist()
+        if width * height > MAX_MEGAPIXELS * 1_000_000:
+            raise InputError(
+                f"An outline of the labels spans {width} x {height} px, more than any picture. Correct it."
+            )
         shifted = [(polygon - low).ravel().tolist() for polygon in polygons]
         return cls.trimmed(
             rle_codec.decode(rle_codec.merge(rle_codec.frPyObjects(shifted, height, width))), *low.tolist()
@@ -53,6 +61,7 @@ class Mask:
     @classmethod
     def from_runs(cls, runs: Sequence[int], size: tuple[int, int], by_rows: bool = False) -> "Mask":
         """Runs are alternately empty and filled. COCO's go down the columns."""
+        require_picture_size(size)
         if min(runs, default=0) < 0 or sum(runs) != size[0] * size[1]:
             raise ValueError("the run lengths of a mask do not add up to its size")
         flat = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
@@ -62,6 +71,7 @@ class Mask:
     def from_rle(cls, rle: dict[str, Any]) -> "Mask":
         height, width = rle["size"]
         if isinstance(rle["counts"], str):
+            require_picture_size((width, height))
             return cls.trimmed(rle_codec.decode({"size": [height, width], "counts": rle["counts"]}))
         return cls.from_runs(rle["counts"], (width, height))
 
@@ -186,6 +196,13 @@ class Shape:
         points = np.vstack(self.rings()).astype(np.float32)
         return replace(self, oriented=cv2.boxPoints(cv2.minAreaRect(points)).astype(float))
 
+    def near_picture(self, size: tuple[int, int]) -> "Shape":
+        """Without what lies so far outside a picture of this size that drawing it would exhaust the memory."""
+        mask = self.mask
+        if mask and not (min(mask.bounds) >= 0 and mask.bounds[2] <= size[0] and mask.bounds[3] <= size[1]):
+            mask = inside if (inside := mask.within((0, 0, *size))).area else None
+        return replace(self, mask=mask, polygons=_near_picture(self.polygons, size)) if self.has_outline else self
+
     def scaled(self, scale: tuple[float, float]) -> "Shape":
         if scale == (1, 1):
             return self
@@ -204,6 +221,30 @@ def shapes_of(boxes: Boxes) -> list[Shape]:
 
 def with_shapes(boxes: Boxes, shapes: Sequence[Shape]) -> Boxes:
     return boxes.with_columns(shape=np.array(shapes, object))
+
+
+def require_picture_size(size: tuple[float, float]) -> None:
+    """For a size that a file states, before any memory is taken for it."""
+    if not size[0] * size[1] <= MAX_MEGAPIXELS * 1_000_000:
+        raise ValueError(f"a size of {size[0]:g} x {size[1]:g} is over the limit of {MAX_MEGAPIXELS} megapixels")
+
+
+def _near_picture(polygons: Sequence[Array], size: tuple[int, int]) -> tuple[Array, ...]:
+    """Clip them one picture's length beyond each edge, so that an outline that overshoots a little stays as drawn."""
+    for axis, side in enumerate(size):
+        for sign, limit in ((-1, side), (1, 2 * side)):
+            polygons = [_clipped(own, sign * own[:, axis] - limit) for own in polygons]
+    return tuple(own for own in polygons if len(own) > 2)
+
+
+def _clipped(polygon: Array, beyond: Array) -> Array:
+    """A step of Sutherland and Hodgman's method. `beyond` is how far each point lies past the edge."""
+    if not (is_out := beyond > 0).any():
+        return polygon
+    crosses = is_out != np.roll(is_out, -1)
+    share = beyond / np.where(crosses, beyond - np.roll(beyond, -1), 1)
+    crossings = polygon + share[:, None] * (np.roll(polygon, -1, axis=0) - polygon)
+    return np.asarray(np.stack([polygon, crossings], axis=1)[np.column_stack([~is_out, crosses])])
 
 
 def bounds_of(points: Array) -> Array:

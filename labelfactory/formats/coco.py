@@ -72,12 +72,13 @@ def is_results(content: object) -> bool:
 def read(content: Any, path: Path) -> Labels:
     coco = _Coco.model_validate(content)
     names, parts = {category.id: category.name for category in coco.categories}, defaultdict(list)
-    labels, image_ids = Labels(path, class_names=list(names.values())), {image.id for image in coco.images}
-    if len(image_ids) < len(coco.images) or len(names) < len(coco.categories):
+    labels, images = Labels(path, class_names=list(names.values())), {image.id: image for image in coco.images}
+    if len(images) < len(coco.images) or len(names) < len(coco.categories):
         raise InputError(f"{path} gives one id to two images or categories, so its boxes could be on either.")
     for number, annotation in enumerate(coco.annotations, 1):
-        if annotation.category_id not in names or annotation.image_id not in image_ids:
+        if annotation.category_id not in names or annotation.image_id not in images:
             raise InputError(f"{path}: annotation {number} names a category_id or image_id that is not listed.")
+        _require_same_size(annotation, images[annotation.image_id])
         if part := _part(annotation, names[annotation.category_id]):
             parts[annotation.image_id].append(part)
         else:
@@ -112,6 +113,16 @@ def read_results(results: Any, truth: Any, path: Path) -> Labels:
     if lost := [own for own, found in zip(results, named, strict=True) if found["image_id"] is None]:
         raise InputError(f"{path} has boxes on the image {lost[0]['image_id']}, which the truth does not list.")
     return read(truth | {"annotations": named}, path)
+
+
+def _require_same_size(annotation: _Annotation, image: _Image) -> None:
+    """Run lengths cover the whole picture, so on another size the mask would lie elsewhere."""
+    if annotation.segmentation and isinstance(annotation.segmentation, dict) and image.width and image.height:
+        height, width = annotation.segmentation["size"]
+        if (width, height) != (round(image.width), round(image.height)):
+            raise ValueError(
+                f"a mask of {width} x {height} is on {image.file_name}, which is {image.width:g} x {image.height:g}"
+            )
 
 
 def _part(annotation: _Annotation, name: str) -> Part | None:

@@ -1,11 +1,13 @@
 """CVAT's own XML, which lists either images with their shapes, or a video's tracks."""
 
 import json
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
@@ -17,7 +19,10 @@ from labelfactory.formats.xml import as_text, child, number
 
 ENTRY = "annotations.xml"
 _DOUBTFUL = "doubtful"
-_MAX_TRACKED_FRAMES = 1_000_000
+_AREAS = ("box", "polygon", "ellipse", "mask")
+# A few bytes can stand for any number of frames and boxes. These limit how many are made that the file does not spell
+# out: empty frames before and after all tracks, and frames and boxes between keyframes.
+_MAX_IMPLIED_FRAMES, _MAX_FILLED_IN = 100_000, 500_000
 
 
 def is_cvat(content: object) -> bool:
@@ -55,39 +60,71 @@ def _require_one(tasks: Sequence[Element], path: Path) -> None:
 
 def _tracked(root: Element, task: Element, video: str, labels: Labels) -> Iterator[LabeledImage]:
     step = int((task.findtext("frame_filter") or "").partition("step=")[2] or 1)
+    if step < 1:
+        raise ValueError(f"its frame_filter has a step of {step}")
     last_named = max((int(number(shape, "frame")) for shape in root.iterfind("track/*[@frame]")), default=0)
     first = int(number(task, "start_frame", 0))
     last = int(number(task, "stop_frame", max(last_named, first + step * (number(task, "size", 0) - 1))))
-    if max(last, last_named) - first > step * _MAX_TRACKED_FRAMES:
-        raise InputError(f"{labels.path} covers more frames than the limit of {_MAX_TRACKED_FRAMES:,}.")
-    parts = defaultdict(list)
-    for track in root.iterfind("track"):
-        for index, shape in _interpolated(track, last, step):
-            if part := _part(shape, track.get("label", ""), labels):
-                parts[index].append(part)
-    size = next(root.iterfind("meta//original_size"), Element("original_size"))
-    seen = range(min(parts, default=0), max(parts, default=-1) + 1)
-    for index in sorted({*range(first, last + 1, step), *parts}):
-        image = image_of(
-            video or f"frame_{index:06d}", parts[index], (number(size, "width", 0), number(size, "height", 0))
+    stretches = [own for track in root.iterfind("track") for own in _stretches(track, last, step)]
+    for own in (own for own in stretches if own.shape.tag not in _AREAS):
+        labels.left_out[f"<{own.shape.tag}>"] += len(own.frames)
+    stretches = [own for own in stretches if own.shape.tag in _AREAS]
+    seen = range(
+        min((own.frames[0] for own in stretches), default=0), max((own.frames[-1] + 1 for own in stretches), default=0)
+    )
+    if sum(len(own.frames) - 1 for own in stretches) + len(seen) // step - len(stretches) > _MAX_FILLED_IN:
+        raise InputError(
+            f"{labels.path} leaves over {_MAX_FILLED_IN:,} frames and boxes to be filled in between its keyframes. "
+            "Check its stop_frame and its frame numbers, or export the task in shorter jobs."
         )
-        yield replace(image, frame_index=index if video else None, status="done" if index in seen else "implied")
+    listed, parts = range(first, last + 1, step), defaultdict(list)
+    within = listed[bisect_left(listed, seen.start) : bisect_left(listed, seen.stop)]
+    if (implied := len(listed) - len(within)) > _MAX_IMPLIED_FRAMES:
+        listed, labels.left_out["frame before or after all tracks"] = within, implied
+    for stretch in stretches:
+        for index, shape in _interpolated(stretch):
+            if part := _part(shape, stretch.name, labels):
+                parts[index].append(part)
+    stated = next(root.iterfind("meta//original_size"), Element("original_size"))
+    empty = image_of(video, [], size := (number(stated, "width", 0), number(stated, "height", 0)))
+    for index in sorted({*listed, *parts}):
+        yield replace(
+            image_of(video, parts[index], size) if index in parts else empty,
+            file_name=empty.file_name or f"frame_{index:06d}",
+            frame_index=index if video else None,
+            status="done" if index in seen else "implied",
+        )
 
 
-def _interpolated(track: Element, last: int, step: int) -> Iterator[tuple[int, Element]]:
-    """CVAT writes every frame of a track, but reads a file that has only keyframes, so some tools write that."""
+class _Stretch(NamedTuple):
+    """The frames of a track from one of its shapes until the next."""
+
+    name: str
+    frames: range
+    shape: Element
+    following: Element | None
+
+
+def _stretches(track: Element, last: int, step: int) -> Iterator[_Stretch]:
     shapes = sorted(track.iterfind("*[@frame]"), key=lambda shape: number(shape, "frame"))
     for shape, following in zip_longest(shapes, shapes[1:]):
         start, end = int(number(shape, "frame")), last + 1 if following is None else int(number(following, "frame"))
-        for index in () if number(shape, "outside", 0) else range(start, max(end, start + 1), step):
-            if index == start or following is None or shape.tag != "box":
-                yield index, shape
-                continue
-            share, keys = (index - start) / (end - start), ("xtl", "ytl", "xbr", "ybr")
-            between = {key: (1 - share) * number(shape, key) + share * number(following, key) for key in keys}
-            turn = (number(following, "rotation", 0) - number(shape, "rotation", 0) + 180) % 360 - 180
-            between["rotation"] = number(shape, "rotation", 0) + share * turn
-            yield index, Element("box", {key: str(value) for key, value in between.items()})
+        if not number(shape, "outside", 0):
+            yield _Stretch(track.get("label", ""), range(start, max(end, start + 1), step), shape, following)
+
+
+def _interpolated(stretch: _Stretch) -> Iterator[tuple[int, Element]]:
+    """CVAT writes every frame of a track, but reads a file that has only keyframes, so some tools write that."""
+    _, frames, shape, following = stretch
+    for index in frames:
+        if index == frames.start or following is None or shape.tag != "box":
+            yield index, shape
+            continue
+        share, keys = (index - frames.start) / (frames.stop - frames.start), ("xtl", "ytl", "xbr", "ybr")
+        between = {key: (1 - share) * number(shape, key) + share * number(following, key) for key in keys}
+        turn = (number(following, "rotation", 0) - number(shape, "rotation", 0) + 180) % 360 - 180
+        between["rotation"] = number(shape, "rotation", 0) + share * turn
+        yield index, Element("box", {key: str(value) for key, value in between.items()})
 
 
 def _part(shape: Element, name: str, labels: Labels) -> Part | None:

@@ -12,13 +12,14 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.shapes import NO_SHAPE, Shape, bounds_of, shapes_of, turned, with_shapes
+from labelfactory.core.shapes import NO_SHAPE, Shape, bounds_of, require_picture_size, shapes_of, turned, with_shapes
 
 # The size of an image whose boxes are in shares of it, as YOLO's are.
 IN_SHARES = (1, 1)
 # Rounding the sides of a resized picture changes its shape by less than this.
 _SAME_SHAPE = 0.02
 _ELLIPSE_POINTS = 48
+_MAX_COORDINATE = 1e9
 
 # An `implied` frame is empty only by the format's convention, as one with no label file is. Nobody may have seen it.
 Status = Literal["done", "implied", "not done"]
@@ -52,7 +53,8 @@ class LabeledImage:
                 f"{size[0]} x {size[1]}. Label it again as it is shown, or correct its width and height in the labels."
             )
         scale = (size[0] / width, size[1] / height)
-        boxes = with_shapes(self.boxes.moved(scale), [shape.scaled(scale) for shape in shapes_of(self.boxes)])
+        shapes = [shape.near_picture((width, height)).scaled(scale) for shape in shapes_of(self.boxes)]
+        boxes = with_shapes(self.boxes.moved(scale), shapes)
         return replace(self, boxes=boxes.clipped(*size), crowds=self.crowds.moved(scale), size=size)
 
     def rows(self) -> Iterator[tuple[str, list[float], Shape]]:
@@ -119,6 +121,11 @@ class Part:
 
 def image_of(file_name: str, parts: Sequence[Part], size: tuple[float | None, float | None] | None) -> LabeledImage:
     """A size of 0 is what some tools write when they do not know it."""
+    known = (round(size[0]), round(size[1])) if size and size[0] and size[1] and min(size[0], size[1]) >= 1 else None
+    require_picture_size(known or IN_SHARES)
+    for points in (own for part in parts for own in (*part.shape.polygons, part.shape.oriented) if own is not None):
+        if not (farthest := np.abs(points).max()) < _MAX_COORDINATE:
+            raise ValueError(f"an outline on {file_name} has the value {farthest:g}, which cannot be a coordinate")
     single, crowds = _joined([part for part in parts if not part.is_crowd]), [own for own in parts if own.is_crowd]
     boxes = Boxes(
         [part.corners for part in single],
@@ -128,7 +135,7 @@ def image_of(file_name: str, parts: Sequence[Part], size: tuple[float | None, fl
     return LabeledImage(
         file_name.replace("\\", "/").removeprefix("./"),
         with_shapes(boxes, [part.shape for part in single]),
-        (round(size[0]), round(size[1])) if size and size[0] and size[1] and min(size[0], size[1]) >= 1 else None,
+        known,
         crowds=Boxes([part.corners for part in crowds], name=np.array([part.name for part in crowds], str)),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 
-from labelfactory.core.shapes import Mask, Shape, bounds_of
+from labelfactory.core.shapes import Mask, Shape, bounds_of, require_picture_size
 from labelfactory.formats.image import Labels, Part, image_of, named_after
 
 _IGNORED_REGION, _BACKGROUND = "__ignore__", "_background_"
@@ -67,6 +67,7 @@ def _part(shape: _Shape) -> Part | None:
             return Part.ellipse(name, centre, (math.dist(centre, on_edge),) * 2)
         case "mask":
             with Image.open(io.BytesIO(base64.b64decode(shape.mask or ""))) as picture:
+                require_picture_size(picture.size)
                 left, top = points.min(axis=0).astype(int).tolist()
                 return Part.of(name, Shape(Mask.trimmed(np.asarray(picture.convert("L")) > 0, left, top)))
     return None

@@ -10,6 +10,7 @@ from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageCms
 
 from labelfactory.core.errors import InputError, UnreadableError, raise_if_the_read_failed
+from labelfactory.core.geometry import MAX_MEGAPIXELS
 from labelfactory.core.remote import Location
 from labelfactory.media.depth import in_eight_bits, png_chunks, stated_depth
 
@@ -31,7 +32,6 @@ PHOTO_SUFFIXES = frozenset(
         ".ppm",
     }
 )
-MAX_MEGAPIXELS = 200
 
 register_heif_opener()
 # Pillow's own limit is below ours; `_refuse_oversize` stands in for it, before any pixel is decoded.
