@@ -4,7 +4,9 @@ import base64
 import re
 import socket
 import socketserver
+import ssl
 import struct
+import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -27,6 +29,14 @@ def encoded(pictures, rate):
     return [re.split(b"\0*\0\0\1", bytes(packet))[1:] for packet in packets]
 
 
+def self_signed(path, name):
+    """Write a certificate and its key, as a camera makes its own."""
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "-"]
+    command = ["openssl", "req", "-x509", *key, "-subj", "/CN=camera", "-addext", f"subjectAltName={name}"]
+    path.write_bytes(subprocess.run(command, capture_output=True, check=True).stdout)
+    return path
+
+
 class _Session(socketserver.StreamRequestHandler):
     def handle(self):
         with suppress(OSError):
@@ -37,6 +47,7 @@ class _Session(socketserver.StreamRequestHandler):
         return b"" if (line := self.rfile.readline()) == b"\r\n" else line
 
     def _answer(self, request):
+        self.server.requests.append(request)
         method, status, body = request.split()[0], "200 OK", ""
         headers = [re.search(r"CSeq: \d+", request)[0], "Session: 1"]
         if base64.b64encode(self.server.login.encode()).decode() not in request:
@@ -63,9 +74,13 @@ class _Session(socketserver.StreamRequestHandler):
 
 
 @contextmanager
-def camera(pictures, login, rate=10):
-    """It plays the pictures to each client, and then hangs up."""
+def camera(pictures, login, rate=10, tls=None):
+    """It plays the pictures to each client, and then hangs up. `tls` is a file with its certificate and key."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Session) as server:
+        server.requests = []
+        if tls:
+            (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tls)
+            server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         server.frames, server.rate, server.login, server.plays = encoded(pictures, rate), rate, login, 0
         server.daemon_threads, server.host = True, f"127.0.0.1:{server.server_address[1]}"
         threading.Thread(target=server.serve_forever, daemon=True).start()

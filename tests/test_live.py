@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from footage import number_of, numbered
-from rtsp import camera
+from rtsp import camera, self_signed
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT
@@ -50,6 +50,38 @@ def test_a_wrong_password_is_refused_and_never_shown(cli, tmp_path):
         assert "w#rd" not in str(refusal.value)
         for words in (["detect", address, "model"], ["expand", address, "--templates", "templates"]):
             assert "w#rd" not in cli(*words, "--out", tmp_path / "run", code=2).stderr
+
+
+def first_frame(address):
+    with closing(LiveSource(address, SILENT).frames()) as frames:
+        return next(filter(None, frames))
+
+
+@pytest.mark.parametrize("trusted", [None, "another's", "its own, for another name"])
+def test_a_camera_that_does_not_prove_who_it_is_gets_no_password(tmp_path, monkeypatch, trusted):
+    own = self_signed(tmp_path / "own.pem", "DNS:other.invalid" if trusted and "name" in trusted else "IP:127.0.0.1")
+    if trusted:
+        given = own if "name" in trusted else self_signed(tmp_path / "other.pem", "IP:127.0.0.1")
+        monkeypatch.setenv("LABELFACTORY_STREAM_CERTIFICATE", str(given))
+    with camera(PICTURES[:20], "line:secret", tls=own) as server, pytest.raises(InputError, match="certificate"):
+        first_frame(f"rtsps://line:secret@{server.host}")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "name"),
+    [
+        ("LABELFACTORY_STREAM_CERTIFICATE", None),
+        ("SSL_CERT_FILE", None),
+        ("LABELFACTORY_STREAM_CERTIFICATE", "axis.invalid"),
+    ],
+)
+def test_a_camera_with_a_trusted_certificate_is_read(tmp_path, monkeypatch, variable, name):
+    own = self_signed(tmp_path / "own.pem", f"DNS:{name}" if name else "IP:127.0.0.1")
+    monkeypatch.setenv(variable, str(own))
+    monkeypatch.setenv("LABELFACTORY_STREAM_HOSTNAME", name or "")
+    with camera(PICTURES[:20], "line:secret", tls=own) as server:
+        assert number_of(first_frame(f"rtsps://line:secret@{server.host}").picture()) < 20
 
 
 def test_a_decoder_that_falls_behind_skips_to_a_keyframe_that_is_in_time(monkeypatch):

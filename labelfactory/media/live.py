@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
@@ -22,6 +23,12 @@ from labelfactory.media.streams import camera_frames
 from labelfactory.media.video import RawFrame
 
 PASSWORD_VARIABLE = "LABELFACTORY_STREAM_PASSWORD"
+# For rtsps: a file with the certificate to trust, and the name in it, where that is not the address's host.
+CERTIFICATE_VARIABLE, HOSTNAME_VARIABLE = "LABELFACTORY_STREAM_CERTIFICATE", "LABELFACTORY_STREAM_HOSTNAME"
+_TLS_ADVICE = (
+    f" If its certificate is self-signed, save that to a file, and set {CERTIFICATE_VARIABLE} to the file's path."
+    f" If the certificate is for another name than this host, set {HOSTNAME_VARIABLE} to that name."
+)
 # A password may hold any character, so all up to the last @ is taken for it.
 _ADDRESS = re.compile(r"(?P<scheme>rtsps?)://((?P<user>[^:]*)(:(?P<password>.*))?@)?(?P<host>[^/?]*)(?P<rest>.*)", re.I)
 _SILENCE_S, _FIRST_WAIT_S, _LONGEST_WAIT_S, _TICK_S = 10.0, 0.5, 8.0, 0.25
@@ -50,7 +57,7 @@ class LiveSource:
             # Some cameras take their password in the path or the query, so neither is in the name.
             self.name, self._connect = (
                 f"{found['scheme'].lower()}://{found['host']}",
-                partial(_rtsp_frames, _url(found)),
+                partial(_rtsp_frames, _url(found), _tls_options() if found["scheme"].lower() == "rtsps" else {}),
             )
         elif source.isdecimal():
             self.name, self._connect = f"camera {source}", partial(_camera_frames, int(source))
@@ -97,7 +104,8 @@ class LiveSource:
             except Exception as error:
                 return self._offer(error)
             if not self.received:
-                return self._offer(InputError(f"{self.name} cannot be read: {cause}. Check its address and password."))
+                advice = "Check its address and password." + _TLS_ADVICE * self.name.startswith("rtsps")
+                return self._offer(InputError(f"{self.name} cannot be read: {cause}. {advice}"))
             if not is_lost:
                 self._progress.say(f"{self.name} is lost ({cause}). Nothing is counted until it is back.")
             self._stopped.wait(wait_s)
@@ -115,12 +123,23 @@ def _url(found: re.Match[str]) -> str:
     return f"{found['scheme'].lower()}://{login}{found['host']}{found['rest']}"
 
 
+def _tls_options() -> dict[str, str]:
+    """FFmpeg checks no certificate unless asked, and PyAV's build may not know where this system keeps its roots."""
+    if (given := os.environ.get(CERTIFICATE_VARIABLE)) and not Path(given).is_file():
+        raise InputError(f"{CERTIFICATE_VARIABLE} is {given}, which is not a file. Check the path, or unset it.")
+    chosen = {
+        "ca_file": given or ssl.get_default_verify_paths().cafile,
+        "verifyhost": os.environ.get(HOSTNAME_VARIABLE),
+    }
+    return {"tls_verify": "1"} | {name: value for name, value in chosen.items() if value}
+
+
 def _camera_frames(number: int) -> Generator[LiveFrame, None, None]:
     with closing(camera_frames(number)) as frames:
         yield from (LiveFrame(time.monotonic(), partial(Image.fromarray, frame.pixels)) for frame in frames)
 
 
-def _rtsp_frames(url: str) -> Generator[LiveFrame, None, None]:
+def _rtsp_frames(url: str, tls_options: dict[str, str]) -> Generator[LiveFrame, None, None]:
     """Frames come in bursts, so their times are the camera's own, laid on our clock."""
     # FFmpeg would otherwise hold back the first seconds, to measure the frame rate.
     options = {
@@ -129,7 +148,7 @@ def _rtsp_frames(url: str) -> Generator[LiveFrame, None, None]:
         "fpsprobesize": "0",
         "analyzeduration": "200000",
     }
-    with av.open(url, options=options, timeout=_SILENCE_S) as container:
+    with av.open(url, options=options | tls_options, timeout=_SILENCE_S) as container:
         for stream in container.streams.video[:1]:
             aspect = stream.sample_aspect_ratio or Fraction(1)
             for packet, offset in _in_time(container.demux(stream)):
