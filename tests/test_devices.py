@@ -64,6 +64,14 @@ def test_a_gpu_that_is_listed_but_runs_no_kernel_is_refused_and_doctor_says_so(m
 
 
 @without_a_gpu
+def test_a_gpu_whose_driver_is_too_old_stops_the_work_unless_the_cpu_is_chosen(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # It is listed, and not available.
+    with pytest.raises(InputError, match=r"cannot run on cuda.*driver.*the device `cpu`"):
+        choose_device()
+    assert choose_device("cpu").is_cpu
+
+
+@without_a_gpu
 def test_a_ray_worker_that_cannot_use_its_gpu_does_no_work(tmp_path):
     answer = _Worker(lambda *_: "done", tmp_path, has_gpu=True)({"number": 0, "task": pickle.dumps(())})["answer"]
     assert "cannot use the GPU that it was given" in str(pickle.loads(answer))

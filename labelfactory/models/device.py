@@ -64,16 +64,24 @@ class Device:
 def choose_device(device: str = "auto", precision: str = "auto") -> Device:
     """Prefer CUDA, then MPS, then the CPU, in 16 bits only where the hardware has them."""
     torch.set_num_threads(min(torch.get_num_threads(), allotted_cores()))
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if device == "auto":
-        device = next(name for name, found in present.items() if found)
+        device = next(name for name in ("cuda", "mps", "cpu") if _is_listed(name))
     kind, _, number = device.partition(":")
-    if not present[kind] or (number and int(number) >= torch.cuda.device_count()):
+    if not _is_listed(kind) or (number and int(number) >= torch.cuda.device_count()):
         raise InputError(f"Torch does not find the device {device} here. Use `auto`, or run `labelfactory doctor`.")
+    if kind == "cuda" and not torch.cuda.is_available():
+        require_working(Device(device, torch.float32))  # It fails with CUDA's own reason.
     chosen = Device(device, fastest_dtype(device) if precision == "auto" else getattr(torch, precision))
     if not chosen.is_cpu:
         require_working(chosen)
     return chosen
+
+
+def _is_listed(kind: str) -> bool:
+    """A GPU whose driver is too old is counted but not available. Passing over it would leave a long job to the CPU."""
+    if kind == "cuda":
+        return torch.cuda.is_available() or torch.cuda.device_count() > 0
+    return kind == "cpu" or torch.backends.mps.is_available()
 
 
 @cache
@@ -88,9 +96,10 @@ def require_working(device: Device) -> None:
         cause = str(error).strip().partition("\n")[0]
     if cause:
         needs = " This torch needs a GPU of compute capability 7.5 or more, and a driver for CUDA 13."
+        hiding, is_cuda = ", or set CUDA_VISIBLE_DEVICES=-1", device.name.startswith("cuda")
         raise InputError(
-            f"A model cannot run on {device} ({cause}).{needs * device.name.startswith('cuda')} "
-            "To do without it, choose the device `cpu`."
+            f"A model cannot run on {device} ({cause}).{needs * is_cuda} "
+            f"To do without it, choose the device `cpu`{hiding * is_cuda}."
         )
 
 
