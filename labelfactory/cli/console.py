@@ -13,17 +13,16 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from labelfactory.cli.options import SOURCES_SKIPPED
+from labelfactory.cli.passwords import without_passwords
 from labelfactory.core.progress import Advance, Progress
 
 _SECONDS_BETWEEN_LINES = 15
 # Control codes in a file name could drive the terminal, and stray bytes cannot be printed.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-# A camera's address may be typed where a path was meant, and then be quoted in a message.
-_STREAM_ADDRESS = re.compile(r"(rtsps?):/+(\S*@)?([\w.:-]*)\S*", re.IGNORECASE)
 
 
 def _printable(text: str) -> str:
-    return _STREAM_ADDRESS.sub(r"\1://\3", _UNPRINTABLE.sub("?", text))
+    return without_passwords(_UNPRINTABLE.sub("?", text))
 
 
 def show(text: str = "") -> None:

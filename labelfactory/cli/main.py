@@ -20,6 +20,7 @@ from labelfactory.cli import (
     templates,
     train,
 )
+from labelfactory.cli.passwords import PasswordFilter
 from labelfactory.core.errors import InputError, is_disk_full
 from labelfactory.core.hardware import stated_cores
 
@@ -60,6 +61,7 @@ app.add_typer(machine.app, name="models")
 def main() -> None:
     # A class name that the terminal's encoding lacks must not stop the summary.
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
+    sys.stderr = PasswordFilter(sys.stderr.buffer, sys.stderr.encoding, "backslashreplace", line_buffering=True)
     if cores := stated_cores():
         os.environ["OMP_NUM_THREADS"] = str(cores)  # NumPy, FAISS and torch read it when they are imported.
     try:

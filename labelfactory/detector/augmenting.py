@@ -14,8 +14,8 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import intersection_over_area
 from labelfactory.detector.examples import Example
 from labelfactory.detector.framing import Framing, padded
-from labelfactory.export.items import IGNORE_COLOUR
 from labelfactory.media.photos import read_photo
+from labelfactory.run.pictures import IGNORE_COLOUR
 
 _CROP_SIDES = (192, 320)
 _CACHED_BYTES = 1_500_000_000

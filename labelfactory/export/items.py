@@ -8,16 +8,13 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.shapes import shapes_of, with_shapes
 from labelfactory.formats.image import LabeledImage
 from labelfactory.formats.pairing import readable_name
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
-
-# The grey that YOLO trainers pad with, so a detector already learns that it means nothing.
-IGNORE_COLOUR = (114, 114, 114)
+from labelfactory.run.pictures import IGNORE_COLOUR, painted_out  # noqa: F401
 
 
 @dataclass
@@ -64,16 +61,3 @@ class DatasetImage:
         return painted_out(picture, self.painted_regions, self.labels.xyxy, region).resize(
             self.size, Image.Resampling.LANCZOS
         )
-
-
-def painted_out(
-    picture: Image.Image, ignore_regions: Array, labels: Array, region: tuple[int, int, int, int] | None = None
-) -> Image.Image:
-    """A copy that is grey in the ignore regions and outside the region, except where a label lies."""
-    result = Image.new("RGB", picture.size, IGNORE_COLOUR)
-    result.paste(picture.crop(region), region)
-    for box in ignore_regions:
-        result.paste(IGNORE_COLOUR, pixel_bounds(box))
-    for bounds in map(pixel_bounds, labels):
-        result.paste(picture.crop(bounds), bounds)
-    return result

@@ -16,7 +16,7 @@ from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import Reason, State, in_state, states
-from labelfactory.run.pictures import crop_of, data_url, in_context, with_boxes, with_masks
+from labelfactory.run.pictures import crop_of, data_url, in_context, with_boxes, with_masks, within_roi
 from labelfactory.run.shapes import Shapes
 
 BINS = 40
@@ -99,7 +99,7 @@ def _add(
     names: list[str],
     shapes: Shapes | None,
 ) -> None:
-    picture, boxes = footage.picture(source, frame.index), frame.boxes
+    picture, boxes = within_roi(footage.picture(source, frame.index), source, frame.boxes), frame.boxes
     place = _place(source, frame)
     for row in rows:
         reason, image = Reason(boxes["reason"][row]), data_url(crop_of(picture, boxes.xyxy[row]))
@@ -121,7 +121,8 @@ def _disagreeing(decisions: Decisions, footage: Footage, shapes: Shapes) -> Iter
         for row, corners in enumerate(boxes.xyxy.tolist()):
             if (source.digest, frame.index, tuple(corners)) in listed:
                 with suppress(UnreadableError):
-                    picture = with_masks(footage.picture(source, frame.index), boxes.take(slice(row, row + 1)))
+                    picture = within_roi(footage.picture(source, frame.index), source, frame.boxes)
+                    picture = with_masks(picture, boxes.take(slice(row, row + 1)))
                     name = decisions.job.class_names[boxes["class_id"][row]]
                     yield Figure(data_url(in_context(picture, boxes.xyxy[row])), name, _place(source, frame))
 

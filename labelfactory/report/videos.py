@@ -16,7 +16,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.run.counted import CountedFrame, counted_frames
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage
-from labelfactory.run.pictures import distinct_colour, shrunk
+from labelfactory.run.pictures import distinct_colour, shrunk, within_roi
 from labelfactory.tracking.places import Place
 
 LONGEST_SIDE = 1920
@@ -35,7 +35,7 @@ def write_videos(
         def drawn(frames: Iterable[CountedFrame]) -> Iterator[tuple[Fraction, Image.Image]]:
             for own in frames:
                 with suppress(UnreadableError):
-                    picture = footage.picture(own.source, own.frame.index)
+                    picture = within_roi(footage.picture(own.source, own.frame.index), own.source, own.frame.boxes)
                     yield own.frame.time or Fraction(0), _drawn(picture, own, places, decisions.job.class_names)
                 advance(1)
 

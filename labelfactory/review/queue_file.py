@@ -16,7 +16,7 @@ from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
 from labelfactory.run.outcomes import Reason
-from labelfactory.run.pictures import data_url, in_context
+from labelfactory.run.pictures import data_url, in_context, within_roi
 
 KIND = "review queue"
 SHEET_NAME, TABLE_NAME = "sheet.html", "verdicts.csv"
@@ -46,7 +46,7 @@ def write_sheet(picks: Sequence[RankedBox], run: Run, job: Job, is_audit: bool, 
     with run.footage() as footage:
         for pick in sorted(picks, key=lambda pick: (pick.source.name, pick.frame.index)):
             with suppress(UnreadableError):
-                picture = footage.picture(pick.source, pick.frame.index)
+                picture = within_roi(footage.picture(pick.source, pick.frame.index), pick.source, pick.frame.boxes)
                 images[pick.box.box_id] = data_url(in_context(picture, pick.boxes.xyxy[0], CROP_SIDE))
     items = items_of(picks, [images.get(pick.box.box_id, "") for pick in picks])
     sheet = {

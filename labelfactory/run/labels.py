@@ -13,7 +13,7 @@ from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame, box_ids
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import Reason, State, in_state, reviewed, states
-from labelfactory.run.pictures import as_jpeg, with_boxes
+from labelfactory.run.pictures import as_jpeg, with_boxes, within_roi
 
 if TYPE_CHECKING:
     import pandas
@@ -40,7 +40,7 @@ class LabeledFrame:
             return footage.picture(self.source, self.index)
 
     def annotated(self) -> Image.Image:
-        return with_boxes(self.picture(), self._decided, self._class_names)
+        return with_boxes(within_roi(self.picture(), self.source, self._decided), self._decided, self._class_names)
 
     def _repr_jpeg_(self) -> bytes:
         return as_jpeg(self.annotated(), 90)

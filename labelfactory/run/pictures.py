@@ -11,8 +11,12 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.shapes import shapes_of
-from labelfactory.run.outcomes import State, states
+from labelfactory.media.cameras import region_in_pixels
+from labelfactory.run.job import Source
+from labelfactory.run.outcomes import State, in_state, states
 
+# The grey that YOLO trainers pad with, so a detector already learns that it means nothing.
+IGNORE_COLOUR = (114, 114, 114)
 STATE_COLOURS = {State.ACCEPTED: "#1a9850", State.DOUBTFUL: "#f0a000", State.REJECTED: "#8a8f98"}
 _CROP_SIDE = 112
 _CONTEXT, _MIN_CONTEXT_PX, _CONTEXT_SIDE = 2.2, 96, 224
@@ -35,6 +39,27 @@ def data_url(image: Image.Image) -> str:
 def shrunk(picture: Image.Image, side: int) -> Image.Image:
     """A copy whose longer side is at most `side`."""
     return ImageOps.contain(picture, (min(side, max(picture.size)),) * 2)
+
+
+def painted_out(
+    picture: Image.Image, ignore_regions: Array, labels: Array, region: tuple[int, int, int, int] | None = None
+) -> Image.Image:
+    """A copy that is grey in the ignore regions and outside the region, except where a label lies."""
+    result = Image.new("RGB", picture.size, IGNORE_COLOUR)
+    result.paste(picture.crop(region), region)
+    for box in ignore_regions:
+        result.paste(IGNORE_COLOUR, pixel_bounds(box))
+    for bounds in map(pixel_bounds, labels):
+        result.paste(picture.crop(bounds), bounds)
+    return result
+
+
+def within_roi(picture: Image.Image, source: Source, boxes: Boxes) -> Image.Image:
+    """What may be shown of a frame: its region of interest, and any part that a person has accepted outside it."""
+    if source.roi is None:
+        return picture
+    accepted = in_state(boxes, State.ACCEPTED).xyxy
+    return painted_out(picture, accepted[:0], accepted, region_in_pixels(source.roi, picture.size))
 
 
 def crop_of(picture: Image.Image, box: Array) -> Image.Image:
