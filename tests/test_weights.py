@@ -1,6 +1,8 @@
 """No loader runs a model with weights that its checkpoint did not fill."""
 
+import importlib
 import json
+import os
 import shutil
 from functools import partial
 
@@ -19,6 +21,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import file_digest
 from labelfactory.core.recipe import ProposerSettings
 from labelfactory.detector.network import Network
+from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.models.backbones import Backbone
 from labelfactory.models.captioner import Captioner
 from labelfactory.models.device import choose_device
@@ -106,6 +109,45 @@ def test_ultralytics_starts_only_from_a_whole_checkpoint(tmp_path, monkeypatch, 
     options = ["--out", tmp_path / "model", "--trainer", "ultralytics", "--model", tmp_path / "start.pt"]
     said = cli("train", "detector", dataset, *options, "--iterations", 1, code=2 if fault else 0).stderr
     assert (f"{REFUSAL}model.1.conv.weight" in " ".join(said.split())) == bool(fault)
+
+
+class MakesAFolder:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_code_in_a_yolo_checkpoint_is_not_run(tmp_path, monkeypatch, cli, is_imported):
+    torch.save({"model": MakesAFolder(tmp_path / "ran")}, start := tmp_path / "start.pt")
+    dataset = write_dataset(tmp_path / "data", "[nut]", ["0 .5 .5 .5 .5"] * 2)
+    if is_imported:
+        monkeypatch.setattr(os, "environ", os.environ | {"YOLO_CONFIG_DIR": str(tmp_path)})
+        importlib.import_module("ultralytics")
+        with pytest.raises(InputError, match="cannot load"):
+            train_on_datasets([dataset], tmp_path / "model", DetectorSettings(ultralytics=str(start)))
+    else:
+        cli(
+            "train",
+            "detector",
+            dataset,
+            "--out",
+            tmp_path / "model",
+            "--trainer",
+            "ultralytics",
+            "--model",
+            start,
+            code=2,
+        )
+    assert not (tmp_path / "ran").exists()
+
+
+def test_ultralytics_refuses_datasets_that_would_teach_a_class_as_background(tmp_path):
+    datasets = [write_dataset(tmp_path / name, f"[{name}]", ["0 .5 .5 .5 .5"] * 2) for name in ("nut", "bolt")]
+    with pytest.raises(InputError, match="do not all label nut, bolt"):
+        train_on_datasets(datasets, tmp_path / "model", DetectorSettings(ultralytics="missing.yaml"))
 
 
 @pytest.mark.parametrize(

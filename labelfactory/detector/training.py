@@ -21,7 +21,7 @@ from labelfactory.detector.framing import Framing, framing_for
 from labelfactory.detector.inference import find_boxes
 from labelfactory.detector.reporting import write_detector_report
 from labelfactory.detector.runtimes import load_runtime
-from labelfactory.detector.ultralytics_trainer import fit_ultralytics
+from labelfactory.detector.ultralytics_trainer import fit_ultralytics, require_same_classes
 from labelfactory.detector.validating import FLOOR, Validation
 from labelfactory.training.history import Budget, History
 from labelfactory.training.model_folder import CARD_NAME, REPORT_NAME, training_in
@@ -64,6 +64,8 @@ def train_on_datasets(
     if settings.ultralytics:
         require_extra("ultralytics")
     examples = read_examples(datasets, settings.without, progress, media_root)
+    if settings.ultralytics:
+        require_same_classes(examples)
     framing = framing_for(examples.train)
 
     # These import torch, which a mistake in the input should not wait for.

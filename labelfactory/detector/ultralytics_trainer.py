@@ -17,9 +17,9 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.detector.examples import Examples
 from labelfactory.detector.framing import Framing
-from labelfactory.export.items import painted_out
 from labelfactory.formats.yolo_writing import label_lines
 from labelfactory.media.photos import read_photo
+from labelfactory.run.pictures import painted_out
 from labelfactory.training.history import Budget, History, ValidationCheck
 
 if TYPE_CHECKING:
@@ -49,9 +49,12 @@ def fit_ultralytics(
     with chdir(work), redirect_stdout(sys.stderr):
         ultralytics: Any = importlib.import_module("ultralytics")
         ultralytics.settings.update(sync=False)
+        _restrict_unpickling()
         # Its own check of mixed precision downloads a model. Ours has been made in choosing the device.
         trainers: Any = importlib.import_module("ultralytics.engine.trainer")
         trainers.check_amp = lambda _: device.name.startswith("cuda") and device.dtype.itemsize == 2
+        if last.exists():
+            _vet_stored_pickles(ultralytics, work)
         network = _load(ultralytics, str(last) if last.exists() else model)
         network.add_callback(
             "on_fit_epoch_end",
@@ -82,6 +85,32 @@ def fit_ultralytics(
     onnx.helper.set_model_props(graph, {note.key: note.value for note in graph.metadata_props if note.key == "license"})
     onnx.save(graph, out)
     return _history(results, steps_an_epoch)
+
+
+def require_same_classes(examples: Examples) -> None:
+    """A YOLO label file cannot say that a class was not looked for."""
+    labelled = set.intersection(*(set(own.class_ids) for own in (*examples.train, *examples.val)))
+    if lacking := [name for class_id, name in enumerate(examples.classes) if class_id not in labelled]:
+        raise InputError(
+            f"The datasets do not all label {', '.join(lacking)}, and Ultralytics would learn the unlabelled parts as "
+            "background. Use the default trainer, or leave each such class out with --without NAME."
+        )
+
+
+def _restrict_unpickling() -> None:
+    """A .pt file can otherwise run code. ULTRALYTICS_SAFE_LOAD sets this flag too, but only before the first import."""
+    tasks: Any = importlib.import_module("ultralytics.nn.tasks")
+    if not hasattr(tasks, "SAFE_LOAD"):
+        raise InputError("This Ultralytics cannot read a checkpoint without running its code. Install a newer one.")
+    tasks.SAFE_LOAD = True
+
+
+def _vet_stored_pickles(ultralytics: Any, work: Path) -> None:
+    """Ultralytics reads its caches of labels, and at the end its best weights, with no restriction."""
+    for cache in work.glob("data/labels/*.cache"):
+        cache.unlink()
+    for weights in work.glob("train/weights/best.pt"):
+        _load(ultralytics, str(weights))
 
 
 def _load(ultralytics: Any, model: str) -> Any:
