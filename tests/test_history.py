@@ -1,6 +1,7 @@
 """Undoing and redoing, and commands that are killed or run at once. No model is needed."""
 
 import json
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,11 @@ from test_released import unpack
 
 import labelfactory as lf
 from labelfactory.cli import review as commands
+from labelfactory.core.progress import SILENT
+from labelfactory.detector.examples import read_examples
 from labelfactory.pipeline.review import freeze_test_set
+from labelfactory.review.recording import record, shown_boxes
+from labelfactory.review.verdict_table import verdict_on
 from labelfactory.run.verdicts import log
 
 A, B = (10, 10, 40, 40), (60, 10, 90, 40)
@@ -142,3 +147,27 @@ def test_an_import_that_is_killed_before_its_dataset_is_written_is_finished_by_r
     commands.import_frames(run.folder, path)
     assert (entry.exists(), lf.summarise(run).result.dataset.boxes <= len(labels["annotations"][::2])) == (True, True)
     assert "A note" in next(run.dataset.glob("edited/*/data*")).read_text()
+
+
+def test_a_table_that_is_applied_again_is_still_one_action(run):
+    for _ in range(2):
+        answer(run, {ids_on(run)[0]: "reject"})
+    lf.undo(run)
+    assert accepted_on(run) == [(A, 0), (B, 0)]
+    answer(run, {ids_on(run)[0]: "reject"})
+    assert accepted_on(run) == [(B, 0)]
+
+
+def test_a_large_run_that_learns_in_part_from_the_app_has_no_entry_for_a_trainer(learning_run, monkeypatch):
+    run, decisions = learning_run, learning_run.decisions()
+    monkeypatch.setattr("labelfactory.run.decisions._LARGE_FROM_BOXES", 10)
+    record(run, decisions.index, "first", [verdict_on(shown_boxes(*next(decisions.frames()))[0], None)], session="one")
+    assert lf.learn(run, for_next_round=True).is_partial
+    assert not (run.dataset / "data.yaml").exists()
+
+
+@pytest.mark.parametrize("name", ["", "data.yaml", "data.yaml.stale"])
+def test_a_copy_of_a_dataset_that_lacks_verdicts_is_not_trained_on(learning_run, tmp_path, name):
+    answer(learning_run, {boxes_of(learning_run.folder)["annotations"][0]["box_id"]: "reject"})
+    with pytest.raises(lf.InputError, match="lacks the latest verdicts"):
+        read_examples([shutil.copytree(learning_run.dataset, tmp_path / "copy") / name], [], SILENT)

@@ -1,16 +1,21 @@
 """Frames go out to another tool and come back corrected, and any action can be undone."""
 
 import json
+import os
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from decided import ACCEPTED, DOUBTFUL, REJECTED, decided_run, write_photos
 from footage import difference, number_of, numbered, save_turned, write_video
 from PIL import Image
 from results import boxes_of, dataset_files
-from reviewing import accepted_on, answer, ids_on, queue_of
+from reviewing import accepted_on, answer, draw, frame_at, ids_on, queue_of
 
+from labelfactory.cli import review as commands
 from labelfactory.core.errors import InputError
+from labelfactory.core.recipe import load_recipe
+from labelfactory.formats.reading import read_labels
 from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.pipeline.frozen_frames import frozen_frames
@@ -69,7 +74,7 @@ def test_corrections_become_verdicts_once_and_can_be_withdrawn(run):
     moved, renamed, deleted = labels["annotations"][-3:]
     moved["bbox"], renamed["category_id"], deleted["bbox"] = [12, 10, 30, 32], 1, [100, 60, 20, 20]
     path = as_a_tool_saves(labels, run.folder.parent / "back.json")
-    counts = import_review(run, path, "Vendor")
+    counts = import_review(run, path, "Vendor", checked=True)
     assert (counts.frames, counts.kept, counts.moved, counts.renamed, counts.deleted, counts.drawn) == (
         7,
         18,
@@ -89,7 +94,7 @@ def test_corrections_become_verdicts_once_and_can_be_withdrawn(run):
     assert (first.reviewer, first.what.partition(":")[0]) == ("vendor", "back.json")
     undo(run, first.number)
     assert (accepted_on(run, 6), run.decisions().verdicts.complete) == (before, {})
-    assert import_review(run, path).frames == 7
+    assert import_review(run, path, checked=True).frames == 7
 
 
 def test_cvats_form_is_read_by_another_importer_and_comes_back_unchanged(run):
@@ -101,7 +106,7 @@ def test_cvats_form_is_read_by_another_importer_and_comes_back_unchanged(run):
     assert read == [[(CLASSES[0], False), (CLASSES[1], False), (CLASSES[0], True)]] * 7
     configuration = json.loads((out / "labels.json").read_text())
     assert [(own["name"], own["attributes"][0]["name"]) for own in configuration] == [(n, "doubtful") for n in CLASSES]
-    assert import_review(run, out).kept == 21
+    assert import_review(run, out, checked=True).kept == 21
 
 
 def test_a_label_studio_task_that_was_skipped_or_never_opened_is_not_taken_as_empty(run):
@@ -131,7 +136,9 @@ def test_an_unknown_class_is_refused_and_nothing_is_taken(run):
 def test_a_corrected_dataset_leaves_the_boxes_that_were_painted_out_in_doubt(run, tmp_path):
     export_dataset(run, "yolo", tmp_path / "set", max_size=80)
     assert evaluate(run.folder, tmp_path / "set").overall.f1 == 1
-    counts = import_review(run, tmp_path / "set")
+    assert import_review(run, tmp_path / "set").frames == 0
+    counts = import_review(run, tmp_path / "set", checked=True)
+    assert counts.frames
     assert (counts.kept, counts.deleted, run.decisions().verdicts.complete) == (2 * counts.frames, 0, {})
 
 
@@ -144,12 +151,12 @@ def test_size_picks_the_frames_with_the_most_doubt(tmp_path):
 def test_an_import_can_be_a_test_set_and_what_it_rests_on_cannot_be_undone_alone(conveyor, cli):
     run, out = Run(conveyor / "run"), conveyor / "out"
     cli("review", "export", run.folder, "--format", "coco", "--out", out, "--size", 1, "--random")
-    assert "Frames in the test set: 1." in cli("review", "import", run.folder, out, "--test").stdout
+    assert "Frames in the test set: 1." in cli("review", "import", run.folder, out, "--test", "--checked").stdout
     verdicts = run.decisions().verdicts
     assert (len(verdicts.test), [own for own in verdicts if verdicts.teaches(own)]) == (1, [])
     assert evaluate(run.folder).frames == 1
     undo(run)
-    import_review(run, out)
+    import_review(run, out, checked=True)
     freeze_test_set(run)
     with pytest.raises(InputError, match="frozen afterwards"):
         undo(run, 2)
@@ -228,3 +235,133 @@ def test_a_frame_is_not_complete_with_a_bad_box_or_after_a_verdict_under_it_is_u
     assert run.decisions().verdicts.complete
     undo(run, 1)
     assert (run.decisions().verdicts.complete, accepted_on(run)) == ({}, [(A, 0), (B, 1)])
+
+
+def sent_out(run):
+    return json.loads((handed_off(run) / "annotations.json").read_text())
+
+
+def taken_back(run, labels, reviewer="first", **options):
+    (path := run.folder.parent / "back.json").write_text(json.dumps(labels))
+    return import_review(run, path, reviewer, **options)
+
+
+def complete_frames(run):
+    return len(run.decisions().verdicts.complete)
+
+
+@pytest.mark.parametrize("keeps_flags", [True, False])
+def test_frames_that_come_back_untouched_are_taken_only_when_they_are_said_to_be_checked(run, tmp_path, keeps_flags):
+    labels = sent_out(run)
+    del labels["annotations"][2]
+    path = as_a_tool_saves(labels, tmp_path / "back.json")
+    if keeps_flags:
+        path.write_text(json.dumps(labels))
+    # The run decides otherwise meanwhile, which is no edit of the vendor's.
+    decided_run(tmp_path, lambda *_: [((11, 12, 41, 42), 0, ACCEPTED), (C, 0, DOUBTFUL), (D, 1, ACCEPTED)], CLASSES)
+    counts = import_review(run, path)
+    assert (complete_frames(run), len(list(run.decisions().verdicts)), accepted_on(run)) == (1, 3, [(A, 0), (B, 1)])
+    assert (counts.frames, counts.unchanged) == (1, 6)
+    assert import_review(run, path, checked=True).frames == 6
+    assert (complete_frames(run), accepted_on(run, 1)) == (7, [(A, 0), (B, 1), (C, 0)])
+
+
+def test_a_box_that_is_still_flagged_stays_doubtful_and_clearing_its_flag_accepts_it(run):
+    labels = sent_out(run)
+    labels["annotations"][0]["bbox"] = [12, 10, 30, 30]
+    counts = taken_back(run, labels)
+    assert (complete_frames(run), accepted_on(run)) == (0, [((12, 10, 42, 40), 0), (B, 1)])
+    assert (counts.flagged, frame_at(run, 0)[1].boxes["reason"][2]) == (1, DOUBTFUL)
+    labels["annotations"][2]["attributes"]["doubtful"] = False
+    taken_back(run, labels)
+    assert (complete_frames(run), accepted_on(run)[-1]) == (1, (C, 0))
+
+
+def test_cvats_flag_is_read_too(run):
+    path = handed_off(run, "cvat") / "annotations.xml"
+    path.write_text(path.read_text().replace(">true<", ">false<", 1))
+    import_review(run, path)
+    assert (complete_frames(run), [len(accepted_on(run, at)) for at in range(2)]) == (1, [3, 2])
+
+
+@pytest.mark.parametrize(("reply", "complete"), [("y\n", 7), ("\n", 0)])
+def test_at_a_terminal_the_command_asks_whether_untouched_frames_were_checked(run, monkeypatch, reply, complete):
+    monkeypatch.setattr(commands, "_learn", lambda *_: None)
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, reply.encode())
+    with os.fdopen(keyboard), os.fdopen(terminal) as typed:
+        monkeypatch.setattr("sys.stdin", typed)
+        monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+        commands.import_frames(run.folder, handed_off(run))
+    assert complete_frames(run) == complete
+
+
+def test_work_that_was_done_after_the_export_outlives_the_import(run, tmp_path):
+    labels, drawn = sent_out(run), (100, 55, 130, 85)
+    draw(run, 0, drawn, 1)
+    answer(run, {ids_on(run)[0]: "reject", ids_on(run)[1]: CLASSES[0]})
+    handed_off(decided_run(tmp_path, lambda *_: ROWS, CLASSES))  # A later hand-off, which the labels are not from.
+    del labels["annotations"][2]
+    counts = taken_back(run, labels)
+    assert (accepted_on(run), complete_frames(run)) == ([(B, 0), (drawn, 1)], 1)
+    assert counts.newer == 3
+    labels["annotations"].append({"image_id": 1, "category_id": 2, "bbox": [101, 55, 30, 30]})
+    taken_back(run, labels)
+    assert accepted_on(run) == [(B, 0), ((101, 55, 131, 85), 1)]
+    labels["annotations"].pop()
+    taken_back(run, labels)
+    assert accepted_on(run) == [(B, 0)]
+
+
+def test_a_drawn_box_can_be_deleted_only_by_labels_that_are_known_to_have_had_it(run, tmp_path):
+    draw(run, 0, drawn := (100, 55, 130, 85), 1)
+    import_boxes(run, "first", (A, 1))
+    assert accepted_on(run) == [(A, 1), (drawn, 1)]
+    labels = sent_out(decided_run(tmp_path, lambda *_: ROWS, CLASSES))
+    del labels["annotations"][1]
+    labels["annotations"][0]["category_id"] = 1
+    taken_back(run, labels)
+    assert accepted_on(run) == [(A, 0)]
+
+
+def test_parts_that_lie_across_each_other_come_back_as_they_went_out(tmp_path):
+    write_photos(tmp_path / "media", ["a.png"])
+    run = decided_run(tmp_path, lambda *_: [(A, 0, ACCEPTED), ((12, 12, 42, 42), 1, ACCEPTED)], CLASSES)
+    before = accepted_on(run)
+    import_review(run, handed_off(run), checked=True)
+    assert (accepted_on(run), complete_frames(run)) == (before, 1)
+
+
+@pytest.mark.parametrize("tool", ["coco", "cvat"])
+def test_frames_are_known_again_whatever_their_files_are_called(tmp_path, tool):
+    write_photos(tmp_path / "media", ["new\nline.png", "back\\slash.png"])
+    for number, name in enumerate(["new\nline.mp4", "line 3.mp4", "line_3.mp4"]):
+        write_video(tmp_path / "media" / name, [numbered(number)])
+    run = decided_run(tmp_path, lambda *_: ROWS, CLASSES)
+    out = handed_off(run, tool)
+    assert import_review(run, out, checked=True).frames == 5
+    assert all(path.name.isprintable() for path in out.glob("images/*"))
+
+
+def test_nothing_outside_the_region_of_interest_goes_out(tmp_path):
+    write_photos(tmp_path / "media", ["a.png"])
+    (recipe := tmp_path / "recipe.yaml").write_text("cameras: {belt: {paths: ['*.png'], roi: [0, 0, 150, 48]}}")
+    out = handed_off(decided_run(tmp_path, lambda *_: ROWS[:3], CLASSES, load_recipe(recipe)))
+    sent, photo = (np.asarray(Image.open(folder / "a.png")) for folder in (out / "images", tmp_path / "media"))
+    assert (np.unique(sent[48:]).tolist(), np.array_equal(sent[:48, :150], photo[:48, :150])) == ([114], True)
+
+
+@pytest.mark.parametrize("tool", ["coco", "cvat", "label-studio"])
+def test_the_boxes_of_a_pilot_say_so(run, monkeypatch, tool):
+    monkeypatch.setattr("labelfactory.run.job.Job.pilot_notice", "This is a pilot: --end 5.")
+    (path,) = (own for own in handed_off(run, tool).iterdir() if own.stem in ("annotations", "tasks"))
+    assert "This is a pilot" in path.read_text()
+    assert len(read_labels(path).images) == 7
+
+
+def test_a_test_set_is_not_made_of_just_the_frames_that_needed_correcting(run):
+    labels = sent_out(run)
+    del labels["annotations"][2]
+    with pytest.raises(InputError, match="--checked"):
+        taken_back(run, labels, test=True)
+    assert not review_history(run)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -165,7 +166,7 @@ def export_frames(
     random: Annotated[bool, typer.Option("--random", help="Pick them at random instead, for a test set.")] = False,
     media_root: MediaRoot = None,
 ) -> None:
-    """Write untouched pictures and their boxes, to be corrected in CVAT, Label Studio or another tool.
+    """Write pictures and their boxes, to be corrected in CVAT, Label Studio or another tool.
 
     Example: labelfactory review export runs/line3 --format cvat --out for-vendor --size 200
     """
@@ -179,6 +180,7 @@ def export_frames(
     show(f"In {out}: images/, {', '.join(written.files)}")
     words = ["labelfactory", "review", "import", str(run), "CORRECTED", "--reviewer", "NAME", *["--test"] * random]
     show(f"\nNext: {_HOW_TO_LOAD[tool]} When the corrections come back:\n  {shlex.join(words)}")
+    show("Add --checked if every frame was looked at. Without it, only the frames that were edited are taken.")
 
 
 @app.command("import")
@@ -186,6 +188,9 @@ def import_frames(
     run: RunFolder,
     labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A file, folder or zip in any format that is read.")],
     test: Annotated[bool, typer.Option("--test", help="Make the frames a test set, which is not learnt from.")] = False,
+    checked: Annotated[
+        bool, typer.Option("--checked", help="Every frame was looked at, so unchanged frames and boxes are right.")
+    ] = False,
     reviewer: Reviewer = None,
     media_root: MediaRoot = None,
 ) -> None:
@@ -198,23 +203,37 @@ def import_frames(
     from labelfactory.run.folder import Run
 
     opened = Run.open(run, media_root)
-    counts = import_review(opened, labels, reviewer, test, TerminalProgress())
+    can_ask = not checked and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+    counts = import_review(opened, labels, reviewer, test, TerminalProgress(), _ask_if_checked if can_ask else checked)
     changes = ("kept", "moved", "renamed", "deleted", "drawn")
     show(f"Took {counted(counts.frames, 'frame')}: {', '.join(f'{getattr(counts, own):,} {own}' for own in changes)}.")
     for count, sentence in (
+        (counts.unchanged, "Frames that came back unchanged, and were not taken"),
+        (counts.flagged, "Boxes that are still flagged, which stay doubtful and keep their frames from being complete"),
+        (counts.newer, "Boxes that were drawn or judged after the export, and stay as they are"),
         (counts.repeated, "Frames that were imported before, and change nothing"),
         (counts.not_sampled, "Frames that the run did not sample, which `expand --labels` can add"),
         (counts.test_frames, "Frames in the test set"),
         (
             test * (counts.frames + counts.repeated - counts.test_frames),
-            "Frames that are learnt from instead, since the footage cannot spare them",
+            "Frames that are learnt from instead, since they are not complete or the footage cannot spare them",
         ),
         (counts.disputed, "Boxes on which another reviewer disagrees, which now head the queue"),
     ):
         if count:
             show(f"{sentence}: {count:,}.")
+    if counts.unchanged or counts.flagged:
+        show("If all of them were looked at and are right, run this again with --checked.")
     if _is_behind(opened):
         _learn(opened)
+
+
+def _ask_if_checked(unchanged: int) -> bool:
+    question = (
+        f"{counted(unchanged, 'frame')} came back unchanged. Was every frame looked at, and is every box on them "
+        "right, even one that is flagged as doubtful?"
+    )
+    return typer.confirm(question, default=False, err=True)
 
 
 @app.command()

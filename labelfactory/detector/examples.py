@@ -21,6 +21,7 @@ from labelfactory.formats.pictures import with_pictures
 from labelfactory.formats.reading import read_labels
 from labelfactory.formats.yolo import DATA_FILES
 from labelfactory.media.photos import photo_size
+from labelfactory.run.folder import WITHHELD_ENTRY
 
 _ENTRY_NAMES = (*DATA_FILES, "dataset/data.yaml")
 # Labels that name no validation set give their last pictures to one, if there are enough.
@@ -122,6 +123,9 @@ def _require_boxes(examples: Examples, entries: Sequence[Path]) -> None:
 
 
 def _entry_of(path: Path) -> Path:
+    for folder in (path, path / "dataset") if path.is_dir() else (path.parent,):
+        if (folder / WITHHELD_ENTRY).exists():
+            raise InputError(f"{folder} lacks the latest verdicts of its run. Run `labelfactory review pull` on that.")
     if path.is_file():
         return path
     for name in _ENTRY_NAMES:

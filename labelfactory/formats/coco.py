@@ -36,6 +36,7 @@ class _Attributes(_Entry):
 
     rotation: float | None = 0
     occluded: Any = None
+    doubtful: Any = None
 
 
 class _Annotation(_Entry):
@@ -141,7 +142,8 @@ def _part(annotation: _Annotation, name: str) -> Part | None:
         return None
     # CVAT calls every painted mask a crowd.
     is_crowd = bool(annotation.iscrowd) and attributes.occluded is None
-    return replace(part, score=1 if annotation.score is None else annotation.score, is_crowd=is_crowd)
+    score = 1 if annotation.score is None else annotation.score
+    return replace(part, score=score, is_crowd=is_crowd, flag=attributes.doubtful)
 
 
 def _with_shape(part: Part, shape: Shape) -> Part:
@@ -197,7 +199,9 @@ def label_files(images: Images, class_names: Sequence[str], notice: str = "") ->
         yield f"annotations/instances_{split}.json", json.dumps(content)
 
 
-def hand_off_files(images: Images, class_names: Sequence[str], _: Sequence[str]) -> Iterator[tuple[str, str]]:
+def hand_off_files(
+    images: Images, class_names: Sequence[str], _: Sequence[str], notice: str
+) -> Iterator[tuple[str, str]]:
     ids = {name: class_id for class_id, name in enumerate(class_names)}
     entries, annotations = [], list[dict[str, Any]]()
     for image_id, image in enumerate(images, 1):
@@ -207,5 +211,6 @@ def hand_off_files(images: Images, class_names: Sequence[str], _: Sequence[str])
         for (name, corners, _shape), doubtful in zip(image.rows(), image.boxes["doubtful"].tolist(), strict=True):
             flags = {"segmentation": [], "attributes": {"doubtful": doubtful}}
             annotations.append(annotation(len(annotations) + 1, image_id, ids[name], corners) | flags)
-    content = {"info": {"description": "labelfactory hand-off, model-labelled"}, "licenses": [], "images": entries}
+    description = f"labelfactory hand-off, model-labelled. {notice}".strip()
+    content = {"info": {"description": description}, "licenses": [], "images": entries}
     yield "annotations.json", json.dumps(content | {"annotations": annotations, "categories": categories(class_names)})

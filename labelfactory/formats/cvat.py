@@ -131,7 +131,8 @@ def _part(shape: Element, name: str, labels: Labels) -> Part | None:
     rotation = number(shape, "rotation", 0)
     match shape.tag:
         case "box":
-            return Part.box(name, [number(shape, key) for key in ("xtl", "ytl", "xbr", "ybr")], rotation)
+            part = Part.box(name, [number(shape, key) for key in ("xtl", "ytl", "xbr", "ybr")], rotation)
+            return replace(part, flag=shape.findtext(f"attribute[@name='{_DOUBTFUL}']"))
         case "polygon":
             points = np.array([point.split(",") for point in shape.get("points", "").split(";")], float)
             return replace(Part.polygon(name, points), group=shape.get("group_id", "").lstrip("0") or None)
@@ -146,7 +147,9 @@ def _part(shape: Element, name: str, labels: Labels) -> Part | None:
     return None
 
 
-def hand_off_files(images: Images, class_names: Sequence[str], colours: Sequence[str]) -> Iterator[tuple[str, str]]:
+def hand_off_files(
+    images: Images, class_names: Sequence[str], colours: Sequence[str], notice: str
+) -> Iterator[tuple[str, str]]:
     """labels.json is what CVAT's raw editor of labels takes."""
     flag = {"name": _DOUBTFUL, "mutable": False, "input_type": "checkbox", "default_value": "false"}
     configuration = [
@@ -156,6 +159,8 @@ def hand_off_files(images: Images, class_names: Sequence[str], colours: Sequence
     yield "labels.json", json.dumps(configuration, indent=1, ensure_ascii=False)
     root = child(None, "annotations", version="1.1")
     task = child(child(root, "meta"), "task", size=sum(1 for _ in images), mode="annotation")
+    if notice:
+        SubElement(task, "name").text = notice
     listed = child(task, "labels")
     for name, colour in zip(class_names, colours, strict=True):
         child(child(child(listed, "label", name=name, color=colour), "attributes"), "attribute", **flag, values="false")

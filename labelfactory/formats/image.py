@@ -28,7 +28,8 @@ Status = Literal["done", "implied", "not done"]
 @dataclass(frozen=True)
 class LabeledImage:
     file_name: str
-    # With the column `name`, for the class. They may have `shape`, `score` and `doubtful`.
+    # With the column `name`, for the class. They may have `shape`, `score` and `doubtful`. Those that were read have
+    # `cleared` where the flag is there and is off.
     boxes: Boxes
     # What the boxes are measured in. None stands for the picture's own pixels, whatever its size is.
     size: tuple[int, int] | None = None
@@ -38,6 +39,8 @@ class LabeledImage:
     # Templates were cut from it, so scoring it would flatter.
     template_source: bool = False
     status: Status = "done"
+    # Its tool says that a person finished it.
+    is_submitted: bool = False
     # Regions whose parts were not labelled one by one. A `name` that is empty stands for any class.
     crowds: Boxes = field(default_factory=lambda: Boxes([], name=np.zeros(0, str)))
     # What else the picture may be called, and where the format says that it may lie.
@@ -96,6 +99,8 @@ class Part:
     # Outlines of one class and group are pieces of one part.
     group: object = None
     is_crowd: bool = False
+    # The flag `doubtful` of a hand-off, in whatever way its tool writes true and false.
+    flag: object = None
 
     @classmethod
     def box(cls, name: str, corners: Sequence[float], degrees: float = 0, pivot: Array | None = None) -> "Part":
@@ -132,6 +137,9 @@ def image_of(file_name: str, parts: Sequence[Part], size: tuple[float | None, fl
         name=np.array([part.name for part in single], str),
         score=np.array([part.score for part in single], float),
     )
+    flags = np.array([str(part.flag).strip().lower() for part in single], str)
+    if np.isin(flags, ["true", "false"]).any():
+        boxes = boxes.with_columns(doubtful=flags == "true", cleared=flags == "false")
     return LabeledImage(
         file_name.replace("\\", "/").removeprefix("./"),
         with_shapes(boxes, [part.shape for part in single]),

@@ -39,7 +39,10 @@ def read(content: Any, path: Path, predictions: bool = False) -> Labels:
         results = _settled(task.get(key) or [], where)
         image = image_of(name, [], None) if results is None else _image(name, results, labels, where)
         places = tuple(path.parent / folder / own for folder in ("", "images") for own in (name, Path(name).name))
-        labels.images.append(replace(image, status="not done" if results is None else "done", places=places))
+        is_submitted = results is not None
+        labels.images.append(
+            replace(image, status="done" if is_submitted else "not done", is_submitted=is_submitted, places=places)
+        )
     return labels
 
 
@@ -113,7 +116,9 @@ def _part(region: _Result, scale: Any, where: str) -> Part | None:
     return Part.box(name, [*place, *(place + (region["width"], region["height"]) * scale)], rotation, place)
 
 
-def hand_off_files(images: Images, class_names: Sequence[str], colours: Sequence[str]) -> Iterator[tuple[str, str]]:
+def hand_off_files(
+    images: Images, class_names: Sequence[str], colours: Sequence[str], notice: str
+) -> Iterator[tuple[str, str]]:
     """The boxes go as predictions, so a task that nobody submits comes back as not done."""
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true", zoomControl="true")
@@ -128,6 +133,7 @@ def hand_off_files(images: Images, class_names: Sequence[str], colours: Sequence
             "data": {"image": f"/data/local-files/?d=images/{quote(image.file_name)}"},
             "predictions": [{"model_version": "labelfactory", "result": list(_results(image, number))}],
         }
+        | ({"meta": {"notice": notice}} if notice else {})
         for number, image in enumerate(images)
     ]
     yield ENTRY, json.dumps(tasks, indent=1)

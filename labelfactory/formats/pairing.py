@@ -23,7 +23,7 @@ _LAYOUT_FOLDER = re.compile(r"images|labels|annotations|jpegimages|obj_\w+_data|
 _SPLIT_FOLDERS = ("", "data", "default", "train", "val", "valid", "validation", "test")
 # What Label Studio puts before the name of a file that was uploaded or fetched.
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
-_HANDED_OFF_FRAME = re.compile(r"(?P<video>.+)_frame_(?P<index>\d+)")
+_HANDED_OFF_FRAME = re.compile(r"(?P<video>.+)_frame_(?P<index>\d+)", re.DOTALL)
 _FRAME_OF_A_TASK = re.compile(r"frame_(?P<index>\d{6,})")
 _EXPORTED = re.compile(r"(?P<readable>.*)-(?P<digest>[0-9a-f]{10})(?P<copy>c\d+)?(-(?P<index>\d{7,}))?")
 
@@ -59,9 +59,14 @@ def readable_name(source_name: str) -> str:
     return re.sub(r"[^\w-]+", "_", stem).encode()[-120:].decode(errors="ignore")
 
 
+def plain_name(name: str) -> str:
+    """Without the characters that XML cannot hold, or that a tool would take for a folder's end."""
+    return "".join(own if own.isprintable() and own != "\\" else "~" for own in name)
+
+
 def frame_name(video_name: str, index: int) -> str:
     """What a video's frame is called when it is handed to another tool."""
-    return f"{video_name}_frame_{index:06d}.jpg"
+    return f"{plain_name(video_name)}_frame_{index:06d}.jpg"
 
 
 def as_before_upload(images: Iterable[LabeledImage]) -> list[str]:
@@ -158,11 +163,10 @@ class _Finder(Generic[Target]):
             return None
         # Another ending, as after converting the pictures, or the name of a label file.
         for key in (_key(name), _without_ending(_key(name))):
-            alike = self._by_key.get(self._keys.find(key) or "", [])
-            if source := self._only([own for own in alike if _stem(own.name) == _stem(name)] or alike, name):
+            if source := self._with_key(key, name):
                 return self._paired(source, image.frame_index, image)
-        if (frame := video_and_index(name)) and (key := self._keys.find(_key(f"{frame[0]}.jpg")) or ""):
-            return self._paired(self._by_key[key][0], frame[1], image)
+        if (frame := video_and_index(name)) and (source := self._with_key(_key(f"{frame[0]}.jpg"), frame[0])):
+            return self._paired(source, frame[1], image)
         if exported := _EXPORTED.fullmatch(_stem(name)):
             by_content = self._by_export.get(exported["digest"] + (exported["copy"] or ""))
             by_name = [own for own in self._by_export.get(exported["readable"], []) if not hasattr(own, "digest")]
@@ -175,6 +179,11 @@ class _Finder(Generic[Target]):
             if source := self._only(named or self._videos * (folder in _SPLIT_FOLDERS), name):
                 return self._paired(source, int(numbered["index"]), image)
         return None
+
+    def _with_key(self, key: str, name: str) -> Target | None:
+        """Names that differ only in spaces or signs have one key."""
+        alike, stem = self._by_key.get(self._keys.find(key) or "", []), _stem(plain_name(name))
+        return self._only([own for own in alike if _stem(plain_name(own.name)) == stem] or alike, name)
 
     def _only(self, sources: Sequence[Target], name: str) -> Target | None:
         if len(sources) > 1:

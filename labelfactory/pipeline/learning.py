@@ -67,6 +67,7 @@ def learn(
         before = run.sound_decisions()
         job = refit_if_quick(run, _decided_job(run), progress)
         if for_next_round and before and _can_learn_in_part(before, job):
+            run.withhold_dataset()
             learnt = decide_next_round(run, before, progress)
             old = (name for name, new in zip(before.index.files, learnt.index.files, strict=True) if name != new)
             was = Decisions(run.decisions_folder, before.index.model_copy(update={"files": list(old)}), before.verdicts)

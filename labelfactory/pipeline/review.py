@@ -22,6 +22,7 @@ from labelfactory.review.verdict_table import VerdictTable, read_verdicts
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.spare_frames import random_frames, spare_frames
+from labelfactory.run.verdicts.log import VerdictBatch
 
 
 def write_queue(
@@ -51,8 +52,18 @@ def take_verdicts(run: Run | StrPath, table_file: StrPath, reviewer: str | None 
     run = Run.open(run)
     name, decisions = reviewer_name(reviewer), readable_decisions(run)
     table = read_verdicts(Path(table_file), decisions, run.queues.read(), name)
-    record(run, decisions.index, name, table.verdicts, sources=table.sources, origin=Path(table_file).name)
+    with run.log.locked():
+        # A command that was stopped is run again. A second action would outlive the undoing of the first.
+        if not any(_repeats(batch, name, table) for batch in list(run.log.entries().values())[-1:]):
+            record(run, decisions.index, name, table.verdicts, sources=table.sources, origin=Path(table_file).name)
     return table
+
+
+def _repeats(batch: VerdictBatch, reviewer: str, table: VerdictTable) -> bool:
+    then, now = (
+        {(own.box_id, own.class_id, own.bad_box, own.reopened) for own in given.verdicts} for given in (batch, table)
+    )
+    return batch.reviewer == reviewer and not (batch.session or batch.borrowed_by) and then == now
 
 
 def review_history(run: Run | StrPath) -> list[Action]:

@@ -1,5 +1,6 @@
 """Sending frames to another labelling tool, and taking its corrections back."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
@@ -8,6 +9,7 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.pairing import pair, spelt_as
 from labelfactory.formats.reading import read_labels
 from labelfactory.pipeline.export import latest_decisions
+from labelfactory.pipeline.learning import readable_decisions
 from labelfactory.pipeline.review import decisions_under_lock
 from labelfactory.review.corrections import ImportCounts, corrections_in
 from labelfactory.review.hand_off import TOOLS, HandOff, at_random, most_worthwhile, write_hand_off
@@ -37,24 +39,40 @@ def export_for_review(
     choose = at_random if random else most_worthwhile
     if not (positions := range(decisions.counts.total.frames) if size is None else choose(decisions, size)):
         raise InputError(f"Every frame of {run.folder} is complete or in its test set, so none is left to pick.")
-    with run.footage() as footage:
-        return write_hand_off(decisions, positions, tool, Path(out), footage, progress)
+    return write_hand_off(run, decisions, positions, tool, Path(out), progress)
 
 
 def import_review(
-    run: Run | StrPath, labels: StrPath, reviewer: str | None = None, test: bool = False, progress: Progress = SILENT
+    run: Run | StrPath,
+    labels: StrPath,
+    reviewer: str | None = None,
+    test: bool = False,
+    progress: Progress = SILENT,
+    checked: bool | Callable[[int], bool] = False,
 ) -> ImportCounts:
     """Log corrected labels as one action. They hold in every export, and `learn` applies them to other boxes.
 
-    With `test`, the frames join the test set, as far as the footage can spare them, and are not learnt from.
+    Frames that come back unchanged, and boxes that are still flagged as doubtful, are taken only if all is `checked`.
+    A function is asked that, with the number of such frames. With `test`, the frames join the test set, as far as the
+    footage can spare them, and are not learnt from.
     """
     run, name, given = Run.open(run), reviewer_name(reviewer), read_labels(Path(labels))
+    decisions = readable_decisions(run, progress)
+    job = decisions.job
+    pairs = pair(given, [source for source in job.sources if source.readable], progress)
+    pairs = spelt_as(pairs, list(job.present_classes.values()))
+    if callable(checked):  # Not under the lock, since an answer can take long.
+        unchanged = corrections_in(pairs, decisions, run.hand_offs, name, False, SILENT).counts.unchanged
+        checked = unchanged > 0 and checked(unchanged)
     with decisions_under_lock(run, progress) as decisions:
-        job = decisions.job
-        pairs = pair(given, [source for source in job.sources if source.readable], progress)
-        taken = corrections_in(spelt_as(pairs, list(job.present_classes.values())), decisions, progress)
+        taken = corrections_in(pairs, decisions, run.hand_offs, name, checked, progress)
         if taken.counts.not_sampled == len(pairs):
             raise InputError(f"{run.folder} sampled no frame of {labels}. To add them, give it to `expand --labels`.")
+        if test and (taken.counts.unchanged or taken.counts.flagged):
+            raise InputError(
+                f"{labels} has frames that are unchanged or boxes that are still flagged, so nothing was taken. A test "
+                "set of just the corrected frames would give too low a score. Once all are looked at, add --checked."
+            )
         if test:
             new = [mark.model_copy(update={"state": "test"}) for mark in taken.whole]
             frozen = spare_frames(decisions, [mark for mark in new if mark.frame_key not in decisions.verdicts.test])

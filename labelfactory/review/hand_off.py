@@ -1,4 +1,4 @@
-"""Handing frames to another tool: their untouched pictures, and their boxes in that tool's own form."""
+"""Handing frames to another tool: their pictures, and their boxes in that tool's own form."""
 
 import io
 import random
@@ -20,17 +20,19 @@ from labelfactory.core.progress import Progress
 from labelfactory.export.ledger import EDITED_FOLDER, Ledger
 from labelfactory.formats import coco, cvat, label_studio
 from labelfactory.formats.image import Images, LabeledImage
-from labelfactory.formats.pairing import frame_name
+from labelfactory.formats.pairing import frame_name, plain_name
 from labelfactory.review.ranking import uncertainty
+from labelfactory.review.sent_frames import as_sent, keep_sent
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
-from labelfactory.run.outcomes import State, states
-from labelfactory.run.pictures import distinct_colour
+from labelfactory.run.outcomes import State, in_state, states
+from labelfactory.run.pictures import distinct_colour, within_roi
 
-# Each gives the names and texts of its files, from the images, the class names and their colours.
-TOOLS: dict[str, Callable[[Images, Sequence[str], Sequence[str]], Iterator[tuple[str, str]]]] = {
+# Each gives the names and texts of its files, from the images, the class names, their colours and a notice.
+TOOLS: dict[str, Callable[[Images, Sequence[str], Sequence[str], str], Iterator[tuple[str, str]]]] = {
     "coco": coco.hand_off_files,
     "cvat": cvat.hand_off_files,
     "label-studio": label_studio.hand_off_files,
@@ -93,22 +95,23 @@ def _open_frames(decisions: Decisions) -> Iterator[tuple[int, Frame]]:
 
 
 def write_hand_off(
-    decisions: Decisions, positions: Collection[int], tool: str, out: Path, footage: Footage, progress: Progress
+    run: Run, decisions: Decisions, positions: Collection[int], tool: str, out: Path, progress: Progress
 ) -> HandOff:
-    job, images = decisions.job, []
+    job, images, sent = decisions.job, [], []
     names = list(job.present_classes.values())
     colours = [distinct_colour(class_id) for class_id in job.present_classes]
-    with sole_writer(out):
-        files = [name for name, _ in TOOLS[tool]([], names, colours)]
+    with run.footage() as footage, sole_writer(out):
+        files = [name for name, _ in TOOLS[tool]([], names, colours, "")]
         ledger = Ledger(out, f"hand-off to {tool} of run {job.run_id}", [_IMAGES, *files])
         try:
             with progress.stage("Writing pictures", len(positions), "frames") as advance:
                 for source, frame in decisions.frames_at(positions):
-                    image, key = _labeled(source, frame, job.class_names), fingerprint([source.digest, frame.index])
+                    image, key = _labeled(source, frame, job.class_names), _picture_key(source, frame)
                     try:
                         if not ledger.keeps(path := f"{_IMAGES}/{image.file_name}", key):
-                            ledger.put(path, key, _picture_file(source, frame.index, image.file_name, footage))
+                            ledger.put(path, key, _picture_file(source, frame, image.file_name, footage))
                         images.append(image)
+                        sent.append(as_sent(source, frame))
                     except UnreadableError as error:
                         progress.damaged(f"{source.name}: {error}.")
                     advance(1)
@@ -116,8 +119,9 @@ def write_hand_off(
                 raise InputError(
                     "Two of the pictures would have one name. Rename the photo that is called like a frame."
                 )
-            for name, text in TOOLS[tool](images, names, colours):
+            for name, text in TOOLS[tool](images, names, colours, job.pilot_notice):
                 ledger.put(name, fingerprint(text), text.encode())
+            keep_sent(run.hand_offs, decisions, sent)
             edited = ledger.commit()
         finally:
             ledger.discard_staged()
@@ -135,13 +139,19 @@ def _labeled(source: Source, frame: Frame, class_names: Sequence[str]) -> Labele
     if source.is_video:
         return LabeledImage(frame_name(source.name, frame.index), boxes, frame.size, frame.index)
     needs_converting = PurePosixPath(source.name).suffix.lower() not in _FOR_BROWSERS
-    return LabeledImage(source.name + ".png" * needs_converting, boxes, frame.size)
+    return LabeledImage(plain_name(source.name) + ".png" * needs_converting, boxes, frame.size)
 
 
-def _picture_file(source: Source, index: int, name: str, footage: Footage) -> bytes:
+def _picture_key(source: Source, frame: Frame) -> str:
+    unpainted = [source.roi, in_state(frame.boxes, State.ACCEPTED).xyxy.tolist()] if source.roi else []
+    return fingerprint([source.digest, frame.index, *unpainted])
+
+
+def _picture_file(source: Source, frame: Frame, name: str, footage: Footage) -> bytes:
     """A photo is copied, unless tools could disagree on how to show it, or it says where and by whom it was taken."""
-    picture, kind = footage.picture(source, index), _FOR_BROWSERS[PurePosixPath(name).suffix.lower()]
-    if name == source.name:
+    picture = within_roi(footage.picture(source, frame.index), source, frame.boxes)
+    kind = _FOR_BROWSERS[PurePosixPath(name).suffix.lower()]
+    if name == plain_name(source.name):
         with footage.locate(source).open("rb") as file:
             content: bytes = file.read()
         with suppress(OSError, Image.DecompressionBombError), Image.open(io.BytesIO(content)) as plain:

@@ -51,6 +51,7 @@ class Run:
         self.shapes_folder = folder / "shapes"
         self.videos = folder / "drawn-videos"
         self.second_opinion = self.review / "second-opinion.safetensors"
+        self.hand_offs = self.review / "hand-offs"
         self.sessions = self.review / "sittings"
         # It exists from before deciding until the dataset and the report agree with the decisions.
         self.refreshing = folder / ".labelfactory-refreshing"
@@ -139,9 +140,10 @@ class Run:
 
     def withhold_dataset(self) -> None:
         """Call before the labels change. A trainer finds no data.yaml until the dataset has been written again."""
-        if (entry := self.dataset / "data.yaml").exists():
-            self.refreshing.touch()
-            entry.replace(entry.with_name(WITHHELD_ENTRY))
+        with self.log.locked():
+            if (entry := self.dataset / "data.yaml").exists():
+                self.refreshing.touch()
+                entry.replace(entry.with_name(WITHHELD_ENTRY))
 
     def save_job(self, job: Job) -> None:
         write_stored(self._job_file, job)

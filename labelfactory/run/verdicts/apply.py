@@ -125,8 +125,7 @@ def _reject_around(boxes: Boxes, resolved: ResolvedVerdict, spared: Array) -> No
 def _drop_rivals(boxes: Boxes, apart: list[int]) -> None:
     """A person's box replaces the machine's on the same object, and settles doubt about pieces of it."""
     theirs = boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED]
-    same = (iou(boxes.xyxy, theirs) > SAME_BOX_IOU).any(axis=1)
-    same[apart] = False
+    same = (iou(boxes.xyxy, theirs) > SAME_BOX_IOU).any(axis=1) & ~np.isin(np.arange(len(boxes)), apart)
     piece = (intersection_over_area(boxes.xyxy, theirs) > _NESTED_SHARE).any(axis=1) & (
         boxes["reason"] == Reason.BETWEEN_CUTS
     )
