@@ -15,16 +15,20 @@ from labelfactory.run.decisions import Thresholds, write_decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import take_in
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
-from labelfactory.run.job import Job, PartClass
+from labelfactory.run.job import Choice, ClassChoice, Job, PartClass, Trial
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.shards import Shard
 
 ACCEPTED, DOUBTFUL, REJECTED = Reason.LIKE_TEMPLATES, Reason.BETWEEN_CUTS, Reason.UNLIKE_TEMPLATES
 
 
-def decided_run(folder, rows_of, classes=("gear",), recipe=None):
-    """Media is `folder/media`. `rows_of(name, index)` lists (corners, class id, reason)."""
+def decided_run(folder, rows_of, classes=("gear",), recipe=None, is_tested=False):
+    """Media is `folder/media`. `rows_of(name, index)` lists (corners, class id, reason).
+
+    With `is_tested`, each class has passed a trial on complete frames.
+    """
     recipe = recipe or load_recipe()
+    passed = ClassChoice(proposer=Trial(examples=20, found=20, right=20, boxes_and_parts=40), is_complete=True)
     with Run(folder / "run").writing() as run, run.footage() as footage:
         job = Job(
             run_id=folder.name,
@@ -35,6 +39,7 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None):
             recipe=recipe,
             revisions=dict.fromkeys(recipe.models, ""),
             finished=True,
+            choice=Choice(by_class=dict.fromkeys(range(len(classes) * is_tested), passed)),
         )
         run.save_job(job)
         frames = []

@@ -9,8 +9,9 @@ from labelfactory.pipeline.export import export_dataset
 from labelfactory.run.folder import Run
 
 
-def run_on(conveyor, *media, **options):
-    return expand(media or [conveyor / "media"], conveyor / "templates", conveyor / "run", **options)
+def run_on(conveyor, *media, shrink=True, **options):
+    """Other media replaces the conveyor's, and so needs no new plan."""
+    return expand(media or [conveyor / "media"], conveyor / "templates", conveyor / "run", shrink=shrink, **options)
 
 
 def command(conveyor, *more):

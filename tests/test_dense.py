@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from labelfactory.core.boxes import Boxes
@@ -10,9 +11,13 @@ from labelfactory.demo.parts import draw_belt, draw_thing, lay
 from labelfactory.labeling.choosing import needs_no_help, weighed
 from labelfactory.labeling.deciding.combining import Combiner
 from labelfactory.labeling.dense.backbone import _spans
-from labelfactory.labeling.dense.windows import _place, _pose, _warped, project
+from labelfactory.labeling.dense.examples import Example
+from labelfactory.labeling.dense.fitting import fit_head
+from labelfactory.labeling.dense.targets import make_targets
+from labelfactory.labeling.dense.windows import Windows, _place, _pose, _warped, project
 from labelfactory.labeling.templates.locating import locate_crops
 from labelfactory.media.sampling import Sampling
+from labelfactory.models.device import Device
 from labelfactory.quality.grades import Grade, graded
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame
@@ -48,6 +53,18 @@ def test_a_crop_is_found_where_it_was_cut_even_as_a_jpeg_and_a_like_part_is_not(
     found, stranger = locate_crops(crops, map(np.asarray, frames[:3]))
     assert (found.is_found, found.frame, found.xyxy) == (True, 2, boxes[2])
     assert not (stranger and stranger.is_found)
+
+
+def test_a_fit_on_the_cpu_leaves_a_gpu_that_cannot_start_alone(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("The driver is too old.")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", refuse)
+    windows = Windows(torch.randn(2, 14, 14, 8), np.zeros(2, int), np.tile(np.eye(2, 3), (2, 1, 1)))
+    example = Example(np.zeros((196, 196, 3), np.uint8), Boxes([[20, 20, 80, 80]], label=[0]))
+    targets = make_targets(windows, [example], 1)
+    assert fit_head(windows, targets, np.arange(2), 1, Device("cpu", torch.float32)).classes == 1
 
 
 def job_with(*choices):

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from footage import belt_with, save_turned, write_video
 from PIL import Image
-from results import boxes_of, found_on, run_on
+from results import boxes_of, command, dataset_files, found_on, run_on
 from reviewing import answer, queue_of
 
+from labelfactory.core.errors import InputError
 from labelfactory.core.files import shipped
 from labelfactory.core.geometry import iou
 from labelfactory.core.recipe import load_recipe
@@ -240,3 +241,15 @@ def test_after_a_class_is_split_its_verdicts_are_asked_again(conveyor):
         crop.rename(conveyor / "templates" / "worn gear" / crop.name)
     assert run_on(conveyor).result.by_reason["accepted_before_split"] == 1
     assert queue_of(run, 1)[0]["box_id"] == gear
+
+
+def test_a_rerun_that_leaves_out_frames_is_refused_unless_it_is_asked_to_shrink_the_run(conveyor, cli):
+    belt_with(("gear", 60, 40))[0].save(conveyor / "media" / "photo.png")
+    run_on(conveyor)
+    before, stored = dataset_files(conveyor / "run"), (conveyor / "run" / "run.json").read_bytes()
+    with pytest.raises(InputError, match=r"1 frame .*photo\.png.*--shrink"):
+        run_on(conveyor, conveyor / "media" / "conveyor.mp4", shrink=False)
+    assert "6 frames" in cli(*command(conveyor, "--fps", 1), code=2).stderr
+    assert (dataset_files(conveyor / "run"), (conveyor / "run" / "run.json").read_bytes()) == (before, stored)
+    cli(*command(conveyor, "--fps", 1, "--shrink"))
+    assert len(boxes_of(conveyor / "run")["images"]) == 7

@@ -13,6 +13,7 @@ from labelfactory.core.recipe import Camera, load_recipe
 from labelfactory.export.choosing import HELD_BACK, IN_GAP, OVER_LIMIT, REPEATED, choose_frames
 from labelfactory.export.items import IGNORE_COLOUR
 from labelfactory.pipeline.export import export_dataset
+from labelfactory.quality.audit import Audit
 
 BOX = (10, 50, 40, 80)
 
@@ -22,7 +23,7 @@ def one_box(*_):
 
 
 def choose(run, **changes):
-    choice = choose_frames(run.decisions(), load_recipe().dataset.model_copy(update=changes))
+    choice = choose_frames(run.decisions(), Audit(), load_recipe().dataset.model_copy(update=changes))
     assert len(choice.items) + choice.left_out.total() == run.decisions().counts.total.frames
     return choice
 

@@ -74,6 +74,24 @@ def test_the_teacher_takes_over_on_footage_where_the_student_fails(handed_over, 
     assert all(len(in_state(frame.boxes, State.ACCEPTED)) for frame in new)
 
 
+def test_a_check_in_which_no_box_was_compared_does_not_pass(handed_over, tmp_path):
+    folder = shutil.copytree(handed_over, tmp_path / "work")
+    empty = belt_with(size=(640, 384))[0]
+    frames = [ImageChops.offset(empty, 40 * n, 0).point(lambda level, n=n: level + 12 * n) for n in range(5)]
+    write_video(folder / "media" / "gap.mp4", frames)
+    run_on(folder, recipe=load_recipe(folder / "recipe.yaml"), sampling=EVERY_FRAME)
+    new = [frame for source, frame in Run(folder / "run").decisions().frames() if source.name == "gap.mp4"]
+    assert [Shortcut.HANDED_OVER & frame.shortcut for frame in new] == [0] * 5
+
+
+def test_a_student_is_not_trained_unless_it_can_be_scored_on_frames_that_it_has_not_seen(conveyor):
+    (conveyor / "recipe.yaml").write_text("hand_over: {enabled: true, sample: 10, steps: 1}\ndataset: {val_share: 0}")
+    summary = run_on(conveyor, recipe=conveyor / "recipe.yaml", sampling=EVERY_FRAME)
+    run = Run(conveyor / "run")
+    assert "no validation boxes of bracket, gear" in run.student(run.job()).refusal()
+    assert not summary.result.handed_over_frames
+
+
 def test_verdicts_on_the_students_boxes_teach_its_other_boxes(handed_over, tmp_path):
     run = Run.open(shutil.copytree(handed_over, tmp_path / "work") / "run")
     assert queue_of(run, 10)

@@ -72,6 +72,7 @@ def test_the_wheel_runs_the_demo_and_names_the_extras_that_it_lacks(installs, cl
         True,
         {"bracket", "gear"},
     )
+    assert printed.count("on held-out frames") == 2
     assert "pip install 'labelfactory[steps]'" in printed
     for extra, command in {
         "review": "review open runs/demo",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from results import boxes_of, dataset_files, found_on
-from reviewing import answer, complete, draw, queue_of
+from reviewing import answer, complete, draw, place_of, queue_of
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
@@ -17,14 +17,18 @@ from labelfactory.demo.parts import draw_belt, draw_thing, lay
 from labelfactory.formats import coco
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames
 from labelfactory.media.sampling import Sampling
+from labelfactory.models.store import locate, revision
+from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.expand import expand
 from labelfactory.pipeline.forecast import forecast
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import undo
 from labelfactory.pipeline.summary import summarise
 from labelfactory.quality.evaluation import score_against
+from labelfactory.review.recording import record
 from labelfactory.run.folder import Run
 from labelfactory.run.shards import Share
+from labelfactory.run.verdicts.log import FrameMark
 
 CLASSES = ("crack", "gear")
 SIZE, PHOTOS, LABELED = (336, 224), 10, 4
@@ -286,6 +290,55 @@ def test_undoing_the_verdicts_of_a_fit_goes_back_to_the_fit_before_without_a_mod
     undo(run), undo(run)
     learn(run)
     assert (run.job().choice.fit, boxes_of(run.folder)["annotations"]) == (fit, before["annotations"])
+
+
+def freeze(run, positions):
+    marks = [FrameMark(**place_of(run, position), state="test") for position in positions]
+    record(run, run.decisions().index, "first", marks=marks)
+
+
+def test_frozen_frames_that_a_fit_has_seen_never_score_it(work, monkeypatch):
+    def refuse(*_):
+        raise InputError("The model is not on disk.")
+
+    run = Run.open(work / "run")
+    complete(run, LABELED), complete(run, LABELED + 1)
+    learn(run)
+    complete(run, LABELED + 2)
+    freeze(run, [LABELED + 1, LABELED + 2])
+    monkeypatch.setattr("labelfactory.labeling.model_set.ModelSet", refuse)
+    scores = evaluate(run.folder)
+    assert (scores.frames, scores.learnt_frames) == (1, 1)
+    assert "1 frame that it has learnt from" in run.report.read_text()
+
+
+def test_freezing_every_frame_that_a_fit_has_seen_drops_the_fit(work):
+    freeze(run := Run.open(work / "run"), range(LABELED))
+    learn(run)
+    assert list(run.decisions().job.models) == run.job().recipe.models
+    assert set(summarise(run).grades.values()) == {"weak"}
+
+
+def test_without_the_media_the_labelled_frames_are_still_not_scored(work):
+    shutil.rmtree(work / "media")
+    start, truth = (json.loads((work / f"{name}.json").read_text()) for name in ("start", "truth"))
+    both = truth | {key: start[key] + truth[key] for key in ("images", "annotations")}
+    (work / "both.json").write_text(json.dumps(both))
+    scores = evaluate(work / "run", work / "both.json")
+    assert (scores.frames, scores.template_frames) == (PHOTOS - LABELED, LABELED)
+
+
+def test_a_head_never_reads_the_tokens_of_another_backbone(work, tmp_path, monkeypatch):
+    run = Run.open(work / "run")
+    name = run.job().recipe.dense.model
+    changed = shutil.copytree(locate(name), tmp_path / "models" / name)
+    (changed / "config.json").write_text((changed / "config.json").read_text() + " ")
+    monkeypatch.setenv("LABELFACTORY_MODELS", str(tmp_path / "models"))
+    Image.open(work / "media" / "9.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(work / "media" / "new.png")
+    with pytest.raises(InputError, match=f"copy of {name} .*--refit"):
+        start_from_labels(work)
+    start_from_labels(work, refit=True)
+    assert run.job().models == {name: revision(name)}
 
 
 def test_a_student_stands_in_for_the_dense_source(work):

@@ -22,6 +22,7 @@ from labelfactory.cli.options import (
     RunFolder,
     Sample,
     Shard,
+    Shrink,
     Start,
     sampling_of,
     share_of,
@@ -69,6 +70,7 @@ def detect(
     recipe: RecipeName = "default",
     engine: Engine = "local",
     shard: Shard = None,
+    shrink: Shrink = False,
 ) -> None:
     """Run a trained detector on videos, photos or a live camera, and track and count what it finds.
 
@@ -94,7 +96,17 @@ def detect(
     share, settings, progress = share_of(shard), load_recipe(recipe), TerminalProgress()
     with resumable():
         summary = pipeline.detect(
-            model, media, out, sampling, settings, runtime, video and not places, progress, engine=engine, share=share
+            model,
+            media,
+            out,
+            sampling,
+            settings,
+            runtime,
+            video and not places,
+            progress,
+            shrink=shrink,
+            engine=engine,
+            share=share,
         )
     (show_share if share else show_summary)(summary)
     out = summary.run

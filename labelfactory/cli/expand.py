@@ -21,6 +21,7 @@ from labelfactory.cli.options import (
     RecipeName,
     Sample,
     Shard,
+    Shrink,
     Start,
     needs,
     sampling_of,
@@ -94,6 +95,7 @@ def expand(
     device: Device = "auto",
     engine: Engine = "local",
     shard: Shard = None,
+    shrink: Shrink = False,
     no_carry: Annotated[
         bool, typer.Option("--no-carry", help="Run the models on every sampled frame, even where little changes.")
     ] = False,
@@ -126,7 +128,14 @@ def expand(
             show_forecast(forecast(*job, labels=labels, carry=not no_carry, engine=engine))
             return
         summary = pipeline.expand(
-            *job, verdicts or [], labels=labels, refit=refit, carry=not no_carry, engine=engine, share=share
+            *job,
+            verdicts or [],
+            labels=labels,
+            refit=refit,
+            shrink=shrink,
+            carry=not no_carry,
+            engine=engine,
+            share=share,
         )
     (show_share if share else show_summary)(summary)
     if sampling.is_pilot and not share:

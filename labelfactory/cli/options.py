@@ -51,6 +51,7 @@ MEDIA_OR_URLS = typer.Argument(
 Engine = Annotated[
     Literal["local", "ray"], typer.Option(help="Where the work runs: in this process, or on Ray (see RAY_ADDRESS).")
 ]
+Shrink = Annotated[bool, typer.Option("--shrink", help="Drop the frames of RUN that this command leaves out.")]
 Shard = Annotated[
     str | None,
     typer.Option(metavar="I/N", help="As task I of N, only process a share. Then run once without it, to finish."),

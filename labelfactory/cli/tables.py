@@ -128,14 +128,8 @@ def show_evaluation(evaluation: Evaluation) -> None:
         f"\nPrecision {overall.precision:.3f} and recall {overall.recall:.3f}, "
         f"at IoU 0.5 on {counted(evaluation.frames, 'frame')}."
     )
-    if evaluation.frames_not_sampled:
-        show(f"Not scored: {counted(evaluation.frames_not_sampled, 'frame')} of the truth that it did not sample.")
-    if evaluation.template_frames:
-        show(f"Not scored: {counted(evaluation.template_frames, 'frame')} that templates were cut from.")
-    if evaluation.learnt_frames:
-        show(f"Not scored: {counted(evaluation.learnt_frames, 'frame')} that it has learnt from, or beside.")
-    if evaluation.other_classes:
-        show(f"Not scored: classes that it lacks ({', '.join(evaluation.other_classes)}).")
+    for phrase in evaluation.not_scored:
+        show(f"Not scored: {phrase}.")
 
 
 def show_comparison(evaluations: Mapping[str, Evaluation]) -> None:
@@ -147,7 +141,10 @@ def show_comparison(evaluations: Mapping[str, Evaluation]) -> None:
     show()
     show_table(("F1 by class", *evaluations), rows)
     if len({(evaluation.frames, evaluation.overall.true) for evaluation in evaluations.values()}) > 1:
-        show("\nThese were not scored on the same boxes. Score each alone to see what was left out.")
+        show("\nThese were not scored on the same boxes.")
+    for name, evaluation in evaluations.items():
+        if evaluation.not_scored:
+            show(f"Not scored for {name}: {'; '.join(evaluation.not_scored)}.")
 
 
 def show_scores(heading: str, scores: Mapping[str, Score]) -> None:

@@ -32,7 +32,7 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes 
     parts = [
         "# Dataset card",
         provenance(audit),
-        *_grades(decisions),
+        *_grades(decisions, audit),
         holds,
         *filter(None, [job.pilot_notice]),
         "## Quality",
@@ -57,8 +57,8 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes 
     return "\n\n".join(parts).encode(errors="replace").decode() + "\n"
 
 
-def _grades(decisions: Decisions) -> list[str]:
-    if not (grades := grades_of(decisions)):
+def _grades(decisions: Decisions, audit: Audit) -> list[str]:
+    if not (grades := grades_of(decisions, audit)):
         return []
     rows = [[name, own.grade, own.evidence] for name, own in grades.items()]
     return [_table(["class", "grade", "why"], rows), *map(_as_text, advice_on(grades))]

@@ -11,7 +11,8 @@ from labelfactory.core.recipe import DatasetSettings
 from labelfactory.export.duplicates import CopyFinder, DuplicateFinder
 from labelfactory.export.items import DatasetImage
 from labelfactory.export.splits import GAP, SplitEntry, assign_splits
-from labelfactory.quality.grades import grades_of
+from labelfactory.quality.audit import Audit
+from labelfactory.quality.grades import Grade, grades_of
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
@@ -74,9 +75,12 @@ class Choice:
     left_out: Counter[str]
 
 
-def choose_frames(decisions: Decisions, settings: DatasetSettings) -> Choice:
+def choose_frames(decisions: Decisions, audit: Audit, settings: DatasetSettings) -> Choice:
     left_out: Counter[str] = Counter()
-    entries = _usable(decisions, settings, left_out)
+    grades = grades_of(decisions, audit)
+    # Deciding never reads an audit, so a class that one has failed is taken out here.
+    decisions = decisions.without([name for name, own in grades.items() if own.grade == Grade.FAILED])
+    entries = _usable(decisions, settings, any(own.misses_parts for own in grades.values()), left_out)
     assign_splits(entries, settings.val_share)
     apart = [entry for entry in entries if entry.split != GAP]
     kept = apart if settings.max_images is None else _bounded(apart, settings.max_images, settings.val_share)
@@ -84,9 +88,11 @@ def choose_frames(decisions: Decisions, settings: DatasetSettings) -> Choice:
     return Choice(DatasetImages(decisions, settings, {entry.position: entry.split for entry in kept}), +left_out)
 
 
-def _usable(decisions: Decisions, settings: DatasetSettings, left_out: Counter[str]) -> list[SplitEntry]:
+def _usable(
+    decisions: Decisions, settings: DatasetSettings, misses_parts: bool, left_out: Counter[str]
+) -> list[SplitEntry]:
     entries, duplicates, test_frames, copies = [], DuplicateFinder(), DuplicateFinder(), CopyFinder()
-    verdicts, misses_parts = decisions.verdicts, any(grade.misses_parts for grade in grades_of(decisions).values())
+    verdicts = decisions.verdicts
     for _, frame in (
         decisions.frames(lambda source, index: (source.digest, index) in verdicts.test) if verdicts.test else ()
     ):

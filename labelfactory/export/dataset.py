@@ -68,7 +68,7 @@ def write_dataset(
     with sole_writer(out):
         names = [*layout.FOLDERS, layout.ENTRY, CONTENTS_NAME, CARD_NAME]
         ledger = Ledger(out, f"{layout_name} of run {decisions.job.run_id}", names, is_ours)
-        choice = choose_frames(decisions, settings)
+        choice = choose_frames(decisions, audit, settings)
         try:
             items = choice.items
             if unreadable := write_images(items, path_of, ledger, footage, engine, progress):

@@ -1,6 +1,6 @@
 """What is known for certain about some frames: where the templates were cut, and what people have said."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -19,7 +19,8 @@ from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage, Selection, thinned
 from labelfactory.run.job import Job, Origin, Source
 from labelfactory.run.outcomes import State, in_state, reviewed
-from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, FrameKey, ResolvedVerdicts
+from labelfactory.run.verdicts.log import Place
+from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, FrameKey, ResolvedVerdicts, nearness_to
 
 # Templates are sought in at most this many frames, beside those that came with labels.
 _MAX_SEARCHED_FRAMES = 400
@@ -101,6 +102,21 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
             own.source.digest,
             own.index,
         ),
+    )
+
+
+def taught_places(verdicts: ResolvedVerdicts) -> list[Place]:
+    return [*(resolved.last for resolved in verdicts if verdicts.teaches(resolved)), *verdicts.taught_complete]
+
+
+def fitted_on(job: Job, verdicts: ResolvedVerdicts) -> Callable[[str, float | None], bool]:
+    """Return a test of whether the job's fit may have seen a frame, or one beside it."""
+    if not job.uses_dense:
+        return lambda *_: False
+    then = ResolvedVerdicts({name: own for name, own in verdicts.batches.items() if name in job.choice.batches}, job)
+    origins = (Place(digest=own.digest, index=own.index, time_s=own.time_s) for own in job.origins)
+    return nearness_to(
+        [*taught_places(then), *(own for own in origins if not then.is_held_out(own.digest, own.time_s))]
     )
 
 

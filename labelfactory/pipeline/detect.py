@@ -37,12 +37,13 @@ def detect(
     video: bool = False,
     progress: Progress = SILENT,
     *,
+    shrink: bool = False,
     engine: EngineName = "local",
     share: Share | None = None,
 ) -> RunSummary:
     """Run a trained detector on the media, into the run folder `out`. Calling it again does only what is missing.
 
-    Of the recipe, only `cameras` and `dataset` apply. `engine` and `share` are as in `expand`.
+    Of the recipe, only `cameras` and `dataset` apply. `shrink`, `engine` and `share` are as in `expand`.
     """
     model, run = Path(model), Run(out)
     runner = engine_for(engine, run.folder, progress)
@@ -52,7 +53,7 @@ def detect(
         _describe, model, card, files, (sampling or Sampling()).checked(), recipe_of(recipe), runner, progress
     )
     with RunLock(run, bool(share), progress) as lock, runner:
-        run, job, selection = start_job(lock, describe, [], progress)
+        run, job, selection = start_job(lock, describe, [], shrink, progress)
         lock.admit_other_tasks()
         with Worker(run.folder, job, runtime) as worker:
             job = extract_candidates(run, job, selection, worker, runner, share, progress)

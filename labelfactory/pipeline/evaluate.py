@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from labelfactory.core.errors import InputError, MissingSourceError
+from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.shapes import shapes_of
@@ -82,15 +82,18 @@ def _against_truth(path: Path, truth: Labels, media_root: Path | None, progress:
         return score_predictions(path, truth, progress)
     decisions = latest_decisions(run := Run(path, media_root), progress)
     has_outlines = any(shape.has_outline for image in truth.images for shape in shapes_of(image.boxes))
-    try:
-        with run.footage() as footage:
-            make = partial(make_shapes, run, decisions, footage, LOCAL, progress, is_export=False)
-            make_if_wanted = make if has_outlines and run.shapes(decisions) else None
-            is_template_frame = template_frame_test(run, decisions.job, footage)
-            return score_against(decisions, truth, is_template_frame, make_if_wanted, progress)
-    except MissingSourceError as error:
-        progress.say(f"Frames that templates were cut from could not be looked for, so they are scored too. {error}")
-        return score_against(decisions, truth)
+    job = decisions.job
+    with run.footage() as footage:
+        has_media = all(footage.is_there(source) for source in job.sources if source.readable)
+        if not (has_media or job.detector or job.origins_key or any(own.template_source for own in truth.images)):
+            raise InputError(
+                f"The media of {path} is not all there, and the run does not know which frames its templates were cut "
+                "from, which would flatter it. Give --media-root, or mark those frames of the truth with "
+                '"template_source": true.'
+            )
+        make = partial(make_shapes, run, decisions, footage, LOCAL, progress, is_export=False)
+        make_if_wanted = make if has_media and has_outlines and run.shapes(decisions) else None
+        return score_against(decisions, truth, template_frame_test(run, job, footage), make_if_wanted, progress)
 
 
 def _model_against(detector: Detector, truth: Labels, media_root: Path | None, progress: Progress) -> Evaluation:

@@ -40,6 +40,7 @@ def expand(
     *,
     labels: StrPath | None = None,
     refit: bool = False,
+    shrink: bool = False,
     carry: bool = True,
     engine: EngineName = "local",
     share: Share | None = None,
@@ -47,6 +48,7 @@ def expand(
     """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing.
 
     It needs `templates`, or `labels` for some of the frames, or both. `refit` fits the dense source again.
+    Only with `shrink` may it leave out frames that the run already has.
     The run learns from its own verdicts, and from those of the runs in `verdicts`. With a `share`, it only extracts
     candidates from that part of the frames, while other calls do theirs.
     """
@@ -57,7 +59,7 @@ def expand(
     request = read_request(media, templates, labels, out, recipe, sampling, carry, progress)
     with RunLock(run, bool(share), progress) as lock, runner:
         run, job, selection = start_job(
-            lock, lambda run: describe_job(run, request, runner, progress), lenders, progress
+            lock, lambda run: describe_job(run, request, runner, progress), lenders, shrink, progress
         )
         import_labels(run, job, request, progress)
         with Worker(run.folder, job) as worker:

@@ -2,7 +2,7 @@
 
 import shutil
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, starmap
 
 from labelfactory.core.arrays import is_intact
 from labelfactory.core.errors import InputError
@@ -11,7 +11,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.core.wording import counted, duration
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.labeling.choosing import evidence_of, needs_no_help, try_proposer, weighed
-from labelfactory.labeling.known import KnownFrame, add_decided_boxes, known_frames, locate_templates
+from labelfactory.labeling.known import KnownFrame, add_decided_boxes, fitted_on, known_frames, locate_templates
 from labelfactory.models.store import revision
 from labelfactory.pipeline.job import Request
 from labelfactory.pipeline.stages import extract_candidates, store_candidates
@@ -65,7 +65,9 @@ def choose_sources(
     known = list(islice((own for own in known_frames(job, verdicts) if is_there(own.source)), _MAX_KNOWN_FRAMES))
     if sum(len(frame.parts) for frame in known) < _MIN_PARTS:
         holds = job.choice.basis == basis_of(job) and set(job.choice.batches) <= verdicts.batches.keys()
-        return job if holds and _is_stored(run, job) else job.updated(choice=Choice())
+        if holds and _is_stored(run, job) and not refit and not _has_seen_test_frames(job, verdicts):
+            return job
+        return job.updated(choice=Choice(batches=list(verdicts.batches)))
     if refit or job.choice.basis != basis_of(job) or not _is_stored(run, job) or wants_refit(job, verdicts):
         if any(not own.last.is_placed for own in verdicts) and (decisions := run.sound_decisions()):
             add_decided_boxes(known, decisions)
@@ -103,14 +105,14 @@ def wants_refit(job: Job, verdicts: ResolvedVerdicts) -> bool:
         return False
     if job.choice.fit and not set(job.choice.batches) <= verdicts.batches.keys():
         return True
+    # Such a head would flatter itself on them, and pass what it has learnt there on to the dataset.
+    if _has_seen_test_frames(job, verdicts):
+        return True
     if not later:
         return False
     given = {id(verdict) for batch in later for verdict in batch.verdicts}
     new = [resolved for resolved in verdicts if id(resolved.last) in given and verdicts.teaches(resolved)]
     marks = {mark.state for batch in later for mark in batch.marks}
-    # A head that was fitted on a frame would flatter itself on it.
-    if job.uses_dense and "test" in marks:
-        return True
     if any(resolved.last.is_placed and resolved.class_id is not None for resolved in new):
         return True
     grades = set(graded(job.choice).values())
@@ -119,6 +121,12 @@ def wants_refit(job: Job, verdicts: ResolvedVerdicts) -> bool:
     can_gain = job.uses_proposer or Grade.FAILED in grades
     corrections = sum(resolved.first.machine_class_id != resolved.class_id for resolved in new)
     return needs_help and ("complete" in marks or (can_gain and corrections >= _MIN_CORRECTIONS))
+
+
+def _has_seen_test_frames(job: Job, verdicts: ResolvedVerdicts) -> bool:
+    return bool(verdicts.test) and any(
+        starmap(fitted_on(job, verdicts), ((own.digest, own.time_s) for own in verdicts.test.values()))
+    )
 
 
 def refit_if_quick(run: Run, job: Job, progress: Progress) -> Job:

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 
 import numpy as np
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
+from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
 from labelfactory.labeling.deciding.decider import fit_decider
+from labelfactory.labeling.known import fitted_on, taught_places
 from labelfactory.labeling.templates.origins import OriginFinder
 from labelfactory.pipeline.worker import Extract, Worker
 from labelfactory.quality.evaluation import Evaluation, ScoredFrame, score_frames
@@ -22,6 +25,9 @@ from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.shards import Shard
 from labelfactory.run.verdicts.resolve import FrameKey, ResolvedVerdicts, nearness_to
+
+# A true box that lies so exactly where a template was cut from that video is the same part, lying still.
+_STILL_IOU = 0.9
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,13 @@ def score_on_test_set(
 ) -> Evaluation:
     """Score the machine's own labels. Test frames that the run did not sample are processed, given a `progress`."""
     verdicts = decisions.verdicts
-    is_learnt = nearness_to(
-        [*(resolved.last for resolved in verdicts if verdicts.teaches(resolved)), *verdicts.taught_complete]
-    )
-    waiting = {key: frame for key, frame in truth.items() if not is_learnt(key[0], frame.time_s)}
+    tests = nearness_to(taught_places(verdicts)), fitted_on(decisions.job, verdicts)
+    waiting = {key: frame for key, frame in truth.items() if not any(test(key[0], frame.time_s) for test in tests)}
     if not waiting:
-        raise InputError(f"{run.folder} has learnt from verdicts on or beside every test frame, so none can score it.")
+        raise InputError(
+            f"{run.folder} has learnt from every test frame, or from one beside it, so none can score it. "
+            "If it learnt before they were frozen, run the same `expand` again."
+        )
     count = len(waiting)
     decided = [
         (source, frame, waiting.pop((source.digest, frame.index)))
@@ -131,12 +138,17 @@ def extracted_test_frames(
 
 
 def template_frame_test(run: Run, job: Job, footage: Footage) -> Callable[[Source, Frame, Boxes], bool]:
-    """Return a test of a decided frame with its true boxes. It raises `InputError` where the media is out of reach."""
+    """Return a test of a decided frame with its true boxes. Where the media is gone, it goes by the job's origins."""
     if job.detector or not run.plan_file(job).exists():
         return lambda *_: False
-    finder = OriginFinder(run.plan(job).examples.pictures)
+    finder, is_there = OriginFinder(run.plan(job).examples.pictures), cache(footage.is_there)
 
     def is_origin(source: Source, frame: Frame, truth: Boxes) -> bool:
+        cut = [origin for origin in job.origins if origin.digest == source.digest]
+        if frame.index in (origin.index for origin in cut):
+            return True
+        if not is_there(source):
+            return bool((iou(Boxes([origin.corners for origin in cut]).xyxy, truth.xyxy) > _STILL_IOU).any())
         # A crop in _not lies on no true box, but it is there because something was proposed in its place.
         places = Boxes.join([truth.only(), frame.boxes.only()]).clipped(*frame.size)
         return finder.is_origin(footage.picture(source, frame.index), places.xyxy)

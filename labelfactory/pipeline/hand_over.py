@@ -3,10 +3,10 @@
 import shutil
 from functools import partial
 
-from labelfactory.core.progress import Progress
+from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import HandOverSettings
 from labelfactory.detector.card import DetectorCard
-from labelfactory.detector.examples import NoBoxesError
+from labelfactory.detector.examples import NoBoxesError, read_examples
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.engine.base import Engine
 from labelfactory.export.dataset import write_dataset
@@ -79,11 +79,17 @@ def _teach(
     )
     train = partial(train_on_datasets, [dataset.absolute()], student.model.absolute(), training)
     try:
+        examples = read_examples([dataset], removed, SILENT)
+        held_out = {class_id for example in examples.val for class_id in example.boxes["class_id"].tolist()}
+        if unscored := [name for class_id, name in enumerate(examples.classes) if class_id not in held_out]:
+            return (
+                f"the sample has no validation boxes of {', '.join(unscored)}, so nothing could test the small detector"
+            )
         return _weakness(engine.call(train, recipe.device, progress), settings.min_agreement)
     except NoBoxesError:
         return "the sample has no training boxes of some class"
 
 
 def _weakness(card: DetectorCard, min_agreement: float) -> str:
-    weak = [name for name, score in card.by_class.items() if score.true and score.f1 < min_agreement]
+    weak = [name for name, score in card.by_class.items() if score.f1 < min_agreement]
     return f"the small detector does not find {', '.join(weak)} as the teacher does" if weak else ""

@@ -154,7 +154,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         if recipe.proposer.kind == "glip" and engine is LOCAL:  # On a cluster, only the workers need its Python.
             require_glip(recipe.proposer)
         job = _continuing(run, job.updated(revisions=job.revisions | revisions_of(recipe)), earlier, request.templates)
-    _mention_gaps(job, earlier, progress)
+    _mention_unused_cameras(job, progress)
     return job, selection
 
 
@@ -282,6 +282,24 @@ def would_replace_fuller_work(run: Run, job: Job, selection: Selection) -> bool:
     )
 
 
+def require_no_shrinking(run: Run, job: Job, selection: Selection) -> None:
+    """Refuse a full job that has fewer frames of a source than the finished one. A file may be renamed or replaced."""
+    if job.sampling.is_pilot or (index := run.decisions_index()) is None or index.job.sampling.is_pilot:
+        return
+    now = {key: len(indices) for source, indices in selection for key in (source.digest, source.name)}
+    lost = {
+        source.name: count
+        for source, indices in run.selection(index.job)
+        if (count := len(indices) - now.get(source.digest, now.get(source.name, 0))) > 0
+    }
+    if lost:
+        raise InputError(
+            f"This command would take {counted(sum(lost.values()), 'frame')} out of {run.folder}, from "
+            f"{counted(len(lost), 'source')} such as {next(iter(lost))}. The run was sampled at {index.job.sampling}. "
+            "Give its earlier media and rate too, or choose another --out, or add --shrink to drop those frames."
+        )
+
+
 def _has_all_evidence(run: Run, job: Job, selection: Selection) -> bool:
     if not set(job.recipe.models) <= set(job.revisions) or not is_intact(run.plan_file(job)):
         return False
@@ -298,22 +316,11 @@ def revisions_of(recipe: Recipe) -> dict[str, str]:
     return {model: external.get(model) or revision(model) for model in recipe.models}
 
 
-def _mention_gaps(job: Job, earlier: Job | None, progress: Progress) -> None:
+def _mention_unused_cameras(job: Job, progress: Progress) -> None:
     used = {source.camera for source in job.sources}
     for camera in job.recipe.cameras:
         if camera not in used:
             progress.say(f"No source matches the paths of the camera '{camera}'.")
-    digests = {source.digest for source in job.sources}
-    gone = (
-        [source.name for source in earlier.sources if source.readable and source.digest not in digests]
-        if earlier
-        else []
-    )
-    if gone:
-        progress.say(
-            f"Earlier sources that this command leaves out: {len(gone)}, such as {gone[0]}. "
-            "Their evidence is kept, so naming them again costs no model time."
-        )
 
 
 def borrow_verdicts(run: Run, job: Job, lender: Run, progress: Progress) -> None:

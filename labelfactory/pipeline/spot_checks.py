@@ -64,7 +64,8 @@ class SpotChecker:
         counts, by_teachers = np.zeros(2, int), (teacher.frames_of(items) for teacher in self._teachers.values())
         for found, *evidence in zip(self._source.find(inputs), *by_teachers, strict=True):
             counts += _agreement(found.boxes, next(self._decider.decide(*(iter([own]) for own in evidence))).boxes)
-        return bool(counts[0] >= self._settings.min_agreement * counts[1])
+        # Frames with no part say nothing of whether the student would find one.
+        return bool(counts[1] and counts[0] >= self._settings.min_agreement * counts[1])
 
     def _show_the_same(self, inputs: Sequence[FrameInput]) -> bool:
         part_side, previews = min(teacher.part_side for teacher in self._teachers.values()), []

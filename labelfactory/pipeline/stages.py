@@ -12,7 +12,7 @@ from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.export.dataset import DatasetCounts, write_dataset
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.pipeline.frozen_frames import frozen_frames, score_on_test_set
-from labelfactory.pipeline.job import borrow_verdicts, would_replace_fuller_work
+from labelfactory.pipeline.job import borrow_verdicts, require_no_shrinking, would_replace_fuller_work
 from labelfactory.pipeline.summary import notes_on
 from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.audit import audit_of
@@ -31,11 +31,17 @@ _LOST = "its worker died each time that it was tried"
 
 
 def start_job(
-    lock: RunLock, describe: Callable[[Run], tuple[Job, Selection]], lenders: Sequence[Run], progress: Progress
+    lock: RunLock,
+    describe: Callable[[Run], tuple[Job, Selection]],
+    lenders: Sequence[Run],
+    shrink: bool,
+    progress: Progress,
 ) -> tuple[Run, Job, Selection]:
     """Describe the job and save it. A pilot that would replace fuller work gets a run of its own."""
     run = lock.run
     job, selection = describe(run)
+    if not shrink:
+        require_no_shrinking(run, job, selection)
     if would_replace_fuller_work(run, job, selection):
         lenders, run = [*lenders, *[run] * bool(run.log.read())], run.side_pilot()
         progress.say(f"{lock.run.folder} holds fuller work, which stays. This pilot goes to {run.folder}.")

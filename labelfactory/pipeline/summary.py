@@ -103,7 +103,8 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
     elif job.finished and decisions:
         contents = read_contents(run.dataset)
         counts, dataset = decisions.counts, contents.counts if contents else None
-        summary.problems, summary.grade_details = counts.problems, grades_of(decisions)
+        audit = audit_of(decisions, run.queues.read())
+        summary.problems, summary.grade_details = counts.problems, grades_of(decisions, audit)
         summary.grades = {name: own.grade for name, own in summary.grade_details.items()}
         summary.notes += notes_on(job, counts, dataset)
         if not has_current_dataset(run, decisions):
@@ -120,7 +121,7 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
             shortcuts=counts.shortcuts,
             thresholds=decisions.thresholds,
             dataset=dataset,
-            audit=audit_of(decisions, run.queues.read()),
+            audit=audit,
         )
     return summary
 

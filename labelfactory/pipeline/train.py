@@ -18,6 +18,7 @@ from labelfactory.detector.detector import Detector
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.summary import has_current_dataset
+from labelfactory.quality.audit import audit_of
 from labelfactory.quality.grades import Grade, grades_of
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import save_frames
@@ -50,8 +51,7 @@ def train_detector(
             learn(run, progress)
     # Only people's boxes of a failed class are in the dataset, so its other parts would be taught as background.
     settings = settings or DetectorSettings()
-    grades = [(name, own.grade) for run in runs for name, own in grades_of(run.decisions()).items()]
-    failed = {name for name, grade in grades if grade == Grade.FAILED} - set(settings.without)
+    failed = {name for run in runs for name in _failed_in(run)} - set(settings.without)
     if failed:
         progress.say(f"Left out, since they are graded failed: {', '.join(sorted(failed))}.")
         settings = settings.model_copy(update={"without": [*settings.without, *sorted(failed)]})
@@ -84,3 +84,8 @@ def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> i
     decisions = run.decisions()
     stored = decisions.frames(lambda source, index: (source.digest, index) in decisions.verdicts.second_opinion)
     return sum(int(np.count_nonzero(frame.boxes.columns.get("contested", 0))) for _, frame in stored)
+
+
+def _failed_in(run: Run) -> list[str]:
+    grades = grades_of(decisions := run.decisions(), audit_of(decisions, run.queues.read()))
+    return [name for name, own in grades.items() if own.grade == Grade.FAILED]

@@ -66,7 +66,7 @@ class Worker:
     def models(self) -> "ModelSet":
         from labelfactory.labeling.model_set import ModelSet  # It imports torch, which deciding never needs.
 
-        return ModelSet(self.job.recipe)
+        return ModelSet(self.job.recipe, self.job.revisions)
 
     @cached_property
     def _proposer_models(self) -> "ModelSet":
@@ -95,6 +95,7 @@ class Worker:
     ) -> None:
         from labelfactory.labeling.dense.trial import fit_and_try
 
+        self.models.revisions = job.revisions
         turn = PartClassifier(self.run.plan(job).examples).turns > 1
         with threadpool_limits(1, "blas"):
             fit = fit_and_try(job, known, by_proposer, turn, self.footage, self.models.backbone, progress)
@@ -103,6 +104,7 @@ class Worker:
     def embed_templates_densely(self, job: Job, _: Progress) -> None:
         from labelfactory.labeling.candidates.dense import DenseSource
 
+        self.models.revisions = job.revisions
         source = DenseSource(Fit.load(self.run.fit_file(job.choice.fit)), self.models.backbone)
         embeddings = source.embed_templates(self.run.plan(job).examples.pictures)
         save_arrays(self.run.fit_templates_file(job), {}, {"embeddings": embeddings})
@@ -187,6 +189,7 @@ class Worker:
         from labelfactory.labeling.candidates.proposer import ProposerSource
 
         if fit and fit not in self._teachers:
+            self.models.revisions = self.job.revisions
             head = Fit.load(self.run.fit_file(fit))
             dense = DenseSource(head, self.models.backbone)
             self._teachers[fit] = CandidateExtractor(dense, head.part_side, self.models.device)

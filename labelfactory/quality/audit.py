@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from labelfactory.core.geometry import iou_of_pair
 from labelfactory.quality.intervals import Estimate, checks_needed, estimate, estimate_whatever_the_rest
@@ -65,6 +65,8 @@ class Audit(Precision):
     disputed: int = 0
     complete_frames: int = 0
     test_frames: int = 0
+    # The audits of earlier labels, the latest first. They are for grading, and are not shown.
+    earlier: list["Audit"] = Field(default_factory=list, exclude=True)
 
 
 def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFAULT_TARGET) -> Audit:
@@ -93,27 +95,32 @@ def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFA
         if not queue.only_whole or _is_begun(queue, verdicts):
             rounds[queue.labels_key].append(queue)
     # The current labels' sample if any of it is answered, or else the latest that is.
-    for key in [labels_key, *reversed(list(rounds))]:
-        sample = {box.box_id: box for queue in rounds[key] for box in queue.boxes}
-        if checks := list(_checks(sample.values(), key, verdicts)):
-            break
-    else:
-        for queue in [queue for queue in samples if queue.labels_key == labels_key][-1:]:
-            audit.sampled = len(queue.boxes)
-            audit.unanswered = audit.sampled - sum(1 for _ in _checks(queue.boxes, labels_key, verdicts))
-        return audit
+    keys = dict.fromkeys([labels_key, *reversed(list(rounds))])
+    if answered := [own for key in keys if (own := _with_precision(audit, decisions, key, rounds[key]))]:
+        return answered[0].model_copy(update={"earlier": answered[1:]})
+    for queue in [queue for queue in samples if queue.labels_key == labels_key][-1:]:
+        audit.sampled = len(queue.boxes)
+        audit.unanswered = audit.sampled - sum(1 for _ in _checks(queue.boxes, labels_key, verdicts))
+    return audit
+
+
+def _with_precision(audit: Audit, decisions: Decisions, labels_key: str, queues: Sequence[Queue]) -> Audit | None:
+    """`queues` are the samples of the labels with that key. None where none of their boxes has a verdict."""
+    sample = {box.box_id: box for queue in queues for box in queue.boxes}
+    if not (checks := list(_checks(sample.values(), labels_key, decisions.verdicts))):
+        return None
     answered = {box.box_id for box, _ in checks}
     unanswered = [box for box in sample.values() if box.box_id not in answered]
-    first, overall = rounds[key][0], _estimate(checks, unanswered)
-    audit = audit.model_copy(update=dict(Precision.of(overall)))
+    overall = _estimate(checks, unanswered)
+    audit = audit.model_copy(update=dict(Precision.of(overall)) | {"by_class": {}})
     for class_id, name in sorted(enumerate(decisions.job.class_names), key=lambda pair: pair[1]):
         if own := [check for check in checks if check[0].machine_class_id == class_id]:
             rest = [box for box in unanswered if box.machine_class_id == class_id]
             audit.by_class[name] = Precision.of(_estimate(own, rest))
-    audit.stale, audit.population = key != labels_key, first.population
+    audit.stale, audit.population = labels_key != decisions.index.labels_key, queues[0].population
     audit.sampled, audit.unanswered = len(sample), len(unanswered)
-    if not audit.stale and overall.share > target:
-        more = checks_needed(overall, target, first.population)
+    if not audit.stale and overall.share > audit.target:
+        more = checks_needed(overall, audit.target, audit.population)
         audit.more_checks = more and max(more, len(unanswered))
     return audit
 

@@ -13,6 +13,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import intersection_over_area
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.wording import counted
 from labelfactory.formats.image import LabeledImage, Labels
 from labelfactory.formats.pairing import pair
 from labelfactory.formats.reading import read_labels
@@ -61,6 +62,17 @@ class Evaluation:
     frames_not_sampled: int = 0
     template_frames: int = 0
     learnt_frames: int = 0
+
+    @property
+    def not_scored(self) -> list[str]:
+        """What was left out, a phrase for each reason. It goes wherever the scores are shown."""
+        frames = {
+            "of the truth that it did not sample": self.frames_not_sampled,
+            "that templates were cut from": self.template_frames,
+            "that it has learnt from, or beside": self.learnt_frames,
+        }
+        phrases = [f"{counted(count, 'frame')} {reason}" for reason, count in frames.items() if count]
+        return phrases + [f"classes that it lacks ({', '.join(self.other_classes)})"] * bool(self.other_classes)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How far each class's labels can be trusted before anyone has checked them, and what to do about it."""
+"""How far each class's labels can be trusted, by its trial and by any audit, and what to do about it."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 from labelfactory.core.wording import counted
+from labelfactory.quality.audit import Audit, Precision
 from labelfactory.run.decisions import Decisions, Tally
 from labelfactory.run.job import Choice, ClassChoice, Job, Trial
 
@@ -16,6 +17,7 @@ _GOOD_F1, GOOD_RECALL, _FAILED_SCORE = 0.75, 0.8, 0.25
 _MIN_EXAMPLES, _SEEING_RECALL, SURE_RECALL = 5, 0.4, 0.9
 # Doubtful boxes for each accepted one.
 _CLEAR_CUT, _MUDDLED = 0.1, 0.5
+_MOSTLY_WRONG = 0.5
 _DRAW = "Box every part on a few more frames and mark them complete, either in review or in a file for --labels."
 
 
@@ -78,13 +80,43 @@ def failed_classes(job: Job) -> set[int]:
     return {class_id for class_id, grade in graded(job.choice).items() if grade == Grade.FAILED}
 
 
-def grades_of(decisions: Decisions) -> dict[str, ClassGrade]:
+def grades_of(decisions: Decisions, audit: Audit) -> dict[str, ClassGrade]:
     """By class name. A run of `detect` has none, since its model's card has its scores."""
     job, grades, tried = decisions.job, {}, graded(decisions.job.choice)
     for class_id, name in ({} if job.detector else job.present_classes).items():
         own = job.choice.by_class.get(class_id)
-        grades[name] = _from_trials(own, tried[class_id]) if own else _from_scores(decisions.counts.by_class[name])
+        grade = _from_trials(own, tried[class_id]) if own else _untested(job, decisions.counts.by_class[name])
+        grades[name] = _audited(grade, name, audit)
     return grades
+
+
+def _audited(own: ClassGrade, name: str, latest: Audit) -> ClassGrade:
+    """An audit can only lower a grade. A poor result counts until a later audit has checked enough of the class."""
+    if own.grade == Grade.FAILED:
+        return own
+    for audit in (audit for audit in (latest, *latest.earlier) if name in audit.by_class):
+        figure = audit.by_class[name]
+        # One wrong box may be chance, unless the other classes are poor too.
+        if _is_poor(figure) and (figure.wrong > 1 or (_is_poor(audit) and audit.wrong > 1)):
+            fails = figure.high < _MOSTLY_WRONG and not audit.stale
+            which = "An audit of earlier labels" if audit.stale else "The audit"
+            return ClassGrade(
+                grade=Grade.FAILED if fails else Grade.WEAK,
+                evidence=f"{which} found {figure.wrong} of {counted(figure.checked, 'box')} wrong. {own.evidence}",
+                advice="Audit the run again." if audit.stale else _DRAW,
+                misses_parts=own.misses_parts or fails,
+            )
+        if figure.checked >= _MIN_EXAMPLES:
+            break
+    recall = latest.recall.by_class.get(name) if latest.recall and not latest.recall.stale else None
+    if recall and recall.high < GOOD_RECALL:
+        evidence = f"It had {recall.recall:.0%} of the parts on the frames that were checked in full. {own.evidence}"
+        return ClassGrade(grade=Grade.WEAK, evidence=evidence, advice=_DRAW, misses_parts=True)
+    return own
+
+
+def _is_poor(figure: Precision) -> bool:
+    return figure.checked - figure.wrong < _GOOD_F1 * figure.checked
 
 
 def _from_trials(own: ClassChoice, grade: Grade) -> ClassGrade:
@@ -104,16 +136,20 @@ def _from_trials(own: ClassChoice, grade: Grade) -> ClassGrade:
     )
 
 
-def _from_scores(tally: Tally) -> ClassGrade:
-    """For a class with no known part in the footage."""
-    untested = "Nothing could be tested, since no part of it is known in the footage."
+def _untested(job: Job, tally: Tally) -> ClassGrade:
+    """However sure its scores are, they may be sure of the wrong thing."""
+    if not job.recipe.fits_dense:
+        reason, advice = "the recipe turns off the dense source, and the trial with it", "An audit measures its labels."
+    elif job.choice.is_waiting:
+        reason, advice = "the run was made before classes were tried", "Run the same `expand` with --refit."
+    else:
+        reason, advice = "too few parts of it are known in the footage", _DRAW
+    evidence = f"Nothing could be tested, since {reason}."
     if not tally.accepted and not tally.doubtful:
-        advice = f"The footage may not show it. If it does, it is being missed. {_DRAW}"
-        return ClassGrade(grade=Grade.WEAK, evidence=f"Nothing resembles its templates. {untested}", advice=advice)
-    if is_clear_cut(tally.accepted, tally.doubtful):
-        return ClassGrade(grade=Grade.GOOD, evidence=f"Few of its boxes are doubtful. {untested}")
+        advice = f"The footage may not show it. If it does, it is being missed. {advice}"
+        evidence = f"Nothing resembles its templates. {evidence}"
     misses_parts = tally.doubtful > _MUDDLED * tally.accepted
-    return ClassGrade(grade=Grade.WEAK, evidence=untested, advice=_DRAW, misses_parts=misses_parts)
+    return ClassGrade(grade=Grade.WEAK, evidence=evidence, advice=advice, misses_parts=misses_parts)
 
 
 def advice_on(grades: Mapping[str, ClassGrade]) -> list[str]:

@@ -40,7 +40,7 @@ def write_report(
     """
     page = render(
         "run_report.html",
-        grades=(grades := grades_of(decisions)),
+        grades=(grades := grades_of(decisions, audit)),
         advice=advice_on(grades),
         audit=audit,
         words=statements,

@@ -19,7 +19,7 @@ from labelfactory.core.stored import KeepsKeys, read_stored, stored_as, write_st
 from labelfactory.core.wording import counted
 from labelfactory.run.frames import Frame, FrameFile, Shortcut, load_frames, save_frames
 from labelfactory.run.job import Job, Source
-from labelfactory.run.outcomes import Reason, State, reviewed, states
+from labelfactory.run.outcomes import Reason, State, reviewed, states, with_failed
 from labelfactory.run.verdicts.apply import apply_verdicts
 from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 
@@ -128,6 +128,7 @@ class Decisions:
     def __init__(self, folder: Path, index: DecisionsIndex, verdicts: ResolvedVerdicts) -> None:
         self._folder, self.index, self.verdicts = folder, index, verdicts
         self.job, self.thresholds, self.counts = index.job, index.thresholds, index.counts
+        self._failed: list[int] = []
         self.sources = {source.name: source for source in self.job.sources}
         # A verdict holds for every copy of a file, so only the first of them is reviewed.
         self.distinct_sources = set({source.content_key: source.name for source in reversed(self.job.sources)}.values())
@@ -160,10 +161,15 @@ class Decisions:
 
         `wanted` is asked about each source and frame index in turn, and the frames that it refuses cost little.
         """
-        return (
-            (source, apply_verdicts(frame, source.digest, self.verdicts))
-            for source, frame in self.machine_frames(wanted)
-        )
+        for source, frame in self.machine_frames(wanted):
+            own = frame.with_boxes(with_failed(frame.boxes, self._failed)) if self._failed else frame
+            yield source, apply_verdicts(own, source.digest, self.verdicts)
+
+    def without(self, class_names: Iterable[str]) -> "Decisions":
+        """The same, with only people's boxes of those classes."""
+        thinner = Decisions(self._folder, self.index, self.verdicts)
+        thinner._failed = [self.job.class_names.index(name) for name in class_names]
+        return thinner
 
     def machine_frames(self, wanted: Wanted | None = None) -> Iterator[tuple[Source, Frame]]:
         """The same frames before any person's verdict is laid over them."""

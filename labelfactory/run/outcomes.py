@@ -1,5 +1,6 @@
 """The three states that a box can end in, and the reasons for each."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -114,3 +115,9 @@ def reopened(boxes: Boxes) -> Array:
 
 def in_state(boxes: Boxes, state: State) -> Boxes:
     return boxes.take(states(boxes) == state)
+
+
+def with_failed(boxes: Boxes, class_ids: Sequence[int]) -> Boxes:
+    """Reject the machine's boxes of classes that are graded failed."""
+    failed = (states(boxes) != State.REJECTED) & np.isin(boxes["class_id"], class_ids)
+    return boxes.with_columns(reason=np.where(failed, Reason.CLASS_FAILED, boxes["reason"]).astype(np.int16))

@@ -13,7 +13,7 @@ from labelfactory.quality.grades import failed_classes
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job
-from labelfactory.run.outcomes import Reason, State, states
+from labelfactory.run.outcomes import Reason, State, states, with_failed
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
 # A margin is a score less its source's acceptance threshold. It counts up to this either way, and a source that has
@@ -41,9 +41,9 @@ class Combiner:
         if len(frames) == 1 and not self._failed:
             return frames[0]
         boxes = self._weighed(*(frame.boxes for frame in frames)) if len(frames) > 1 else frames[0].boxes
-        failed = (states(boxes) != State.REJECTED) & np.isin(boxes["class_id"], self._failed)
-        boxes = boxes.with_columns(reason=np.where(failed, Reason.CLASS_FAILED, boxes["reason"]).astype(np.int16))
-        return replace(frames[0], boxes=boxes, passed_over=sum(frame.passed_over for frame in frames))
+        return replace(
+            frames[0], boxes=with_failed(boxes, self._failed), passed_over=sum(frame.passed_over for frame in frames)
+        )
 
     def _weighed(self, proposed: Boxes, dense: Boxes) -> Boxes:
         """Every box keeps its row. Its margin becomes the weighted mean of its own and its partner's."""

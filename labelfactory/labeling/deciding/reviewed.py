@@ -158,7 +158,7 @@ def _embed(
             except InputError as error:
                 problem = str(error)
                 continue
-            models = models or ModelSet(job.recipe)
+            models = models or ModelSet(job.recipe, job.revisions)
             embedding = models.embedder.embed([picture.crop(pixel_bounds(np.array(resolved.corners)))], plan.crop_side)
             boxes = Boxes(
                 [resolved.corners],

@@ -23,7 +23,8 @@ def fit_head(
     windows: Windows, targets: Sequence[Target], rows: Array, steps: int, device: Device, start: Head | None = None
 ) -> Head:
     """Fit on the given rows of the windows, from scratch or from a copy of `start`."""
-    with torch.random.fork_rng():
+    # Left to itself, this starts CUDA on every GPU that is listed, even one that cannot be used.
+    with torch.random.fork_rng([device.name] if device.name.startswith("cuda") else []):
         torch.manual_seed(0)
         head = copy.deepcopy(start) if start else _new_head(windows, targets[0].heat.shape[1]).to(device.name)
         matrices = [p for name, p in head.named_parameters() if p.ndim > 1 and not name.startswith("output")]
