@@ -171,3 +171,12 @@ def test_a_copy_of_a_dataset_that_lacks_verdicts_is_not_trained_on(learning_run,
     answer(learning_run, {boxes_of(learning_run.folder)["annotations"][0]["box_id"]: "reject"})
     with pytest.raises(lf.InputError, match="lacks the latest verdicts"):
         read_examples([shutil.copytree(learning_run.dataset, tmp_path / "copy") / name], [], SILENT)
+
+
+@pytest.mark.parametrize("within", ["", "dataset", "dataset/data.yaml"])
+def test_training_on_a_run_by_any_name_brings_its_dataset_up_to_date(learning_run, tmp_path, monkeypatch, within):
+    run, before = learning_run, rows_in(learning_run.dataset)
+    answer(run, {box["box_id"]: "reject" for box in boxes_of(run.folder)["annotations"][::2]})
+    training = "labelfactory.pipeline.train.train_on_datasets"
+    killed_in(monkeypatch, training, lf.train_detector, run.folder / within, tmp_path / "model")
+    assert (rows_in(run.dataset) < before, (run.dataset / "data.yaml").exists()) == (True, True)

@@ -44,7 +44,7 @@ def train_detector(
     `media_root` holds the pictures of labels that do not lie with them, or the media of a run if that has moved.
     """
     datasets, out, root = paths_of(datasets), Path(out), None if media_root is None else Path(media_root)
-    runs, contested = [run for path in datasets if (run := Run(path, root)).has_decisions], {}
+    runs, contested = [run for path in datasets if (run := Run(_run_folder_of(path), root)).has_decisions], {}
     for run in runs:
         # An older dataset would lack corrections, and could hold frames that are now the test set's.
         if not has_current_dataset(run, run.sound_decisions()):
@@ -62,6 +62,12 @@ def train_detector(
         except InputError as error:
             progress.say(f"The detector was not compared with {run.folder}: {error}")
     return Trained(card, contested)
+
+
+def _run_folder_of(path: Path) -> Path:
+    """A run's own dataset stands for the run, since it too must have the latest verdicts."""
+    folder = path.parent if path.name == "data.yaml" else path
+    return folder.parent if Run(folder.parent).dataset == folder else path
 
 
 def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> int:
