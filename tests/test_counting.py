@@ -4,10 +4,12 @@ import csv
 
 import av
 import cv2
+import decided
 import numpy as np
 import pytest
 from decided import ACCEPTED, decided_run, write_photos
 from footage import numbered, write_video
+from PIL import Image
 from reviewing import answer, ids_on
 
 import labelfactory as lf
@@ -158,3 +160,44 @@ def test_another_trackers_numbers_are_kept_and_its_broken_tracks_are_joined():
         boxes = Boxes([[9 * step, 0, 9 * step + 40, 40]], class_id=[0]).take(slice(earlier is not None))
         numbers += tracker.update(boxes, step / 10, earlier=np.full(len(boxes), earlier or 0))["track"].tolist()
     assert numbers == [7] * 5
+
+
+def sampled_belt(folder, step, pitch, **sampling):
+    """Like nuts that are `pitch` apart move by `step` on each of ten frames a second. Their boxes are exact."""
+
+    def corners(index):
+        lefts = np.arange(-30, 10) * pitch + step * index
+        return [(left, 38, left + 20, 58) for left in lefts.tolist() if 0 <= left <= 300]
+
+    nut = Image.fromarray(np.random.default_rng(0).integers(120, 255, (4, 4, 3), np.uint8)).resize((20, 20))
+    frames = [Image.new("RGB", (320, 96), (40, 40, 40)) for _ in range(40)]
+    for index, frame in enumerate(frames):
+        for left, top, *_ in corners(index):
+            frame.paste(nut, (left, top))
+    write_video(folder / "media" / "belt.mp4", frames)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(decided, "Sampling", lambda fps: lf.Sampling(**{"fps": fps} | sampling))
+        return decided_run(folder, lambda _, index: [(own, 0, ACCEPTED) for own in corners(index)])
+
+
+@pytest.mark.parametrize(
+    ("step", "pitch", "fps"),
+    [(8, 60, 2), (12, 60, 2), (14, 400, 2), (70, 400, 2), (3, 60, 0.1)],
+    ids=["seem to go back", "seem to stand", "are not linked", "are seen once", "outlast their tracks"],
+)
+def test_a_run_whose_parts_move_too_far_between_its_frames_is_refused(tmp_path, step, pitch, fps):
+    with pytest.raises(InputError, match=r"move too far.*--every-frame"):
+        lf.count(sampled_belt(tmp_path, step, pitch, fps=fps), ["160,0,160,96"], out=tmp_path / "events.csv")
+    assert not (tmp_path / "events.csv").exists()
+
+
+@pytest.mark.parametrize(("step", "fps", "count"), [(3, 2, 2), (12, None, 8)])
+def test_a_slow_belt_is_counted_on_few_frames_and_a_fast_one_on_all(tmp_path, step, fps, count):
+    counted = lf.count(sampled_belt(tmp_path, step, 60, fps=fps), ["160,0,160,96"])
+    assert [event.event for event in counted.events] == ["cross right"] * count
+
+
+def test_the_table_of_a_pilot_says_so(tmp_path):
+    lf.count(sampled_belt(tmp_path, 3, 60, end=2), ["160,0,160,96"], out=tmp_path / "events.csv")
+    (row,) = csv.DictReader((tmp_path / "events.csv").read_text().splitlines())
+    assert "only part of the footage" in row.get("pilot", "")

@@ -14,12 +14,12 @@ from labelfactory.report.videos import write_videos
 from labelfactory.run.counted import counted_frames
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
+from labelfactory.run.track_check import TrackCheck
 from labelfactory.tracking.counting import Event, Totals
 from labelfactory.tracking.places import Place, Typed, places_of
+from labelfactory.tracking.tracker import MAX_HIDDEN_S
 
 COLUMNS = ("video", "time_s", "where", "event", "class", "track_id")
-# With fewer frames a second, like parts that move quickly are mixed up.
-_SPARSE_FPS = 5
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Counted:
     # Video by video, in time order.
     events: list[Event]
     totals: Totals
+    # What is wrong with each source that is not counted in full.
+    problems: dict[str, str]
+    # A sentence, if the run covers only part of the footage.
+    pilot: str
 
 
 def count(
@@ -50,25 +54,32 @@ def count(
     decisions = latest_decisions(run, progress)
     _require_countable(run, decisions, places, progress)
     by_video: dict[str, tuple[list[Event], Totals]] = {}
+    check = TrackCheck()
     with progress.stage("Counting", decisions.counts.total.frames, "frames") as advance:
-        for own in counted_frames(decisions, places):
+        for own in check.watching(counted_frames(decisions, places)):
             by_video.setdefault(own.source.name, ([], own.totals))[0].extend(own.events)
             advance(1)
-    result = Counted(places, [], Totals())
+    with run.footage() as footage:
+        check.require_sound(footage, progress)
+    result = Counted(places, [], Totals(), dict(decisions.counts.problems), decisions.job.pilot_notice)
     for events, totals in by_video.values():
         result.events.extend(sorted(events, key=lambda event: event.time_s))
         result.totals.events.update(totals.events)
         for key, seconds in totals.seconds.items():
             result.totals.seconds[key] += seconds
     if out is not None:
-        with with_receipt(Path(out)) as partial:
-            partial.write_bytes(
-                "".join([table_line(COLUMNS), *map(table_line, result.events)]).encode(errors="replace")
-            )
+        _write_events(Path(out), result)
     if video:
         with run.footage() as footage:
             write_videos(decisions, places, footage, run.videos, progress)
     return result
+
+
+def _write_events(path: Path, counted: Counted) -> None:
+    header, notice = (["pilot"], [counted.pilot]) if counted.pilot else ([], [])
+    lines = [table_line([*COLUMNS, *header]), *(table_line([*event, *notice]) for event in counted.events)]
+    with with_receipt(path) as partial:
+        partial.write_bytes("".join(lines).encode(errors="replace"))
 
 
 def _require_countable(run: Run, decisions: Decisions, places: Sequence[Place], progress: Progress) -> None:
@@ -81,7 +92,12 @@ def _require_countable(run: Run, decisions: Decisions, places: Sequence[Place], 
             place.require_in_view(frame.size, source.name)
     if not seen:
         raise InputError(f"{run.folder} holds no video, and nothing crosses a line in a photo.")
+    if job.sampling.fps and job.sampling.fps * MAX_HIDDEN_S < 1:
+        raise InputError(
+            f"{run.folder} has over {MAX_HIDDEN_S:g} s between its frames, and parts move too far in that time to be "
+            "followed. Make it again with --every-frame."
+        )
     for name, problem in decisions.counts.problems.items():
         progress.damaged(f"{name} is not counted in full: {problem}.")
-    if job.sampling.fps is not None and job.sampling.fps < _SPARSE_FPS:
-        progress.say("This run samples few frames a second. If parts move quickly, make it again with --every-frame.")
+    if job.pilot_notice:
+        progress.say(job.pilot_notice)

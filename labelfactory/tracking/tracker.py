@@ -9,7 +9,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 
 # A track outlasts this time unseen, or so many frames if those take longer, up to a limit.
-_HIDDEN_S, _HIDDEN_FRAMES, _MAX_HIDDEN_S = 2.0, 2, 5.0
+_HIDDEN_S, _HIDDEN_FRAMES, MAX_HIDDEN_S = 2.0, 2, 5.0
 # Until it has been seen so often, it may be a false box, and outlasts only those frames.
 _SURE_FROM = 3
 # Standard deviations in a part's own size: of a box's centre, of a new part's speed a second, and of the change in
@@ -70,7 +70,7 @@ class Tracker:
         is_expected = (tracks["missed"] <= _HIDDEN_FRAMES) | (hidden_s <= _HIDDEN_S) & (
             tracks["sightings"] >= _SURE_FROM
         )
-        tracks = tracks[is_expected & (hidden_s <= _MAX_HIDDEN_S)]
+        tracks = tracks[is_expected & (hidden_s <= MAX_HIDDEN_S)]
         tracks["centre"] += step * tracks["velocity"]
         onward = np.array([[1, 0, 0], [2 * step, 1, 0], [step**2, step, 1]])
         tracks["spread"] = tracks["spread"] @ onward + _SWERVE**2 * np.array([step**3 / 3, step**2 / 2, step])
