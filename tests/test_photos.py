@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from decided import decided_run
 from footage import belt_with, difference, save_turned
 from PIL import Image
 
@@ -89,3 +90,11 @@ def test_a_mistyped_exif_tag_does_not_stop_the_turn(tmp_path):
     resolution_unit_as_text = exif.tobytes().replace(b"\x01\x28\x00\x03", b"\x01\x28\x00\x02")
     PICTURE.rotate(180).save(tmp_path / "a.jpg", exif=resolution_unit_as_text)
     assert difference(read_photo(tmp_path / "a.jpg"), PICTURE) < 4
+
+
+@pytest.mark.parametrize(("second", "is_lost"), [(PICTURE, True), (PICTURE.resize((50, 32)), False)])
+def test_a_tiffs_further_pages_are_reported_unless_they_are_previews(tmp_path, second, is_lost):
+    (tmp_path / "media").mkdir()
+    PICTURE.save(tmp_path / "media" / "stack.tif", save_all=True, append_images=[second])
+    counts = decided_run(tmp_path, lambda *_: []).decisions().counts
+    assert (counts.total.frames, "first of its 2 pages" in counts.problems.get("stack.tif", "")) == (1, is_lost)

@@ -69,6 +69,17 @@ def photo_size(path: Location) -> tuple[int, int]:
         raise UnreadableError("it is not a picture in a known format") from None
 
 
+def unread_pages(path: Location) -> str:
+    """What is lost by reading only the first page of a TIFF. A second page of another size is a preview."""
+    if path.suffix.lower() in (".tif", ".tiff"):
+        with suppress(*_DECODING_ERRORS), path.open("rb") as file, Image.open(file) as image:
+            size = image.size
+            image.seek(1)
+            if image.size == size:
+                return f"only the first of its {getattr(image, 'n_frames', 2):,} pages is read, so save each as a file"
+    return ""
+
+
 def read_photo(path: Location) -> Image.Image:
     try:
         with path.open("rb") as file, Image.open(file) as image:

@@ -19,7 +19,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Camera
 from labelfactory.core.remote import Location
 from labelfactory.media.cameras import camera_of
-from labelfactory.media.photos import photo_size, read_photo
+from labelfactory.media.photos import photo_size, read_photo, unread_pages
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import MediaFile, find_media
 from labelfactory.media.timeline import Timeline, read_timeline
@@ -230,7 +230,8 @@ def _opened(
             photo_size(file.path)
         digest = digests.get((file.path, stat.st_size, stat.st_mtime_ns)) or file.digest()
         source = source.model_copy(update={"digest": digest, "size": stat.st_size, "modified_ns": stat.st_mtime_ns})
-        return source.model_copy(update={"problem": footage.timeline(source).damage}) if file.is_video else source
+        problem = footage.timeline(source).damage if file.is_video else unread_pages(file.path)
+        return source.model_copy(update={"problem": problem})
     except OSError as error:
         if is_disk_full(error):
             raise
