@@ -1,12 +1,15 @@
 """Crops that are in the wrong folder, or that cannot be used."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import load_recipe
-from labelfactory.labeling.templates.folder import load_templates
+from labelfactory.labeling.templates.checking import check_templates
+from labelfactory.labeling.templates.folder import Crop, Templates, load_templates
 from labelfactory.pipeline.check import check_folder
 
 TINTS = {"zinc": (170, 175, 185), "copper": (190, 130, 95)}
@@ -40,3 +43,18 @@ def test_a_class_with_only_unread_pictures_is_refused_for_their_format(tmp_path)
     save_nut(tmp_path / "zinc" / "a.gif", "zinc", np.random.default_rng(0))
     with pytest.raises(InputError, match=r"a\.gif is in a format that is not read"):
         load_templates(tmp_path)
+
+
+def test_boxes_of_labels_get_no_advice_about_files_that_do_not_exist():
+    random, picture = np.random.default_rng(0), Image.new("RGB", (9, 9))
+    crops = [Crop.of(f"nut/belt-0000000{number}.png", str(number), picture) for number in range(4)]
+    examples = SimpleNamespace(
+        embeddings=random.normal(size=(4, 8, 3, 6)).astype(np.float32),
+        class_ids=np.zeros(4, int),
+        digests=[crop.digest for crop in crops],
+        usable=np.arange(4) > 0,
+    )
+    templates = Templates({"nut": crops}, [])
+    assert {own.kind for own in check_templates(templates, ["nut"], examples)} == {"odd", "tiny", "few", "duplicate"}
+    odd, few = check_templates(templates, ["nut"], examples, unsaved={crop.name for crop in crops})
+    assert (odd.message.partition(" looks")[0], "Label more" in few.message) == ("A box of nut in belt", True)

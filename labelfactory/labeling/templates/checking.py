@@ -1,9 +1,10 @@
 """What is wrong with a set of templates, in sentences."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from pathlib import PurePosixPath
 
 import numpy as np
 from PIL import Image
@@ -28,9 +29,12 @@ class TemplateFinding:
 
 
 def check_templates(
-    templates: Templates, class_names: Sequence[str], examples: TemplateEmbeddings
+    templates: Templates, class_names: Sequence[str], examples: TemplateEmbeddings, unsaved: Collection[str] = ()
 ) -> list[TemplateFinding]:
-    """`examples` are the templates' embeddings, whose class ids are positions in `class_names`."""
+    """`examples` are the templates' embeddings, whose class ids are positions in `class_names`.
+
+    `unsaved` names the crops that were cut from labels in memory, so that the user has no file to move or replace.
+    """
     names = dict(enumerate(class_names)) | {LOOK_ALIKE: LOOK_ALIKE_FOLDER}
     groups = templates.classes | {LOOK_ALIKE_FOLDER: templates.look_alikes}
     classifier = PartClassifier(examples)
@@ -48,15 +52,8 @@ def check_templates(
     for name, crops in groups.items():
         for crop in crops:
             if nearest := odd.get((name, crop.digest)):
-                move = f"Move it if it belongs to {nearest}, which is nearer. Otherwise remove"
-                findings.append(
-                    TemplateFinding(
-                        "odd",
-                        f"{crop.name} looks unlike the other crops of {name}, so it is left out. "
-                        f"{'Remove' if nearest == name else move} it, or add more like it.",
-                    )
-                )
-            if min(crop.size) < _TINY_SIDE:
+                findings.append(TemplateFinding("odd", _about_odd(crop, name, nearest, crop.name in unsaved)))
+            if min(crop.size) < _TINY_SIDE and crop.name not in unsaved:
                 findings.append(
                     TemplateFinding(
                         "tiny",
@@ -64,13 +61,26 @@ def check_templates(
                     )
                 )
         if len(crops) < _FEW_CROPS and name != LOOK_ALIKE_FOLDER:
-            findings.append(
-                TemplateFinding(
-                    "few",
-                    f"{name} has only {len(crops)} of the ten or so crops that it needs. Add more, in varied poses.",
-                )
+            noun, verb = ("boxes", "Label") if all(crop.name in unsaved for crop in crops) else ("crops", "Add")
+            message = (
+                f"{name} has only {len(crops)} of the ten or so {noun} that it needs. {verb} more, in varied poses."
             )
-    return findings + _duplicates(templates.crops) + _confusions(examples, classifier, names)
+            findings.append(TemplateFinding("few", message))
+    saved = [crop for crop in templates.crops if crop.name not in unsaved]
+    return findings + (_duplicates(saved) if saved else []) + _confusions(examples, classifier, names, bool(saved))
+
+
+def _about_odd(crop: Crop, name: str, nearest: str, is_unsaved: bool) -> str:
+    if is_unsaved:
+        # A cut crop is called after its source, with a fingerprint at the end.
+        source = PurePosixPath(crop.name).stem.rpartition("-")[0]
+        nearer = f", and more like {nearest}" * (nearest != name)
+        return f"A box of {name} in {source} looks unlike the others{nearer}. Check that label."
+    move = f"Move it if it belongs to {nearest}, which is nearer. Otherwise remove"
+    return (
+        f"{crop.name} looks unlike the other crops of {name}, so it is left out. "
+        f"{'Remove' if nearest == name else move} it, or add more like it."
+    )
 
 
 def _duplicates(crops: Sequence[Crop]) -> list[TemplateFinding]:
@@ -95,7 +105,7 @@ def _duplicates(crops: Sequence[Crop]) -> list[TemplateFinding]:
 
 
 def _confusions(
-    examples: TemplateEmbeddings, classifier: PartClassifier, names: Mapping[int, str]
+    examples: TemplateEmbeddings, classifier: PartClassifier, names: Mapping[int, str], has_files: bool
 ) -> list[TemplateFinding]:
     class_ids = examples.class_ids[examples.usable]
     sizes = Counter(class_ids.tolist())
@@ -109,7 +119,7 @@ def _confusions(
                     "confused",
                     f"{names[first]} and {names[second]} will be confused: "
                     f"{wrong} of their {total} crops are taken for the other. "
-                    "Add crops that show the difference.",
+                    f"{'Add crops' if has_files else 'Label more frames'} that show the difference.",
                 )
             )
     return findings
