@@ -1,6 +1,7 @@
 """Training, classifying and recognising, on made-up landmarks."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -62,6 +63,11 @@ def test_the_lstm_labels_spans_at_other_frame_rates_and_with_two_hands(lstm, wor
             "classify", lstm, work / "later", "--steps", work / "test.csv", "--out", work / "test.csv", code=2
         ).stderr
     )
+
+
+def test_a_model_numbers_its_subjects_and_names_nobody(lstm):
+    assert set(read_card(lstm, "actions").validation.by_subject) < {f"subject {number}" for number in range(1, 5)}
+    assert not re.search(r"(person|take) \d", (lstm / "card.json").read_text() + (lstm / "report.html").read_text())
 
 
 def test_validation_holds_out_a_subject_and_the_report_keeps_labels_as_text(lstm):

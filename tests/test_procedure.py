@@ -158,6 +158,13 @@ def test_a_cut_step_and_a_slow_one_are_named_and_study_reads_the_table(plain, ed
     assert study(tmp_path / "found.csv", tmp_path / "study").order == NAMES[:2] + NAMES[3:]
 
 
+def test_a_step_that_is_not_sure_has_no_time_in_a_study(assembly, plain, tmp_path, monkeypatch):
+    monkeypatch.setattr("labelfactory.procedure.alignment.is_evident", lambda _, labels: labels != 1)
+    check = Follower(plain, tmp_path / "found.csv").follow(assembly / "expert.mp4")
+    assert deviations_of(check) == {"2": ["not sure"]}
+    assert list(study(tmp_path / "found.csv", tmp_path / "study").overall.steps) == NAMES[:1] + NAMES[2:]
+
+
 def test_live_following_gives_the_next_instruction_before_it_sees_later_frames(plain, edited, tmp_path):
     told = []
     follower = Follower(plain, tmp_path / "found.csv")

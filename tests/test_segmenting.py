@@ -81,7 +81,8 @@ def test_a_recording_of_several_pieces_at_another_rate_keeps_its_times(tcn, tmp_
 @pytest.mark.parametrize("model", ["bilstm", "transformer"])
 def test_the_other_models_learn_with_a_subject_left_out(work, tmp_path, model):
     card = trained(work, tmp_path, model=model, leave_out="person 1")
-    assert list(card.validation.by_subject) == ["person 1"]
+    assert list(card.validation.by_subject) == ["subject 2"]
+    assert "person 1" not in (tmp_path / "card.json").read_text() + (tmp_path / "report.html").read_text()
     # The network alone, without the linear model or the decoder.
     assert card.training.checks[-1].quality > 0.6
 

@@ -35,6 +35,27 @@ def studied(steps, folder, **settings):
     return study(folder / "steps.csv", folder / "study", StudySettings(**settings))
 
 
+def with_doubts(folder, steps, doubt, is_doubted):
+    rows = [f"{s.video},{s.start_s},{s.end_s},{s.label},{doubt * is_doubted(at, s)}" for at, s in enumerate(steps)]
+    (folder / "steps.csv").write_text("\n".join(["video,start_s,end_s,label,doubt", *rows]))
+    return study(folder / "steps.csv", folder / "study", StudySettings(rating=1))
+
+
+@pytest.mark.parametrize(("doubt", "standard_s"), [("not sure", 12.5), ("even share", 11.5)])
+def test_a_step_time_that_was_not_measured_is_not_counted(tmp_path, doubt, standard_s):
+    steps = shift(["abcd"] * 4, stretch={(1, "b"): -4})
+    found = with_doubts(tmp_path, steps, doubt, lambda at, _: at == 5)
+    assert (found.cycles, found.overall.steps["b"].count, found.overall.steps["b"].min_s) == (4, 3, 5)
+    assert ([own.note for own in found.irregular], found.overall.standard_time_s) == (["Not measured: b."], standard_s)
+
+
+def test_a_step_that_was_never_measured_has_no_time_and_a_table_of_only_those_is_refused(tmp_path):
+    found = with_doubts(tmp_path, shift(["abcd"] * 4), "even share", lambda _, step: step.label == "b")
+    assert (list(found.overall.steps), found.overall.bottleneck) == (list("acd"), "c")
+    with pytest.raises(InputError, match="no step whose time was measured"):
+        with_doubts(tmp_path, shift(["abcd"] * 4), "even share", lambda *_: True)
+
+
 def test_the_figures_of_a_continuous_recording(tmp_path):
     steps = shift(["cd", *["abcd"] * 6, "acd", "acbd", "abcd", "a"], stretch={(3, "c"): 20})
     found = studied(steps, tmp_path, rating=1.1, allowance=0.1)

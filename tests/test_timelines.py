@@ -1,6 +1,7 @@
 """What ELAN and Label Studio allow in a timeline."""
 
 import base64
+import csv
 import json
 
 import pytest
@@ -68,6 +69,14 @@ def test_unaligned_slots_share_the_time_between_aligned_ones_at_every_level(impo
     assert "even shares" in said
     assert imported(file, tier="moves")[0] == [("reach", 3, 4.5), ("turn", 4.5, 6)]
     assert imported(file, tier="cycles") == ([("cycle", 0, 9)], "")
+
+
+def test_even_shares_are_marked_in_the_table(tmp_path):
+    steps = [timed("pick", 0, 3000), timed("screw", 3000, "y"), timed("wipe", "y", 9000)]
+    (tmp_path / "a.eaf").write_text(elan({"steps": steps}))
+    import_steps([tmp_path / "a.eaf"], tmp_path / "steps.csv")
+    rows = csv.DictReader((tmp_path / "steps.csv").read_text().splitlines())
+    assert [row.get("doubt") for row in rows] == ["", "even share", "even share"]
 
 
 def test_symbolic_tiers_divide_their_parent_in_the_order_of_their_links(imported):

@@ -66,7 +66,8 @@ def study(
     if overall.standard_time_s:
         show(f"Standard time: {overall.standard_time_s:.1f} s.")
     show(
-        f"Unusual cycles: {len(found.unusual):,}. With missing, extra or reordered steps: {len(found.irregular):,}. "
+        f"Unusual cycles: {len(found.unusual):,}. "
+        f"With missing, extra, reordered or unmeasured steps: {len(found.irregular):,}. "
         f"Incomplete, and not counted: {len(found.left_out):,}."
     )
     if error := found.timing_error:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +15,8 @@ from labelfactory.core.times import parse_time
 
 # Time that no step covers.
 BACKGROUND = "background"
+# Why a row's length is no measurement: the step may not have been done, or an import shared out its parent's time.
+NOT_SURE, EVEN_SHARE = "not sure", "even share"
 # Tables round their times, so one step may seem to begin this much before the last has ended.
 _ROUNDING_S = 0.005
 _COLUMNS = ("video", "start_s", "end_s", "label")
@@ -33,13 +35,17 @@ class Step:
     row: int = 0
     # The table has `cycle` in place of `video`.
     names_a_cycle: bool = field(default=False, compare=False)
+    # Empty where its length was measured.
+    doubt: str = ""
 
 
 def read_steps(path: StrPath, labelled: bool = True) -> list[Step]:
     """Without `labelled`, the label column may be missing or empty."""
     path = Path(path)
     required = _COLUMNS if labelled else _COLUMNS[:3]
-    rows = read_table(path, required, optional=("subject", "product", "confidence"), aliases={"video": "cycle"})
+    rows = read_table(
+        path, required, optional=("subject", "product", "confidence", "doubt"), aliases={"video": "cycle"}
+    )
     if not rows:
         raise InputError(f"{path} has no rows under its header.")
     steps = []
@@ -62,6 +68,16 @@ def require_no_overlap(steps: Iterable[Step], path: Path) -> None:
             )
 
 
+def pseudonyms(steps: Iterable[Step]) -> Callable[[Step], str]:
+    """For a model, which may be passed on: a step's subject, or else its recording, by its place in the table."""
+    rows = sorted(steps, key=lambda step: step.row)
+    subjects = list(dict.fromkeys(step.subject for step in rows if step.subject))
+    videos = list(dict.fromkeys(step.video for step in rows))
+    return lambda step: (
+        f"subject {subjects.index(step.subject) + 1}" if step.subject else f"recording {videos.index(step.video) + 1}"
+    )
+
+
 def _step(row: int, cells: dict[str, str], required: Sequence[str]) -> Step:
     if empty := [name for name in required if not cells[name]]:
         raise InputError(f"its {empty[0]} is empty.")
@@ -71,7 +87,7 @@ def _step(row: int, cells: dict[str, str], required: Sequence[str]) -> Step:
     typed = cells["confidence"].replace(",", ".")
     confidence = float(typed) if re.fullmatch(r"[01](\.\d*)?", typed) else None
     names = cells.get("label", ""), cells["subject"], cells["product"]
-    return Step(cells["video"], start, end, *names, confidence, row, "cycle" in cells)
+    return Step(cells["video"], start, end, *names, confidence, row, "cycle" in cells, cells["doubt"])
 
 
 def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
@@ -101,6 +117,7 @@ def step_lines(steps: Iterable[Step], extra: Sequence[str] = ("confidence",), fi
 def write_steps(path: StrPath, steps: Sequence[Step]) -> None:
     extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
     extra += ["confidence"] * all(step.confidence is not None for step in steps)
+    extra += ["doubt"] * any(step.doubt for step in steps)
     first = "cycle" if any(step.names_a_cycle for step in steps) else "video"
     write_atomically(Path(path), "".join(step_lines(steps, extra, first)))
 

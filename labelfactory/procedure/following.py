@@ -12,7 +12,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, write_atomically
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.replacing import require_replaceable, require_unedited
-from labelfactory.core.steps import Step, write_predictions
+from labelfactory.core.steps import NOT_SURE, Step, write_predictions
 from labelfactory.core.stored import write_stored
 from labelfactory.media.prefetch import prefetched
 from labelfactory.media.ticks import Ticks
@@ -136,7 +136,12 @@ class Follower:
         )
         steps = [
             Step(
-                name, start / FPS, end / FPS, self.steps[at].label, confidence=round(probabilities[start:end].mean(), 3)
+                name,
+                start / FPS,
+                end / FPS,
+                self.steps[at].label,
+                confidence=round(probabilities[start:end].mean(), 3),
+                doubt=NOT_SURE * (_result_at(check, at, start / FPS) != "done"),
             )
             for at, start, end in done
         ]
@@ -145,6 +150,12 @@ class Follower:
         write_atomically(page, check_page(check, steps, self.steps, self._folder, video))
         write_predictions(self._out, steps)
         return check
+
+
+def _result_at(check: ProcedureCheck, position: int, time_s: float) -> str:
+    """A step's result in the last attempt that had begun it by then."""
+    results = (attempt.steps[position] for attempt in reversed(check.attempts))
+    return next(own.result for own in results if own.start_s is not None and own.start_s <= time_s)
 
 
 def _at_ticks(stream: Generator[tuple[int, float, Array], None, None]) -> Iterator[tuple[int, Image.Image]]:

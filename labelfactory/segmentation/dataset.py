@@ -121,7 +121,7 @@ def held_out(
         held = sorted({*held, *(at for at, digest in copies.items() if digest in shown)})
         if len(held) == len(recordings):
             raise InputError(f"Every recording shows '{subject}', so none would be left to train on.")
-        return held, f"The subject {subject} was left out."
+        return held, "One subject was left out."
     random, strata = np.random.default_rng(seed), defaultdict(list)
     for at in random.permutation(len(recordings)).tolist():
         strata[recordings[at][0].subject, recordings[at][0].product].append(at)

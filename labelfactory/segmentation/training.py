@@ -11,6 +11,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, fingerprint, write_atomically
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.steps import pseudonyms
 from labelfactory.core.stored import write_stored
 from labelfactory.core.wording import counted
 from labelfactory.report.charts import training_charts
@@ -83,7 +84,7 @@ def train_on(labelled: LabeledFiles, out: Path, settings: SegmenterSettings, pro
         config = trials[0].config if trials else config
         progress.say(f"Training the {settings.model}. " + (how if held else "No recording can be held out."))
         segmenter, history = trainer.fit(config)
-        subjects = [tables[at][0].subject or tables[at][0].video for at in held]
+        subjects = [*map(pseudonyms(step for own in tables for step in own), (tables[at][0] for at in held))]
         weights = trainer.weights_for(segmenter)
         validation = _validation(trainer.predictions(segmenter, weights), subjects, len(classes), how) if held else None
         progress.say("Training further on all recordings.")

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from rapidfuzz.distance import OSA, Indel
 
-from labelfactory.core.steps import Step
+from labelfactory.core.steps import EVEN_SHARE, Step
 from labelfactory.study.order import MergedStep, Order
 
 # In edits: of a cycle that the recording's start or end cuts off, and of any cycle, so that none is made for nothing.
@@ -45,6 +45,19 @@ class Cycle:
             sums[row.label] = round(sums.get(row.label, 0) + row.end_s - row.start_s, 6)
         return sums
 
+    @cached_property
+    def unmeasured(self) -> list[str]:
+        return list(dict.fromkeys(row.label for row in self.rows if row.doubt))
+
+    @cached_property
+    def measured_seconds(self) -> dict[str, float]:
+        return {label: seconds for label, seconds in self.step_seconds.items() if label not in self.unmeasured}
+
+    @property
+    def is_complete(self) -> bool:
+        """A step that has an even share of some time was surely done, and any other doubtful one may not have been."""
+        return not self.missing and all(row.doubt in ("", EVEN_SHARE) for row in self.rows)
+
     @property
     def idle_s(self) -> float:
         return max(0, round(self.seconds - sum(self.step_seconds.values()), 6))
@@ -59,7 +72,7 @@ class Cycle:
 
     @property
     def is_irregular(self) -> bool:
-        return bool(self.missing or self.extra or self.reordered)
+        return bool(self.missing or self.extra or self.reordered or self.unmeasured)
 
 
 def _commonest(names: list[str]) -> str:

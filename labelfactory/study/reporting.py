@@ -23,13 +23,12 @@ Row = Sequence[object]
 
 def write_report(path: Path, summary: StudySummary, cycles: Sequence[Cycle]) -> None:
     counted = [cycle for cycle in cycles if not cycle.left_out]
+    labels = list(dict.fromkeys([*summary.overall.steps, *(label for own in counted for label in own.unmeasured)]))
     flagged = {(own.recording, own.start_s) for own in (*summary.unusual, *summary.irregular)}
 
     def drawn(own: list[Cycle]) -> Timelines:
         chosen = (own[at] for at in spread(len(own), _DRAWN_CYCLES))
-        return Timelines.of(
-            [(f"{c.recording} at {c.start_s:.0f} s", c.rows) for c in chosen], list(summary.overall.steps)
-        )
+        return Timelines.of([(f"{c.recording} at {c.start_s:.0f} s", c.rows) for c in chosen], labels)
 
     usual, odd = ([own for own in counted if ((own.recording, own.start_s) in flagged) == side] for side in (0, 1))
     page = render(
@@ -74,7 +73,7 @@ def _sheets(summary: StudySummary, cycles: Sequence[Cycle]) -> Iterator[tuple[st
     columns, labels = ["recording", "subject", "product", "start_s", "seconds"], list(summary.overall.steps)
     header = [*columns, "idle_s", "pause_after_s"]
     counted = (cycle for cycle in cycles if not cycle.left_out)
-    rows = ([*(getattr(own, name) for name in header), *map(own.step_seconds.get, labels)] for own in counted)
+    rows = ([*(getattr(own, name) for name in header), *map(own.measured_seconds.get, labels)] for own in counted)
     yield "Cycles", [[*header, *labels], *rows]
     kinds = {"unusual": summary.unusual, "irregular": summary.irregular, "left out": summary.left_out}
     rows = ([kind, *(getattr(own, name) for name in columns), own.note] for kind in kinds for own in kinds[kind])

@@ -81,7 +81,10 @@ class GroupStatistics(BaseModel):
         subject: str = "",
         product: str = "",
     ) -> Self:
-        seconds = {label: [cycle.step_seconds.get(label, 0) for cycle in cycles] for label in labels}
+        seconds = {
+            label: [cycle.step_seconds.get(label, 0) for cycle in cycles if label not in cycle.unmeasured]
+            for label in labels
+        }
         return cls(
             subject=subject,
             product=product,
@@ -90,7 +93,7 @@ class GroupStatistics(BaseModel):
             steps={
                 label: TimeStatistics.of([*filter(None, own)], target) for label, own in seconds.items() if any(own)
             },
-            bottleneck=max(labels, key=lambda label: np.median(seconds[label])),
+            bottleneck=max(labels, key=lambda label: np.median(seconds[label] or 0)),
         )
 
 

@@ -65,6 +65,8 @@ def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -
         cycles, truth = _pseudonymised(cycles, truth)
     if all(cycle.left_out for cycle in cycles):
         raise InputError(f"{table} holds no whole cycle. If its cycles begin with another step, name it with --first.")
+    if not any(cycle.measured_seconds for cycle in cycles if not cycle.left_out):
+        raise InputError(f"{table} has no step whose time was measured. Correct the rows, and empty their `doubt`.")
     summary = _summary(cycles, truth, list(dict.fromkeys(orders.values())), settings)
     with sole_writer(out):
         write_stored(out / SUMMARY_NAME, summary)
@@ -135,7 +137,7 @@ def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settin
 
     def group(own: list[Cycle], subject: str = "", product: str = "") -> GroupStatistics:
         made = GroupStatistics.of(own, labels, target, subject, product)
-        fair = [c.seconds for c in own if not c.missing and (c.recording, c.start_s) not in unusual]
+        fair = [c.seconds for c in own if c.is_complete and (c.recording, c.start_s) not in unusual]
         if fair and (settings.rating or settings.allowance is not None):
             made.standard_time_s = round(
                 float(np.mean(fair)) * (settings.rating or 1) * (1 + (settings.allowance or 0)), 3
@@ -170,6 +172,7 @@ def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settin
 
 def _departures(cycle: Cycle) -> str:
     kinds = {"Missing": cycle.missing, "Extra": cycle.extra, "Out of order": cycle.reordered}
+    kinds["Not measured"] = cycle.unmeasured
     return " ".join(f"{kind}: {', '.join(labels)}." for kind, labels in kinds.items() if labels)
 
 

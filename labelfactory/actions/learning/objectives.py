@@ -89,14 +89,12 @@ def mean_true_probability(network: Network, dataset: WindowDataset, spans: list[
 
 
 def validate(
-    network: Network, dataset: WindowDataset, spans: list[Span], classes: list[str], held_out: str
+    network: Network, dataset: WindowDataset, spans: list[Span], classes: list[str], held_out: str, subjects: Array
 ) -> ActionValidation:
+    """`subjects` has a name for each span's."""
     predicted = np.array([vote(own)[0] for own in over_spans(partial(probabilities_of, network), dataset, spans)])
     wanted = np.array([classes.index(span.step.label) for span in spans])
-    subjects, confusion = (
-        np.array([span.step.subject or span.step.video for span in spans]),
-        np.zeros((len(classes),) * 2, int),
-    )
+    confusion = np.zeros((len(classes),) * 2, int)
     np.add.at(confusion, (wanted, predicted), 1)
 
     def tally(rows: Array) -> SpanAccuracy:

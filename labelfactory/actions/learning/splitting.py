@@ -21,10 +21,8 @@ def split_spans(
     subjects = [] if _copies_disagree(spans, digests) else [span.step.subject for span in spans]
     for unit, keys in (("subject", subjects), ("recording", videos)):
         if keys and all(keys) and (held := _whole_units(spans, keys, seed)):
-            names = sorted(held)
-            listed = ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
             parts = [[span for span, key in zip(spans, keys, strict=True) if (key in held) == side] for side in (0, 1)]
-            return parts[0], parts[1], f"Held out by {unit}: {listed}."
+            return parts[0], parts[1], f"Held out by {unit}: {len(held)} of {len(set(keys))}."
     by_label = defaultdict(list)
     for span in sorted(spans, key=lambda span: (span.recording, span.start)):
         by_label[span.step.label].append(span)

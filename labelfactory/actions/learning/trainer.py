@@ -29,7 +29,7 @@ from labelfactory.actions.settings import ActionSettings
 from labelfactory.actions.windows import WindowDataset, Windowing
 from labelfactory.core.files import file_digest, fingerprint
 from labelfactory.core.progress import Progress
-from labelfactory.core.steps import Step
+from labelfactory.core.steps import Step, pseudonyms
 from labelfactory.core.wording import counted
 from labelfactory.models.device import choose_device
 from labelfactory.training.checkpoints import resume, save_weights
@@ -66,6 +66,7 @@ def fit_actions(
     classes, dataset = sorted({span.step.label for span in spans}), WindowDataset(recordings, windowing)
     spans = sorted(spans, key=lambda span: (span.recording, span.start))
     training, held, how = split_spans(spans, recordings, settings.seed)
+    subjects = np.array([*map(pseudonyms(span.step for span in spans), (span.step for span in held))])
     frames = sum(span.step.end_s - span.step.start_s for span in spans) * windowing.fps
     steps = settings.steps or int(np.clip(_STEPS_PER_ROOT * frames**0.5, _MIN_STEPS, _MAX_STEPS))
     device = choose_device(settings.device, "float32")
@@ -91,7 +92,7 @@ def fit_actions(
         replace(task(training, 1), checks=_CHECKS, on_plateaus=True) if architecture == "convgtn" else task(training, 1)
     )
     history = train(first, Budget(steps=steps), device, work / "checkpoint.safetensors", settings.seed, progress)
-    validation = validate(network, dataset, held, classes, how) if held else None
+    validation = validate(network, dataset, held, classes, how, subjects) if held else None
     progress.say(f"Training further on all {len(spans):,} spans.")
     last, budget = (
         replace(task(spans, _FINISHING_RATE), checks=1, drift=None),

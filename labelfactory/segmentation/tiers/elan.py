@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.steps import Step
+from labelfactory.core.steps import EVEN_SHARE, Step
 from labelfactory.segmentation.tiers.tier import Notes, Tier, path_in
 
 _UNITS_A_SECOND = {"milliseconds": 1000, "PAL-frames": 25, "NTSC-frames": 30000 / 1001}
@@ -41,7 +41,7 @@ def read_elan(text: str, default_video: str, notes: Notes) -> dict[str, Tier]:
             if not label:
                 tier.notes.add("Annotations with no text are left out", f"at {start:g} s")
                 continue
-            tier.steps.append(Step(video, start, end, label))
+            tier.steps.append(Step(video, start, end, label, doubt=EVEN_SHARE * (key in times.shared)))
             if key in times.shared:
                 tier.notes.add(_SHARED, f"'{label}' at {start:g} s")
     return tiers
