@@ -13,6 +13,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from decided import ACCEPTED, decided_run, write_photos
 from footage import belt_with, write_video
 from results import boxes_of
 from reviewing import answer, complete, queue_of
@@ -20,6 +21,7 @@ from rtsp import camera
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
+from labelfactory.core.progress import Progress
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
@@ -118,6 +120,19 @@ def test_disagreements_head_the_queue_until_they_have_a_verdict(model, conveyor)
     assert {box["box_id"] for box in queue} <= set(gears[20:])
     answer(run, {box["box_id"]: "gear" for box in queue})
     assert give_second_opinion(model, run) == contested - 5
+
+
+def test_a_comparison_says_how_many_frames_it_covers_and_one_of_none_is_no_agreement(tmp_path):
+    shutil.unpack_archive(Path(__file__).parent / "released/detector-format-1.tar.xz", tmp_path)
+    write_photos(tmp_path / "work" / "media", ["a.png", "b.png"])
+    run, progress, said = decided_run(tmp_path / "work", lambda *_: [((9, 9, 40, 40), 0, ACCEPTED)]), Progress(), []
+    progress.say = said.append
+    complete(run, 0)
+    give_second_opinion(tmp_path / "model", run, progress)
+    assert said == [f"The detector was compared with {run.folder} on 1 frame."]
+    complete(run, 1)
+    with pytest.raises(InputError, match="marked complete"):
+        give_second_opinion(tmp_path / "model", run)
 
 
 def test_eval_compares_models_on_a_test_set_that_they_have_not_seen(model, later, conveyor, tmp_path, cli):

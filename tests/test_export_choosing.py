@@ -11,9 +11,9 @@ from PIL import Image
 
 from labelfactory.core.recipe import Camera, load_recipe
 from labelfactory.export.choosing import HELD_BACK, IN_GAP, OVER_LIMIT, REPEATED, choose_frames
-from labelfactory.export.items import IGNORE_COLOUR
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.quality.audit import Audit
+from labelfactory.run.pictures import IGNORE_COLOUR
 
 BOX = (10, 50, 40, 80)
 

@@ -14,7 +14,7 @@ from labelfactory.formats.pairing import readable_name
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
-from labelfactory.run.pictures import IGNORE_COLOUR, painted_out  # noqa: F401
+from labelfactory.run.pictures import painted_out
 
 
 @dataclass

@@ -12,6 +12,7 @@ from labelfactory.core.arrays import spread
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import StrPath, paths_of
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.wording import counted
 from labelfactory.detector.candidates import find_in_region
 from labelfactory.detector.card import USEFUL_F1, DetectorCard
 from labelfactory.detector.detector import Detector
@@ -28,7 +29,7 @@ _MAX_FRAMES = 300
 
 class Trained(NamedTuple):
     card: DetectorCard
-    # For each dataset that is a run, how many of its boxes the detector disagrees with.
+    # For each dataset that is a run and could be compared, how many of its boxes the detector disagrees with.
     contested: dict[Path, int]
 
 
@@ -84,8 +85,10 @@ def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> i
                 boxes = found.take(found["class_id"] >= 0)
                 frames.append(replace(frame, origin=source.digest, boxes=boxes, thumbnail=frame.thumbnail.copy()))
             advance(1)
-    if not frames:
-        return 0
+    # A person has checked the whole of a complete frame, so nothing on it is contested.
+    if not (compared := sum((own.origin, own.index) not in decisions.verdicts.complete for own in frames)):
+        raise InputError("each frame that was chosen for that is marked complete, or cannot be read.")
+    progress.say(f"The detector was compared with {run.folder} on {counted(compared, 'frame')}.")
     save_frames(run.second_opinion, frames)
     decisions = run.decisions()
     stored = decisions.frames(lambda source, index: (source.digest, index) in decisions.verdicts.second_opinion)
