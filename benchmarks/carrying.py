@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import or_skip, parser_for, python, table, timed
 
 from labelfactory.core.boxes import Boxes
-from labelfactory.quality.matching import match
+from labelfactory.quality.matching import right_boxes
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import State, in_state
 
@@ -20,7 +20,7 @@ def accepted(run: Path) -> dict[int, Boxes]:
 
 def f1_against(run: Path, reference: Path) -> float:
     found, truth = accepted(run), accepted(reference)
-    right = sum(match(found[index], boxes).sum() for index, boxes in truth.items())
+    right = sum(right_boxes(found[index], boxes).sum() for index, boxes in truth.items())
     return 2 * right / sum(len(found[index]) + len(boxes) for index, boxes in truth.items())
 
 

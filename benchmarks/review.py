@@ -16,7 +16,7 @@ from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.deciding.decider import decide
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import take_verdicts
-from labelfactory.quality.matching import MATCH_IOU, match
+from labelfactory.quality.matching import MATCH_IOU, right_boxes
 from labelfactory.review.issuing import learning_queue
 from labelfactory.review.queue_file import write_queue_file
 from labelfactory.review.ranking import shortlist
@@ -71,7 +71,11 @@ class Trial:
                 parts = labelled.boxes.take(np.isin(labelled.boxes["name"], list(ids)))
                 parts = parts.with_columns(class_id=[ids[name] for name in parts["name"]])
                 accepted = in_state(frame.boxes, State.ACCEPTED)
-                found, true, right = found + len(accepted), true + len(parts), right + int(match(accepted, parts).sum())
+                found, true, right = (
+                    found + len(accepted),
+                    true + len(parts),
+                    right + int(right_boxes(accepted, parts).sum()),
+                )
                 unproposed += int((iou(parts.xyxy, frame.boxes.xyxy).max(axis=1, initial=0) < MATCH_IOU).sum())
         scores = {"precision": right / found, "recall": right / true, "f1": 2 * right / (found + true)}
         return scores | {"errors": found + true - 2 * right, "unproposed": unproposed}

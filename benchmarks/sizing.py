@@ -32,7 +32,7 @@ from labelfactory.pipeline.hand_over import train_student
 from labelfactory.pipeline.job import describe_job, read_request
 from labelfactory.pipeline.stages import load_or_make_plan
 from labelfactory.pipeline.worker import Worker
-from labelfactory.quality.matching import match
+from labelfactory.quality.matching import right_boxes
 from labelfactory.report.videos import BT_601
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Shortcut
@@ -141,7 +141,7 @@ def handed_over(work: Path, sample: int, minutes: float) -> None:
                 seconds, marks, parts = (time.perf_counter() - started) / len(frames), [], 0
                 for frame in list(decider.decide(iter(frames)))[: 2 * SECONDS]:
                     true, found = parts_at(frame.index), in_state(frame.boxes, State.ACCEPTED)
-                    marks, parts = [*marks, *match(found, true).tolist()], parts + len(true)
+                    marks, parts = [*marks, *right_boxes(found, true).tolist()], parts + len(true)
                 kept = np.mean([bool(frame.shortcut & Shortcut.HANDED_OVER) for frame in frames])
                 f1 = 2 * sum(marks) / (len(marks) + parts)
                 rows.append([name, f"{kept:.0%}", f"{seconds:.3f}", f"{seconds * 40:.0f}", f"{f1:.3f}"])

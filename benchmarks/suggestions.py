@@ -11,7 +11,7 @@ from labelfactory.labeling.model_set import ModelSet
 from labelfactory.labeling.suggesting import Suggester
 from labelfactory.media.photos import read_photo
 from labelfactory.quality.evaluation import with_class_ids
-from labelfactory.quality.matching import match
+from labelfactory.quality.matching import right_boxes
 
 FRAMES = 12
 
@@ -19,7 +19,7 @@ FRAMES = 12
 def shares(pairs: list) -> str:
     """Of the parts: suggested at all, and with the right class. Then the share of the suggestions that are parts."""
     as_one = [[boxes.with_columns(class_id=np.zeros(len(boxes))) for boxes in pair] for pair in pairs]
-    placed, named = (sum(match(*pair).sum() for pair in own) for own in (as_one, pairs))
+    placed, named = (sum(right_boxes(*pair).sum() for pair in own) for own in (as_one, pairs))
     suggested, parts = (sum(len(pair[side]) for pair in pairs) for side in (0, 1))
     return f"{placed / parts:.0%}, {named / parts:.0%}, {placed / max(1, suggested):.0%}"
 

@@ -5,7 +5,7 @@ from torchvision import ops
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou, iou_of_pair, nms
+from labelfactory.core.geometry import Overlaps, intersection_over_area, iou, iou_of_pair, match, nms
 from labelfactory.labeling.tiling import views_of
 
 
@@ -99,3 +99,41 @@ def test_new_corners_keep_every_column_and_blanks_keep_each_columns_shape():
     assert Boxes.join([boxes, boxes.blanks_at([[2, 2, 3, 3]] * 2)])["embedding"].sum(axis=(1, 2)).tolist() == [6, 0, 0]
     with pytest.raises(ValueError, match="must have 2 rows"):
         boxes.with_xyxy([[0, 0, 1, 1]] * 2)
+
+
+def scattered(random, count):
+    """On whole pixels, so that edges and scores often tie."""
+    corners = random.integers(0, 60, (count, 2))
+    return np.hstack([corners, corners + random.integers(0, 25, (count, 2))]).astype(np.float32)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_overlaps_lists_exactly_the_pairs_that_touch(seed):
+    random = np.random.default_rng(seed)
+    first, second = (scattered(random, count) for count in random.choice([0, 1, 9, 150], 2))
+    frames = np.sort(random.integers(0, 4, len(first)))
+    within = iou(first, first) * ~np.eye(len(first), dtype=bool)
+    for pairs, table in (
+        (Overlaps(first, second), iou(first, second)),
+        (Overlaps(first), within),
+        (Overlaps(first, frames=frames), within * (frames == frames[:, None])),
+    ):
+        assert np.array_equal([pairs.own, pairs.other], np.nonzero(table))
+        assert np.array_equal(pairs.iou, table[table > 0])
+        best = np.where(table.any(axis=1), table.argmax(axis=1), -1) if table.size else np.full(len(first), -1)
+        assert np.array_equal(pairs.best(pairs.iou, pairs.iou > 0), best)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_suppressing_and_matching_equal_a_greedy_pass(seed):
+    random = np.random.default_rng(seed)
+    found, truth, scores = scattered(random, 120), scattered(random, 90), random.integers(0, 20, 120)
+    kept, partners, free = [], np.full(120, -1), iou(found, truth)
+    for row in np.argsort(-scores, kind="stable").tolist():
+        kept += [row] * (not (iou(found[[row]], found[kept]) > 0.2).any())
+        if free[row].max() >= 0.3:
+            partners[row] = free[row].argmax()
+            free[:, partners[row]] = 0
+    assert nms(found, scores, 0.2).tolist() == kept
+    pairs = Overlaps(found, truth)
+    assert np.array_equal(match(pairs, pairs.iou >= 0.3, scores), partners)

@@ -1,10 +1,14 @@
-"""Overlap between xyxy arrays."""
+"""Overlap between xyxy arrays, and all suppression and matching of boxes."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from labelfactory.core.arrays import Array
+
+# Up to so many, trying every pair is quicker than sorting.
+_FEW_PAIRS = 2000
 
 # The largest picture that is read, and so the largest mask.
 MAX_MEGAPIXELS = 200
@@ -45,14 +49,117 @@ def intersection_over_area(first: Array, second: Array) -> Array:
     return result
 
 
+class Overlaps:
+    """A row for each box, `own`, and each `other` box that it touches. The rows are sorted by those two.
+
+    Boxes that are apart cost next to nothing, so a crowded frame takes about as long as its boxes spread over many.
+    """
+
+    def __init__(self, xyxy: Array, others: Array | None = None, frames: Array | None = None) -> None:
+        """Without `others`, the boxes are paired with each other, and `frames` may number the frame of each."""
+        self.count, second = len(xyxy), xyxy if others is None else others
+        own, other = _near_pairs(xyxy, second, frames)
+        shared = np.ones(len(own), np.result_type(xyxy, second, np.float32))
+        for low in (0, 1):
+            length = np.minimum(xyxy[own, low + 2], second[other, low + 2]) - np.maximum(
+                xyxy[own, low], second[other, low]
+            )
+            touching = (length > 0) & ((own != other) | (others is not None))
+            own, other, shared = own[touching], other[touching], (shared * length)[touching]
+        order = np.lexsort((other, own))
+        self.own, self.other, shared = own[order], other[order], shared[order]
+        own_area, other_area = areas(xyxy)[self.own], areas(second)[self.other]
+        self.iou: Array = shared / (own_area + other_area - shared)
+        # The share of the own box that lies inside the other, and the share of the other that it holds.
+        self.inside: Array = shared / own_area
+        self.around: Array = shared / other_area
+
+    def any(self, rows: Array) -> Array:
+        """Mark the own boxes that have one of the marked rows."""
+        return np.bincount(self.own[rows], minlength=self.count) > 0
+
+    def greatest(self, values: Array, initial: float = 0) -> Array:
+        """For each own box, the greatest of `initial` and its rows' values."""
+        result = np.full(self.count, initial, values.dtype)
+        np.maximum.at(result, self.own, values)
+        return result
+
+    def best(self, values: Array, rows: Array) -> Array:
+        """For each own box, the other box of the first of its marked rows with the greatest value, or -1."""
+        marked, result = np.flatnonzero(rows), np.full(self.count, -1)
+        marked = marked[np.lexsort((-values[marked], self.own[marked]))]
+        boxes, first = np.unique(self.own[marked], return_index=True)
+        result[boxes] = self.other[marked[first]]
+        return result
+
+
+def _near_pairs(first: Array, second: Array, frames: Array | None) -> tuple[Array, Array]:
+    """The pairs whose spans meet along one axis. It takes the axis on which fewer do, for a row of parts."""
+    if frames is None and len(first) * len(second) <= _FEW_PAIRS:
+        return np.divmod(np.arange(len(first) * len(second)), max(len(second), 1))
+    # Frames are laid side by side, so that one sweep serves them all.
+    shift = 0.0 if frames is None else frames[:, None] * (float(np.ptp(first)) + 1 if len(first) else 0)
+    sweeps = []
+    for axis in (0, 1):
+        ours, theirs = (xyxy[:, axis::2].astype(float) + shift for xyxy in (first, second))
+        sweeps.append((_starting_within(ours, theirs, "left"), _starting_within(theirs, ours, "right")))
+    forward, backward = (_listed(*own) for own in min(sweeps, key=lambda both: both[0][2].sum() + both[1][2].sum()))
+    return np.concatenate([forward[0], backward[1]]), np.concatenate([forward[1], backward[0]])
+
+
+def _starting_within(spans: Array, others: Array, side: Literal["left", "right"]) -> tuple[Array, Array, Array]:
+    """The others in the order of their starts, and for each span the first that starts within it, and how many do."""
+    order = np.argsort(others[:, 0])
+    starts = others[order, 0]
+    first = np.searchsorted(starts, spans[:, 0], side)
+    return order, first, np.maximum(np.searchsorted(starts, spans[:, 1]) - first, 0)
+
+
+def _listed(order: Array, first: Array, counts: Array) -> tuple[Array, Array]:
+    spans = np.repeat(np.arange(len(counts)), counts)
+    return spans, order[np.arange(len(spans)) + (first - counts.cumsum() + counts)[spans]]
+
+
+def suppress(pairs: Overlaps, clashes: Array, scores: Array) -> Array:
+    """Mark the boxes that clash with a better one that stands. `clashes` marks rows whose own box would give way."""
+    rank = _ranks(scores)
+    rows = np.flatnonzero(clashes & (rank[pairs.other] < rank[pairs.own]))
+    rows = rows[np.argsort(rank[pairs.own[rows]])]
+    lost = [False] * pairs.count
+    for own, other in zip(pairs.own[rows].tolist(), pairs.other[rows].tolist(), strict=True):
+        lost[own] = lost[own] or not lost[other]
+    return np.array(lost, bool)
+
+
 def nms(xyxy: Array, scores: Array, max_iou: float) -> Array:
-    """Return positions, best first, of the boxes that overlap no better one by more than `max_iou`."""
-    waiting = np.argsort(-scores, kind="stable")
-    kept = []
-    while len(waiting):
-        kept.append(waiting[0])
-        waiting = waiting[1:][iou(xyxy[waiting[:1]], xyxy[waiting[1:]])[0] <= max_iou]
-    return np.array(kept, dtype=np.intp)
+    """Return positions, best first, of the boxes that stand where any two that overlap by more than `max_iou` clash."""
+    pairs, order = Overlaps(xyxy), np.argsort(-scores, kind="stable")
+    return np.asarray(order[~suppress(pairs, pairs.iou > max_iou, scores)[order]])
+
+
+def vote(pairs: Overlaps, agrees: Array, voters: Array, scores: Array) -> Array:
+    """The mean corners, for each own box, of the other boxes on its marked rows. Surer voters count for much more."""
+    own, other = pairs.own[agrees], pairs.other[agrees]
+    weights = scores[other].astype(float) ** 2
+    sums = [np.bincount(own, weights * column, pairs.count) for column in (*voters[other].T, 1)]
+    return np.asarray(np.stack(sums[:4], axis=1) / sums[4][:, None])
+
+
+def match(pairs: Overlaps, allowed: Array, scores: Array) -> Array:
+    """Each own box's partner, or -1. By score, each takes the free box on its marked rows that it overlaps most."""
+    rows = np.flatnonzero(allowed)
+    rows = rows[np.lexsort((-pairs.iou[rows], _ranks(scores)[pairs.own[rows]]))]
+    partners, taken = [-1] * pairs.count, set()
+    for own, other in zip(pairs.own[rows].tolist(), pairs.other[rows].tolist(), strict=True):
+        if partners[own] < 0 and other not in taken:
+            partners[own] = other
+            taken.add(other)
+    return np.array(partners, np.intp)
+
+
+def _ranks(scores: Array) -> Array:
+    """0 is the best, and the earlier box wins a tie."""
+    return np.argsort(np.argsort(-scores, kind="stable"))
 
 
 def pixel_bounds(box: Array) -> tuple[int, int, int, int]:

@@ -12,7 +12,7 @@ from labelfactory.core.geometry import intersection_over_area, iou
 from labelfactory.detector.examples import Example
 from labelfactory.media.photos import read_photo
 from labelfactory.quality.evaluation import Score
-from labelfactory.quality.matching import MATCH_IOU, average_precision, match
+from labelfactory.quality.matching import MATCH_IOU, average_precision, right_boxes
 
 # The lowest score that validation looks at.
 FLOOR = 0.05
@@ -32,7 +32,7 @@ class Validation:
         found = []
         for example in examples:
             boxes = find(read_photo(example.path))
-            boxes = boxes.with_columns(right=match(boxes, example.boxes))
+            boxes = boxes.with_columns(right=right_boxes(boxes, example.boxes))
             unknown = (intersection_over_area(boxes.xyxy, example.ignored) > 0.5).any(axis=1) | ~np.isin(
                 boxes["class_id"], example.class_ids
             )

@@ -11,7 +11,7 @@ from labelfactory.labeling.deciding.decider import decider_on, sample_of
 from labelfactory.labeling.deciding.reviewed import gather_reviewed
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.quality.grades import AGREEING, GOOD_RECALL, SURE_RECALL, is_blind, is_clear_cut
-from labelfactory.quality.matching import match
+from labelfactory.quality.matching import right_boxes
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection, thinned
 from labelfactory.run.job import ClassChoice, Job, Trial
@@ -143,7 +143,7 @@ def _trial(found: Found, known: Sequence[KnownFrame], compared: Collection[Frame
         trial.doubtful += int((~boxes["accepted"] & (boxes["class_id"] == class_id)).sum())
     for frame in (frame for frame in known if frame.key in found):
         own, true = _accepted(found[frame.key], class_id), frame.boxes.take(frame.boxes["class_id"] == class_id)
-        right = int(match(own, true).sum())
+        right = int(right_boxes(own, true).sum())
         trial.examples, trial.found = trial.examples + len(true), trial.found + right
         if frame.complete:
             trial.right, trial.boxes_and_parts = trial.right + right, trial.boxes_and_parts + len(own) + len(true)
@@ -153,7 +153,9 @@ def _trial(found: Found, known: Sequence[KnownFrame], compared: Collection[Frame
 def _agreement(first: Found, second: Found, class_id: int) -> float:
     pairs = [(_accepted(first[key], class_id), _accepted(second[key], class_id)) for key in first if key in second]
     return (
-        2 * sum(int(match(*pair).sum()) for pair in pairs) / max(sum(len(own) + len(other) for own, other in pairs), 1)
+        2
+        * sum(int(right_boxes(*pair).sum()) for pair in pairs)
+        / max(sum(len(own) + len(other) for own, other in pairs), 1)
     )
 
 

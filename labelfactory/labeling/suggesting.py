@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou, nms
+from labelfactory.core.geometry import Overlaps, iou, suppress
 from labelfactory.labeling.planning.prompts import from_class_name
 from labelfactory.labeling.tiling import views_of
 
@@ -84,6 +84,8 @@ class Suggester:
 
 def _distinct(boxes: Boxes) -> Boxes:
     """Classes may nest, so only a box of the same class is a piece of a better one."""
-    boxes = boxes.take(nms(boxes.xyxy, boxes["score"], _APART_IOU))
-    inside, alike = intersection_over_area(boxes.xyxy, boxes.xyxy), boxes["class_id"][:, None] == boxes["class_id"]
-    return boxes.take(~np.tril((np.maximum(inside, inside.T) > _PIECE_SHARE) & alike, -1).any(axis=1))
+    boxes = boxes.take(np.argsort(-boxes["score"], kind="stable"))
+    pairs = Overlaps(boxes.xyxy)
+    alike = boxes["class_id"][pairs.own] == boxes["class_id"][pairs.other]
+    clashes = (pairs.iou > _APART_IOU) | (alike & (np.maximum(pairs.inside, pairs.around) > _PIECE_SHARE))
+    return boxes.take(~suppress(pairs, clashes, boxes["score"]))

@@ -16,7 +16,7 @@ from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embed
 from labelfactory.labeling.deciding.decider import fit_decider
 from labelfactory.labeling.model_set import ModelSet
 from labelfactory.media.cameras import region_in_pixels
-from labelfactory.quality.matching import MATCH_IOU, match
+from labelfactory.quality.matching import MATCH_IOU, right_boxes
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Job
@@ -80,6 +80,6 @@ def _agreement(student: Boxes, teacher: Boxes) -> tuple[int, int]:
     """How many of the two's accepted boxes the other has too, and of how many. The teacher's doubts do not count."""
     found = student.with_columns(score=student["proposal_score"], class_id=student["handed_as"] - 1)
     found, accepted = found.take(found["proposal_score"] >= STRONG_PROPOSAL), in_state(teacher, State.ACCEPTED)
-    right = match(found, accepted)
+    right = right_boxes(found, accepted)
     on_doubt = (iou(found.xyxy, in_state(teacher, State.DOUBTFUL).xyxy) >= MATCH_IOU).any(axis=1)
     return 2 * int(right.sum()), int((right | ~on_doubt).sum()) + len(accepted)

@@ -18,7 +18,7 @@ from labelfactory.formats.image import LabeledImage, Labels
 from labelfactory.formats.pairing import pair
 from labelfactory.formats.reading import read_labels
 from labelfactory.quality.coco_metrics import CocoMetrics
-from labelfactory.quality.matching import MATCH_IOU, average_precision, match
+from labelfactory.quality.matching import MATCH_IOU, average_precision, right_boxes
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
@@ -142,7 +142,7 @@ def score_frames(frames: Iterable[ScoredFrame], names: Sequence[str], truth_name
         for class_id in wanted["class_id"].tolist():
             true.update(_groups(names[class_id], frame.camera))
         on_crowd = intersection_over_area(found.xyxy, crowds.xyxy) * (found["class_id"][:, None] == crowds["class_id"])
-        found = found.with_columns(right=match(found, wanted))
+        found = found.with_columns(right=right_boxes(found, wanted))
         found = found.take(found["right"] | ~(on_crowd >= MATCH_IOU).any(axis=1))
         for class_id, score, right in zip(found["class_id"], found["score"], found["right"], strict=True):
             for group in _groups(names[class_id], frame.camera):

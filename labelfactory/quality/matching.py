@@ -4,23 +4,16 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps, match
 
 MATCH_IOU = 0.5
 
 
-def match(found: Boxes, truth: Boxes) -> Array:
-    """Mark the right boxes. In order of `score`, each takes the free true box of its class that it covers best."""
-    right = np.zeros(len(found), bool)
-    if not len(truth):
-        return right
-    overlap = iou(found.xyxy, truth.xyxy) * (found["class_id"][:, None] == truth["class_id"])
-    for row in np.argsort(-found["score"], kind="stable"):
-        best = overlap[row].argmax()
-        if overlap[row, best] >= MATCH_IOU:
-            right[row] = True
-            overlap[:, best] = 0
-    return right
+def right_boxes(found: Boxes, truth: Boxes) -> Array:
+    """Mark the found boxes that match a true one of their class, which no box with a higher `score` has taken."""
+    pairs = Overlaps(found.xyxy, truth.xyxy)
+    alike = found["class_id"][pairs.own] == truth["class_id"][pairs.other]
+    return np.asarray(match(pairs, alike & (pairs.iou >= MATCH_IOU), found["score"]) >= 0)
 
 
 def average_precision(scores: Array, right: Array, true_count: int) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, nms
+from labelfactory.core.geometry import Overlaps, nms
 from labelfactory.labeling.candidates.base import Candidates, FrameInput, KeyframeCache, Proposed
 from labelfactory.labeling.model_set import ModelSet
 from labelfactory.labeling.proposal_scores import score_proposals
@@ -81,5 +81,6 @@ def _joined(frame_input: FrameInput, views: Sequence[View], fresh: dict[View, Pr
 def _distinct(boxes: Boxes) -> Boxes:
     boxes = boxes.take((boxes.sizes >= _MIN_SIDE).all(axis=1))
     boxes = boxes.take(nms(boxes.xyxy, boxes["proposal_score"], _SAME_OBJECT_IOU))
-    much_better = boxes["proposal_score"] - boxes["proposal_score"][:, None] >= _PIECE_SHORTFALL
-    return boxes.take(~((intersection_over_area(boxes.xyxy, boxes.xyxy) >= _PIECE_SHARE) & much_better).any(axis=1))
+    pairs, scores = Overlaps(boxes.xyxy), boxes["proposal_score"]
+    much_better = scores[pairs.other] - scores[pairs.own] >= _PIECE_SHORTFALL
+    return boxes.take(~pairs.any((pairs.inside >= _PIECE_SHARE) & much_better))

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou
+from labelfactory.core.geometry import Overlaps, suppress, vote
 from labelfactory.labeling.dense.backbone import PATCH, Backbone
 from labelfactory.labeling.dense.head import CELL, Head
 from labelfactory.labeling.dense.scales import Scale, pyramid
@@ -53,17 +53,15 @@ def decode(head: Head, features: Features, device: Device) -> Boxes:
 
 def _nms(cells: Boxes) -> Boxes:
     """Keep the best of overlapping peaks, each moved to the mean of the cells that agree with it."""
-    waiting = cells.take(cells["peak"]).only("label", "score")
-    waiting = waiting.take(np.argsort(-waiting["score"], kind="stable"))
-    kept = [waiting.take(slice(0))]
-    while len(waiting):
-        best, waiting = waiting.take(slice(1)), waiting.take(slice(1, None))
-        votes = cells["score"] ** 2 * (iou(best.xyxy, cells.xyxy)[0] > _VOTING_IOU) * (cells["label"] == best["label"])
-        kept.append(Boxes([votes @ cells.xyxy / votes.sum()], **best.columns))
-        same = waiting["label"] == best["label"]
-        repeats = iou(best.xyxy, waiting.xyxy)[0] > np.where(same, _MAX_IOU, _MAX_IOU_ACROSS_CLASSES)
-        # Only a part of the same class is a piece: one of another class may nest.
-        waiting = waiting.take(
-            ~(repeats | (same & (intersection_over_area(waiting.xyxy, best.xyxy)[:, 0] > _MAX_INSIDE)))
-        )
-    return Boxes.join(kept)
+    peaks = cells.take(cells["peak"]).only("label", "score")
+    peaks = peaks.take(np.argsort(-peaks["score"], kind="stable"))
+    pairs = Overlaps(peaks.xyxy)
+    alike = peaks["label"][pairs.own] == peaks["label"][pairs.other]
+    # Only a part of the same class is a piece: one of another class may nest.
+    clashes = np.where(
+        alike, (pairs.iou > _MAX_IOU) | (pairs.inside > _MAX_INSIDE), pairs.iou > _MAX_IOU_ACROSS_CLASSES
+    )
+    kept = peaks.take(~suppress(pairs, clashes, peaks["score"]))
+    pairs = Overlaps(kept.xyxy, cells.xyxy)
+    agrees = (pairs.iou > _VOTING_IOU) & (kept["label"][pairs.own] == cells["label"][pairs.other])
+    return kept.with_xyxy(vote(pairs, agrees, cells.xyxy, cells["score"]))

@@ -9,7 +9,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.labeling.dense.examples import Example
-from labelfactory.quality.matching import MATCH_IOU, match
+from labelfactory.quality.matching import MATCH_IOU, right_boxes
 
 _GRID = np.linspace(0.15, 0.85, 71)
 # A score is blurred by this much, so that a threshold falls in the middle of a gap and not on one box.
@@ -30,7 +30,7 @@ def compare(found: Sequence[Boxes], examples: Sequence[Example], classes: int) -
         known = np.vstack([example.parts.xyxy, example.rejected.xyxy])
         seen = example.complete & ~example.is_ignored(boxes)
         checked = seen | (iou(boxes.xyxy, known) >= MATCH_IOU).any(axis=1)
-        hit = match(*(own.with_columns(class_id=own["label"]) for own in (boxes, example.parts)))
+        hit = right_boxes(*(own.with_columns(class_id=own["label"]) for own in (boxes, example.parts)))
         parts.append(boxes.with_columns(hit=hit, checked=checked))
     labels = np.concatenate([example.parts["label"] for example in examples])
     return HeldOut(Boxes.join(parts), np.bincount(labels, minlength=classes))
