@@ -1,11 +1,21 @@
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import linear_sum_assignment
 from torchvision import ops
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps, intersection_over_area, iou, iou_of_pair, match, nms
+from labelfactory.core.geometry import (
+    Overlaps,
+    assign,
+    intersection_over_area,
+    iou,
+    iou_of_pair,
+    match,
+    nms,
+    paired_iou,
+)
 from labelfactory.labeling.tiling import views_of
 
 
@@ -137,3 +147,18 @@ def test_suppressing_and_matching_equal_a_greedy_pass(seed):
     assert nms(found, scores, 0.2).tolist() == kept
     pairs = Overlaps(found, truth)
     assert np.array_equal(match(pairs, pairs.iou >= 0.3, scores), partners)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("counts", [(0, 5), (5, 0), (4, 6), (60, 40), (500, 400), (300, 600)])
+def test_assigning_is_worth_as_much_as_the_best_assignment_of_the_whole_table(seed, counts):
+    random = np.random.default_rng(seed)
+    first, second = (scattered(random, count) for count in counts)
+    pairs, least, table = Overlaps(first, second), (0, 0.2, 0.5)[seed % 3], iou(first, second).astype(float)
+    table[table <= least] = 0
+    partners = assign(pairs, table[pairs.own, pairs.other])
+    own = np.flatnonzero(partners >= 0)
+    taken = table[own, partners[own]]
+    assert (len(partners), len(set(partners[own])), taken.all()) == (len(first), len(own), True)
+    assert taken.sum() == pytest.approx(table[linear_sum_assignment(table, maximize=True)].sum())
+    assert np.array_equal(paired_iou(first[own], second[partners[own]]), taken)

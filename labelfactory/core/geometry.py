@@ -9,6 +9,8 @@ from labelfactory.core.arrays import Array
 
 # Up to so many, trying every pair is quicker than sorting.
 _FEW_PAIRS = 2000
+# Up to so many cells, a whole table is matched more quickly than its pairs.
+_SMALL_TABLE = 40_000
 
 # The largest picture that is read, and so the largest mask.
 MAX_MEGAPIXELS = 200
@@ -160,6 +162,57 @@ def match(pairs: Overlaps, allowed: Array, scores: Array) -> Array:
 def _ranks(scores: Array) -> Array:
     """0 is the best, and the earlier box wins a tie."""
     return np.argsort(np.argsort(-scores, kind="stable"))
+
+
+def assign(pairs: Overlaps, worth: Array) -> Array:
+    """Each own box's partner, or -1, so that the rows taken are worth the most in all. No row worth 0 is taken."""
+    rows = np.flatnonzero(worth > 0)
+    own, other, partners = pairs.own[rows], pairs.other[rows], np.full(pairs.count, -1)
+    alone = (np.bincount(own)[own] == 1) & (np.bincount(other)[other] == 1)
+    partners[own[alone]] = other[alone]
+    if not alone.all():
+        (owns, own), (others, other) = (np.unique(side[~alone], return_inverse=True) for side in (own, other))
+        own, other = _best_cells(own, other, worth[rows[~alone]].astype(float), (len(owns), len(others)))
+        partners[owns[own]] = others[other]
+    return partners
+
+
+def _best_cells(rows: Array, columns: Array, worth: Array, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """Of the listed cells of a table, those with the greatest sum that share no row and no column."""
+    # SciPy is slow to import, and most frames need none of it.
+    from scipy.optimize import linear_sum_assignment
+    from scipy.sparse import csgraph, csr_matrix
+
+    if shape[0] * shape[1] <= _SMALL_TABLE:
+        table = np.zeros(shape)
+        table[rows, columns] = worth
+        rows, columns = linear_sum_assignment(table, maximize=True)
+        taken = table[rows, columns] > 0
+    else:
+        # This matcher pairs every row, so each gets a spare column. Whole numbers keep rounding out of its ties.
+        spare, weights = np.arange(shape[0]), np.ceil(worth / worth.max() * 2**24)
+        cells = np.concatenate([rows, spare]), np.concatenate([columns, shape[1] + spare])
+        graph = csr_matrix((np.concatenate([weights, np.zeros(shape[0])]) + 1, cells))
+        rows, columns = csgraph.min_weight_full_bipartite_matching(graph, maximize=True)
+        taken = columns < shape[1]
+    return rows[taken], columns[taken]
+
+
+def paired_intersections(first: Array, second: Array) -> Array:
+    """The area that each of `first` shares with the box in the same row of `second`."""
+    sides = np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])
+    return np.asarray(np.maximum(sides, 0).prod(axis=1))
+
+
+def paired_iou(first: Array, second: Array) -> Array:
+    shared = paired_intersections(first, second)
+    return np.asarray(shared / np.maximum(areas(first) + areas(second) - shared, 1e-9))
+
+
+def overlapping(xyxy: Array, others: Array, min_iou: float) -> Array:
+    """Mark the boxes that overlap one of the others by more than `min_iou`."""
+    pairs = Overlaps(xyxy, others)
+    return pairs.any(pairs.iou > min_iou)
 
 
 def pixel_bounds(box: Array) -> tuple[int, int, int, int]:
