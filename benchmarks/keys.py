@@ -52,7 +52,7 @@ def main() -> None:
         shutil.copytree(or_skip(options.work / "auto" / f"{name}.default" / "run"), copy)
         words = [sys.executable, "-m", "labelfactory", "review", "open", copy, "--no-browser"]
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as app:
-            address = next(found[0] for line in app.stderr if (found := re.search(r"http://localhost:\d+", line)))
+            address = next(found[0] for line in app.stderr if (found := re.search(r"http://localhost:\S+", line)))
             times = times_of(address, options.pause_ms)
             app.kill()
         logged = sum(len(batch.verdicts) for batch in Run(copy).log.read().values())

@@ -7,13 +7,14 @@ import sys
 import threading
 import webbrowser
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 from labelfactory.cli.console import say
 
 
-def announcer(open_browser: bool, hint: str) -> Callable[[int], None]:
-    def announce(port: int) -> None:
-        address = f"http://localhost:{port}"
+def announcer(open_browser: bool, hint: str) -> Callable[[str], None]:
+    def announce(address: str) -> None:
+        port = urlsplit(address).port
         say(f"The App is at {address}")
         if _is_remote():
             user = os.environ.get("USER")

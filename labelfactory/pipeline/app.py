@@ -39,13 +39,13 @@ _READ_FOR_EACH_SHOWN = 4
 
 def review_in_app(
     run: Run,
-    announce: Callable[[int], None],
+    announce: Callable[[str], None],
     size: int = 50,
     reviewer: str | None = None,
     port: int | None = None,
     progress: Progress = SILENT,
 ) -> int:
-    """Return how many verdicts and marks were logged. `announce` is given the port once the App answers."""
+    """Return how many verdicts and marks were logged. `announce` is given the address once the App answers."""
     name = reviewer_name(reviewer)
     require_size(size)
     readable_decisions(run, progress)
@@ -83,7 +83,7 @@ def pick_templates(
     media: Sequence[Path],
     out: Path,
     classes: Sequence[str],
-    announce: Callable[[int], None],
+    announce: Callable[[str], None],
     frames: int = 24,
     port: int | None = None,
     progress: Progress = SILENT,
@@ -147,7 +147,7 @@ def _classes_to_draw(given: Sequence[str], out: Path) -> list[str]:
 
 
 def view_steps(
-    table: Path, folder: Path, announce: Callable[[int], None], port: int | None = None, progress: Progress = SILENT
+    table: Path, folder: Path, announce: Callable[[str], None], port: int | None = None, progress: Progress = SILENT
 ) -> None:
     grouped = Catalogue(folder, walk(folder, VIDEO_SUFFIXES), "videos").grouped(read_steps(table), table)
     with listen(port) as listener, tempfile.TemporaryDirectory(prefix="labelfactory-read-only-") as scratch:

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import secrets
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -23,6 +25,8 @@ from labelfactory.review.app.documents import FIELD
 Media = Callable[[str], bytes | Path]
 Respond = Callable[[Request], Awaitable[Response]]
 SCREEN_PREFIX = "/labelfactory/"
+# A page keeps a request to this open for as long as it has an edit to save.
+_UNSAVED = "/unsaved"
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 # The App's page would otherwise fetch a font from another company.
 _NOTHING_FROM_OUTSIDE = "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:"
@@ -33,8 +37,31 @@ location.replace({});
 </script>"""
 
 
+class Activity:
+    """Counts requests of some kind that are under way."""
+
+    def __init__(self) -> None:
+        self._under_way = 0
+        self._last_ended: float | None = None
+
+    @property
+    def idle_s(self) -> float | None:
+        """None until there has been one."""
+        if self._under_way:
+            return 0
+        return None if self._last_ended is None else time.monotonic() - self._last_ended
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way, self._last_ended = self._under_way - 1, time.monotonic()
+
+
 class Gate:
-    """Serves only the media on offer, refuses other sites and accounts, and notices when the last tab closes."""
+    """Serves only the media on offer, and only to whoever has the token. It notices open tabs and unsaved work."""
 
     def __init__(
         self,
@@ -50,37 +77,54 @@ class Gate:
         """
         self._before_edit, self._screen = before_edit, screen
         self._app, self._media, self._first_page = app, media, first_page
-        self._tabs = 0
-        self._last_closed: float | None = None
-
-    @property
-    def seconds_unwatched(self) -> float:
-        """0 until a tab has been opened."""
-        return 0 if self._tabs or self._last_closed is None else time.monotonic() - self._last_closed
+        self.token = secrets.token_urlsafe(24)
+        self.tabs, self.saving = Activity(), Activity()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif (response := await self._own_response(Request(scope, receive))) is not None:
-            await response(scope, receive, send)
+        elif refusal := self._refusal(request := Request(scope, receive)):
+            await PlainTextResponse(refusal, 403)(scope, receive, send)
         else:
-            await self._pass_on(scope, receive, send)
+            with ExitStack() as stack:
+                for activity in self._activities_of(request):
+                    stack.enter_context(activity.counting())
+                await (await self._own_response(request) or self._pass_on)(scope, receive, send)
 
-    async def _own_response(self, request: Request) -> Response | None:
+    def _activities_of(self, request: Request) -> Iterator[Activity]:
+        path = request.url.path
+        # Each open tab holds one stream of events. A page that is still loading has only its other requests.
+        if path == "/events" or self.tabs.idle_s is not None:
+            yield self.tabs
+        is_verdict = request.method == "POST" and path.startswith((SCREEN_PREFIX, "/operators/execute"))
+        if is_verdict or request.method == "PATCH" or path == _UNSAVED:
+            yield self.saving
+
+    def _refusal(self, request: Request) -> str:
         host = request.headers.get("host", "")
         foreign = urlsplit(request.headers.get("origin", f"//{host}")).netloc != host
         if foreign or urlsplit(f"//{host}").hostname not in _LOCAL_NAMES:
-            return PlainTextResponse("The App answers only its own page, at localhost.", 403)
+            return "The App answers only its own page, at localhost."
         if request.client and not _is_own_account(request.client.port, request.scope["server"][1]):
-            return PlainTextResponse(
-                "The App answers only the account that opened it. Run `review open` yourself.", 403
-            )
+            return "The App answers only the account that opened it. Run `review open` yourself."
+        tokens = (request.query_params.get("token", ""), request.cookies.get(_cookie_name(request), ""))
+        if not any(secrets.compare_digest(own.encode(errors="replace"), self.token.encode()) for own in tokens):
+            return "Open the App at the address that its command printed, with the token at its end."
+        return ""
+
+    async def _own_response(self, request: Request) -> Response | None:
         path = request.url.path
-        # Each review session has a dataset of its own, so a tab that is reloaded from an earlier one is sent on.
         if path == "/":
-            return HTMLResponse(_WITHOUT_ADVERTISEMENTS.format(json.dumps(self._first_page)))
+            page = HTMLResponse(_WITHOUT_ADVERTISEMENTS.format(json.dumps(self._first_page)))
+            page.set_cookie(_cookie_name(request), self.token, httponly=True, samesite="strict")
+            return page
+        if path == _UNSAVED:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+            return Response()
+        # Each review session has a dataset of its own, so a tab that is reloaded from an earlier one is sent on.
         if path.startswith("/datasets/labelfactory-") and path != urlsplit(self._first_page).path:
             return RedirectResponse(self._first_page)
         if self._screen and path.startswith(SCREEN_PREFIX):
@@ -112,14 +156,12 @@ class Gate:
                 headers.setdefault("Cache-Control", "no-cache")
             await send(message)
 
-        # Each open tab holds one stream of events.
-        is_tab = scope["path"] == "/events"
-        self._tabs += is_tab
-        try:
-            await self._app(scope, _repeating_disconnect(receive) if is_tab else receive, with_policy)
-        finally:
-            if is_tab:
-                self._tabs, self._last_closed = self._tabs - 1, time.monotonic()
+        await self._app(scope, _repeating_disconnect(receive) if scope["path"] == "/events" else receive, with_policy)
+
+
+def _cookie_name(request: Request) -> str:
+    """A browser shares its cookies among all ports, and several Apps may be open."""
+    return f"labelfactory-{request.headers['host'].rpartition(':')[2]}"
 
 
 def _repeating_disconnect(receive: Receive) -> Receive:
@@ -139,7 +181,7 @@ def _repeating_disconnect(receive: Receive) -> Receive:
 
 
 def _is_own_account(client_port: int, server_port: int) -> bool:
-    """Every account of a machine can reach its loopback. Only Linux says whose connection is whose."""
+    """On Linux, every account can read the token in the browser's command line, but connections have known owners."""
     if sys.platform != "linux":
         return True
     for table in Path("/proc/net").glob("tcp*"):
