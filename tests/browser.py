@@ -7,12 +7,17 @@ import signal
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from contextlib import contextmanager, suppress
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_S = 120
+# The review screen takes no verdict on a crop that has only just appeared.
+GLANCE_MS = 350
+LAPTOP = {"width": 1280, "height": 720}
 FLAGS = [
     *("--no-sandbox", "--enable-unsafe-swiftshader"),
     # Nothing but the App under test is reached.
@@ -29,12 +34,22 @@ def wait_until(condition):
     return result
 
 
+def status_of(address, **headers):
+    try:
+        with urllib.request.urlopen(urllib.request.Request(address, headers=headers)) as answer:
+            return answer.status
+    except urllib.error.HTTPError as refusal:
+        return refusal.code
+
+
 class Command:
     def __init__(self, process, log):
         self.process, self._log = process, log
         wait_until(lambda: "press Ctrl-C" in self.output or process.poll() is not None)
         assert process.poll() is None, self.output
-        self.address = re.search(r"http://localhost:\d+", self.output)[0]
+        self.address, self.origin, self.token = re.search(
+            r"((http://localhost:\d+)/\?token=(\S+))", self.output
+        ).groups()
 
     @property
     def output(self):
@@ -78,15 +93,14 @@ class Tab:
         self._crops = page.locator("[data-cy=fo-grid] [data-cy=looker]")
         self.screen = page.frame_locator("iframe[title=Review]")
         self._crops.or_(page.locator("iframe[title=Review]")).first.wait_for()
-
-    def another(self):
-        return Tab(self.page.context.new_page(), self.page.url)
+        self._has_workspaces = "workspace=" in page.url
 
     def keys(self, keys):
         """Each is pressed once the review screen is ready for it."""
         for key in keys:
             expect(self.screen.locator("[data-key=q]")).to_be_enabled(timeout=PATIENCE_S * 1000)
             self.screen.locator("body").evaluate("() => Promise.all([...document.images].map((own) => own.decode()))")
+            self.page.wait_for_timeout(GLANCE_MS)
             self.page.keyboard.press(key)
 
     def screen_says(self, text):
@@ -96,9 +110,22 @@ class Tab:
         self.screen_says("Is this")
         return self.screen.locator("#crop").get_attribute("data-id")
 
+    def click(self, position):
+        """Low on the crop, since a click on its upper part ticks it."""
+        area = wait_until((crop := self._crops.nth(position)).bounding_box)
+        crop.click(position={"x": area["width"] / 2, "y": area["height"] * 0.8})
+
     def open(self, position):
-        self._crops.nth(position).click()
+        self.click(position)
         self.page.locator("[data-cy=modal] canvas").last.wait_for()
+
+    def click_middle_of_frame(self):
+        """In an open crop, that selects its box."""
+        area = self.page.locator("[data-cy=modal] canvas").last.bounding_box()
+        x, y = area["x"] + area["width"] / 2, area["y"] + area["height"] / 2
+        self.page.mouse.move(x - 5, y - 5)
+        self.page.mouse.move(x, y, steps=3)
+        self.page.mouse.click(x, y)
 
     def asks_before_closing(self):
         return not self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
@@ -108,7 +135,7 @@ class Tab:
         self.page.locator("[data-cy=modal]").wait_for(state="hidden")
 
     def show(self, view, count=None):
-        in_review = "&workspace=samples" * bool(self.page.get_by_text("Review", exact=True).count())
+        in_review = "&workspace=samples" * self._has_workspaces
         self.page.goto(f"{self.page.url.split('?')[0]}?view={view}{in_review}")
         self._crops.first.wait_for()
         if count:
@@ -169,6 +196,16 @@ class Tab:
         wait_until(drawn)
         self.page.get_by_role("radio", name=class_name).click()
 
+    def drag(self, shares):
+        """Move the box that the editor has selected, which lies at these shares of the canvas."""
+        area = self.page.locator("[data-cy=modal] canvas").last.bounding_box()
+        x, y = area["x"] + shares[0] * area["width"], area["y"] + shares[1] * area["height"]
+        self.page.wait_for_timeout(1500)
+        self.page.mouse.move(x, y)
+        self.page.mouse.down()
+        self.page.mouse.move(x - 15, y - 30, steps=6)
+        self.page.mouse.up()
+
     def rename_once_saved(self, class_name):
         self.page.locator("[data-cy=annotation-save-state][data-settled=true]").wait_for(state="attached")
         self.page.get_by_role("radio", name=class_name).click()
@@ -181,7 +218,7 @@ def new_page():
     if program is None:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
-        yield browser.new_context(viewport={"width": 1280, "height": 720}).new_page()
+        yield browser.new_context(viewport=LAPTOP).new_page()
 
 
 @contextmanager

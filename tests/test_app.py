@@ -5,20 +5,19 @@ import os
 import signal
 import socket
 import sys
-import urllib.error
-import urllib.request
 from urllib.parse import quote
 
 import psutil
 import pymongo
 import pytest
-from browser import browsing, running, wait_until
+from browser import browsing, running, status_of, wait_until
 from footage import numbered, write_video
 from PIL import Image
 from results import boxes_of, run_on
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import load_recipe
+from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.labeling.templates.folder import load_templates
 from labelfactory.labeling.templates.picked import read_picked
 from labelfactory.review.app import mongod
@@ -65,7 +64,7 @@ def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a
             tab.show("frames")
             tab.draw(1, BESIDE_THE_BELT, "gear")
             tab.wait_until(lambda: any(v.shown is None and v.class_id == 1 for v in verdicts_of(run)))
-            assert all(url.startswith((app.address, "blob:", "data:")) for url in tab.fetched)
+            assert all(url.startswith((app.origin, "blob:", "data:")) for url in tab.fetched)
         assert "Accepted boxes went from" in app.finish()  # Closing the tab ended it.
     assert not list((run / "review" / "sittings").iterdir())
 
@@ -117,7 +116,8 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
         app.finish()
     along = {verdict.box_id for verdict in verdicts_of(run) if verdict.track}
     (track,) = {tracks[box_id] for box_id in along}
-    assert along == {box_id for box_id, own in tracks.items() if own == track}
+    on_complete_frame = {verdict.box_id for verdict in verdicts_of(run) if not verdict.track}
+    assert along == {box_id for box_id, own in tracks.items() if own == track} - on_complete_frame
     assert len(along) > 1
     assert not along & set(labels_of(run))
     audit = json.loads(cli("audit", run, "--json").stdout)
@@ -131,10 +131,11 @@ def test_two_people_work_at_once_and_killing_everything_loses_nothing(conveyor, 
         server = server_of(one)
         assert not server.net_connections("inet")
         assert {c.laddr.ip for c in psutil.Process(one.process.pid).net_connections("inet")} == {"127.0.0.1"}
-        assert f"ssh -N -L {one.address.split(':')[-1]}:127.0.0.1:" in one.output or "DISPLAY" in os.environ
+        assert f"ssh -N -L {one.origin.split(':')[-1]}:127.0.0.1:" in one.output or "DISPLAY" in os.environ
         frames = frames_in(f"mongodb://{quote(server.cmdline()[4], safe='')}/?journal=true", run)
         with running(tmp_path / "two", "review", "open", run, "--size", 5, "--reviewer", "two") as two:
-            assert one.address != two.address
+            assert one.origin != two.origin
+            assert one.token != two.token
             two.send(signal.SIGHUP)
             two.finish()
         one.send(signal.SIGSTOP)  # So that the edit is in the database alone.
@@ -155,21 +156,17 @@ def test_two_people_work_at_once_and_killing_everything_loses_nothing(conveyor, 
 
 
 def test_a_users_own_server_is_used_and_left_clean_and_the_app_serves_only_its_own(conveyor, tmp_path):
-    def status_of(path, **headers):
-        try:
-            return urllib.request.urlopen(urllib.request.Request(app.address + path, headers=headers)).status
-        except urllib.error.HTTPError as refusal:
-            return refusal.code
-
     run = conveyor / "run"
     with mongod.local_server(tmp_path / "theirs") as uri:
         with running(tmp_path / "log", "review", "open", run, FIFTYONE_DATABASE_URI=uri) as app:
             assert not psutil.Process(app.process.pid).children()
             frames = frames_in(uri, run)
-            assert status_of(f"/media?filepath={frames.find_one()['filepath']}") == 200
-            assert status_of(f"/media?filepath={quote(str(run / 'run.json'))}") == 404
-            assert status_of("/fiftyone", Host="elsewhere.invalid") == 403
-            assert status_of("/fiftyone", Origin="http://elsewhere.invalid") == 403
+            media, other = (f"{app.origin}/{path}?token={app.token}" for path in ("media", "fiftyone"))
+            assert status_of(f"{media}&filepath={frames.find_one()['filepath']}") == 200
+            assert status_of(f"{media}&filepath={quote(str(run / 'run.json'))}") == 404
+            assert status_of(other) == 200
+            assert status_of(other, Host="elsewhere.invalid") == 403
+            assert status_of(other, Origin="http://elsewhere.invalid") == 403
             frames.update_one({"time_s": 3}, {"$set": {"boxes.detections.0.tags": ["Reject"]}})
             app.send(signal.SIGTERM)
             app.finish()
@@ -182,11 +179,11 @@ def test_another_account_on_the_machine_is_refused(conveyor, tmp_path):
     def status_for(user):
         os.seteuid(user)
         try:
-            connection = socket.create_connection(("127.0.0.1", int(app.address.split(":")[-1])))
+            connection = socket.create_connection(("127.0.0.1", int(app.origin.split(":")[-1])))
         finally:
             os.seteuid(0)
         with connection:
-            connection.sendall(b"GET /fiftyone HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            connection.sendall(f"GET /fiftyone?token={app.token} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             return int(connection.recv(100).split()[1])
 
     with running(tmp_path / "log", "review", "open", conveyor / "run") as app:
@@ -200,30 +197,36 @@ def test_the_database_stops_when_its_command_is_killed(conveyor, tmp_path):
         assert wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 
 
-def test_a_box_drawn_in_templates_pick_is_saved_however_soon_its_frame_is_closed(finished_conveyor, tmp_path):
+def test_a_box_drawn_in_templates_pick_is_saved_however_soon_its_frame_or_the_app_is_closed(tmp_path):
+    render_conveyor(tmp_path / "media" / "conveyor.mp4", tmp_path / "truth.json", seconds=2)
     out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4, "--no-suggestions"]
-    with running(tmp_path / "log", "templates", "pick", finished_conveyor / "media", "--out", out, *arguments) as app:
-        with browsing(app.address) as tab:
-            tab.sees("4 samples")
-            # Each class is chosen just after a save, so the next one is still far off when the frame closes.
-            tab.draw(1, (0.3, 0.3, 0.5, 0.6), "nut")
-            tab.rename_once_saved("M2.5 screw")
-            assert tab.asks_before_closing()
-            tab.close_frame()
-            assert not tab.asks_before_closing()
-            tab.wait_until(lambda: [box.name for box in read_picked(out)[0].boxes] == ["M2.5 screw"])
-            tab.draw(0, (0.3, 0.3, 0.5, 0.6), "nut")
-            tab.rename_once_saved("M2.5 screw")
+    words = ["templates", "pick", tmp_path / "media", "--out", out, *arguments]
+    with running(tmp_path / "log", *words) as app, browsing(app.address) as tab:
+        tab.sees("4 samples")
+        # Each class is chosen just after a save, so the next one is still far off when the frame closes.
+        tab.draw(1, (0.3, 0.3, 0.5, 0.6), "nut")
+        tab.rename_once_saved("M2.5 screw")
+        assert tab.asks_before_closing()
+        tab.close_frame()
+        assert not tab.asks_before_closing()
+        tab.wait_until(lambda: [box.name for box in read_picked(out)[0].boxes] == ["M2.5 screw"])
+        tab.draw(0, (0.3, 0.3, 0.5, 0.6), "nut")
+        tab.rename_once_saved("M2.5 screw")
+        with tab.new_grid():
             tab.press("Complete")
             tab.wait_until(lambda: read_picked(out)[-1].complete_for)
+        assert status_of(f"{app.origin}/fiftyone") == 403
+        tab.draw(2, (0.3, 0.3, 0.5, 0.6), "nut")
+        tab.rename_once_saved("M2.5 screw")
         app.send(signal.SIGINT)
         assert "labelfactory expand" in app.finish()
     assert [(frame.complete_for, [box.name for box in frame.boxes]) for frame in read_picked(out)] == [
         ([], ["M2.5 screw"]),
         (["M2.5 screw", "nut"], ["M2.5 screw"]),
+        ([], ["M2.5 screw"]),
     ]
     assert list(load_templates(out).classes) == ["M2.5 screw"]
-    assert [Image.open(crop).size for crop in out.glob("*/*.png")] == [pytest.approx((128, 115), rel=0.15)] * 2
+    assert [Image.open(crop).size for crop in out.glob("*/*.png")] == [pytest.approx((128, 115), rel=0.15)] * 3
 
 
 def test_suggestions_count_only_once_their_frame_is_complete_and_then_improve_the_others(finished_conveyor, tmp_path):
@@ -301,8 +304,9 @@ def test_steps_open_offers_no_edit_and_its_server_takes_none(tmp_path):
                 ("POST", "/dataset/0/sample/0/tags", {}),
             ]
             for method, path, content in edits:
-                answer = tab.page.request.fetch(app.address + path, method=method, data=json.dumps(content))
+                answer = tab.page.request.fetch(app.origin + path, method=method, data=json.dumps(content))
                 assert answer.status == 403, path
+            assert status_of(f"{app.origin}/fiftyone") == 403
             tab.page.locator("[data-cy=action-tag-sample-labels]").hover()
             tab.sees("This view is read-only. To correct a step, edit steps.csv.")
             tab.page.locator("[data-cy=fo-grid] [data-cy=looker]").click()

@@ -48,29 +48,6 @@ def test_each_key_gives_its_verdict_and_any_can_be_undone_even_after_learning_an
     assert (boxes_of(run.folder), [own.is_undone for own in review_history(run)]) == (before, [True] * 5)
 
 
-def test_a_track_is_shown_first_and_what_is_left_out_of_it_gets_no_verdict(conveyor, tmp_path, cli):
-    run, before = Run(conveyor / "run"), boxes_of(conveyor / "run")["annotations"]
-    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
-        tab.keys("m")
-        tracks, chosen = {box["box_id"]: box["track_id"] for box in before}, tab.crop_id()
-        while len(track := [key for key, own in tracks.items() if own == tracks[chosen]]) < 5:
-            tab.keys("s")
-            chosen = tab.crop_id()
-        tab.keys("t")
-        tab.screen.locator("#stretches button").nth(2).click()
-        tab.screen_says(f"{len(track) - 1} of the track's {len(track)} boxes")
-        assert not counting(run)
-        tab.keys("r")
-        tab.screen_says("along the track")
-        assert {own.purpose for own in counting(run)} == {"audit"}
-        assert set(track) & {box["box_id"] for box in boxes_of(run.folder)["annotations"]} == {track[2]}
-        # From another command, while the App is open. It must not log the verdicts again.
-        assert f"rejected {len(track) - 1} boxes along a track" in cli("review", "undo", run.folder).stdout
-        app.send(signal.SIGINT)
-        app.finish()
-    assert (counting(run), boxes_of(run.folder)["annotations"]) == ([], before)
-
-
 def test_a_track_is_judged_on_frames_that_are_not_loaded_too(conveyor, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\nos.environ['FIFTYONE_DO_NOT_TRACK'] = 'true'\n"
@@ -89,71 +66,6 @@ def test_a_track_is_judged_on_frames_that_are_not_loaded_too(conveyor, tmp_path)
         tab.keys("u")
         tab.screen_says("Undone")
         assert not counting(run)
-
-
-def test_only_the_crops_that_a_filter_shows_are_judged(conveyor, tmp_path):
-    run = Run(conveyor / "run")
-    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
-        tab.show("audit-sample")
-        classes = [box.machine_class_id for box in next(q for q in run.queues.read() if q.purpose == "audit").boxes]
-        for class_id in (0, 1):
-            tab.select(classes.index(class_id))
-        tab.page.locator("[data-cy=sidebar-field-arrow-enabled-boxes]").click()
-        tab.page.locator("[data-cy=checkbox-gear]").click()
-        tab.sees(f"{classes.count(1)} of {len(classes)} patches")
-        tab.press("Reject")
-        tab.sees("Rejected 1. A filter hides 1 more")
-        tab.press("Confirm rest")
-        tab.press("Confirm")
-        tab.sees(f"Confirmed {classes.count(1) - 1}")
-    assert [own.machine_class_id for own in counting(run)] == [1] * classes.count(1)
-
-
-def test_a_tab_from_before_another_one_learnt_says_that_it_saved_nothing(conveyor, tmp_path):
-    run = Run(conveyor / "run")
-    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as first:
-        first.crop_id()
-        second = first.another()
-        second.crop_id()
-        second.keys("l")
-        second.screen_says("Accepted boxes went from")
-        first.page.bring_to_front()
-        first.keys("r")
-        first.screen_says("Not saved: the run has learnt in another tab")
-        first.show("class-1-gear")
-        state = second.page.request.get(f"{app.address}/labelfactory/state").json()
-        assert second.page.request.post(f"{app.address}/labelfactory/learn", data={"round": state["round"]}).ok
-        first.select(0)
-        first.press("Reject")
-        first.sees("Nothing was saved, since the run has learnt in another tab")
-        assert not counting(run)
-
-
-def test_undoing_a_drag_leaves_no_verdict_and_delete_rejects_an_open_crop(conveyor, tmp_path):
-    run = Run(conveyor / "run")
-    with running(tmp_path / "log", "review", "open", run.folder) as app, browsing(app.address) as tab:
-        tab.show("rejected-boxes")
-        tab.open(0)
-        tab.press("Annotate")
-        tab.sees("Edit Detection")
-        area = tab.page.locator("[data-cy=modal] canvas").last.bounding_box()
-        x, y = area["x"] + area["width"] / 2, area["y"] + area["height"] / 2
-
-        def dragged():
-            tab.page.mouse.move(x, y)
-            tab.page.mouse.down()
-            tab.page.mouse.move(x - 15, y - 30, steps=6)
-            tab.page.mouse.up()
-            tab.page.wait_for_timeout(6000)
-            return counting(run)
-
-        tab.page.wait_for_timeout(1500)
-        assert dragged()[0].class_id is not None
-        tab.page.keyboard.press("Control+z")
-        tab.wait_until(lambda: not list(run.decisions().verdicts))
-        tab.page.keyboard.press("Delete")
-        tab.sees("Rejected 1.")
-        assert [own.class_id for own in run.decisions().verdicts] == [None]
 
 
 def test_masks_are_shown_and_their_boxes_can_still_be_moved(conveyor, tmp_path):

@@ -11,6 +11,8 @@ const counted = (count, one, many) => `${count.toLocaleString("en")} ${count ===
 const QUEUE_NAMES = { queue: "Queue", audit: "Audit sample" };
 const DIGITS = "1234567890";
 const LOADED_AHEAD = 6;
+// Nobody reacts to a picture faster than this, so an earlier key was meant for the crop before it.
+const GLANCE_MS = 200;
 
 const app = {
   async call(path, content) {
@@ -68,6 +70,8 @@ let steps = [];
 let sending = Promise.resolve();
 let unsent = 0;
 const pictures = new Map();
+// The picture that is being asked about, and when it appeared.
+let onScreen = {};
 
 const items = (name = queue) => shown.queues[name] ?? [];
 const waiting = (name = queue) => items(name).filter((item) => !shown.verdicts[item.id]);
@@ -88,7 +92,16 @@ function pictureOf(item) {
   return pictures.get(item.id);
 }
 
-const isVisible = (picture) => picture.complete && picture.naturalWidth > 0;
+function putOnScreen(picture) {
+  if (onScreen.picture === picture) return;
+  const own = (onScreen = { picture, since: Infinity });
+  const start = () => (own.since = performance.now());
+  if (picture.complete && picture.naturalWidth > 0) start();
+  else picture.addEventListener("load", start, { once: true });
+  $("crop").replaceChildren(picture);
+}
+
+const hasBeenSeen = (item) => onScreen.picture === pictureOf(item) && performance.now() - onScreen.since >= GLANCE_MS;
 
 function take(state) {
   if (shown && state.round !== shown.round) [skipped, steps] = [new Set(), []];
@@ -121,7 +134,7 @@ function judge(verdict) {
   if (cover?.kind === "track") return judgeTrack(verdict);
   const item = !cover && current();
   // Only what has been seen may be judged.
-  if (!item || !isVisible(pictureOf(item))) return;
+  if (!item || !hasBeenSeen(item)) return;
   const step = { item, queue };
   verdict = verdict.kind === "accept" ? { classId: item.classId, ...verdict } : verdict;
   shown.verdicts[item.id] = verdict;
@@ -137,20 +150,25 @@ function judge(verdict) {
 function judgeTrack(verdict) {
   const { track, kept } = cover;
   if (verdict.kind === "bad box" || !kept.size) return;
-  if (![...$("stretches").querySelectorAll("img")].every((picture) => picture.complete)) return;
+  const shownPictures = [...$("stretches").querySelectorAll("img")];
+  if (!shownPictures.every((picture) => picture.complete)) return;
+  const isJudged = (at) => kept.has(at) && shownPictures[at].naturalWidth > 0;
+  const idsOf = (wanted) => track.stretches.flatMap((own, at) => (wanted(at) ? own.ids : []));
+  const boxes = { kept: idsOf(isJudged), leftOut: idsOf((at) => !kept.has(at)) };
   verdict = verdict.kind === "accept" ? { classId: track.classId, ...verdict } : verdict;
   wait("Saving the track", async () => {
-    const state = await app.call("track", { id: track.id, kept: [...kept], queue, ...verdict });
+    const state = await app.call("track", { id: track.id, ...boxes, queue, ...verdict });
     take(state);
     if (state.action) steps.push({ action: state.action, queue, saved: true });
-    say(`${inWords(verdict)}: ${counted(state.boxes, "box", "boxes")} along the track.`);
+    const rest = state.leftOut ? ` The next queue asks about the ${counted(state.leftOut, "box", "boxes")} left out.` : "";
+    say(`${inWords(verdict)}: ${counted(state.boxes, "box", "boxes")} along the track.${rest}`);
   });
 }
 
 function showTrack(id) {
   wait("Finding the track", async () => {
     const track = await app.call(`track?id=${encodeURIComponent(id)}`);
-    cover = { kind: "track", track, kept: new Set(track.stretches.keys()) };
+    cover = { kind: "track", track, kept: new Set([...track.stretches.keys()].filter((at) => track.stretches[at].ids.length)) };
   });
 }
 
@@ -251,7 +269,7 @@ function classButtons(withPictures) {
 function drawCrop(item) {
   const part = classOf(item);
   const ahead = waiting().filter((own) => !skipped.has(own.id)).slice(0, LOADED_AHEAD);
-  $("crop").replaceChildren(ahead.map(pictureOf)[0]);
+  putOnScreen(ahead.map(pictureOf)[0]);
   $("crop").dataset.id = item.id;
   $("question").textContent = `Is this ${part.name}?`;
   $("state").textContent = `The run has this as ${item.state}`;
@@ -263,21 +281,27 @@ function drawCrop(item) {
 }
 
 function drawTrack({ track, kept }) {
-  const boxes = (stretches) => stretches.reduce((sum, own) => sum + own.boxes, 0);
-  const [all, chosen] = [boxes(track.stretches), boxes([...kept].map((at) => track.stretches[at]))];
+  const all = track.stretches.reduce((sum, own) => sum + own.boxes, 0);
+  const chosen = [...kept].reduce((sum, at) => sum + track.stretches[at].ids.length, 0);
   $("track-title").textContent = `Are these all ${classOf(track).name}? ${chosen} of the track's ${counted(all, "box", "boxes")}`;
   $("track-help").textContent =
     "Click a crop to leave it out, or Shift-click to leave out the rest from there. Then give one verdict." +
-    (all > track.stretches.length ? " Each crop stands for the boxes around it." : "");
+    (all > track.stretches.length ? " Each crop stands for the boxes around it." : "") +
+    (track.stretches.some((own) => own.standing) ? " A box that already has a verdict keeps it." : "");
   $("track-classes").replaceChildren(...classButtons(false));
   const toggle = (at, rest) => {
     const wanted = !kept.has(at);
-    for (let own = at; own < (rest ? track.stretches.length : at + 1); own++) wanted ? kept.add(own) : kept.delete(own);
+    for (let own = at; own < (rest ? track.stretches.length : at + 1); own++) {
+      if (wanted && track.stretches[own].ids.length) kept.add(own);
+      else kept.delete(own);
+    }
     draw();
   };
   $("stretches").replaceChildren(...track.stretches.map((own, at) =>
-    make("button", { ariaPressed: String(kept.has(at)), onclick: (event) => toggle(at, event.shiftKey) },
-      pictureOf({ id: `track ${own.image}`, image: own.image }), kept.has(at) ? own.time : "left out")));
+    make("button", { ariaPressed: String(kept.has(at)), disabled: !own.ids.length, onclick: (event) => toggle(at, event.shiftKey) },
+      pictureOf({ id: `track ${own.image}`, image: own.image }),
+      kept.has(at) || !own.ids.length ? own.time : "left out",
+      make("b", {}, own.standing))));
 }
 
 function drawHistory({ actions }) {
@@ -322,8 +346,9 @@ function draw() {
   const done = items().length - waiting().length;
   Object.assign($("progress"), { max: Math.max(1, items().length), value: done });
   $("count").textContent = `${done} of ${items().length} judged`;
-  if (item) drawCrop(item);
-  else if (section === "track") drawTrack(cover);
+  if (item) return drawCrop(item);
+  onScreen = {};
+  if (section === "track") drawTrack(cover);
   else if (section === "history") drawHistory(cover);
 }
 
@@ -337,15 +362,18 @@ addEventListener("keydown", (event) => {
   const digit = /^(Digit|Numpad)(\d)$/.exec(event.code)?.[2];
   const key = modified && typed === "z" ? "u" : /^[ -~]+$/.test(typed) ? typed : event.code.slice(3).toLowerCase();
   // A key that is held down would judge crops that nobody saw.
+  if (event.repeat && event.key === "Enter") event.preventDefault();
   if (event.repeat || event.altKey || (modified && typed !== "z")) return;
   if (Object.hasOwn(KEYS, key)) press(key);
   else if (digit) chooseClass(shown?.classes[DIGITS.indexOf(digit)]);
   else return;
   event.preventDefault();
 });
+// The second half of a double click would land on the next crop, or undo another action.
+addEventListener("click", (event) => event.detail > 1 && !event.target.closest("#stretches") && event.stopPropagation(), true);
 $("search").oninput = () => $("classes").replaceChildren(...classButtons(true));
 for (const button of document.querySelectorAll("[data-key]")) button.onclick = () => press(button.dataset.key);
-addEventListener("beforeunload", (event) => (unsent || sheet.unsaved) && event.preventDefault());
+addEventListener("beforeunload", (event) => shown && (unsent || sheet.unsaved) && event.preventDefault());
 
 wait("Loading", async () => {
   take(await store.load());

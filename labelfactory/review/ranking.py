@@ -1,7 +1,7 @@
 """Which boxes to ask about: the uncertain ones that stand for many others, found in one pass over a run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from heapq import nlargest
@@ -66,10 +66,12 @@ def shortlist(
         ranked, frame_at = ranks_in(decisions, file, numbered, ranks_of), cache(partial(_frame_at, decisions, file))
         numbered += len(file.boxes)
         ranked = ranked.take(np.argsort(-ranked["rank"], kind="stable")[: int((ranked["rank"] > bar).sum())])
-        for rank, at, row, track in zip(
-            *(ranked[name].tolist() for name in ("rank", "at", "row", "track")), strict=True
+        for rank, at, row, track, reason in zip(
+            *(ranked[name].tolist() for name in ("rank", "at", "row", "track", "reason")), strict=True
         ):
-            key = track if one_a_track and track >= 0 else (*file.keys[at], row)
+            # No other box of its track can answer for one that a reviewer set apart from it.
+            by_track = one_a_track and track >= 0 and reason != Reason.LEFT_OUT_OF_TRACK
+            key = track if by_track else (*file.keys[at], row)
             if rank <= bar or (key in best and rank <= best[key].rank):
                 continue
             source, frame = frame_at(at)
@@ -79,12 +81,6 @@ def shortlist(
                 best = dict(nlargest(size, best.items(), key=lambda item: item[1].rank))
                 bar = min(pick.rank for pick in best.values())
     return nlargest(size, best.values(), key=lambda pick: pick.rank)
-
-
-def frames_on_tracks(decisions: Decisions, tracks: list[int]) -> Iterator[tuple[Source, Frame]]:
-    for file in decisions.files():
-        rows = np.flatnonzero(np.isin(file.boxes["track"], tracks))
-        yield from (_frame_at(decisions, file, at) for at in np.unique(np.searchsorted(file.starts, rows, "right") - 1))
 
 
 def _frame_at(decisions: Decisions, file: FrameFile, at: int) -> tuple[Source, Frame]:

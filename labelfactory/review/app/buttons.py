@@ -3,17 +3,20 @@
 from typing import Any, ClassVar
 
 import fiftyone as fo
+from bson import ObjectId
 from fiftyone import operators
 from fiftyone.operators import types
 from fiftyone.server.view import get_view
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
-from labelfactory.review.app.controller import AppController, OutOfDateError
-from labelfactory.review.app.documents import COMPLETE, FIELD
+from labelfactory.review.app.controller import AppController
+from labelfactory.review.app.datasets import collection_of
+from labelfactory.review.app.documents import COMPLETE, FIELD, Document
 from labelfactory.review.app.edits import ACCEPT
 from labelfactory.review.app.loading import WORKSPACE
 from labelfactory.review.app.picker import Picker
+from labelfactory.review.app.seen import OutOfDateError, Seen, require_whole_frame_seen
 from labelfactory.review.app.views import AUDIT_VIEW, FIRST_VIEW, purpose_of_view
 from labelfactory.review.verdict_table import REJECT
 
@@ -58,6 +61,9 @@ class _Button(operators.Operator):  # type: ignore[misc]
         inputs, submit = types.Object(), self.SUBMIT
         try:
             self.ask(ctx, inputs)
+        except OutOfDateError:
+            inputs.view("problem", types.Notice(label="The run has new boxes, which this page does not show yet."))
+            submit = "Show them"
         except InputError as error:
             inputs.view("problem", types.Notice(label=str(error)))
             submit = "Close"
@@ -96,19 +102,24 @@ class _Button(operators.Operator):  # type: ignore[misc]
             ctx.ops.set_spaces(name=WORKSPACE)  # The review screen says what to do next.
         return message
 
-    def selected_boxes(self, ctx: Any) -> tuple[set[str], str]:
+    def selected_boxes(self, ctx: Any) -> tuple[Seen, str]:
         """Those that are in sight, and a sentence on the rest. In a grid of crops, a sample's id is its box's."""
-        if labels := {label["label_id"] for label in ctx.selected_labels or []}:
-            return labels, ""
-        if not _shows_crops(ctx) or not (crops := set(_samples(ctx))):
+        seen = _seen_boxes(ctx)
+        if _shows_crops(ctx):
+            chosen = set(_samples(ctx))
+        else:  # The App keeps a box selected after its frame has been closed.
+            chosen = {own["label_id"] for own in ctx.selected_labels or []} & _seen_on(ctx, ctx.current_sample).keys()
+        if not chosen:
             raise InputError("Select some crops first, or click boxes in an open frame.")
-        if ctx.current_sample:
-            return crops, ""
-        self.controller.require_present(crops)
-        if not (shown := set(_in_sight(ctx).select(list(crops)).values("id"))):
+        self.controller.require_present(chosen)
+        shown = chosen if ctx.current_sample else set(_in_sight(ctx).select(list(chosen)).values("id"))
+        if not shown:
             raise InputError("A filter hides every selected crop, so nothing was done.")
-        hidden = len(crops - shown)
-        return shown, f" A filter hides {hidden} more of the selected, which were left alone." * bool(hidden)
+        if not (boxes := {key: seen[key] for key in shown & seen.keys()}):
+            raise InputError("No selected crop has been on this screen, so nothing was done.")
+        hidden = len(chosen - shown)
+        rest = f" A filter hides {hidden} more of the selected, which were left alone." * bool(hidden)
+        return boxes, rest + _unseen(len(shown) - len(boxes))
 
 
 class Accept(_Button):
@@ -155,7 +166,7 @@ class WholeTrack(_Button):
     def press(self, ctx: Any) -> str:
         if len(boxes := self.selected_boxes(ctx)[0]) > 1:
             raise InputError("Select one crop, to see its track.")
-        self.controller.offer_track(boxes.pop())
+        self.controller.offer_track(*boxes)
         ctx.ops.close_sample()
         _clear_selection(ctx)
         ctx.ops.set_spaces(name=WORKSPACE)
@@ -169,19 +180,30 @@ class ConfirmRest(_Button):
         return _shows_crops(ctx) and not ctx.current_sample
 
     def ask(self, ctx: Any, inputs: Any) -> None:
-        question = f"Have you looked at the {counted(len(self._waiting(ctx)), 'crop')} shown?"
+        boxes, rest = self._waiting(ctx)
+        question = f"Have you looked at the {counted(len(boxes), 'crop')} shown?"
         effect = "Red ones will be rejected, and the others accepted as the class shown."
-        inputs.view("question", types.Notice(label=f"{question} {effect}"))
+        inputs.view("question", types.Notice(label=f"{question} {effect}{rest}"))
 
     def press(self, ctx: Any) -> str:
-        self.controller.confirm(boxes := self._waiting(ctx), purpose_of_view(ctx.view))
-        return self.refreshed(ctx, f"Confirmed {len(boxes)}.")
+        boxes, rest = self._waiting(ctx)
+        self.controller.confirm(boxes, purpose_of_view(ctx.view))
+        return self.refreshed(ctx, f"Confirmed {len(boxes)}.{rest}")
 
-    def _waiting(self, ctx: Any) -> set[str]:
-        boxes = set(_in_sight(ctx).exists(f"{FIELD}.verdict", False).values("id")) if _shows_crops(ctx) else set()
-        if not 0 < len(boxes) <= _MAX_CONFIRMED_AT_ONCE:
+    def _waiting(self, ctx: Any) -> tuple[Seen, str]:
+        """The crops with no verdict that have been on the screen, and a sentence on the rest."""
+        seen = _seen_boxes(ctx)
+        waiting = set(_in_sight(ctx).exists(f"{FIELD}.verdict", False).values("id")) if _shows_crops(ctx) else set()
+        if not 0 < len(waiting) <= _MAX_CONFIRMED_AT_ONCE:
             raise InputError(f"Open a view with from 1 to {_MAX_CONFIRMED_AT_ONCE} crops that have no verdict.")
-        return boxes
+        bad = self.controller.bad_boxes(self.controller.frames_with(waiting)) & waiting
+        rest = _unseen(len(waiting - bad - seen.keys()))
+        rest += f" Bad boxes stay out until they are redrawn: {len(bad)}." * bool(bad)
+        if not (boxes := {key: seen[key] for key in (waiting - bad) & seen.keys()}):
+            if not waiting & seen.keys():
+                self.controller.require_present(list(seen)[-1:])  # The last that came into sight.
+            raise InputError(f"There is nothing to confirm.{rest}")
+        return boxes, rest
 
 
 class MoreLikeThis(_Button):
@@ -211,6 +233,8 @@ class FrameComplete(_Button):
     def mark(self, ctx: Any, is_complete: bool) -> str:
         owner, frames = AppController.current or Picker.current, _frames_in_sight(ctx)
         assert owner
+        if is_complete:
+            _require_frames_seen(ctx, frames)
         owner.set_complete(frames, is_complete)
         if owner is Picker.current:
             ctx.ops.close_sample()  # The frames beside it have new suggestions, which only the grid loads.
@@ -258,6 +282,30 @@ FOR_REVIEW = (Accept, Reject, Reclassify, WholeTrack, ConfirmRest, MoreLikeThis,
 
 def _samples(ctx: Any) -> list[str]:
     return [ctx.current_sample] if ctx.current_sample else ctx.selected
+
+
+def _seen_samples(ctx: Any) -> dict[str, list[Document]]:
+    """The boxes of each crop or frame that has been on the screen, latest last. plugin/panel.js sends them."""
+    return dict(ctx.params.get("seen") or [])
+
+
+def _seen_on(ctx: Any, sample_id: str | None) -> Seen:
+    return {box["_id"]: box for box in _seen_samples(ctx).get(sample_id or "", [])}
+
+
+def _seen_boxes(ctx: Any) -> Seen:
+    return {box["_id"]: box for boxes in _seen_samples(ctx).values() for box in boxes}
+
+
+def _unseen(count: int) -> str:
+    return f" Not yet scrolled into sight, and so left alone: {count}." * bool(count)
+
+
+def _require_frames_seen(ctx: Any, sample_ids: list[str]) -> None:
+    if not _seen_samples(ctx).keys() >= set(sample_ids):
+        raise InputError("Some of the selected frames have not been on this screen, so nothing was done.")
+    for frame in collection_of(ctx.dataset).find({"_id": {"$in": [*map(ObjectId, sample_ids)]}}):
+        require_whole_frame_seen(_seen_on(ctx, str(frame["_id"])), frame)
 
 
 def _shows_crops(ctx: Any) -> bool:

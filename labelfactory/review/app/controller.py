@@ -4,7 +4,8 @@ import json
 import shutil
 import threading
 import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import ClassVar
 
@@ -33,28 +34,23 @@ from labelfactory.review.app.edits import (
     ReviewSession,
     as_logged,
     hand_in,
+    is_bad_box,
     judged,
     logged_in,
 )
 from labelfactory.review.app.pictures import Pictures
+from labelfactory.review.app.seen import OutOfDateError, Seen, require_as_seen
 from labelfactory.review.app.sessions import DATABASE_FOLDER, SESSION_FILE
 from labelfactory.review.app.views import Crops, purpose_of_view, save_views
 from labelfactory.review.history import history, undo_action
 from labelfactory.review.issuing import audit_queue, learning_queue
-from labelfactory.review.ranking import RankedBox, frames_on_tracks
+from labelfactory.review.tracks import TrackBox, boxes_on_track
 from labelfactory.review.verdict_table import BAD_BOX, REJECT, verdict_on
 from labelfactory.run.evidence import appearances
 from labelfactory.run.folder import Run
-from labelfactory.run.verdicts.log import Purpose, Verdict
+from labelfactory.run.verdicts.log import Purpose, ShownBox, Verdict
 
 _ALIKE_SHOWN = 200
-
-
-class OutOfDateError(InputError):
-    """The page shows boxes from before the run last learnt."""
-
-    def __init__(self) -> None:
-        super().__init__("Nothing was saved, since the run has learnt in another tab. Here are its new boxes.")
 
 
 class AppController:
@@ -96,14 +92,30 @@ class AppController:
         logged = logged_in(self._run, self.session)[0]
         return {box_id: own for frame in logged.values() for box_id, own in frame.items() if not own.withdrawn}
 
-    def label_id_of(self, box_id: str) -> str:
-        if box_id not in self._label_ids:
+    def as_loaded(self, box_id: str) -> Seen:
+        """The review screen shows a box as it was when the round began."""
+        if (label_id := self._label_ids.get(box_id)) is None:
             raise OutOfDateError
-        return self._label_ids[box_id]
+        return {label_id: self._loaded_boxes[label_id]}
 
     def require_present(self, label_ids: Collection[str]) -> None:
         if self._present(label_ids) != set(label_ids):
             raise OutOfDateError
+
+    def frames_with(self, label_ids: Collection[str]) -> list[Document]:
+        ids = [ObjectId(key) for key in label_ids]
+        either = [{f"{name}.detections._id": {"$in": ids}} for name in (FIELD, REJECTED_FIELD)]
+        return list(self._collection.find({"$or": either}))
+
+    def bad_boxes(self, frames: Iterable[Document]) -> set[str]:
+        """The label ids of those that wait to be redrawn."""
+        return {
+            str(box["_id"])
+            for frame in frames
+            if (loaded := self.session.frames.get(str(frame["_id"])))
+            for box in boxes_in(frame)
+            if is_bad_box(box, loaded.boxes.get(str(box["_id"])), loaded.size)
+        }
 
     def save(self, everything: bool = False) -> None:
         """Put the edits since the last call in the log, and drop from the App whatever has been undone."""
@@ -116,26 +128,27 @@ class AppController:
     def before_edit(self, label_id: str) -> None:
         """Note how a crop stands, so that an edit accepts it and undoing the edit does not."""
         with self.lock:
-            for frame in self._frames_with([label_id]):
+            for frame in self.frames_with([label_id]):
                 for box in (box for box in boxes_in(frame) if str(box["_id"]) == label_id and not box.get(BEFORE_EDIT)):
                     box[BEFORE_EDIT] = json.dumps({key: box[key] for key in ("bounding_box", "label")})
                     box["purpose"] = box.get("purpose") or purpose_of_view()
                 self._collection.update_one({"_id": frame["_id"]}, {"$set": as_fields(boxes_in(frame), label_id)})
 
-    def judge(self, label_ids: Collection[str], said: str, class_id: int | None, purpose: Purpose) -> None:
+    def judge(self, seen: Seen, said: str, class_id: int | None, purpose: Purpose) -> None:
         """A box is accepted as the class that it shows, unless `class_id` gives another."""
         name = None if class_id is None or said != ACCEPT else self.decisions.job.class_names[class_id]
-        self._act(label_ids, lambda _: judged(said, name, purpose))
+        self._act(seen, lambda _: judged(said, name, purpose))
 
-    def confirm(self, label_ids: Collection[str], purpose: Purpose) -> None:
-        """Agree with what each box shows."""
-        self._act(label_ids, lambda box: judged(REJECT if box.get("state") == "rejected" else ACCEPT, None, purpose))
+    def confirm(self, seen: Seen, purpose: Purpose) -> None:
+        """Agree with what the page showed of each box."""
+        red = {key for key, box in seen.items() if box.get("state") == "rejected"}
+        self._act(seen, lambda box: judged(REJECT if str(box["_id"]) in red else ACCEPT, None, purpose))
 
     def offer_track(self, label_id: str) -> None:
         """Have the review screen open on this box's track."""
         box_ids = {own: box_id for box_id, own in self._label_ids.items()}
         if label_id not in box_ids:
-            raise InputError("A box that was drawn has no track.") if self._frames_with([label_id]) else OutOfDateError
+            raise InputError("A box that was drawn has no track.") if self.frames_with([label_id]) else OutOfDateError
         self.track_of(box_ids[label_id])
         self._offered_track = box_ids[label_id]
 
@@ -143,41 +156,46 @@ class AppController:
         offered, self._offered_track = self._offered_track, ""
         return offered
 
-    def track_of(self, box_id: str) -> list[RankedBox]:
-        """Every box on it, loaded or not, in time order."""
+    def track_of(self, box_id: str) -> list[TrackBox]:
         with self.lock:
-            label_id = self.label_id_of(box_id)
-            boxes = (box for frame in self._originals.values() for box in boxes_in(frame))
-            if (track := next(box for box in boxes if str(box["_id"]) == label_id).get("track")) is None:
+            (box,) = self.as_loaded(box_id).values()
+            if box.get("track") is None:
                 raise InputError("This box is on no track. Only the boxes of a video are.")
-            return [
-                RankedBox(source, frame, row, 0)
-                for source, frame in frames_on_tracks(self.decisions, [track])
-                for row in np.flatnonzero(frame.boxes["track"] == track).tolist()
-            ]
+            self.save()
+            return boxes_on_track(self.decisions, box["track"], self._run.verdicts(self.decisions.job))
 
-    def judge_track(self, stretches: Sequence[Sequence[RankedBox]], class_id: int | None, purpose: Purpose) -> None:
-        """Reject them, or accept them as a class. That covers new frames within a stretch too, but none between."""
+    def judge_track(
+        self, box_id: str, kept: Container[str], left_out: Container[str], class_id: int | None, purpose: Purpose
+    ) -> tuple[int, int]:
+        """Reject the kept boxes, or accept them as a class. Return how many were judged, and how many left out.
+
+        A box that has a verdict keeps it. The new one covers new frames within a run of kept boxes, but none between.
+        """
         name = None if class_id is None else self.decisions.job.class_names[class_id]
-        boxes = [(pick.box, click) for own in stretches for click in [uuid.uuid4().hex[:12]] for pick in own]
         with self.lock:
-            clicks = {self._label_ids[box.box_id]: click for box, click in boxes if box.box_id in self._label_ids}
+            track = self.track_of(box_id)
+            runs = groupby(track, lambda own: not own.standing and own.pick.box.box_id in kept)
+            clicks = [(uuid.uuid4().hex[:12], list(boxes)) for is_kept, boxes in runs if is_kept]
+            boxes = [(own.pick.box, click) for click, run in clicks for own in run]
+            left = [own.pick.box for own in track if not own.standing and own.pick.box.box_id in left_out]
+            click_of = {self._label_ids[box.box_id]: click for box, click in boxes if box.box_id in self._label_ids}
             unloaded = [
                 verdict_on(box, class_id, track=click, purpose=purpose)
                 for box, click in boxes
                 if box.box_id not in self._label_ids
             ]
             change = judged(REJECT if name is None else ACCEPT, name, purpose)
-            # A box that was deleted in the editor stays so.
-            self._act(self._present(clicks), lambda box: change | {"whole_track": clicks[str(box["_id"])]}, unloaded)
+            seen = {key: self._loaded_boxes[key] for key in click_of}
+            self._act(seen, lambda box: change | {"whole_track": click_of[str(box["_id"])]}, unloaded, left)
+        return len(boxes), len(left)
 
     def set_complete(self, sample_ids: Collection[str], is_complete: bool) -> None:
         with self.lock:
             if not set(sample_ids) <= self.session.frames.keys():
                 raise OutOfDateError
             self.save()
-            frames = {self.session.frames[key].frame_key for key in sample_ids}
-            if is_complete and any(own.bad_box and own.frame_key in frames for own in self.given_verdicts().values()):
+            frames = self._collection.find({"_id": {"$in": [*map(ObjectId, sample_ids)]}})
+            if is_complete and self.bad_boxes(frames):
                 raise InputError("A box here is marked as a bad box. Move it onto its part, or delete it, first.")
             self._hand_in(set_complete(self._collection, sample_ids, is_complete))
 
@@ -209,21 +227,27 @@ class AppController:
         return changes
 
     def _act(
-        self, label_ids: Collection[str], change: Callable[[Document], Document], unloaded: Sequence[Verdict] = ()
+        self,
+        seen: Seen,
+        change: Callable[[Document], Document],
+        unloaded: Sequence[Verdict] = (),
+        left_out: Sequence[ShownBox] = (),
     ) -> None:
-        """Log the change as an action of its own, apart from any edit that was still waiting."""
+        """Every key and button gives its verdict here. It is an action apart from any edit that was still waiting."""
         with self.lock:
             self.save()
-            self.require_present(label_ids)
-            self._edit(label_ids, change)
+            require_as_seen(seen, self.frames_with(seen))
+            self._edit(seen, change)
             self._watcher.edited()
-            self._last_batch = self._hand_in(self._frames_with(label_ids), unloaded)
+            self._last_batch = self._hand_in(self.frames_with(seen), unloaded, left_out)
 
-    def _hand_in(self, frames: Sequence[Document], unloaded: Sequence[Verdict] = ()) -> str:
+    def _hand_in(
+        self, frames: Sequence[Document], unloaded: Sequence[Verdict] = (), left_out: Sequence[ShownBox] = ()
+    ) -> str:
         if not frames and not unloaded:
             self.crops.follow([])
             return ""
-        edits = hand_in(self._run, self.session, frames, unloaded)
+        edits = hand_in(self._run, self.session, frames, unloaded, left_out)
         self.logged += len(edits)
         for problem in edits.problems - self._told:
             self._progress.say(problem)
@@ -250,7 +274,8 @@ class AppController:
     def _restore_undone(self) -> None:
         batches, counting, session = self._run.log.entries(), self._run.log.read(), self.session
         undone = [name for name, own in batches.items() if own.session == session.id and name not in counting]
-        if not (new := [batches[name] for name in undone if name not in session.restored]):
+        # A batch that was restored and is no longer undone has been redone.
+        if not (new := [batches[name] for name in set(undone) ^ set(session.restored) if name in batches]):
             return
         touched = {place.frame_key for batch in new for place in (*batch.verdicts, *batch.marks)}
         session.restored = undone
@@ -293,22 +318,18 @@ class AppController:
         self.decisions, self.frames, self._watcher = decisions, load.frames, Watcher(self._collection)
         self.queues, self._appearances = queues, {}
         self._originals = {str(document["_id"]): document for document in load.documents}
+        self._loaded_boxes = {str(box["_id"]): box for frame in load.documents for box in boxes_in(frame)}
         self._label_ids = {own.box.box_id: key for frame in load.loaded.values() for key, own in frame.boxes.items()}
 
     def _present(self, label_ids: Collection[str]) -> set[str]:
-        return {str(box["_id"]) for frame in self._frames_with(label_ids) for box in boxes_in(frame)} & set(label_ids)
-
-    def _frames_with(self, label_ids: Collection[str]) -> list[Document]:
-        ids = [ObjectId(key) for key in label_ids]
-        either = [{f"{name}.detections._id": {"$in": ids}} for name in (FIELD, REJECTED_FIELD)]
-        return list(self._collection.find({"$or": either}))
+        return {str(box["_id"]) for frame in self.frames_with(label_ids) for box in boxes_in(frame)} & set(label_ids)
 
     def _edit(self, label_ids: Collection[str], change: Callable[[Document], Document]) -> None:
         def edited(box: Document) -> Document:
             tags = [tag for tag in box.get("tags") or [] if tag.strip().lower() not in (ACCEPT, REJECT)]
             return box | {"tags": tags} | change(box) if str(box["_id"]) in label_ids else box
 
-        frames = self._frames_with(label_ids)
+        frames = self.frames_with(label_ids)
         write_frames(self._collection, [{"_id": f["_id"], **as_fields([*map(edited, boxes_in(f))])} for f in frames])
 
     def _read_appearances(self) -> Iterator[tuple[str, Array]]:

@@ -69,9 +69,17 @@ def corners_of(box: Document, size: tuple[int, int]) -> Region | None:
 
 def has_changed(box: Document, before: str, size: tuple[int, int]) -> bool:
     """`before` is JSON with the box's earlier `label` and `bounding_box`."""
-    corners, earlier = corners_of(box, size), corners_of(json.loads(before), size)
-    is_unmoved = corners and earlier and np.allclose(corners, earlier, rtol=0, atol=UNMOVED_PX)
-    return not is_unmoved or box.get("label") != json.loads(before)["label"]
+    return not is_same_box(box, json.loads(before), size)
+
+
+def is_same_box(box: Document, other: Document, size: tuple[int, int]) -> bool:
+    return is_unmoved(corners_of(box, size), corners_of(other, size)) and box.get("label") == other.get("label")
+
+
+def is_unmoved(corners: Region | None, earlier: Region | None) -> bool:
+    if corners is None or earlier is None:
+        return corners == earlier
+    return bool(np.allclose(corners, earlier, rtol=0, atol=UNMOVED_PX))
 
 
 class Watcher:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
 from bson import ObjectId
 from pydantic import BaseModel
 
@@ -13,19 +12,19 @@ from labelfactory.review.app.documents import (
     COMPLETE,
     FIELD,
     REJECTED_FIELD,
-    UNMOVED_PX,
     Document,
     boxes_in,
     corners_of,
     has_changed,
     in_shares,
+    is_unmoved,
     new_box,
 )
 from labelfactory.review.recording import record
 from labelfactory.review.verdict_table import BAD_BOX, REJECT, class_id_of, verdict_on
 from labelfactory.run.decisions import DecisionsIndex
 from labelfactory.run.folder import Run
-from labelfactory.run.outcomes import State
+from labelfactory.run.outcomes import Reason, State
 from labelfactory.run.verdicts.log import FrameMark, Place, Purpose, ShownBox, Verdict
 from labelfactory.run.verdicts.resolve import FrameKey
 
@@ -77,11 +76,19 @@ class Edits:
         return len(self.verdicts) + len(self.marks)
 
 
-def hand_in(run: Run, session: ReviewSession, documents: Iterable[Document], unloaded: Sequence[Verdict] = ()) -> Edits:
+def hand_in(
+    run: Run,
+    session: ReviewSession,
+    documents: Iterable[Document],
+    unloaded: Sequence[Verdict] = (),
+    left_out: Sequence[ShownBox] = (),
+) -> Edits:
     """Log what is new on these frames, with any verdicts on boxes that the App does not hold."""
     edits = _new_edits(session, documents, *logged_in(run, session))
     edits.verdicts += unloaded
-    edits.batch = record(run, session.seen, session.reviewer, edits.verdicts, edits.marks, session=session.id)
+    edits.batch = record(
+        run, session.seen, session.reviewer, edits.verdicts, edits.marks, session=session.id, left_out=left_out
+    )
     return edits
 
 
@@ -134,6 +141,12 @@ def said_about(box: Document, size: tuple[int, int]) -> str | None:
     return next((word for word in reversed(words) if word in (ACCEPT, REJECT, BAD_BOX)), None)
 
 
+def is_bad_box(box: Document, loaded: LoadedBox | None, size: tuple[int, int]) -> bool:
+    """It was marked so, in this round or an earlier one, and has been neither redrawn nor judged again."""
+    said = said_about(box, size) or (BAD_BOX if box.get("reason") == Reason.BAD_BOX.text else None)
+    return said == BAD_BOX and loaded is not None and is_unmoved(corners_of(box, size), loaded.box.shown)
+
+
 def as_logged(
     original: Document, frame: LoadedFrame, verdicts: Mapping[str, Verdict], classes: Mapping[int, str]
 ) -> list[Document]:
@@ -165,6 +178,8 @@ def _verdicts(
             yield verdict_on(loaded.box, None)
     for label_id, box in present.items():
         was, said, corners = frame.boxes.get(label_id), said_about(box, frame.size), corners_of(box, frame.size)
+        is_bad = is_bad_box(box, was, frame.size)
+        said = ACCEPT if said == BAD_BOX and not is_bad else said
         try:
             class_id = (
                 None if said in (REJECT, BAD_BOX) or not corners else class_id_of(box.get("label") or "", classes)
@@ -179,8 +194,8 @@ def _verdicts(
                 )
                 yield verdict_on(drawn, class_id, corners=corners)
             continue
-        moved = class_id is not None and not np.allclose(corners or (), was.box.shown or (), rtol=0, atol=UNMOVED_PX)
-        if said or moved or class_id != was.class_id or _vouched_for(frame, document, was):
+        moved = class_id is not None and not is_unmoved(corners, was.box.shown)
+        if said or moved or class_id != was.class_id or (_vouched_for(frame, document, was) and not is_bad):
             details = {"track": box.get("whole_track") or "", "purpose": box.get("purpose") or "learning"}
             yield verdict_on(
                 was.box, class_id, corners=corners if moved else was.box.shown, bad_box=said == BAD_BOX, **details

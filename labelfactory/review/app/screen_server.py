@@ -1,5 +1,6 @@
 """The review screen's side in the App's server."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Literal
 from urllib.parse import quote
@@ -19,6 +20,7 @@ from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.history import history
 from labelfactory.review.ranking import RankedBox
 from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of
+from labelfactory.review.tracks import TrackBox
 from labelfactory.run.folder import Run
 from labelfactory.run.pictures import as_jpeg, in_context
 from labelfactory.run.verdicts.log import Verdict
@@ -35,8 +37,9 @@ class _Asked(BaseModel):
     queue: Literal["queue", "audit"] = "queue"
     kind: Said = "reject"
     classId: int | None = None
-    # The positions of the track's stretches that the verdict is for.
-    kept: list[int] = []
+    # The ids of the track's boxes that the verdict is for, and of those that the reviewer took out of it.
+    kept: set[str] = set()
+    leftOut: set[str] = set()
     action: int | None = None
     side: int = CROP_SIDE
 
@@ -95,36 +98,35 @@ class ScreenServer:
         picture = in_context(self._pictures.of_frame(pick.source, pick.frame.index), pick.boxes.xyxy[0], asked.side)
         return Response(as_jpeg(picture, 90), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
 
-    def _stretches(self, box_id: str) -> list[list[RankedBox]]:
-        track = self._controller.track_of(box_id)
-        parts = np.array_split(np.arange(len(track)), min(len(track), _STRETCHES))
-        return [[track[at] for at in own] for own in parts]
-
     def _track(self, asked: _Asked) -> dict[str, Any]:
-        stretches = self._stretches(asked.id)
-        chosen = next(pick for own in stretches for pick in own if pick.box.box_id == asked.id)
-        middles = [own[len(own) // 2] for own in stretches]
-        shown = [
-            {"image": self._offer(pick, _STRETCH_SIDE), "time": f"{pick.frame.time_s:.1f} s", "boxes": len(own)}
-            for pick, own in zip(middles, stretches, strict=True)
-        ]
-        return {"id": asked.id, "classId": int(chosen.boxes["class_id"][0]), "stretches": shown}
+        track = self._controller.track_of(asked.id)
+        chosen = next(own.pick for own in track if own.pick.box.box_id == asked.id)
+        parts = np.array_split(np.arange(len(track)), min(len(track), _STRETCHES))
+        stretches = [self._stretch([track[at] for at in own]) for own in parts]
+        return {"id": asked.id, "classId": int(chosen.boxes["class_id"][0]), "stretches": stretches}
+
+    def _stretch(self, boxes: list[TrackBox]) -> dict[str, Any]:
+        """One crop stands for the boxes that have no verdict yet."""
+        waiting = [own for own in boxes if not own.standing]
+        middle = (waiting or boxes)[len(waiting or boxes) // 2].pick
+        standing = Counter(own.standing for own in boxes if own.standing)
+        return {
+            "image": self._offer(middle, _STRETCH_SIDE),
+            "time": f"{middle.frame.time_s:.1f} s",
+            "ids": [own.pick.box.box_id for own in waiting],
+            "boxes": len(boxes),
+            "standing": ", ".join(f"{count} {said}" if len(boxes) > 1 else said for said, count in standing.items()),
+        }
 
     def _judge(self, asked: _Asked) -> dict[str, Any]:
         controller = self._controller
-        controller.judge([controller.label_id_of(asked.id)], asked.kind, asked.classId, _purpose(asked))
+        controller.judge(controller.as_loaded(asked.id), asked.kind, asked.classId, _purpose(asked))
         return {"action": controller.last_action}
 
     def _judge_track(self, asked: _Asked) -> dict[str, Any]:
-        runs: list[list[RankedBox]] = [[]]
-        for at, stretch in enumerate(self._stretches(asked.id)):
-            if at in asked.kept:
-                runs[-1] += stretch
-            else:
-                runs.append([])
         class_id = asked.classId if asked.kind == "accept" else None
-        self._controller.judge_track([own for own in runs if own], class_id, _purpose(asked))
-        return {"action": self._controller.last_action, "boxes": sum(map(len, runs))} | self._state()
+        boxes, left_out = self._controller.judge_track(asked.id, asked.kept, asked.leftOut, class_id, _purpose(asked))
+        return {"action": self._controller.last_action, "boxes": boxes, "leftOut": left_out} | self._state()
 
     def _undo(self, asked: _Asked) -> dict[str, Any]:
         if asked.action is not None:

@@ -1,4 +1,5 @@
-// What the plugin adds in the browser: the Review panel, a bar for the grid's buttons, and a mark on a complete frame.
+// What the plugin adds in the browser: the Review panel, a bar for the grid's buttons, a mark on a complete frame,
+// and a record of what has been on the screen.
 (() => {
   const { React, ReactDOM, recoil, __mui__: mui, __fos__: state, __fop__: plugins, __foo__: operators } = window;
   const utilities = window.__fou__;
@@ -7,11 +8,72 @@
   // The backdrop of an open sample, and its row of buttons.
   const MAY_CLOSE = "[data-cy=modal], [data-cy=modal] > .react-draggable *";
   const LONGEST_SAVE_MS = 15000;
+  const IN_SIGHT_FROM = 0.3;
+  const VERDICT_TAG = /^\s*(accept|reject)\s*$/i;
+  const NO_SAMPLE = "0".repeat(24);
+  const OUTDATED = "labelfactory-outdated";
   const FRAME_QUERY = `query ($dataset: String!, $view: BSONArray!, $filter: SampleFilter!) {
     sample(dataset: $dataset, view: $view, filter: $filter) { ... on ImageSample { sample } }
   }`;
   const floating = (style, ...children) =>
     ReactDOM.createPortal(element("div", { style: { position: "fixed", ...style } }, ...children), document.body);
+
+  // The boxes of each crop and frame that has been on the screen, by sample id and latest last. See seen.py.
+  const seen = new Map();
+  function noteSeen(sample) {
+    const boxes = [sample.boxes, sample.rejected].flatMap((field) => field?.detections ?? (field?.bounding_box ? field : []));
+    const idOf = (own) => own._id ?? own.id; // The grid renames it.
+    seen.delete(idOf(sample));
+    seen.set(idOf(sample), boxes.map((box) => ({ _id: idOf(box), label: box.label, bounding_box: box.bounding_box, state: box.state })));
+  }
+
+  // The App has no event for a sample's coming into sight, and it also draws rows that are below the window.
+  function watchGrid() {
+    const [lookers, loading, { prototype }] = [new WeakMap(), new Set(), window.__fol__.ImageLooker];
+    setInterval(() => {
+      for (const looker of loading) {
+        if (looker.sample && looker.state.loaded && !looker.state.error) noteSeen(looker.sample), loading.delete(looker);
+      }
+    }, 100);
+    const inSight = new IntersectionObserver((entries) => {
+      for (const { target, intersectionRatio } of entries) {
+        if (intersectionRatio >= IN_SIGHT_FROM) loading.add(lookers.get(target));
+        else loading.delete(lookers.get(target));
+      }
+    }, { threshold: IN_SIGHT_FROM });
+    const attach = prototype.attach;
+    prototype.attach = function (...given) {
+      lookers.set(this.lookerElement.element, this);
+      inSight.observe(this.lookerElement.element);
+      return attach.apply(this, given);
+    };
+  }
+
+  // The App's own code presses the buttons of an open sample and submits questions, so its requests are amended.
+  function watchRequests() {
+    const send = window.fetch;
+    window.fetch = async (address, options) => {
+      const body = typeof options?.body === "string" ? options.body : "";
+      const amended = (change) => send(address, { ...options, body: JSON.stringify({ ...JSON.parse(body), ...change }) });
+      if (/operators\/(execute|resolve-type)$/.test(address) && body.includes('"operator_uri":"labelfactory/')) {
+        return amended({ params: { ...JSON.parse(body).params, seen: [...seen] } });
+      }
+      // These tags are verdicts, and with nothing selected the App would give them to the whole view.
+      if (/\/tag$/.test(address) && Object.keys(JSON.parse(body).changes).some((tag) => VERDICT_TAG.test(tag))) {
+        const { sample_ids: chosen } = JSON.parse(body);
+        const ids = [...seen.keys()].filter((id) => !chosen?.length || chosen.includes(id));
+        return amended({ sample_ids: ids.length ? ids : [NO_SAMPLE] });
+      }
+      const answer = await send(address, options);
+      if (!body.includes("query mainSampleQuery") || (await answer.clone().json()).data?.sample) return answer;
+      // The App would crash on a sample that is gone.
+      const grid = new URL(location);
+      grid.searchParams.delete("id");
+      sessionStorage.setItem(OUTDATED, "true");
+      location.replace(grid);
+      return new Promise(() => {});
+    };
+  }
 
   // The screen is a page of its own, which keeps its keys apart from the App's shortcuts.
   function Review() {
@@ -35,6 +97,11 @@
 
   // The App's own row hides whatever does not fit, which on a laptop is every button of ours. This lies beside the tabs.
   function Buttons() {
+    React.useEffect(() => {
+      const message = "The boxes have changed in another tab. Here are the new ones.";
+      if (sessionStorage.getItem(OUTDATED)) operators.executeOperator("notify", { message, variant: "warning" });
+      sessionStorage.removeItem(OUTDATED);
+    }, []);
     const { placements } = operators.useOperatorPlacements("map-secondary-actions");
     const buttons = placements.map(({ operator, placement }) =>
       element(Button, { key: operator.uri, uri: operator.uri, ...placement.view }));
@@ -51,10 +118,25 @@
     }, label);
   }
 
+  const isUnsaved = () => Boolean(document.querySelector("[data-cy=annotation-save-state][data-settled=false]"));
+
+  // The server does not stop while this request is open, so Ctrl-C waits for the editor's save.
+  function holdServerUntilSaved() {
+    let request = null;
+    const hold = (wanted) => {
+      if (wanted === Boolean(request)) return;
+      request?.abort();
+      request = wanted ? new AbortController() : null;
+      if (request) fetch("/unsaved", { signal: request.signal, cache: "no-store" }).catch(() => {});
+    };
+    const changes = new MutationObserver(() => hold(isUnsaved()));
+    changes.observe(document.body, { subtree: true, attributeFilter: ["data-settled"] });
+    return () => (changes.disconnect(), hold(false));
+  }
+
   // The editor saves every three seconds, and drops what is unsaved when its window closes. So a click that may close
   // it waits. It goes ahead in the end, since a save can be refused. The browser asks before the whole tab closes.
   function holdClicksUntilSaved() {
-    const isUnsaved = () => document.querySelector("[data-cy=annotation-save-state][data-settled=false]");
     let timer;
     const onClick = (event) => {
       const [target, deadline] = [event.target, Date.now() + LONGEST_SAVE_MS];
@@ -92,7 +174,10 @@
 
   function OpenSample() {
     const isCrop = recoil.useRecoilValue(state.isPatchesView);
+    const { sample } = recoil.useRecoilValue(state.modalSample);
+    React.useEffect(() => noteSeen(sample), [sample]);
     React.useEffect(holdClicksUntilSaved, []);
+    React.useEffect(holdServerUntilSaved, []);
     // The editor offers no way to delete the box of an open crop.
     React.useEffect(() => {
       const onKey = ({ key, repeat, target }) => {
@@ -116,6 +201,9 @@
     // The grid's buttons would lie over an open sample's tabs, for the second that the App takes to withdraw them.
     return element(React.Suspense, {}, element(recoil.useRecoilValue(state.isModalActive) ? OpenSample : Buttons));
   }
+
+  watchGrid();
+  watchRequests();
 
   plugins.registerComponent({
     name: "labelfactory_review",
