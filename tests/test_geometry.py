@@ -120,7 +120,7 @@ def scattered(random, count):
 @pytest.mark.parametrize("seed", range(12))
 def test_overlaps_lists_exactly_the_pairs_that_touch(seed):
     random = np.random.default_rng(seed)
-    first, second = (scattered(random, count) for count in random.choice([0, 1, 9, 150], 2))
+    first, second = (scattered(random, count) for count in random.choice([0, 1, 9, 300, 400], 2))
     frames = np.sort(random.integers(0, 4, len(first)))
     within = iou(first, first) * ~np.eye(len(first), dtype=bool)
     for pairs, table in (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from decided import ACCEPTED, DOUBTFUL, REJECTED, decided_run, write_photos
 from footage import numbered, write_video
-from reviewing import accepted_on, answer, complete, draw, frame_at, ids_on, queue_of
+from reviewing import accepted_on, answer, complete, draw, frame_at, ids_on, place_of, queue_of
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
@@ -12,6 +12,7 @@ from labelfactory.pipeline.review import take_verdicts, write_queue
 from labelfactory.review.recording import record, shown_boxes
 from labelfactory.review.verdict_table import verdict_on
 from labelfactory.run.outcomes import Reason
+from labelfactory.run.verdicts.log import Verdict
 
 LEFT, MIDDLE, RIGHT = (10, 10, 40, 40), (60, 10, 90, 40), (110, 10, 140, 40)
 ROWS = [(LEFT, 0, ACCEPTED), (MIDDLE, 0, DOUBTFUL), (RIGHT, 0, REJECTED)]
@@ -219,3 +220,12 @@ def test_a_file_of_verdicts_that_has_changed_is_refused(run, damage):
     path.write_text(path.read_text().replace(*damage))
     with pytest.raises(InputError, match="is damaged"):
         run.decisions()
+
+
+def test_people_who_draw_the_same_parts_on_a_crowded_frame_give_one_box_each(run):
+    tray = [(x, y, x + 6, y + 6) for x in range(0, 150, 10) for y in range(50, 90, 10)]
+    for reviewer, shift in (("first", 0), ("second", 1)):
+        boxes = [(left + shift, top, right + shift, bottom) for left, top, right, bottom in tray]
+        drawn = [Verdict(**place_of(run, 0), box_id=f"d{box}", shown=None, corners=box, class_id=0) for box in boxes]
+        record(run, run.decisions().index, reviewer, drawn)
+    assert accepted_on(run) == sorted((box, 0) for box in [LEFT, *boxes])

@@ -8,7 +8,7 @@ import numpy as np
 from labelfactory.core.arrays import Array
 
 # Up to so many, trying every pair is quicker than sorting.
-_FEW_PAIRS = 2000
+_FEW_PAIRS = 60_000
 # Up to so many cells, a whole table is matched more quickly than its pairs.
 _SMALL_TABLE = 40_000
 
@@ -60,16 +60,9 @@ class Overlaps:
     def __init__(self, xyxy: Array, others: Array | None = None, frames: Array | None = None) -> None:
         """Without `others`, the boxes are paired with each other, and `frames` may number the frame of each."""
         self.count, second = len(xyxy), xyxy if others is None else others
-        own, other = _near_pairs(xyxy, second, frames)
-        shared = np.ones(len(own), np.result_type(xyxy, second, np.float32))
-        for low in (0, 1):
-            length = np.minimum(xyxy[own, low + 2], second[other, low + 2]) - np.maximum(
-                xyxy[own, low], second[other, low]
-            )
-            touching = (length > 0) & ((own != other) | (others is not None))
-            own, other, shared = own[touching], other[touching], (shared * length)[touching]
-        order = np.lexsort((other, own))
-        self.own, self.other, shared = own[order], other[order], shared[order]
+        own, other, shared = _touching(xyxy, second, frames)
+        rows = (own != other) if others is None else slice(None)
+        self.own, self.other, shared = own[rows], other[rows], shared[rows]
         own_area, other_area = areas(xyxy)[self.own], areas(second)[self.other]
         self.iou: Array = shared / (own_area + other_area - shared)
         # The share of the own box that lies inside the other, and the share of the other that it holds.
@@ -95,10 +88,27 @@ class Overlaps:
         return result
 
 
+def _touching(first: Array, second: Array, frames: Array | None) -> tuple[Array, Array, Array]:
+    """The pairs that share some area, in order, and that area."""
+    if frames is None and len(first) * len(second) <= _FEW_PAIRS:
+        table = intersections(first, second).ravel()
+        cells = np.flatnonzero(table > 0)
+        own = cells // max(len(second), 1)
+        return own, cells - own * len(second), table[cells]
+    own, other = _near_pairs(first, second, frames)
+    shared = np.ones(len(own), np.result_type(first, second, np.float32))
+    for low in (0, 1):
+        length = np.minimum(first[own, low + 2], second[other, low + 2]) - np.maximum(
+            first[own, low], second[other, low]
+        )
+        touching = length > 0
+        own, other, shared = own[touching], other[touching], (shared * length)[touching]
+    order = np.argsort(own * len(second) + other)
+    return own[order], other[order], shared[order]
+
+
 def _near_pairs(first: Array, second: Array, frames: Array | None) -> tuple[Array, Array]:
     """The pairs whose spans meet along one axis. It takes the axis on which fewer do, for a row of parts."""
-    if frames is None and len(first) * len(second) <= _FEW_PAIRS:
-        return np.divmod(np.arange(len(first) * len(second)), max(len(second), 1))
     # Frames are laid side by side, so that one sweep serves them all.
     shift = 0.0 if frames is None else frames[:, None] * (float(np.ptp(first)) + 1 if len(first) else 0)
     sweeps = []
@@ -126,8 +136,10 @@ def suppress(pairs: Overlaps, clashes: Array, scores: Array) -> Array:
     """Mark the boxes that clash with a better one that stands. `clashes` marks rows whose own box would give way."""
     rank = _ranks(scores)
     rows = np.flatnonzero(clashes & (rank[pairs.other] < rank[pairs.own]))
-    rows = rows[np.argsort(rank[pairs.own[rows]])]
-    lost = [False] * pairs.count
+    # Most boxes give way to one that nothing threatens, which settles them without the loop.
+    beaten = pairs.any(rows[~pairs.any(rows)[pairs.other[rows]]])
+    rows = rows[~beaten[pairs.own[rows]]]
+    rows, lost = rows[np.argsort(rank[pairs.own[rows]])], beaten.tolist()
     for own, other in zip(pairs.own[rows].tolist(), pairs.other[rows].tolist(), strict=True):
         lost[own] = lost[own] or not lost[other]
     return np.array(lost, bool)

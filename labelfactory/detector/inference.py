@@ -9,7 +9,7 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou, nms
+from labelfactory.core.geometry import Overlaps, nms, vote
 from labelfactory.detector.framing import Framing, padded
 
 # Takes (1, 3, height, width) from 0 to 1, and gives (1, 4 + classes, cells).
@@ -33,8 +33,8 @@ def find_boxes(picture: Image.Image, infer: Infer, framing: Framing, floor: floa
     boxes = Boxes.join(parts).moved(scale=(picture.width / width, picture.height / height)).clipped(*picture.size)
     best = boxes.take(nms(boxes.xyxy, boxes["score"], SAME_OBJECT_IOU))
     # Several cells box each part, and the mean of those that agree is steadier than any one.
-    votes = (iou(best.xyxy, boxes.xyxy) > _AGREEING_IOU) * boxes["score"].astype(float) ** 2
-    return best.with_xyxy(votes @ boxes.xyxy / votes.sum(axis=1, keepdims=True))
+    pairs = Overlaps(best.xyxy, boxes.xyxy)
+    return best.with_xyxy(vote(pairs, pairs.iou > _AGREEING_IOU, boxes.xyxy, boxes["score"]))
 
 
 def _owned(framing: Framing, length: int) -> list[tuple[int, int, tuple[float, float]]]:

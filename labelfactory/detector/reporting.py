@@ -7,7 +7,7 @@ import numpy as np
 from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.files import write_atomically
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps
 from labelfactory.detector.card import DetectorCard
 from labelfactory.detector.examples import Example
 from labelfactory.detector.validating import THRESHOLDS, Validation
@@ -38,7 +38,8 @@ def write_detector_report(path: Path, card: DetectorCard, validation: Validation
 
 def _drawn(example: Example, found: Boxes, card: DetectorCard) -> tuple[str, str]:
     found = found.take(found["score"] >= card.threshold)
-    missed = example.boxes.take(iou(example.boxes.xyxy, found.xyxy).max(axis=1, initial=0) < MATCH_IOU)
+    pairs = Overlaps(example.boxes.xyxy, found.xyxy)
+    missed = example.boxes.take(~pairs.any(pairs.iou >= MATCH_IOU))
     agrees = np.concatenate([found["right"], np.zeros(len(missed), bool)])
     boxes = Boxes(
         np.vstack([found.xyxy, missed.xyxy]),

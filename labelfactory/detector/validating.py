@@ -8,7 +8,7 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou
+from labelfactory.core.geometry import Overlaps, match
 from labelfactory.detector.examples import Example
 from labelfactory.media.photos import read_photo
 from labelfactory.quality.evaluation import Score
@@ -33,9 +33,8 @@ class Validation:
         for example in examples:
             boxes = find(read_photo(example.path))
             boxes = boxes.with_columns(right=right_boxes(boxes, example.boxes))
-            unknown = (intersection_over_area(boxes.xyxy, example.ignored) > 0.5).any(axis=1) | ~np.isin(
-                boxes["class_id"], example.class_ids
-            )
+            ignored = Overlaps(boxes.xyxy, example.ignored)
+            unknown = ignored.any(ignored.inside > 0.5) | ~np.isin(boxes["class_id"], example.class_ids)
             found.append(boxes.take(boxes["right"] | ~unknown))
         return cls(examples, found)
 
@@ -59,12 +58,8 @@ class Validation:
         table = np.zeros((classes + 1, classes + 1), int)
         for example, boxes in zip(self.examples, self.found, strict=True):
             boxes, true = boxes.take(boxes["score"] >= threshold), example.boxes["class_id"]
-            overlap, free = iou(boxes.xyxy, example.boxes.xyxy), np.ones(len(true), bool)
-            for row, class_id in enumerate(boxes["class_id"]):
-                if (overlap[row] * free).max(initial=0) >= MATCH_IOU:
-                    free[best := (overlap[row] * free).argmax()] = False
-                    table[true[best], class_id] += 1
-                else:
-                    table[classes, class_id] += 1
-            np.add.at(table[:, classes], true[free], 1)
+            pairs = Overlaps(boxes.xyxy, example.boxes.xyxy)
+            partners = match(pairs, pairs.iou >= MATCH_IOU, boxes["score"])
+            np.add.at(table, (np.append(true, classes)[partners], boxes["class_id"]), 1)
+            np.add.at(table[:, classes], np.delete(true, partners[partners >= 0]), 1)
         return table

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import areas, intersection_over_area
+from labelfactory.core.geometry import Overlaps, areas
 from labelfactory.core.recipe import DatasetSettings
 from labelfactory.export.duplicates import CopyFinder, DuplicateFinder
 from labelfactory.export.items import DatasetImage
@@ -133,7 +133,7 @@ def _can_be_ignored(item: DatasetImage, settings: DatasetSettings) -> bool:
     if areas(item.ignore_regions.xyxy).sum() > _MAX_IGNORED_SHARE * item.frame.size[0] * item.frame.size[1]:
         return False
     # Labelled parts are never painted over, so a doubtful box mostly inside one would stay in view.
-    return bool(intersection_over_area(item.ignore_regions.xyxy, item.labels.xyxy).max() <= _IN_VIEW_SHARE)
+    return not (Overlaps(item.ignore_regions.xyxy, item.labels.xyxy).inside > _IN_VIEW_SHARE).any()
 
 
 def _bounded(entries: Sequence[SplitEntry], limit: int, val_share: float) -> list[SplitEntry]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
 
 Payload = TypeVar("Payload")
@@ -63,11 +63,8 @@ class DuplicateFinder:
         others = (
             np.frombuffer(stored, np.float32).reshape(-1, 5) for stored in self._originals.same_as(frame.thumbnail)
         )
-        return any(
-            np.array_equal(own[:, 0], other[:, 0])
-            and (iou(own[:, 1:], other[:, 1:]) >= _SAME_BOX_IOU).any(axis=1).all()
-            for other in others
-        )
+        alike = (Overlaps(own[:, 1:], other[:, 1:]) for other in others if np.array_equal(own[:, 0], other[:, 0]))
+        return any(pairs.any(pairs.iou >= _SAME_BOX_IOU).all() for pairs in alike)
 
     def add(self, frame: Frame, labels: Boxes) -> None:
         if len(self._originals.held) >= _REMEMBERED_FRAMES:

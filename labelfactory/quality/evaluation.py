@@ -11,7 +11,7 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import intersection_over_area
+from labelfactory.core.geometry import Overlaps
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.wording import counted
 from labelfactory.formats.image import LabeledImage, Labels
@@ -141,9 +141,10 @@ def score_frames(frames: Iterable[ScoredFrame], names: Sequence[str], truth_name
         cameras.append(frame.camera)
         for class_id in wanted["class_id"].tolist():
             true.update(_groups(names[class_id], frame.camera))
-        on_crowd = intersection_over_area(found.xyxy, crowds.xyxy) * (found["class_id"][:, None] == crowds["class_id"])
+        pairs = Overlaps(found.xyxy, crowds.xyxy)
+        alike = found["class_id"][pairs.own] == crowds["class_id"][pairs.other]
         found = found.with_columns(right=right_boxes(found, wanted))
-        found = found.take(found["right"] | ~(on_crowd >= MATCH_IOU).any(axis=1))
+        found = found.take(found["right"] | ~pairs.any(alike & (pairs.inside >= MATCH_IOU)))
         for class_id, score, right in zip(found["class_id"], found["score"], found["right"], strict=True):
             for group in _groups(names[class_id], frame.camera):
                 marks[group].append((float(score), bool(right)))

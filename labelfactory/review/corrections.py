@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import fingerprint
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps, assign
 from labelfactory.core.progress import Progress
 from labelfactory.core.shapes import Shape
 from labelfactory.formats.image import LabeledImage
@@ -20,7 +19,7 @@ from labelfactory.formats.pairing import Paired
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER
 from labelfactory.review.importing import geometry, in_frame
 from labelfactory.review.recording import shown_boxes
-from labelfactory.review.sent_frames import ROUNDED_PX, Baseline, Baselines, coincide
+from labelfactory.review.sent_frames import ROUNDED_PX, Baseline, Baselines, coinciding
 from labelfactory.review.verdict_table import verdict_on
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame
@@ -172,22 +171,22 @@ def _compare(returned: _Returned, base: Baseline) -> _Comparison:
     given, result = returned.image.boxes, _Comparison()
     held = base.frame.boxes.take(states(base.frame.boxes) != State.REJECTED)
     # A box that the tool did not hold may be drawn in it. It is then the same box, so that the verdicts on it meet.
-    is_back = coincide(given.xyxy, base.frame.boxes.xyxy).any(axis=0) & (states(base.frame.boxes) == State.REJECTED)
+    is_back = _is_among(base.frame.boxes, given.xyxy) & (states(base.frame.boxes) == State.REJECTED)
     boxes = Boxes.join([held, base.unseen, base.frame.boxes.take(is_back)])
     shown = shown_boxes(returned.paired.source, base.frame.with_boxes(boxes))
-    partner = _partners(given, boxes, len(held))
+    partner, state = _partners(given, boxes, len(held)), states(boxes)
     judged = np.reshape([own.shown for own in base.newer if own.shown], (-1, 4))
     # Without a hand-off, nothing says that the labels were made after the reviewer placed a box.
     placed = np.reshape([own.corners for own in base.newer if own.is_placed and not base.was_sent], (-1, 4))
-    is_spared = coincide(boxes.xyxy, placed).any(axis=1) | (np.arange(len(boxes)) >= len(held))
-    is_newer = np.asarray(coincide(boxes.xyxy, judged).any(axis=1)) & base.was_sent
+    is_spared = _is_among(boxes, placed) | (np.arange(len(boxes)) >= len(held))
+    is_newer = _is_among(boxes, judged) & base.was_sent
 
     # Deletions come first, so that a box drawn over a deleted one is not taken for it.
     for row in sorted(set(range(len(held) + len(base.unseen))) - set(partner.values())):
         if is_spared[row]:
             result.counts["newer"] += 1
         # Unless the labels are whole, a box that they lack may only have been out of sight.
-        elif returned.paired.is_whole or (states(boxes)[row] == State.ACCEPTED and not len(returned.image.crowds)):
+        elif returned.paired.is_whole or (state[row] == State.ACCEPTED and not len(returned.image.crowds)):
             result.counts["deleted"] += 1
             result.verdicts.append(verdict_on(shown[row], None))
     # Drawn boxes come last, so that one which lies across a kept box is not taken for it.
@@ -200,7 +199,7 @@ def _compare(returned: _Returned, base: Baseline) -> _Comparison:
         if given.get("doubtful")[at] and not returned.is_checked and (is_as_held or not base.was_sent):
             result.counts["flagged"] += 1
             continue
-        was_cleared = is_as_held and given.get("cleared")[at] and states(boxes)[row] == State.DOUBTFUL
+        was_cleared = is_as_held and given.get("cleared")[at] and state[row] == State.DOUBTFUL
         result.is_edited |= bool(was_cleared) or not is_as_held
         if is_as_held and is_newer[row]:
             result.counts["newer"] += 1
@@ -221,11 +220,14 @@ def _compare(returned: _Returned, base: Baseline) -> _Comparison:
 
 def _partners(given: Boxes, boxes: Boxes, held: int) -> dict[int, int]:
     """The row of `boxes` that each given box is. The first `held` rows are the likelier."""
-    overlap, same_class = iou(given.xyxy, boxes.xyxy), given["class_id"][:, None] == boxes["class_id"]
-    worth = (
-        (overlap > SAME_BOX_IOU) * (overlap + _SAME_CLASS_BONUS * same_class) / (1 + (np.arange(len(boxes)) >= held))
-    )
-    return {at: row for at, row in zip(*linear_sum_assignment(worth, maximize=True), strict=True) if worth[at, row]}
+    pairs = Overlaps(given.xyxy, boxes.xyxy)
+    same_class = given["class_id"][pairs.own] == boxes["class_id"][pairs.other]
+    worth = (pairs.iou > SAME_BOX_IOU) * (pairs.iou + _SAME_CLASS_BONUS * same_class) / (1 + (pairs.other >= held))
+    return {at: row for at, row in enumerate(assign(pairs, worth).tolist()) if row >= 0}
+
+
+def _is_among(boxes: Boxes, others: Array) -> Array:
+    return np.isin(np.arange(len(boxes)), coinciding(boxes.xyxy, others)[0])
 
 
 def _has_moved(corners: Sequence[float], before: Array) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import iou, overlapping
 from labelfactory.review.recording import shown_boxes
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.evidence import Evidence, appearances
@@ -114,7 +114,7 @@ def uncertainty(boxes: Boxes) -> Array:
     settled = reviewed(boxes)
     if settled.any():
         # A reviewer who sees such a box alone may accept it, and the part would then have two.
-        beside = (iou(boxes.xyxy, boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED]) > _RIVAL_IOU).any(axis=1)
+        beside = overlapping(boxes.xyxy, boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED], _RIVAL_IOU)
         settled |= beside & (states(boxes) == State.REJECTED)
     contested = boxes.columns.get("contested", 0)
     rank = np.where(contested > 0, _CONTESTED_RANK + contested, np.maximum(risk, part - right).clip(1e-6))

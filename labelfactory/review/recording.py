@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 import numpy as np
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps
 from labelfactory.run.decisions import DecisionsIndex
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Frame, box_ids
@@ -23,8 +23,9 @@ _MAX_NAME_LENGTH = 100
 def shown_boxes(source: Source, frame: Frame) -> list[QueuedBox]:
     boxes = frame.boxes
     by_machine = (states(boxes) == State.ACCEPTED) & ~reviewed(boxes)
-    across = (iou(boxes.xyxy, boxes.xyxy) > SAME_BOX_IOU) & (states(boxes) != State.REJECTED)
-    np.fill_diagonal(across, False)
+    pairs = Overlaps(boxes.xyxy)
+    is_across = (pairs.iou > SAME_BOX_IOU) & (states(boxes)[pairs.other] != State.REJECTED)
+    across = boxes.take(pairs.other[is_across]).only().split(np.bincount(pairs.own[is_across], minlength=len(boxes)))
     columns = (boxes.xyxy, boxes["class_id"], reopened(boxes), boxes["track"], by_machine)
     place = Place(digest=source.digest, index=frame.index, time_s=frame.time_s)
     return [
@@ -34,7 +35,7 @@ def shown_boxes(source: Source, frame: Frame) -> list[QueuedBox]:
             shown=corners,
             machine_class_id=class_id if accepted else None,
             reopened=again,
-            beside=boxes.xyxy[others].tolist(),
+            beside=others.xyxy.tolist(),
             group=str(track) if track >= 0 else place.moment if source.is_video else box_id,
         )
         for box_id, others, corners, class_id, again, track, accepted in zip(

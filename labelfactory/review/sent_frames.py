@@ -12,7 +12,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import DamagedFileError
 from labelfactory.core.files import fingerprint
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps, overlapping
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import Frame, FrameFile, save_frames
 from labelfactory.run.job import Source
@@ -26,9 +26,12 @@ ROUNDED_PX = 1.99
 _COLUMNS = ("class_id", "reason", "score", "track")
 
 
-def coincide(first: Array, second: Array) -> Array:
-    """Whether each of `first` (rows) is each of `second` (columns), but for rounding."""
-    return np.asarray((np.abs(first[:, None] - second) <= ROUNDED_PX).all(axis=2))
+def coinciding(first: Array, second: Array) -> tuple[Array, Array]:
+    """The rows of `first` and of `second` that are the same box, but for rounding."""
+    # Tiny boxes may coincide and not touch, so squares round their first corners are paired.
+    pairs = Overlaps(*(xyxy[:, [0, 1, 0, 1]] + ROUNDED_PX * np.array([-1, -1, 1, 1]) for xyxy in (first, second)))
+    same = (np.abs(first[pairs.own] - second[pairs.other]) <= ROUNDED_PX).all(axis=1)
+    return pairs.own[same], pairs.other[same]
 
 
 def as_sent(source: Source, frame: Frame) -> Frame:
@@ -91,10 +94,11 @@ class _Sent:
                 continue
             sent = self.frame(key).boxes
             sent = sent.take(states(sent) != State.REJECTED)
-            same = coincide(boxes.xyxy, sent.xyxy) & (boxes["class_id"][:, None] == sent["class_id"])
-            was_doubtful = states(sent) == State.DOUBTFUL
-            same &= ~np.where(was_doubtful, boxes.get("cleared")[:, None], boxes.get("doubtful")[:, None])
-            yield int((~same.any(axis=0)).sum() + (~same.any(axis=1)).sum())
+            own, other = coinciding(boxes.xyxy, sent.xyxy)
+            was_doubtful = states(sent)[other] == State.DOUBTFUL
+            same = boxes["class_id"][own] == sent["class_id"][other]
+            same &= ~np.where(was_doubtful, boxes.get("cleared")[own], boxes.get("doubtful")[own])
+            yield len(boxes) - len(np.unique(own[same])) + len(sent) - len(np.unique(other[same]))
 
 
 class Baselines:
@@ -115,5 +119,5 @@ class Baselines:
         frame = apply_verdicts(sent.frame(key), source.digest, sent.imported)
         by_people = now.boxes.take(np.isin(now.boxes["reason"], [Reason.REVIEWER_ACCEPTED, Reason.REVIEWERS_DISAGREE]))
         held = frame.boxes.xyxy[states(frame.boxes) != State.REJECTED]
-        unseen = by_people.take(~(iou(by_people.xyxy, held) > SAME_BOX_IOU).any(axis=1))
+        unseen = by_people.take(~overlapping(by_people.xyxy, held, SAME_BOX_IOU))
         return Baseline(frame, True, unseen, sent.newer.get(key, []))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, intersections, iou_of_pair
+from labelfactory.core.geometry import Overlaps, iou_of_pair
 from labelfactory.core.recipe import Region
 from labelfactory.core.shapes import NO_SHAPE, Mask, Shape, enclosing_pixels, with_shapes
 from labelfactory.run.frames import Frame
@@ -146,18 +146,19 @@ class Shapes:
         """A pixel goes to a person's outline, or else to the smaller mask, since the larger has usually spilt."""
         masks = {row: shape.pixels(size) for row, shape in enumerate(shapes) if shape.has_outline}
         order = sorted(masks, key=lambda row: (not given[row], masks[row].area))
-        bounds = np.array([masks[row].bounds for row in order]).reshape(-1, 4)
-        meet, inside = intersections(bounds, bounds) > 0, intersection_over_area(boxes.xyxy, boxes.xyxy) > INSIDE_SHARE
+        meet, pairs = Overlaps(np.array([masks[row].bounds for row in order]).reshape(-1, 4)), Overlaps(boxes.xyxy)
+        starts, within = np.searchsorted(meet.own, np.arange(len(order) + 1)), pairs.inside > INSIDE_SHARE
+        inside = set(zip(pairs.own[within].tolist(), pairs.other[within].tolist(), strict=True))
         class_ids, result = boxes["class_id"].tolist(), list(shapes)
 
         def nests(inner: int, outer: int) -> bool:
-            return inside[inner, outer] and (class_ids[inner], class_ids[outer]) in self.index.nested
+            return (inner, outer) in inside and (class_ids[inner], class_ids[outer]) in self.index.nested
 
         for position, row in enumerate(order):
             if given[row]:
                 continue
             own = masks[row]
-            for other in (order[at] for at in np.flatnonzero(meet[position, :position])):
+            for other in (order[at] for at in meet.other[starts[position] : starts[position + 1]] if at < position):
                 own = own if nests(row, other) or nests(other, row) else own.without(masks[other])
             lost_most = 2 * own.area < masks[row].area
             masks[row] = own if own.area else masks[row]

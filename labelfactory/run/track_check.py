@@ -13,7 +13,7 @@ import numpy as np
 
 from labelfactory.core.arrays import spread
 from labelfactory.core.errors import InputError, UnreadableError
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps, paired_iou
 from labelfactory.core.progress import Progress
 from labelfactory.run.counted import CountedFrame
 from labelfactory.run.footage import Footage
@@ -84,10 +84,11 @@ def _tally(pair: _Pair, footage: Footage) -> dict[str, int]:
         return {}
     trails = follow(previews, boxes.xyxy * scale)
     ends, is_held = trails.xyxy[-1] / scale, trails.similarity[-1] > 0
-    arrives = (iou(ends, later.xyxy) > _ARRIVED_IOU) & (boxes["class_id"][:, None] == later["class_id"])
-    is_linked = boxes["track"][:, None] == later["track"]
-    has_arrived = is_held & arrives.any(axis=1) & (np.diagonal(iou(ends, boxes.xyxy)) < _MOVED_IOU)
-    is_seen_once = ~is_linked.any(axis=1) & ~np.isin(boxes["track"], pair.older_tracks)
+    pairs = Overlaps(ends, later.xyxy)
+    arrives = (pairs.iou > _ARRIVED_IOU) & (boxes["class_id"][pairs.own] == later["class_id"][pairs.other])
+    is_linked = boxes["track"][pairs.own] == later["track"][pairs.other]
+    has_arrived = is_held & pairs.any(arrives) & (paired_iou(ends, boxes.xyxy) < _MOVED_IOU)
+    is_seen_once = ~np.isin(boxes["track"], later["track"]) & ~np.isin(boxes["track"], pair.older_tracks)
     vanished = (trails.similarity[1] == 0) | (~is_held & is_seen_once)
-    wrong = has_arrived & ~(arrives & is_linked).any(axis=1)
+    wrong = has_arrived & ~pairs.any(arrives & is_linked)
     return {"boxes": len(boxes), "moving": has_arrived.sum(), "wrong": wrong.sum(), "vanished": vanished.sum()}

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps, assign, paired_iou
 from labelfactory.tracking.optical_flow import Trails, follow
 
 _SAME_TRACK_IOU = 0.45
@@ -87,7 +86,13 @@ def carry(
 
 def _pairs(forward: Trails, backward: Trails) -> tuple[Array, Array]:
     """The candidates of the two keyframes that are one object, as the trail of either shows."""
-    fit = np.maximum.reduce([iou(*places) for places in zip(forward.xyxy, backward.xyxy, strict=True)])
-    starts, ends = linear_sum_assignment(np.where(fit >= _SAME_TRACK_IOU, fit, 0), maximize=True)
-    same = fit[starts, ends] >= _SAME_TRACK_IOU
-    return starts[same], ends[same]
+    pairs = Overlaps(_swept(forward), _swept(backward))
+    steps = zip(forward.xyxy, backward.xyxy, strict=True)
+    fit = np.maximum.reduce([paired_iou(ours[pairs.own], theirs[pairs.other]) for ours, theirs in steps])
+    ends = assign(pairs, np.where(fit >= _SAME_TRACK_IOU, fit, 0))
+    return np.flatnonzero(ends >= 0), ends[ends >= 0]
+
+
+def _swept(trails: Trails) -> Array:
+    """The box round each whole trail."""
+    return np.hstack([trails.xyxy[..., :2].min(axis=0), trails.xyxy[..., 2:].max(axis=0)])

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from labelfactory.core.arrays import Array
-from labelfactory.core.geometry import intersection_over_area
+from labelfactory.core.geometry import areas, intersection_over_area, paired_intersections
 from labelfactory.tracking.previews import grey, sampled
 
 # Points are taken from the middle of a box, since its corners are often background.
@@ -63,7 +63,7 @@ def follow(previews: Sequence[Array], xyxy: Array) -> Trails:
         inside = intersection_over_area(places[step], whole)[:, 0]
         similarity[step], last = like_start * (held & (inside >= _MIN_INSIDE)), now
         # Where a part simply vanishes, its points fly anywhere, the edge included.
-        is_near = np.diagonal(intersection_over_area(places[step], places[step - 1])) > 0.5
+        is_near = paired_intersections(places[step], places[step - 1]) > 0.5 * areas(places[step])
         leaving = (similarity[step - 1] > 0) & (similarity[step] == 0) & (inside < _WHOLE) & is_near
         exits[leaving] = places[step, leaving]
     return Trails(places, similarity, exits)

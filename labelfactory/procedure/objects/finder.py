@@ -8,7 +8,7 @@ from PIL import Image
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import intersection_over_area, pixel_bounds
+from labelfactory.core.geometry import Overlaps, pixel_bounds
 from labelfactory.detector.card import MODEL_NAME, read_card
 from labelfactory.detector.detector import Detector
 from labelfactory.procedure.objects.classifier import Classifier, ClassifierCard, Head, RegionProposer
@@ -48,9 +48,10 @@ class ObjectFinder:
         scores = (boxes["proposal_score"].clip(max=1) + similarity.clip(max=1)) / 2
         found = Boxes(boxes.xyxy, class_id=class_ids, score=scores).take(np.argsort(-scores))
         found = found.take(found["score"] >= _MIN_SCORE)
-        inside = intersection_over_area(found.xyxy, found.xyxy)
-        nested = (np.maximum(inside, inside.T) > _PIECE_SHARE) & (found["class_id"] == found["class_id"][:, None])
-        return found.take(~np.tril(nested, -1).any(axis=1))
+        pairs = Overlaps(found.xyxy)
+        nested = np.maximum(pairs.inside, pairs.around) > _PIECE_SHARE
+        alike = found["class_id"][pairs.own] == found["class_id"][pairs.other]
+        return found.take(~pairs.any(nested & alike & (pairs.other < pairs.own)))
 
     @cached_property
     def _detector(self) -> Detector:

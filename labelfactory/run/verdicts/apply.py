@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+from numpy.typing import ArrayLike
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou, iou_of_pair
+from labelfactory.core.geometry import Overlaps, assign, iou_of_pair, overlapping, paired_iou
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
 from labelfactory.run.verdicts.resolve import REDRAWN_IOU, SAME_BOX_IOU, ResolvedVerdict, ResolvedVerdicts
@@ -28,66 +28,91 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
         return frame
     own, complete = verdicts.by_frame.get((digest, frame.index), []), verdicts.complete.get((digest, frame.index))
     boxes = frame.boxes.take(np.arange(len(frame.boxes)))
-    for corners, class_id in verdicts.along_tracks(digest, frame.index) if len(boxes) else []:
-        overlap = iou(corners[None], boxes.xyxy)[0]
-        if overlap.max() > _ALONG_TRACK_IOU:
-            _set_verdict(boxes, int(overlap.argmax()), class_id)
-    for overlap in iou(np.reshape(verdicts.left_out.get((digest, frame.index), []), (-1, 4)), boxes.xyxy):
-        if overlap.max(initial=0) > SAME_BOX_IOU:
-            boxes["reason"][overlap.argmax()] = Reason.LEFT_OUT_OF_TRACK
+    if along := list(verdicts.along_tracks(digest, frame.index)):
+        places, class_ids = zip(*along, strict=True)
+        for row, class_id in zip(_nearest_rows(boxes, places, _ALONG_TRACK_IOU).tolist(), class_ids, strict=True):
+            if row >= 0:
+                _set_verdict(boxes, row, class_id)
+    if left_out := verdicts.left_out.get((digest, frame.index)):
+        rows = _nearest_rows(boxes, left_out, SAME_BOX_IOU)
+        boxes["reason"][rows[rows >= 0]] = Reason.LEFT_OUT_OF_TRACK
     if complete:
         unmarked = np.isin(boxes["class_id"], list(complete[1].classes)) & (states(boxes) != State.REJECTED)
         boxes["reason"][unmarked] = Reason.NOT_ON_COMPLETE_FRAME
-    rows, apart = matching_rows(boxes.xyxy, own), list[int]()
-    for resolved in own:
-        if resolved.class_id is None and not (resolved.disputed or resolved.is_bad_box):
-            _reject_around(boxes, resolved, spared=rows)
-    for resolved, row in zip(own, rows.tolist(), strict=True):
-        if row < 0 and (resolved.class_id is not None or resolved.disputed):
-            added = boxes.blanks_at(
-                [resolved.corners],
-                class_id=min(resolved.known) if resolved.class_id is None else resolved.class_id,
-                track=-1,
-            )
-            boxes, row = Boxes.join([boxes, added]), len(boxes)
-        if row >= 0:
-            _apply(boxes, row, resolved)
-            apart += _other_parts(frame.boxes, row, resolved)
-            if resolved.disputed or resolved.class_id is not None:
-                boxes = boxes.with_xyxy(np.where((np.arange(len(boxes)) == row)[:, None], resolved.corners, boxes.xyxy))
+    boxes, apart = _with_verdicts(boxes, frame.boxes, own) if own else (boxes, [])
     _drop_rivals(boxes, apart)
     frame = replace(frame, boxes=boxes)
     if complete or (detected := verdicts.second_opinion.get((digest, frame.index))) is None:
         return frame
-    return with_second_opinion(frame, detected, np.reshape([resolved.corners for resolved in own], (-1, 4)))
+    return with_second_opinion(frame, detected, _corners(own))
 
 
 def matching_rows(xyxy: Array, verdicts: Sequence[ResolvedVerdict]) -> Array:
     """The candidate that each resolved verdict is about, or -1."""
-    overlap = iou(np.array([resolved.corners for resolved in verdicts]).reshape(-1, 4), xyxy)
-    for at, resolved in enumerate(verdicts):
-        overlap[at, _neighbours(xyxy, resolved)] = 0
-    # A part has first claim to a candidate that a rejection also covers.
-    is_part = np.array([resolved.class_id is not None for resolved in verdicts], bool)
-    worth = np.where(overlap > SAME_BOX_IOU, overlap + is_part[:, None], 0)
-    positions, rows = linear_sum_assignment(worth, maximize=True)
-    matched = np.full(len(verdicts), -1)
-    matched[positions] = np.where(worth[positions, rows] > 0, rows, -1)
-    return matched
+    return _Cover(xyxy, verdicts).matching_rows()
 
 
-def _neighbours(xyxy: Array, resolved: ResolvedVerdict) -> list[int]:
-    """The candidates that are more like a box which was shown across the verdict's box than like that box itself."""
-    if not resolved.beside:
-        return []
-    nearest = iou(xyxy, np.array([resolved.corners, *resolved.beside])).argmax(axis=1)
-    return np.flatnonzero(nearest).tolist()
+class _Cover:
+    """The candidates that each of a frame's verdicts could be about."""
+
+    def __init__(self, xyxy: Array, verdicts: Sequence[ResolvedVerdict]) -> None:
+        self._verdicts, corners = verdicts, _corners(verdicts)
+        self._pairs = pairs = Overlaps(corners, xyxy)
+        self._covers = pairs.iou > SAME_BOX_IOU
+        # For each verdict, the candidates that are more like a box which was shown across its box than like that box.
+        self.neighbours: list[set[int]] = [set() for _ in verdicts]
+        if beside := [(at, box) for at, resolved in enumerate(verdicts) for box in resolved.beside]:
+            owners, shown = (np.array(column) for column in zip(*beside, strict=True))
+            across = Overlaps(shown, xyxy)
+            owners, rows = owners[across.own], across.other
+            nearer = across.iou > paired_iou(corners[owners], xyxy[rows])
+            for at, row in zip(owners[nearer].tolist(), rows[nearer].tolist(), strict=True):
+                self.neighbours[at].add(row)
+            self._covers &= ~np.isin(pairs.own * len(xyxy) + pairs.other, (owners * len(xyxy) + rows)[nearer])
+
+    def matching_rows(self) -> Array:
+        # A part has first claim to a candidate that a rejection also covers.
+        is_part = np.array([resolved.class_id is not None for resolved in self._verdicts], bool)
+        return assign(self._pairs, self._covers * (self._pairs.iou + is_part[self._pairs.own]))
+
+    def rejected_rows(self) -> Array:
+        """Another model may put two candidates where a rejected box was."""
+        rejects = np.array([own.class_id is None and not (own.disputed or own.is_bad_box) for own in self._verdicts])
+        return np.asarray(self._pairs.other[self._covers & rejects[self._pairs.own]])
 
 
-def _other_parts(machine: Boxes, row: int, resolved: ResolvedVerdict) -> list[int]:
+def _corners(verdicts: Sequence[ResolvedVerdict]) -> Array:
+    return np.reshape([resolved.corners for resolved in verdicts], (-1, 4))
+
+
+def _nearest_rows(boxes: Boxes, places: ArrayLike, min_iou: float) -> Array:
+    """The box that overlaps each place most, or -1."""
+    pairs = Overlaps(np.asarray(places), boxes.xyxy)
+    return pairs.best(pairs.iou, pairs.iou > min_iou)
+
+
+def _with_verdicts(boxes: Boxes, machine: Boxes, verdicts: Sequence[ResolvedVerdict]) -> tuple[Boxes, list[int]]:
+    """Also return the rows that were shown as other parts than those which were judged."""
+    cover, corners, apart = _Cover(boxes.xyxy, verdicts), _corners(verdicts), list[int]()
+    rows, rejected = cover.matching_rows(), cover.rejected_rows()
+    boxes["reason"][rejected[~np.isin(rejected, rows)]] = Reason.REVIEWER_REJECTED
+    has_box = np.array([resolved.class_id is not None or resolved.disputed for resolved in verdicts])
+    if new := np.flatnonzero(has_box & (rows < 0)).tolist():
+        class_ids = [min(own.known) if own.class_id is None else own.class_id for own in (verdicts[at] for at in new)]
+        rows[new] = len(boxes) + np.arange(len(new))
+        boxes = Boxes.join([boxes, boxes.blanks_at(corners[new], class_id=class_ids, track=-1)])
+    for resolved, row, neighbours in zip(verdicts, rows.tolist(), cover.neighbours, strict=True):
+        if row >= 0:
+            _apply(boxes, row, resolved)
+            apart += _other_parts(machine, row, resolved, neighbours)
+    xyxy = boxes.xyxy.copy()
+    xyxy[rows[has_box]] = corners[has_box]
+    return boxes.with_xyxy(xyxy), apart
+
+
+def _other_parts(machine: Boxes, row: int, resolved: ResolvedVerdict, neighbours: set[int]) -> list[int]:
     """Whoever accepts a box that the machine rejected for a neighbour of its class has chosen between the two."""
     was_rejected = row < len(machine) and Reason(machine["reason"][row]).state == State.REJECTED
-    neighbours = _neighbours(machine.xyxy, resolved)
     return [own for own in neighbours if not (was_rejected and machine["class_id"][own] == resolved.class_id)]
 
 
@@ -102,7 +127,7 @@ def _apply(boxes: Boxes, row: int, resolved: ResolvedVerdict) -> None:
         boxes["reason"][row] = Reason.ACCEPTED_BEFORE_SPLIT
     elif resolved.class_id is not None:
         _set_verdict(boxes, row, resolved.class_id)
-    elif boxes["class_id"][row] not in resolved.known and states(boxes)[row] == State.ACCEPTED:
+    elif boxes["class_id"][row] not in resolved.known and Reason(boxes["reason"][row]).state == State.ACCEPTED:
         boxes["reason"][row] = Reason.REJECTED_BEFORE_CLASS
     else:
         _set_verdict(boxes, row, None)
@@ -115,26 +140,18 @@ def _set_verdict(boxes: Boxes, row: int, class_id: int | None) -> None:
         boxes["reason"][row], boxes["class_id"][row], boxes["score"][row] = Reason.REVIEWER_ACCEPTED, class_id, 1
 
 
-def _reject_around(boxes: Boxes, resolved: ResolvedVerdict, spared: Array) -> None:
-    """Another model may put two candidates where the rejected box was."""
-    covered = iou(np.array([resolved.corners]), boxes.xyxy)[0] > SAME_BOX_IOU
-    covered[[*spared[spared >= 0], *_neighbours(boxes.xyxy, resolved)]] = False
-    boxes["reason"][covered] = Reason.REVIEWER_REJECTED
-
-
 def _drop_rivals(boxes: Boxes, apart: list[int]) -> None:
     """A person's box replaces the machine's on the same object, and settles doubt about pieces of it."""
-    theirs = boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED]
-    same = (iou(boxes.xyxy, theirs) > SAME_BOX_IOU).any(axis=1) & ~np.isin(np.arange(len(boxes)), apart)
-    piece = (intersection_over_area(boxes.xyxy, theirs) > _NESTED_SHARE).any(axis=1) & (
-        boxes["reason"] == Reason.BETWEEN_CUTS
-    )
+    theirs = boxes.take(boxes["reason"] == Reason.REVIEWER_ACCEPTED)
+    pairs = Overlaps(boxes.xyxy, theirs.xyxy)
+    same = pairs.any(pairs.iou > SAME_BOX_IOU) & ~np.isin(np.arange(len(boxes)), apart)
+    piece = pairs.any(pairs.inside > _NESTED_SHARE) & (boxes["reason"] == Reason.BETWEEN_CUTS)
     open_rows = (
         ~reviewed(boxes)
         & (states(boxes) != State.REJECTED)
         & ~np.isin(boxes["reason"], [Reason.REVIEWERS_DISAGREE, Reason.ACCEPTED_BEFORE_SPLIT])
     )
-    redrawn = (boxes["reason"] == Reason.BAD_BOX) & (iou(boxes.xyxy, theirs) > REDRAWN_IOU).any(axis=1)
+    redrawn = (boxes["reason"] == Reason.BAD_BOX) & pairs.any(pairs.iou > REDRAWN_IOU)
     boxes["reason"][(same | piece) & open_rows | redrawn] = Reason.OVERLAPS_REVIEWED
 
 
@@ -143,15 +160,15 @@ def with_second_opinion(frame: Frame, detected: Boxes, judged: Array) -> Frame:
 
     `judged` are the corners of the frame's verdicts, which no detection reopens.
     """
-    boxes, overlap = frame.boxes, iou(frame.boxes.xyxy, detected.xyxy)
-    accepted = states(boxes) == State.ACCEPTED
-    settled = (iou(detected.xyxy, judged) > _APART_IOU).any(axis=1)
-    explained = settled | (overlap[accepted] > _APART_IOU).any(axis=0)
-    other_class = boxes["class_id"][:, None] != detected["class_id"]
-    against = (overlap > _MATCH_IOU) & np.where(accepted[:, None], other_class, ~explained)
-    unseen = accepted & ~(overlap > _APART_IOU).any(axis=1)
-    contested = np.maximum((against * detected["score"]).max(axis=1, initial=0), _UNSEEN_STRENGTH * unseen)
-    new = detected.take(~explained & ~(overlap > _MATCH_IOU).any(axis=0))
+    boxes, pairs = frame.boxes, Overlaps(frame.boxes.xyxy, detected.xyxy)
+    accepted, near, same = states(boxes) == State.ACCEPTED, pairs.iou > _APART_IOU, pairs.iou > _MATCH_IOU
+    explained = overlapping(detected.xyxy, judged, _APART_IOU)
+    explained[pairs.other[near & accepted[pairs.own]]] = True
+    other_class = boxes["class_id"][pairs.own] != detected["class_id"][pairs.other]
+    against = same & np.where(accepted[pairs.own], other_class, ~explained[pairs.other])
+    unseen = accepted & ~pairs.any(near)
+    contested = np.maximum(pairs.greatest(against * detected["score"][pairs.other]), _UNSEEN_STRENGTH * unseen)
+    new = detected.take(~explained & ~np.isin(np.arange(len(detected)), pairs.other[same]))
     added = boxes.blanks_at(new.xyxy, **new.columns, reason=Reason.ONLY_DETECTED, track=-1)
     parts = [boxes.with_columns(contested=contested * ~reviewed(boxes)), added.with_columns(contested=new["score"])]
     return replace(frame, boxes=Boxes.join(parts))

@@ -4,12 +4,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.files import fingerprint
-from labelfactory.core.geometry import iou_of_pair
+from labelfactory.core.geometry import Overlaps, iou_of_pair, overlapping
 from labelfactory.core.recipe import Region
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, PartClass, Source
@@ -20,6 +21,9 @@ SAME_BOX_IOU = 0.5
 _VERY_SAME_IOU = 0.999
 # A box that overlaps a bad box by more than this replaces it.
 REDRAWN_IOU = 0.3
+_ROUNDING = 1e-6
+# Up to so many on a frame, trying each is quicker than finding those that are near.
+_FEW_BOXES = 8
 
 _Given = tuple[Verdict, VerdictBatch]
 
@@ -143,13 +147,21 @@ def _were_shown_together(first: _Given, second: _Given) -> bool:
 
 
 class _FrameHistory:
-    """One frame's histories. Verdicts must be added in the order that they were given."""
+    """One frame's histories, from its verdicts in the order that they were given."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Sequence[_Given]) -> None:
+        self._given = given
         self._histories: list[_BoxHistory] = []
-        self._by_id: dict[str, _BoxHistory] = {}
+        # Positions among the histories: by box id, and by the corners that their verdicts have.
+        self._by_id: dict[str, int] = {}
+        self._by_corners: dict[Region, set[int]] = defaultdict(set)
+        for verdict, batch in given:
+            self._add(verdict, batch)
 
-    def add(self, verdict: Verdict, batch: VerdictBatch) -> None:
+    def verdicts(self, present: Mapping[int, PartClass]) -> Iterator[ResolvedVerdict]:
+        return (history.resolved(present) for history in self._histories if history.given)
+
+    def _add(self, verdict: Verdict, batch: VerdictBatch) -> None:
         """A box that is moved off its place is two verdicts: the old place is wrong, and a new box is drawn."""
         moved_id = f"{verdict.box_id} moved in {batch.session or batch.at}"
         if verdict.shown and not verdict.withdrawn and iou_of_pair(verdict.shown, verdict.corners) <= SAME_BOX_IOU:
@@ -160,17 +172,32 @@ class _FrameHistory:
             self._assign(verdict.model_copy(update={"box_id": moved_id, "withdrawn": True}), batch)
         self._assign(verdict, batch)
 
-    def verdicts(self, present: Mapping[int, PartClass]) -> Iterator[ResolvedVerdict]:
-        return (history.resolved(present) for history in self._histories if history.given)
-
     def _assign(self, verdict: Verdict, batch: VerdictBatch) -> None:
         if verdict.box_id not in self._by_id:
-            overlaps = [history.overlap(verdict, batch) for history in self._histories]
-            if max(overlaps, default=0) <= SAME_BOX_IOU:
+            overlaps = {at: self._histories[at].overlap(verdict, batch) for at in self._histories_near(verdict)}
+            if max(overlaps.values(), default=0) <= SAME_BOX_IOU:
+                overlaps[len(self._histories)] = 1
                 self._histories.append(_BoxHistory())
-                overlaps.append(1)
-            self._by_id[verdict.box_id] = self._histories[overlaps.index(max(overlaps))]
-        self._by_id[verdict.box_id].add(verdict, batch)
+            self._by_id[verdict.box_id] = max(overlaps, key=overlaps.__getitem__)
+        self._histories[self._by_id[verdict.box_id]].add(verdict, batch)
+        self._by_corners[verdict.corners].add(self._by_id[verdict.box_id])
+
+    def _histories_near(self, verdict: Verdict) -> Sequence[int]:
+        """Every history that the verdict could belong to, oldest first."""
+        if len(self._histories) <= _FEW_BOXES:
+            return range(len(self._histories))
+        places = (near for own in (verdict.corners, verdict.shown) if own for near in self._same_places[own])
+        return sorted({at for place in places for at in self._by_corners.get(place, ())})
+
+    @cached_property
+    def _same_places(self) -> dict[Region, list[Region]]:
+        """For the corners of each box in the verdicts, all those that could be of the same box."""
+        same = {own: [own] for verdict, _ in self._given for own in (verdict.corners, verdict.shown) if own}
+        places, pairs = list(same), Overlaps(np.array(list(same)))
+        near = pairs.iou > SAME_BOX_IOU - _ROUNDING
+        for own, other in zip(pairs.own[near].tolist(), pairs.other[near].tolist(), strict=True):
+            same[places[own]].append(places[other])
+        return same
 
 
 class ResolvedVerdicts:
@@ -182,10 +209,10 @@ class ResolvedVerdicts:
         self.complete: dict[FrameKey, tuple[FrameMark, VerdictBatch]] = {}
         self.test = frozen_marks(batches.values())
         self.left_out: dict[FrameKey, list[Region]] = {}
-        histories: dict[FrameKey, _FrameHistory] = defaultdict(_FrameHistory)
+        given: dict[FrameKey, list[_Given]] = defaultdict(list)
         for batch in batches.values():
             for verdict in batch.verdicts:
-                histories[verdict.frame_key].add(verdict, batch)
+                given[verdict.frame_key].append((verdict, batch))
             for box in batch.left_out:
                 self.left_out.setdefault(box.frame_key, []).extend([box.shown] if box.shown else [])
             for mark in batch.marks:
@@ -199,7 +226,7 @@ class ResolvedVerdicts:
             for frame in detected
         }
         self.by_frame: dict[FrameKey, list[ResolvedVerdict]] = {
-            key: verdicts for key, own in sorted(histories.items()) if (verdicts := list(own.verdicts(present)))
+            key: verdicts for key in sorted(given) if (verdicts := list(_FrameHistory(given[key]).verdicts(present)))
         }
         for key in [key for key in self.complete if _lacks_a_box(self.by_frame.get(key, []))]:
             del self.complete[key]
@@ -243,8 +270,8 @@ class ResolvedVerdicts:
 def _lacks_a_box(verdicts: Sequence[ResolvedVerdict]) -> bool:
     """A bad box shows a part, so its frame is not complete until that part has a box."""
     parts = [own.corners for own in verdicts if own.class_id is not None]
-    bad = (own.corners for own in verdicts if own.is_bad_box)
-    return any(all(iou_of_pair(corners, part) <= REDRAWN_IOU for part in parts) for corners in bad)
+    bad = [own.corners for own in verdicts if own.is_bad_box]
+    return bool(bad) and not overlapping(np.array(bad), np.reshape(parts, (-1, 4)), REDRAWN_IOU).all()
 
 
 def frozen_marks(batches: Iterable[VerdictBatch]) -> dict[FrameKey, FrameMark]:
