@@ -229,3 +229,14 @@ def test_people_who_draw_the_same_parts_on_a_crowded_frame_give_one_box_each(run
         drawn = [Verdict(**place_of(run, 0), box_id=f"d{box}", shown=None, corners=box, class_id=0) for box in boxes]
         record(run, run.decisions().index, reviewer, drawn)
     assert accepted_on(run) == sorted((box, 0) for box in [LEFT, *boxes])
+
+
+@pytest.mark.parametrize(
+    ("given", "reasons"),
+    [(0, [Reason.OVERLAPS_REVIEWED, DOUBTFUL]), (1, [DOUBTFUL, Reason.OVERLAPS_REVIEWED])],
+)
+def test_accepting_a_box_settles_only_the_doubtful_boxes_of_its_class_inside_it(run, tmp_path, given, reasons):
+    inside = [((12, 30, 22, 38), 0, DOUBTFUL), ((20, 10, 30, 16), 1, DOUBTFUL)]
+    decided(tmp_path, [(LEFT, 0, ACCEPTED), *inside])
+    answer(run, {ids_on(run)[0]: CLASSES[given]})
+    assert reasons_on(run) == [Reason.REVIEWER_ACCEPTED, *reasons]

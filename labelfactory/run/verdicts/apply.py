@@ -145,7 +145,9 @@ def _drop_rivals(boxes: Boxes, apart: list[int]) -> None:
     theirs = boxes.take(boxes["reason"] == Reason.REVIEWER_ACCEPTED)
     pairs = Overlaps(boxes.xyxy, theirs.xyxy)
     same = pairs.any(pairs.iou > SAME_BOX_IOU) & ~np.isin(np.arange(len(boxes)), apart)
-    piece = pairs.any(pairs.inside > _NESTED_SHARE) & (boxes["reason"] == Reason.BETWEEN_CUTS)
+    # A box of another class may be a part of its own, as a cap on a bottle is.
+    alike = boxes["class_id"][pairs.own] == theirs["class_id"][pairs.other]
+    piece = pairs.any(alike & (pairs.inside > _NESTED_SHARE)) & (boxes["reason"] == Reason.BETWEEN_CUTS)
     open_rows = (
         ~reviewed(boxes)
         & (states(boxes) != State.REJECTED)
