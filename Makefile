@@ -44,6 +44,7 @@ benchmark: dev
 	.venv/bin/python benchmarks/keys.py
 	.venv/bin/python benchmarks/audit.py
 	.venv/bin/python benchmarks/large_run.py
+	.venv/bin/python benchmarks/crowded.py
 	.venv/bin/python benchmarks/detector.py
 	.venv/bin/python benchmarks/counting.py
 	.venv/bin/python benchmarks/batches.py
