@@ -13,7 +13,7 @@ from pathlib import Path
 import scenes_4k
 from harness import or_skip, parser_for, python, table, timed
 
-from labelfactory.labeling.planning.prompts import from_class_name
+from labelfactory.labeling.sources.proposer.prompts import from_class_name
 from labelfactory.quality.evaluation import score_against
 from labelfactory.quality.grades import Grade
 from labelfactory.run.folder import Run

@@ -20,7 +20,7 @@ import numpy as np
 from harness import labelfactory, parser_for, table
 
 from labelfactory.core.progress import SILENT
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
 from labelfactory.report.videos import BT_601

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.formats.reading import read_labels
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.decider import decide
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import take_verdicts
 from labelfactory.quality.matching import MATCH_IOU, right_boxes

@@ -9,7 +9,7 @@ from labelfactory.core.geometry import intersections
 from labelfactory.demo.conveyor import render_templates
 from labelfactory.demo.parts import DISTRACTORS, PARTS, draw_belt, draw_thing, lay
 from labelfactory.formats import coco
-from labelfactory.labeling.planning.planner import part_sides_of
+from labelfactory.labeling.sources.proposer.planner import part_sides_of
 from labelfactory.labeling.templates.folder import load_templates
 from labelfactory.labeling.tiling import views_of
 

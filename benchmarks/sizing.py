@@ -24,8 +24,8 @@ from labelfactory.core.recipe import HandOverSettings, load_recipe
 from labelfactory.demo.conveyor import render_templates
 from labelfactory.demo.parts import PARTS, draw_belt, draw_thing, lay
 from labelfactory.engine.base import LOCAL
-from labelfactory.labeling.candidates.proposer import ProposerSource
-from labelfactory.labeling.deciding.decider import fit_decider
+from labelfactory.labeling.decider import fit_decider
+from labelfactory.labeling.sources.proposer.finder import ProposerSource
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.forecast import forecast
 from labelfactory.pipeline.hand_over import train_student

@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 from labelfactory.cli.main import main
-from labelfactory.labeling.dense import training
+from labelfactory.labeling.sources.dense import training
 
 # Importing these takes longer than most commands, so each is forked from a process that has done it.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["labelfactory.labeling.model_set", "labelfactory.pipeline.expand", "timm"])
+_FORKS.set_forkserver_preload(["labelfactory.models.model_set", "labelfactory.pipeline.expand", "timm"])
 
 
 def shorten_fits():

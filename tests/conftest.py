@@ -88,7 +88,7 @@ def no_models(monkeypatch):
 
     return lambda: [
         monkeypatch.setattr(name, refuse)
-        for name in ("labelfactory.labeling.model_set.ModelSet", "labelfactory.pipeline.job.revision")
+        for name in ("labelfactory.models.model_set.ModelSet", "labelfactory.pipeline.job.revision")
     ]
 
 

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 
-from labelfactory.labeling import model_set
+from labelfactory.models import model_set
 from labelfactory.models.embedders import Embedder
 from labelfactory.models.proposers.owl import OwlProposer
 

@@ -15,16 +15,16 @@ from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import Camera, load_recipe
 from labelfactory.demo.parts import draw_belt, draw_thing, lay
-from labelfactory.labeling.candidates.base import Candidates
-from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embedded
-from labelfactory.labeling.candidates.propagation import extract_and_carry
-from labelfactory.labeling.candidates.proposer import ProposerSource
 from labelfactory.labeling.deciding.batch import folds_of
-from labelfactory.labeling.model_set import ModelSet
+from labelfactory.labeling.extraction.candidates import Candidates
+from labelfactory.labeling.extraction.extractor import CandidateExtractor, Embedded
+from labelfactory.labeling.extraction.propagation import extract_and_carry
+from labelfactory.labeling.sources.proposer.finder import ProposerSource
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
 from labelfactory.media.video import RawFrame
+from labelfactory.models.model_set import ModelSet
 from labelfactory.quality.evaluation import score_against
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage, take_in

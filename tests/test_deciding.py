@@ -12,7 +12,7 @@ from labelfactory.core.recipe import load_recipe
 from labelfactory.labeling.deciding.batch import Overlaps
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.deciding.fused import FusedDecider
-from labelfactory.labeling.deciding.scoring import find_thresholds
+from labelfactory.labeling.sources.proposer.scoring import find_thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import Plan, ProposalCalibration, TemplateEmbeddings

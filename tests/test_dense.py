@@ -8,16 +8,16 @@ from PIL import Image
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.recipe import load_recipe
 from labelfactory.demo.parts import draw_belt, draw_thing, lay
-from labelfactory.labeling.choosing import needs_no_help, weighed
 from labelfactory.labeling.deciding.combining import Combiner
-from labelfactory.labeling.dense.backbone import _spans
-from labelfactory.labeling.dense.examples import Example
-from labelfactory.labeling.dense.fitting import fit_head
-from labelfactory.labeling.dense.targets import make_targets
-from labelfactory.labeling.dense.windows import Windows, _place, _pose, _warped, project
+from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.labeling.sources.dense.fitting import fit_head
+from labelfactory.labeling.sources.dense.targets import make_targets
+from labelfactory.labeling.sources.dense.windows import Windows, _place, _pose, _warped, project
 from labelfactory.labeling.templates.locating import locate_crops
+from labelfactory.labeling.trial import needs_no_help, weighed
 from labelfactory.media.sampling import Sampling
 from labelfactory.models.device import Device
+from labelfactory.models.patch_tokens import _spans
 from labelfactory.quality.grades import Grade, graded
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame

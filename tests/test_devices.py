@@ -21,10 +21,10 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import ProposerSettings, load_recipe
 from labelfactory.detector.detector import Detector
 from labelfactory.engine.on_ray import _Worker
-from labelfactory.labeling.candidates.base import FrameInput
-from labelfactory.labeling.candidates.proposer import ProposerSource
-from labelfactory.labeling.planning.calibration import PasteTrial, calibrate_proposals
-from labelfactory.labeling.proposal_scores import score_proposals
+from labelfactory.labeling.extraction.candidates import FrameInput
+from labelfactory.labeling.sources.proposer.calibration import PasteTrial, calibrate_proposals
+from labelfactory.labeling.sources.proposer.finder import ProposerSource
+from labelfactory.labeling.sources.proposer.proposal_scores import score_proposals
 from labelfactory.models import search
 from labelfactory.models.device import Batcher, Device, choose_device, fastest_dtype
 from labelfactory.models.proposers import load_proposer

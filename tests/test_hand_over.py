@@ -15,9 +15,9 @@ from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.detector.detector import Detector
-from labelfactory.detector.student import changed_cells
 from labelfactory.engine.base import LOCAL
-from labelfactory.labeling.candidates.base import FrameInput, KeyframeCache
+from labelfactory.labeling.extraction.candidates import FrameInput, KeyframeCache
+from labelfactory.labeling.extraction.student import changed_cells
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.job import describe_job, read_request
 from labelfactory.pipeline.learning import learn

@@ -306,7 +306,7 @@ def test_frozen_frames_that_a_fit_has_seen_never_score_it(work, monkeypatch):
     learn(run)
     complete(run, LABELED + 2)
     freeze(run, [LABELED + 1, LABELED + 2])
-    monkeypatch.setattr("labelfactory.labeling.model_set.ModelSet", refuse)
+    monkeypatch.setattr("labelfactory.models.model_set.ModelSet", refuse)
     scores = evaluate(run.folder)
     assert (scores.frames, scores.learnt_frames) == (1, 1)
     assert "1 frame that it has learnt from" in run.report.read_text()

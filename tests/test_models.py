@@ -11,8 +11,8 @@ from footage import belt_with
 from labelfactory.core.arrays import unit
 from labelfactory.core.embeddings import overall
 from labelfactory.core.errors import InputError
-from labelfactory.labeling.planning import prompts
 from labelfactory.labeling.similarity import TemplateSimilarity
+from labelfactory.labeling.sources.proposer import prompts
 from labelfactory.models.captioner import Captioner
 from labelfactory.models.device import Batcher, choose_device
 from labelfactory.models.embedders import load_embedder

@@ -12,7 +12,7 @@ from reviewing import answer, queue_of
 from labelfactory.actions.classifying import classify
 from labelfactory.core.arrays import load_arrays
 from labelfactory.core.steps import read_steps
-from labelfactory.labeling.dense.model import DenseModel
+from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.labeling.templates.picked import read_picked
 from labelfactory.models.device import choose_device
 from labelfactory.pipeline.detect import detect

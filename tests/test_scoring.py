@@ -10,7 +10,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.labeling.deciding.batch import CandidateBatch
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.deciding.residual_gp import ResidualGP
-from labelfactory.labeling.deciding.scoring import PartScorer
+from labelfactory.labeling.sources.proposer.scoring import PartScorer
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.plan import Plan, ProposalCalibration, TemplateEmbeddings

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import Overlaps, iou, suppress
-from labelfactory.labeling.planning.prompts import from_class_name
+from labelfactory.labeling.sources.proposer.prompts import from_class_name
 from labelfactory.labeling.tiling import views_of
 
 if TYPE_CHECKING:

@@ -117,8 +117,8 @@ def pick_templates(
 def _suggester(
     frames: Sequence[tuple[Source, Frame]], names: Sequence[str], pictures: Pictures, progress: Progress
 ) -> "Suggester | None":
-    from labelfactory.labeling.model_set import ModelSet  # These import torch.
     from labelfactory.labeling.suggesting import Suggester
+    from labelfactory.models.model_set import ModelSet  # These import torch.
 
     try:
         proposer = ModelSet(load_recipe()).proposer

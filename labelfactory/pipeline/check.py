@@ -13,7 +13,7 @@ from labelfactory.run.plan import LOOK_ALIKE
 def check_folder(folder: Path, recipe: Recipe, progress: Progress = SILENT) -> list[TemplateFinding]:
     templates = load_templates(folder)
 
-    from labelfactory.labeling.model_set import (
+    from labelfactory.models.model_set import (
         ModelSet,  # After the folder is known to be sound, since it imports torch.
     )
 

@@ -12,7 +12,7 @@ from labelfactory.detector.card import DetectorCard, read_card
 from labelfactory.detector.runtimes import RuntimeName, require_runtime
 from labelfactory.engine.base import Engine, EngineName
 from labelfactory.engine.choosing import engine_for
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media, MediaFile, find_media
 from labelfactory.pipeline.job import require_frames, sources_of

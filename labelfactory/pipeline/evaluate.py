@@ -12,13 +12,13 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.shapes import shapes_of
-from labelfactory.detector.candidates import detected_frames
 from labelfactory.detector.card import DetectorCard
 from labelfactory.detector.detector import Detector
 from labelfactory.engine.base import LOCAL
 from labelfactory.formats.image import Labels
 from labelfactory.formats.pictures import with_pictures
 from labelfactory.formats.reading import read_labels
+from labelfactory.labeling.sources.detector import detected_frames
 from labelfactory.pipeline.export import latest_decisions
 from labelfactory.pipeline.frozen_frames import (
     extracted_test_frames,

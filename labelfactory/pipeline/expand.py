@@ -7,9 +7,9 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
-from labelfactory.labeling.choosing import with_unknown_classes
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.decider import decide
 from labelfactory.labeling.templates.checking import check_templates
+from labelfactory.labeling.trial import with_unknown_classes
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
 from labelfactory.pipeline.fitting import prepare_sources

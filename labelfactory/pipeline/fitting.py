@@ -10,8 +10,8 @@ from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.wording import counted, duration
 from labelfactory.engine.base import LOCAL, Engine
-from labelfactory.labeling.choosing import evidence_of, needs_no_help, try_proposer, weighed
 from labelfactory.labeling.known import KnownFrame, add_decided_boxes, fitted_on, known_frames, locate_templates
+from labelfactory.labeling.trial import evidence_of, needs_no_help, try_proposer, weighed
 from labelfactory.models.store import revision
 from labelfactory.pipeline.job import Request
 from labelfactory.pipeline.stages import extract_candidates, store_candidates

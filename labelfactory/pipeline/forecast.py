@@ -22,7 +22,7 @@ from labelfactory.core.recipe import Recipe
 from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.export.dataset import write_dataset
-from labelfactory.labeling.deciding.decider import decider_from
+from labelfactory.labeling.decider import decider_from
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
 from labelfactory.pipeline.fitting import prepare_sources

@@ -12,7 +12,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
-from labelfactory.labeling.deciding.decider import fit_decider
+from labelfactory.labeling.decider import fit_decider
 from labelfactory.labeling.known import fitted_on, taught_places
 from labelfactory.labeling.templates.origins import OriginFinder
 from labelfactory.pipeline.worker import Extract, Worker

@@ -10,7 +10,7 @@ from labelfactory.detector.examples import NoBoxesError, read_examples
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.engine.base import Engine
 from labelfactory.export.dataset import write_dataset
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.decider import decide
 from labelfactory.pipeline.stages import extract_candidates
 from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.audit import Audit

@@ -13,7 +13,7 @@ from labelfactory.core.errors import BusyError, InputError
 from labelfactory.core.files import StrPath
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.labeling.deciding.decider import decide
+from labelfactory.labeling.decider import decide
 from labelfactory.pipeline.fitting import refit_if_quick
 from labelfactory.pipeline.next_round import decide_next_round
 from labelfactory.pipeline.stages import write_dataset_and_report

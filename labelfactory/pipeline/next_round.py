@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from labelfactory.core.progress import Progress
-from labelfactory.labeling.deciding.decider import decider_from, fit_decider
+from labelfactory.labeling.decider import decider_from, fit_decider
 from labelfactory.review.ranking import ranks_in, uncertainty
 from labelfactory.run.decisions import Decisions, write_next_round
 from labelfactory.run.folder import Run

@@ -9,13 +9,13 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.detector.detector import Detector
-from labelfactory.detector.student import StudentSource
-from labelfactory.labeling.candidates.base import FrameInput, decoded_frames
-from labelfactory.labeling.candidates.dense import DenseSource
-from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embedded
-from labelfactory.labeling.deciding.decider import fit_decider
-from labelfactory.labeling.model_set import ModelSet
+from labelfactory.labeling.decider import fit_decider
+from labelfactory.labeling.extraction.candidates import FrameInput, decoded_frames
+from labelfactory.labeling.extraction.extractor import CandidateExtractor, Embedded
+from labelfactory.labeling.extraction.student import StudentSource
+from labelfactory.labeling.sources.dense.finder import DenseSource
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.models.model_set import ModelSet
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage

@@ -13,10 +13,10 @@ from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import StrPath, paths_of
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.wording import counted
-from labelfactory.detector.candidates import find_in_region
 from labelfactory.detector.card import USEFUL_F1, DetectorCard
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
+from labelfactory.labeling.sources.detector import find_in_region
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.summary import has_current_dataset
 from labelfactory.quality.audit import audit_of

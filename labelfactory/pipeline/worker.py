@@ -11,13 +11,13 @@ from labelfactory.core.arrays import save_arrays
 from labelfactory.core.errors import InputError, MissingSourceError
 from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import Advance, Progress
-from labelfactory.detector.candidates import detected_frames
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.runtimes import RuntimeName, has_cuda
-from labelfactory.labeling.choosing import Found
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.known import KnownFrame
+from labelfactory.labeling.sources.detector import detected_frames
 from labelfactory.labeling.templates.folder import Templates
+from labelfactory.labeling.trial import Found
 from labelfactory.pipeline.job import revisions_of
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.fit import Fit
@@ -29,8 +29,8 @@ from labelfactory.run.plan import Plan
 from labelfactory.run.shards import Shard
 
 if TYPE_CHECKING:
-    from labelfactory.labeling.candidates.extractor import CandidateExtractor
-    from labelfactory.labeling.model_set import ModelSet
+    from labelfactory.labeling.extraction.extractor import CandidateExtractor
+    from labelfactory.models.model_set import ModelSet
     from labelfactory.pipeline.spot_checks import SpotChecker
 
 Extract = Callable[[Shard, Footage], Iterator[Frame]]
@@ -64,7 +64,7 @@ class Worker:
 
     @cached_property
     def models(self) -> "ModelSet":
-        from labelfactory.labeling.model_set import ModelSet  # It imports torch, which deciding never needs.
+        from labelfactory.models.model_set import ModelSet  # It imports torch, which deciding never needs.
 
         return ModelSet(self.job.recipe, self.job.revisions)
 
@@ -76,7 +76,7 @@ class Worker:
         return self.models
 
     def make_plan(self, templates: Templates, progress: Progress) -> None:
-        from labelfactory.labeling.planning.planner import make_plan
+        from labelfactory.labeling.sources.proposer.planner import make_plan
 
         job, models = self.job, self._proposer_models
         # NumPy's idle threads would compete with the models' for the same cores.
@@ -85,7 +85,7 @@ class Worker:
         plan.save(self.run.plan_file(job))
 
     def reuse_plan(self, templates: Templates, progress: Progress) -> None:
-        from labelfactory.labeling.planning.planner import with_templates
+        from labelfactory.labeling.sources.proposer.planner import with_templates
 
         earlier = Plan.load(self.run.first_plan_file(self.job))
         with_templates(earlier, self.job, templates, self._proposer_models, progress).save(self.run.plan_file(self.job))
@@ -93,7 +93,7 @@ class Worker:
     def fit_dense(
         self, job: Job, key: str, known: Sequence[KnownFrame], by_proposer: Found, progress: Progress
     ) -> None:
-        from labelfactory.labeling.dense.trial import fit_and_try
+        from labelfactory.labeling.sources.dense.trial import fit_and_try
 
         self.models.revisions = job.revisions
         turn = PartClassifier(self.run.plan(job).examples).turns > 1
@@ -102,7 +102,7 @@ class Worker:
         fit.save(self.run.fit_file(key))
 
     def embed_templates_densely(self, job: Job, _: Progress) -> None:
-        from labelfactory.labeling.candidates.dense import DenseSource
+        from labelfactory.labeling.sources.dense.finder import DenseSource
 
         self.models.revisions = job.revisions
         source = DenseSource(Fit.load(self.run.fit_file(job.choice.fit)), self.models.backbone)
@@ -152,7 +152,7 @@ class Worker:
         return detector
 
     def _make(self, fit: str, allowed: Shortcut) -> Extract:
-        from labelfactory.labeling.candidates.propagation import extract_and_carry  # It imports torch.
+        from labelfactory.labeling.extraction.propagation import extract_and_carry  # It imports torch.
 
         extractor_for = self._choose_source(fit, allowed)
 
@@ -184,9 +184,9 @@ class Worker:
 
     def _teacher(self, fit: str) -> "CandidateExtractor":
         # These import torch.
-        from labelfactory.labeling.candidates.dense import DenseSource
-        from labelfactory.labeling.candidates.extractor import CandidateExtractor, Embedded
-        from labelfactory.labeling.candidates.proposer import ProposerSource
+        from labelfactory.labeling.extraction.extractor import CandidateExtractor, Embedded
+        from labelfactory.labeling.sources.dense.finder import DenseSource
+        from labelfactory.labeling.sources.proposer.finder import ProposerSource
 
         if fit and fit not in self._teachers:
             self.models.revisions = self.job.revisions

@@ -13,7 +13,7 @@ from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.deciding.fused import FULL_SCORE
 from labelfactory.labeling.deciding.residual_gp import ResidualGP
 from labelfactory.labeling.deciding.reviewed import NO_PART, ReviewedCandidates
-from labelfactory.labeling.deciding.scoring import STRICTNESS_REACH
+from labelfactory.labeling.sources.proposer.scoring import STRICTNESS_REACH
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import PROVENANCE, Frame
 from labelfactory.run.outcomes import Reason

@@ -15,7 +15,7 @@ from labelfactory.labeling.deciding.batch import CandidateBatch, folds_of
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.deciding.residual_gp import ResidualGP
 from labelfactory.labeling.deciding.reviewed import NO_PART, ReviewedCandidates
-from labelfactory.labeling.deciding.scoring import PartScorer, find_thresholds
+from labelfactory.labeling.sources.proposer.scoring import PartScorer, find_thresholds
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import PROVENANCE, Frame
 from labelfactory.run.outcomes import Reason

@@ -146,7 +146,7 @@ def _embed(
     """The proposer has said nothing about these boxes, so they get its floor and its mean feature."""
     if not wanted:
         return []
-    from labelfactory.labeling.model_set import ModelSet  # It imports torch, which deciding otherwise never needs.
+    from labelfactory.models.model_set import ModelSet  # It imports torch, which deciding otherwise never needs.
 
     sources = verdicts.sources | {source.digest: source for source in job.sources}
     models, frames, problem = None, [], ""

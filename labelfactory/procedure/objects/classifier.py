@@ -13,7 +13,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou, nms, pixel_bounds
 from labelfactory.core.recipe import ProposerSettings
-from labelfactory.labeling.planning.scenes import Backdrop, paste_scenes
+from labelfactory.labeling.sources.proposer.scenes import Backdrop, paste_scenes
 from labelfactory.labeling.templates.folder import Crop
 from labelfactory.labeling.tiling import views_of
 from labelfactory.models.store import revision

@@ -6,11 +6,11 @@ import numpy as np
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import Overlaps, nms
-from labelfactory.labeling.candidates.base import Candidates, FrameInput, KeyframeCache, Proposed
-from labelfactory.labeling.model_set import ModelSet
-from labelfactory.labeling.proposal_scores import score_proposals
+from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed
+from labelfactory.labeling.sources.proposer.proposal_scores import score_proposals
 from labelfactory.labeling.tiling import View, views_of
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.models.model_set import ModelSet
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.plan import Plan
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from labelfactory.labeling.dense.backbone import PATCH
+from labelfactory.models.patch_tokens import PATCH
 
 CELL = PATCH // 2
 _WIDTH, _FINE_WIDTH = 96, 32

@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 
 from labelfactory.core.arrays import Array
-from labelfactory.labeling.dense.head import Head
-from labelfactory.labeling.dense.targets import Target
-from labelfactory.labeling.dense.windows import Windows
+from labelfactory.labeling.sources.dense.head import Head
+from labelfactory.labeling.sources.dense.targets import Target
+from labelfactory.labeling.sources.dense.windows import Windows
 from labelfactory.models.device import Device
 
 _BATCH_TOKENS = 1600

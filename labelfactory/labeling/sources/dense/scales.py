@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 
 from labelfactory.core.arrays import Array
-from labelfactory.labeling.dense.backbone import PATCH
-from labelfactory.labeling.dense.examples import Example
+from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.models.patch_tokens import PATCH
 
 # In patches: the smaller parts, the usual part of the smallest class, and the larger parts.
 _SMALL_PART, _SMALLEST_CLASS, _LARGE_PART = 2.5, 1.5, 10

@@ -8,8 +8,8 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
-from labelfactory.labeling.dense.examples import Example
-from labelfactory.labeling.dense.validation import HeldOut, median_scores
+from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.labeling.sources.dense.validation import HeldOut, median_scores
 
 _SAME_PART_IOU, _SAME_BOX_IOU = 0.3, 0.5
 # Sure boxes that nobody drew, for each that somebody did.

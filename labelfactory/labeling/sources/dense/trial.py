@@ -10,13 +10,13 @@ from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
-from labelfactory.labeling.choosing import Found, evidence_of
-from labelfactory.labeling.dense.backbone import Backbone
-from labelfactory.labeling.dense.examples import Example, wholly_ignored
-from labelfactory.labeling.dense.scales import choose_scale
-from labelfactory.labeling.dense.training import fit_dense
 from labelfactory.labeling.known import KnownFrame
+from labelfactory.labeling.sources.dense.examples import Example, wholly_ignored
+from labelfactory.labeling.sources.dense.scales import choose_scale
+from labelfactory.labeling.sources.dense.training import fit_dense
+from labelfactory.labeling.trial import Found, evidence_of
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.models.patch_tokens import Backbone
 from labelfactory.run.fit import Fit
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Choice, Job

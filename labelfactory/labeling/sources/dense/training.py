@@ -10,16 +10,16 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import Progress
-from labelfactory.labeling.dense.backbone import Backbone
-from labelfactory.labeling.dense.decoding import decode, extract_features
-from labelfactory.labeling.dense.examples import Example, no_boxes, wholly_ignored
-from labelfactory.labeling.dense.fitting import fit_head
-from labelfactory.labeling.dense.model import DenseModel, fit_prototypes
-from labelfactory.labeling.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
-from labelfactory.labeling.dense.scales import choose_scale
-from labelfactory.labeling.dense.targets import make_targets
-from labelfactory.labeling.dense.validation import compare, thresholds_by_f1
-from labelfactory.labeling.dense.windows import make_windows
+from labelfactory.labeling.sources.dense.decoding import decode, extract_features
+from labelfactory.labeling.sources.dense.examples import Example, no_boxes, wholly_ignored
+from labelfactory.labeling.sources.dense.fitting import fit_head
+from labelfactory.labeling.sources.dense.model import DenseModel, fit_prototypes
+from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
+from labelfactory.labeling.sources.dense.scales import choose_scale
+from labelfactory.labeling.sources.dense.targets import make_targets
+from labelfactory.labeling.sources.dense.validation import compare, thresholds_by_f1
+from labelfactory.labeling.sources.dense.windows import make_windows
+from labelfactory.models.patch_tokens import Backbone
 
 _FOLDS = 3
 # The final head has had more examples and steps than the folds' heads, and scores about this much higher.

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from labelfactory.core.arrays import Array
-from labelfactory.labeling.dense.backbone import PATCH, Backbone
-from labelfactory.labeling.dense.examples import Example
-from labelfactory.labeling.dense.scales import Scale, resized
+from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.labeling.sources.dense.scales import Scale, resized
+from labelfactory.models.patch_tokens import PATCH, Backbone
 
 _BATCH_TOKENS = 700
 _MIN_WINDOWS = 16

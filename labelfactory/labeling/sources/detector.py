@@ -9,7 +9,7 @@ from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import intersection_over_area, pixel_bounds
 from labelfactory.detector.detector import Detector
-from labelfactory.labeling.candidates.base import DecodedFrame, decoded_frames
+from labelfactory.labeling.extraction.candidates import DecodedFrame, decoded_frames
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.media.prefetch import mapped_ahead
 from labelfactory.run.footage import Footage

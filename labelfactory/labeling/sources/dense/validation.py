@@ -8,7 +8,7 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
-from labelfactory.labeling.dense.examples import Example
+from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
 
 _GRID = np.linspace(0.15, 0.85, 71)

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.boxes import Boxes
-from labelfactory.labeling.candidates.base import Candidates, FrameInput, KeyframeCache, thumbnail_of
-from labelfactory.labeling.candidates.extractor import CandidateExtractor
-from labelfactory.labeling.candidates.keyframes import MAX_STEP_S, BrokenFrame, PendingFrame, Role, batches_of
+from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, thumbnail_of
+from labelfactory.labeling.extraction.extractor import CandidateExtractor
+from labelfactory.labeling.extraction.keyframes import MAX_STEP_S, BrokenFrame, PendingFrame, Role, batches_of
 from labelfactory.media.prefetch import prefetched
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame, Shortcut

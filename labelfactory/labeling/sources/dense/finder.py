@@ -9,12 +9,12 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import intersection_over_area
-from labelfactory.labeling.candidates.base import Candidates, FrameInput
-from labelfactory.labeling.dense.backbone import PATCH, Backbone
-from labelfactory.labeling.dense.decoding import Features
-from labelfactory.labeling.dense.model import DenseModel, embed_boxes
+from labelfactory.labeling.extraction.candidates import Candidates, FrameInput
+from labelfactory.labeling.sources.dense.decoding import Features
+from labelfactory.labeling.sources.dense.model import DenseModel, embed_boxes
 from labelfactory.labeling.templates.origins import unpadded
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.models.patch_tokens import PATCH, Backbone
 from labelfactory.run.fit import Fit
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.plan import CANDIDATE_FLOOR, STRONG_PROPOSAL

@@ -10,7 +10,13 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou, pixel_bounds
-from labelfactory.labeling.candidates.base import Candidates, CandidateSource, DecodedFrame, FrameInput, decoded_frames
+from labelfactory.labeling.extraction.candidates import (
+    Candidates,
+    CandidateSource,
+    DecodedFrame,
+    FrameInput,
+    decoded_frames,
+)
 from labelfactory.media.prefetch import prefetched
 from labelfactory.models.device import Device
 from labelfactory.run.footage import Footage

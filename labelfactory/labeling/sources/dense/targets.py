@@ -8,10 +8,10 @@ import torch
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.geometry import areas
-from labelfactory.labeling.dense.backbone import PATCH
-from labelfactory.labeling.dense.examples import IGNORED_SHARE, Example, inside
-from labelfactory.labeling.dense.head import CELL
-from labelfactory.labeling.dense.windows import Windows, project
+from labelfactory.labeling.sources.dense.examples import IGNORED_SHARE, Example, inside
+from labelfactory.labeling.sources.dense.head import CELL
+from labelfactory.labeling.sources.dense.windows import Windows, project
+from labelfactory.models.patch_tokens import PATCH
 
 # A bump's standard deviation, as a share of its box's side.
 _SPREAD = 0.14

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from labelfactory.core.arrays import Array
-from labelfactory.labeling.planning.calibration import PasteScorer
+from labelfactory.labeling.sources.proposer.calibration import PasteScorer
 from labelfactory.run.plan import Prompt
 
 _MAX_WORDS = 5

@@ -6,9 +6,9 @@ from typing import Self
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import Recipe
-from labelfactory.labeling.dense.backbone import Backbone
 from labelfactory.models.device import choose_device
 from labelfactory.models.embedders import Embedder, load_embedder
+from labelfactory.models.patch_tokens import Backbone
 from labelfactory.models.proposers import load_proposer
 from labelfactory.models.proposers.base import Proposer
 from labelfactory.models.search import SimilarityIndex

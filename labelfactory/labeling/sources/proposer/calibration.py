@@ -11,9 +11,9 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import intersections, iou, nms, pixel_bounds
 from labelfactory.core.progress import Advance
-from labelfactory.labeling.planning.scenes import Scene
-from labelfactory.labeling.proposal_scores import raw_scores
 from labelfactory.labeling.similarity import TemplateSimilarity
+from labelfactory.labeling.sources.proposer.proposal_scores import raw_scores
+from labelfactory.labeling.sources.proposer.scenes import Scene
 from labelfactory.models.embedders import Embedder
 from labelfactory.models.proposers.base import Proposer
 from labelfactory.quality.matching import MATCH_IOU, average_precision

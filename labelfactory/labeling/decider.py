@@ -11,11 +11,11 @@ from labelfactory.core.arrays import load_arrays
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import DecidingSettings
 from labelfactory.labeling.deciding.combining import Combiner
-from labelfactory.labeling.deciding.cosine import CosineDecider
 from labelfactory.labeling.deciding.dense import DenseDecider
 from labelfactory.labeling.deciding.detections import DetectionDecider
 from labelfactory.labeling.deciding.fused import FusedDecider
 from labelfactory.labeling.deciding.reviewed import ReviewedCandidates, gather_reviewed, reviewed_since_fit
+from labelfactory.labeling.sources.proposer.cosine import CosineDecider
 from labelfactory.models.search import SimilarityIndex
 from labelfactory.run.decisions import Decisions, write_decisions
 from labelfactory.run.evidence import Evidence

@@ -9,11 +9,11 @@ import torch
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
-from labelfactory.labeling.dense.backbone import Backbone
-from labelfactory.labeling.dense.decoding import Features, decode, extract_features
-from labelfactory.labeling.dense.head import Head
-from labelfactory.labeling.dense.scales import Scale
+from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
+from labelfactory.labeling.sources.dense.head import Head
+from labelfactory.labeling.sources.dense.scales import Scale
 from labelfactory.models.device import Device
+from labelfactory.models.patch_tokens import Backbone
 
 # As a share of a usual part's similarity to its class.
 _MIN_SIMILARITY = 0.8

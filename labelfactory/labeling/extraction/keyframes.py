@@ -6,7 +6,7 @@ from enum import Enum, auto
 from fractions import Fraction
 
 from labelfactory.core.errors import UnreadableError
-from labelfactory.labeling.candidates.base import Candidates
+from labelfactory.labeling.extraction.candidates import Candidates
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.media.video import RawFrame
 from labelfactory.run.footage import Footage

@@ -7,7 +7,7 @@ import numpy as np
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import SILENT
-from labelfactory.labeling.deciding.decider import decider_on, sample_of
+from labelfactory.labeling.decider import decider_on, sample_of
 from labelfactory.labeling.deciding.reviewed import gather_reviewed
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.quality.grades import AGREEING, GOOD_RECALL, SURE_RECALL, is_blind, is_clear_cut

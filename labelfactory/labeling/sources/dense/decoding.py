@@ -9,10 +9,10 @@ from torch.nn import functional
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import Overlaps, suppress, vote
-from labelfactory.labeling.dense.backbone import PATCH, Backbone
-from labelfactory.labeling.dense.head import CELL, Head
-from labelfactory.labeling.dense.scales import Scale, pyramid
+from labelfactory.labeling.sources.dense.head import CELL, Head
+from labelfactory.labeling.sources.dense.scales import Scale, pyramid
 from labelfactory.models.device import Device
+from labelfactory.models.patch_tokens import PATCH, Backbone
 
 MIN_SCORE = 0.06
 _MAX_IOU, _MAX_IOU_ACROSS_CLASSES, _VOTING_IOU, _MAX_INSIDE = 0.45, 0.6, 0.6, 0.9

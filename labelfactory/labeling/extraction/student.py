@@ -8,10 +8,10 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import nms, pixel_bounds
-from labelfactory.detector.candidates import FLOOR_SHARE, in_region
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.inference import SAME_OBJECT_IOU
-from labelfactory.labeling.candidates.base import Candidates, FrameInput, KeyframeCache, Proposed
+from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed
+from labelfactory.labeling.sources.detector import FLOOR_SHARE, in_region
 from labelfactory.labeling.tiling import View
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.plan import STRONG_PROPOSAL, Plan
