@@ -7,6 +7,7 @@ import commands
 import pytest
 import remembering
 from cluster import loopback_only
+from cracked import render_cracked_gears, start_from_labels
 
 from labelfactory.core.files import shipped
 from labelfactory.demo.conveyor import render_conveyor
@@ -60,6 +61,14 @@ def finished_conveyor(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def finished_cracked(tmp_path_factory):
+    """Gears, labelled with the real models from four complete frames: media/, start.json, truth.json and run/."""
+    render_cracked_gears(folder := tmp_path_factory.mktemp("cracked"))
+    start_from_labels(folder)
+    return folder
+
+
 @pytest.fixture
 def conveyor(finished_conveyor, tmp_path) -> Path:
     """A private copy, made without hidden files as `cp *` would. Its run has a plan, so new frames cost little."""
@@ -73,9 +82,9 @@ def processed(monkeypatch):
     """The frames whose evidence is made."""
     frames, store = [], Worker.store
 
-    def spy(self, job, fit, allowed, shard, advance):
+    def spy(self, job, name, allowed, shard, advance):
         frames.extend((source.name, index) for source, index in shard)
-        return store(self, job, fit, allowed, shard, advance)
+        return store(self, job, name, allowed, shard, advance)
 
     monkeypatch.setattr(Worker, "store", spy)
     return frames
@@ -88,7 +97,7 @@ def no_models(monkeypatch):
 
     return lambda: [
         monkeypatch.setattr(name, refuse)
-        for name in ("labelfactory.models.model_set.ModelSet", "labelfactory.pipeline.job.revision")
+        for name in ("labelfactory.models.model_set.ModelSet", "labelfactory.models.store.revision")
     ]
 
 

@@ -11,11 +11,12 @@ from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
+from labelfactory.run.choice import Choice, ClassChoice, TrialCounts
 from labelfactory.run.decisions import Thresholds, write_decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import take_in
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
-from labelfactory.run.job import Choice, ClassChoice, Job, PartClass, Trial
+from labelfactory.run.job import Job, PartClass
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.shards import Shard
 
@@ -28,7 +29,8 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None, is_tested=False
     With `is_tested`, each class has passed a trial on complete frames.
     """
     recipe = recipe or load_recipe()
-    passed = ClassChoice(proposer=Trial(examples=20, found=20, right=20, boxes_and_parts=40), is_complete=True)
+    perfect = TrialCounts(examples=20, found=20, right=20, boxes_and_parts=40)
+    passed = ClassChoice(weights={"proposer": 1}, counts={"proposer": perfect}, is_complete=True)
     with Run(folder / "run").writing() as run, run.footage() as footage:
         job = Job(
             run_id=folder.name,
@@ -59,7 +61,7 @@ def decided_run(folder, rows_of, classes=("gear",), recipe=None, is_tested=False
                 thumbnail = np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).convert("L"))
                 time = footage.timeline(source).time(index) if source.is_video else None
                 frames.append((source, Frame(source.name, index, time, picture.size, thumbnail, boxes)))
-        write_evidence(run.evidence(job), frames)
+        write_evidence(run.evidence(job, job.first_source), frames)
         write_decisions(run.decisions_folder, job, Thresholds(accept=0.5, reject=0.4), frames, run.verdicts(job))
     return run
 

@@ -19,7 +19,7 @@ from labelfactory.labeling.deciding.batch import folds_of
 from labelfactory.labeling.extraction.candidates import Candidates
 from labelfactory.labeling.extraction.extractor import CandidateExtractor, Embedded
 from labelfactory.labeling.extraction.propagation import extract_and_carry
-from labelfactory.labeling.sources.proposer.finder import ProposerSource
+from labelfactory.labeling.sources.proposer.finder import ProposalFinder
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
@@ -58,7 +58,7 @@ class BrightThings:
 
 def extractor_of(source, plan, models):
     return CandidateExtractor(
-        Embedded(source, partial(models.embedder.embed, side=plan.crop_side)), plan.part_sides[0], models.device
+        Embedded(source, partial(models.embedder.embed, side=plan.crop_side)), plan.part_sides[0], models.device.is_cpu
     )
 
 
@@ -115,8 +115,7 @@ def test_a_still_noisy_scene_is_looked_at_and_converted_once_and_stored_once(car
 @pytest.mark.parametrize("batch", [1, 8])
 def test_parts_that_swing_enter_and_leave_are_followed_from_few_looks(carried, plan, models, batch):
     scenes = [scene(("gear", 280 + round(150 * np.sin(n / 12)), 40), ("bracket", 8 * n - 150, 220)) for n in range(110)]
-    extractor = extractor_of(BrightThings(), plan, models)
-    extractor.batch = batch
+    extractor = replace(extractor_of(BrightThings(), plan, models), on_cpu=batch == 1)
     frames = carried([picture for picture, _ in scenes], extractor=extractor)
     assert_right(frames, scenes)
     assert len(keyframes(frames)) <= 15
@@ -197,7 +196,7 @@ def test_only_the_tiles_that_changed_are_proposed_again(carried, plan, models, m
     )
     wide = [belt_with(("gear", 1500, 60), *more, size=(1800, 256)) for more in ([], [("bracket", 100, 60)])]
     first, second = carried(
-        [picture for picture, _ in wide], extractor=extractor_of(ProposerSource(plan, models), plan, models)
+        [picture for picture, _ in wide], extractor=extractor_of(ProposalFinder(plan, models), plan, models)
     )
     assert asked[0] > asked[1] == 2
     gear, bracket = iou(np.array(wide[1][1]), second.boxes.xyxy).argmax(axis=1)

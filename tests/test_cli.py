@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -39,6 +40,7 @@ def test_a_file_name_that_is_not_utf8_is_labelled(cli, conveyor):
 
 def test_a_pilot_prints_the_command_for_the_full_run(cli, conveyor):
     media = (conveyor / "media").rename(conveyor / "day 1; $(x)")
+    shutil.rmtree(conveyor / "run" / "decisions")
     printed = cli(
         "expand", media, "--templates", conveyor / "templates", "--out", conveyor / "run", "--fps", "1", "--end", "0:02"
     ).stdout

@@ -7,12 +7,11 @@ import pytest
 
 from labelfactory.core.arrays import unit
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import intersection_over_area, iou
-from labelfactory.core.recipe import load_recipe
-from labelfactory.labeling.deciding.batch import Overlaps
+from labelfactory.core.geometry import Overlaps, intersection_over_area, iou, suppress
+from labelfactory.labeling.decider import SourceDecider
+from labelfactory.labeling.deciding.batch import CandidateBatch
 from labelfactory.labeling.deciding.classifier import PartClassifier
-from labelfactory.labeling.deciding.fused import FusedDecider
-from labelfactory.labeling.sources.proposer.scoring import find_thresholds
+from labelfactory.labeling.sources.proposer.scoring import FusedScorer, find_thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import Plan, ProposalCalibration, TemplateEmbeddings
@@ -59,7 +58,7 @@ def decide(rows_by_frame, fps=10):
             embedding=np.reshape([embedding(random, *marks) for _, _, marks in rows], (-1, 3, WIDTH)),
         )
         frames.append(Frame("video", index, Fraction(index, fps), (640, 480), NOTHING, boxes))
-    decider = FusedDecider(PLAN, [], load_recipe().deciding)
+    decider = SourceDecider(FusedScorer(PLAN, CandidateBatch([])), 0, uses_tracks=True)
     return [
         list(zip(f.boxes["class_id"].tolist(), f.boxes["reason"].tolist(), strict=True))
         for f in decider.decide(iter(frames))
@@ -105,10 +104,24 @@ def test_turned_copies_are_used_unless_pose_is_the_class():
     assert (upside_down.held_out_guesses == EXAMPLES.class_ids).all()
 
 
+def outdone(xyxy, scores, frames=None, class_ids=None, nests=()):
+    pairs, scorer = Overlaps(xyxy, frames=frames), FusedScorer(PLAN, CandidateBatch([]), nests=nests)
+    return suppress(
+        pairs, scorer.clashes(pairs, scores, np.zeros(len(xyxy)) if class_ids is None else class_ids), scores
+    )
+
+
+@pytest.mark.parametrize("scores", [(0.95, 1.0, 0.8), (1.0, 0.85, 0.8)], ids=["the cap is better", "the bottle is"])
+def test_classes_that_nest_on_known_frames_both_stand_and_a_piece_still_does_not(scores):
+    bottle_cap_and_piece = np.array([[0, 0, 40, 100], [10, 0, 30, 15], [5, 50, 35, 90]], float)
+    found = outdone(bottle_cap_and_piece, np.array(scores), class_ids=np.array([0, 1, 0]), nests=[(1, 0)])
+    assert found.tolist() == [False, False, True]
+
+
 def test_pieces_and_groups_are_outdone_but_a_sure_part_inside_another_stays():
     xyxy = np.array([[0, 0, 100, 100], [10, 10, 30, 30], [0, 0, 300, 300], [60, 60, 80, 80], [5, 5, 100, 100]], float)
     scores = np.array([1.1, 0.8, 0.95, 1.0, 1.05])
-    assert Overlaps(xyxy, np.array([5])).outdone(scores).tolist() == [False, True, True, False, True]
+    assert outdone(xyxy, scores).tolist() == [False, True, True, False, True]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -125,7 +138,7 @@ def test_outdoing_many_frames_at_once_equals_a_greedy_pass_over_each(seed):
     clashes = ((iou(xyxy, xyxy) > 0.45) | inside.T | inside & (scores < 0.9)[:, None]) & (frame_of == frame_of[:, None])
     for row in np.argsort(-scores):
         kept[row] = not (clashes[row] & kept).any()
-    assert (Overlaps(xyxy, counts).outdone(scores) == ~kept).all()
+    assert (outdone(xyxy, scores, frame_of) == ~kept).all()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -134,10 +147,10 @@ def test_the_threshold_parts_the_pile_from_the_clutter_however_rare_the_part(see
     clutter = 0.5 + random.exponential(0.05, 20_000)
     for count in (50, 500, 20_000):
         parts = random.normal(1, 0.05, count)
-        threshold = find_thresholds(np.concatenate([clutter, parts]), 0).accept
+        threshold = find_thresholds(np.concatenate([clutter, parts])).accept
         assert (parts >= threshold).mean() > 0.8
         assert (clutter >= threshold).sum() < 0.15 * count
-    assert (clutter >= find_thresholds(clutter, 0).accept).sum() <= 6
+    assert (clutter >= find_thresholds(clutter).accept).sum() <= 6
 
 
 def test_crossing_parts_keep_their_tracks():

@@ -23,7 +23,7 @@ from labelfactory.detector.detector import Detector
 from labelfactory.engine.on_ray import _Worker
 from labelfactory.labeling.extraction.candidates import FrameInput
 from labelfactory.labeling.sources.proposer.calibration import PasteTrial, calibrate_proposals
-from labelfactory.labeling.sources.proposer.finder import ProposerSource
+from labelfactory.labeling.sources.proposer.finder import ProposalFinder
 from labelfactory.labeling.sources.proposer.proposal_scores import score_proposals
 from labelfactory.models import search
 from labelfactory.models.device import Batcher, Device, choose_device, fastest_dtype
@@ -47,9 +47,9 @@ def test_the_tiles_of_several_frames_fill_their_batches(tmp_path, monkeypatch):
     propose = proposer._propose_batch
     monkeypatch.setattr(proposer, "_batcher", Batcher(16))
     monkeypatch.setattr(proposer, "_propose_batch", lambda own, asked: sizes.append(len(own)) or propose(own, asked))
-    monkeypatch.setattr(ProposerSource, "_strong", lambda *_: Boxes([], proposal_score=[]))
+    monkeypatch.setattr(ProposalFinder, "_strong", lambda *_: Boxes([], proposal_score=[]))
     models = SimpleNamespace(proposer=proposer, recipe=load_recipe(), device=choose_device("cpu"))
-    source = ProposerSource(SimpleNamespace(kept_prompts=["gear"], part_sides=(40, 44)), models)
+    source = ProposalFinder(SimpleNamespace(kept_prompts=["gear"], part_sides=(40, 44)), models)
     source.find([FrameInput(SimpleNamespace(roi=None), Image.new("RGB", (641, 359)))] * 8)
     assert (set(sizes[:-2]), sizes[-1]) == ({16}, 8)
 
@@ -121,7 +121,7 @@ def test_a_proposer_that_returns_only_parts_still_accepts_the_weaker_ones():
     columns = {"logits": logits, "feature": np.zeros((9, 0)), "shift": blank, "gain": blank}
     found = Boxes([[0, 0, 9, 9]] * 9, paste=np.arange(9), overlap=blank + 1, **columns)
     trial = PasteTrial([], found, np.arange(9), GlipProposer.background_logit)
-    calibration = calibrate_proposals(SimpleNamespace(trial=trial), found, np.zeros(9, int), [[0]], True)
+    calibration = calibrate_proposals(SimpleNamespace(trial=trial), found, np.zeros(9, int), [""] * 9, [[0]], True)
     assert score_proposals(found, calibration).min() > STRONG_PROPOSAL
 
 

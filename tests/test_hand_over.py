@@ -19,8 +19,9 @@ from labelfactory.engine.base import LOCAL
 from labelfactory.labeling.extraction.candidates import FrameInput, KeyframeCache
 from labelfactory.labeling.extraction.student import changed_cells
 from labelfactory.media.sampling import Sampling
-from labelfactory.pipeline.job import describe_job, read_request
+from labelfactory.pipeline.job import describe_job
 from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.request import read_request
 from labelfactory.quality.evaluation import score_against
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Shortcut
@@ -113,7 +114,7 @@ def test_a_long_job_hands_over_without_being_asked(finished_conveyor, tmp_path, 
     write_video(tmp_path / "long.mp4", [numbered(0)] * 400, rate=4)
     (recipe := tmp_path / "recipe.yaml").write_text(settings)
     arguments = (tmp_path / "long.mp4", finished_conveyor / "templates", None, tmp_path / "run", recipe, sampling, True)
-    job, _ = describe_job(Run(tmp_path / "run"), read_request(*arguments, SILENT), LOCAL, SILENT)
+    job = describe_job(Run(tmp_path / "run"), read_request(*arguments, SILENT), LOCAL, SILENT)
     assert job.recipe.hand_over.enabled is hands_over
 
 

@@ -5,7 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from cracked import CLASSES, LABELED, PHOTOS, render_cracked_gears, start_from_labels
+from PIL import Image
 from results import boxes_of, dataset_files, found_on
 from reviewing import answer, complete, draw, place_of, queue_of
 
@@ -13,7 +14,6 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.stored import write_stored
-from labelfactory.demo.parts import draw_belt, draw_thing, lay
 from labelfactory.formats import coco
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames
 from labelfactory.media.sampling import Sampling
@@ -30,54 +30,11 @@ from labelfactory.run.folder import Run
 from labelfactory.run.shards import Share
 from labelfactory.run.verdicts.log import FrameMark
 
-CLASSES = ("crack", "gear")
-SIZE, PHOTOS, LABELED = (336, 224), 10, 4
-
-
-def render_cracked_gears(folder, seed=0):
-    """Each gear has a crack, which is a class of its own. The tags and offcuts beside them have no class."""
-    random, images, annotations = np.random.default_rng(seed), [], []
-    (folder / "media").mkdir(parents=True)
-    for number in range(PHOTOS):
-        belt = draw_belt(SIZE, random)
-        for slot, place in enumerate(random.permutation(6)[:4].tolist()):
-            left, top = (
-                112 * (place % 3) + int(random.integers(4, 20)),
-                112 * (place // 3) + int(random.integers(4, 20)),
-            )
-            if slot == 3:
-                lay(belt, draw_thing(("tag", "offcut")[number % 2], 70, random), left, top)
-                continue
-            gear = lay(belt, draw_thing("gear", int(random.integers(78, 92)), random), left, top)
-            x, y = left + int(random.integers(8, 36)), top + int(random.integers(8, 14))
-            ImageDraw.Draw(belt).line([x + 5, y + 5, x + 15, y + 10, x + 12, y + 16, x + 23, y + 23], "white", 2)
-            crack = (x, y, x + 28, y + 28)
-            annotations += [
-                coco.annotation(len(annotations) + at + 1, number, at, own) for at, own in enumerate((crack, gear))
-            ]
-        belt.save(folder / "media" / f"{number}.png")
-        images.append({"id": number, "file_name": f"{number}.png", "width": SIZE[0], "height": SIZE[1]})
-    for name, numbers in {"start": range(LABELED), "truth": range(LABELED, PHOTOS)}.items():
-        own = [box for box in annotations if box["image_id"] in numbers]
-        content = {"images": [images[at] for at in numbers], "annotations": own, "categories": coco.categories(CLASSES)}
-        (folder / f"{name}.json").write_text(json.dumps(content))
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    render_cracked_gears(folder := tmp_path_factory.mktemp("cracked"))
-    start_from_labels(folder)
-    return folder
-
 
 @pytest.fixture
-def work(finished, tmp_path):
-    start_from_labels(folder := shutil.copytree(finished, tmp_path / "work"))
+def work(finished_cracked, tmp_path):
+    start_from_labels(folder := shutil.copytree(finished_cracked, tmp_path / "work"))
     return folder
-
-
-def start_from_labels(folder, **options):
-    return expand(folder / "media", labels=folder / "start.json", out=folder / "run", **options)
 
 
 def edit_labels(folder, change):
@@ -89,27 +46,30 @@ def scores_of(folder):
     return score_against(Run.open(folder / "run").decisions(), folder / "truth.json")
 
 
-def test_nested_parts_are_both_found_and_unknown_things_are_left_alone(finished):
-    scores = scores_of(finished)
+def test_nested_parts_are_both_found_and_unknown_things_are_left_alone(finished_cracked):
+    scores = scores_of(finished_cracked)
     assert min(scores.by_class[name].recall for name in CLASSES) >= 0.9
     assert scores.overall.precision >= 0.95
 
 
-def test_the_labelled_frames_are_exported_as_drawn_and_count_as_peoples_work(finished):
-    labels, boxes = json.loads((finished / "start.json").read_text()), boxes_of(finished / "run")
+def test_the_labelled_frames_are_exported_as_drawn_and_count_as_peoples_work(finished_cracked):
+    labels, boxes = json.loads((finished_cracked / "start.json").read_text()), boxes_of(finished_cracked / "run")
     drawn = [box["bbox"] for box in labels["annotations"] if box["image_id"] == 0]
     exported = [
-        [left, top, right - left, bottom - top] for _, (left, top, right, bottom) in found_on(finished / "run", "0.png")
+        [left, top, right - left, bottom - top]
+        for _, (left, top, right, bottom) in found_on(finished_cracked / "run", "0.png")
     ]
     assert sorted(exported) == sorted(drawn)
     assert sum(box.get("reviewed", False) for box in boxes["annotations"]) == len(labels["annotations"])
 
 
-def test_every_output_leads_with_the_grades(finished, cli):
-    assert json.loads(cli("status", finished / "run", "--json").stdout)["grades"] == dict.fromkeys(CLASSES, "good")
-    assert cli("status", finished / "run").stdout.split()[:3] == ["class", "grade", "why"]
+def test_every_output_leads_with_the_grades(finished_cracked, cli):
+    assert json.loads(cli("status", finished_cracked / "run", "--json").stdout)["grades"] == dict.fromkeys(
+        CLASSES, "good"
+    )
+    assert cli("status", finished_cracked / "run").stdout.split()[:3] == ["class", "grade", "why"]
     for page in ("report.html", "dataset/DATASET_CARD.md"):
-        text = (finished / "run" / page).read_text()
+        text = (finished_cracked / "run" / page).read_text()
         assert text.index("held-out part") < text.lower().index("precision")
 
 
@@ -131,12 +91,12 @@ def test_the_same_labels_again_change_nothing_and_need_no_model(work, no_models)
 def test_corrections_alone_do_not_refit_a_dense_source_that_works_alone(work):
     run = Run.open(work / "run")
     fit, unreviewed = (
-        run.job().choice.fit,
+        run.job().choice.fits,
         [box for box in boxes_of(run.folder)["annotations"] if not box.get("reviewed")],
     )
     answer(run, {box["box_id"]: "reject" for box in unreviewed if box["category_id"] == 1 and box["image_id"] % 2})
     assert learn(run).lost
-    assert run.decisions().job.choice.fit == fit
+    assert run.decisions().job.choice.fits == fit
 
 
 def test_a_corrected_label_replaces_the_earlier_one(work):
@@ -169,9 +129,10 @@ def test_labels_that_do_not_fit_the_media_are_refused_and_lose_nothing(work, cha
     assert boxes_of(work / "run") == before
 
 
-def test_expand_needs_templates_or_labels(finished, tmp_path, cli):
+def test_expand_needs_templates_or_labels(finished_cracked, tmp_path, cli):
     assert (
-        "--templates, --labels or both" in cli("expand", finished / "media", "--out", tmp_path / "run", code=2).stderr
+        "--templates, --labels or both"
+        in cli("expand", finished_cracked / "media", "--out", tmp_path / "run", code=2).stderr
     )
 
 
@@ -256,6 +217,9 @@ def test_frames_from_templates_pick_are_used_with_no_option_even_without_their_s
     summary = expand(work / "media", work / "templates", work / "picked")
     assert summary.grades == {"fracture": "good", "gear": "good"}
     assert len(Run.open(summary.run).decisions().verdicts.complete) == LABELED
+    job = Run.open(summary.run).job()
+    assert [own.examples for own in job.choice.by_class[1].counts.values()] == [3 * LABELED] * 2
+    assert len(job.origins) == 6 * LABELED
     assert sorted(name for name, _ in found_on(summary.run, "9.png")) == ["fracture"] * 3 + ["gear"] * 3
 
 
@@ -274,7 +238,7 @@ def test_labelled_frames_of_a_video_start_a_job_whose_boxes_are_carried_and_trac
     expand(**job, share=Share(1, 2))
     summary = expand(**job)
     decisions = Run.open(summary.run).decisions()
-    assert decisions.job.uses_dense
+    assert "dense" in decisions.job.candidate_sources
     assert summary.result.carried_frames >= 25
     assert score_against(decisions, finished_conveyor / "truth.json").overall.f1 >= 0.9
     assert len({box.get("track_id") for box in boxes_of(summary.run)["annotations"]}) < 40
@@ -282,14 +246,14 @@ def test_labelled_frames_of_a_video_start_a_job_whose_boxes_are_carried_and_trac
 
 def test_undoing_the_verdicts_of_a_fit_goes_back_to_the_fit_before_without_a_model(work, no_models):
     run, before = Run.open(work / "run"), boxes_of(work / "run")
-    fit = run.job().choice.fit
+    fit = run.job().choice.fits
     complete(run, LABELED)
     learn(run)
-    assert run.job().choice.fit != fit
+    assert run.job().choice.fits != fit
     no_models()
     undo(run), undo(run)
     learn(run)
-    assert (run.job().choice.fit, boxes_of(run.folder)["annotations"]) == (fit, before["annotations"])
+    assert (run.job().choice.fits, boxes_of(run.folder)["annotations"]) == (fit, before["annotations"])
 
 
 def freeze(run, positions):
@@ -348,7 +312,7 @@ def test_a_student_stands_in_for_the_dense_source(work):
         (work / name / "media").rename(work / "media" / name)
     (recipe := work / "recipe.yaml").write_text("hand_over: {enabled: true, sample: 10, steps: 100, min_agreement: .5}")
     summary = start_from_labels(work, recipe=recipe)
-    assert (Run.open(work / "run").job().uses_proposer, summary.result.handed_over_frames > 10) == (False, True)
+    assert (Run.open(work / "run").job().candidate_sources, summary.result.handed_over_frames > 10) == (["dense"], True)
     handed = [box for box in boxes_of(work / "run")["annotations"] if box.get("handed_over")]
     assert len(handed) == pytest.approx(6 * summary.result.handed_over_frames, rel=0.25)
     assert len(queue_of(Run.open(work / "run"), 5)) == 5

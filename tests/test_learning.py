@@ -172,7 +172,7 @@ def test_a_large_run_learns_a_stretch_for_its_next_queue_and_ends_with_the_label
     reject_half_the_gears(run)
     at_once = Run.open(shutil.copytree(run.folder, run.folder.with_name("at once")))
     learn(at_once)
-    monkeypatch.setattr("labelfactory.pipeline.next_round._DECIDED_BOXES", 1)
+    monkeypatch.setattr("labelfactory.pipeline.deciding._DECIDED_BOXES", 1)
     dataset, changes = dataset_files(run.folder), learn(run, for_next_round=True)
     learnt = {frame.index: frame for _, frame in run.next_round().only_learnt().frames()}
     assert (changes.is_partial, changes.lost > 0, len(learnt)) == (True, True, 3)

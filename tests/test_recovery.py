@@ -20,7 +20,7 @@ from labelfactory.core.files import atomic_path, write_atomically
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline import learning
 from labelfactory.pipeline.expand import expand
-from labelfactory.pipeline.learning import current_decisions, learn
+from labelfactory.pipeline.learning import Need, decisions_of, learn
 from labelfactory.pipeline.summary import summarise
 from labelfactory.run.folder import Run
 
@@ -227,21 +227,22 @@ def test_a_dataset_that_a_kill_left_behind_its_decisions_is_refreshed(run, monke
     before = dataset_files(run.folder)
     reject_most_gears(run)
     with monkeypatch.context() as patch:
-        patch.setattr("labelfactory.pipeline.stages.write_dataset", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("labelfactory.pipeline.publishing.write_dataset", Mock(side_effect=KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             learn(run)
     assert "older than some verdicts" in summarise(run).notes[-1]
-    current_decisions(run)
+    decisions_of(run, Need.LEARNT)
     assert dataset_files(run.folder) != before
     assert not any("older than" in note for note in summarise(run).notes)
 
 
-def test_on_a_busy_run_learning_and_exporting_fail_and_the_verdicts_wait(run):
+def test_on_a_busy_run_learning_and_exporting_fail_and_the_verdicts_wait(run, monkeypatch):
+    monkeypatch.setattr(learning, "_WAIT_S", 0)
     reject_most_gears(run)
     with run.writing():
-        for command_that_learns in (learning.learn, learning.current_decisions):
+        for command_that_learns in (lambda: learning.learn(run, wait_s=0), lambda: boxes_of(run.folder)):
             with pytest.raises(BusyError, match="They are kept"):
-                command_that_learns(run, wait_s=0)
+                command_that_learns()
         assert queue_of(run, 5)
     assert "gear" not in named(run).values()
 

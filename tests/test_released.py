@@ -21,7 +21,7 @@ from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import review_history
 from labelfactory.pipeline.summary import summarise
 from labelfactory.procedure.following import Follower
-from labelfactory.run.fit import Fit
+from labelfactory.run.fit import FIT_NAME, Fit
 from labelfactory.run.folder import Run
 from labelfactory.segmentation.segmenting import segment
 
@@ -86,13 +86,9 @@ def test_a_run_with_a_dense_fit_and_picked_frames_opens_whole_and_is_decided_ali
     unpack("dense-run-format-4.tar.xz", tmp_path)
     no_models()
     run, then = Run.open(tmp_path / "run"), released_boxes(tmp_path / "boxes.json")
-    assert (run.job().format, run.job().fits_in_use) == (4, [run.job().choice.fit])
-    assert (
-        len(
-            DenseModel.from_arrays(Fit.load(run.fit_file(run.job().choice.fit)).arrays, choose_device("cpu")).thresholds
-        )
-        == 2
-    )
+    assert run.job().candidate_sources == ["dense"]
+    head = Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME)
+    assert len(DenseModel.from_arrays(head.arrays, choose_device("cpu")).thresholds) == 2
     assert [frame.complete_for for frame in read_picked(tmp_path / "templates")] == [["fracture", "gear"]] * 4
     learn(run)
     assert boxes_of(run.folder)["annotations"] == then["annotations"]

@@ -8,9 +8,8 @@ import pytest
 from labelfactory.core.arrays import unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.labeling.deciding.batch import CandidateBatch
-from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.deciding.residual_gp import ResidualGP
-from labelfactory.labeling.sources.proposer.scoring import PartScorer
+from labelfactory.labeling.sources.proposer.scoring import FusedScorer
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame
 from labelfactory.run.plan import Plan, ProposalCalibration, TemplateEmbeddings
@@ -45,7 +44,7 @@ def batch_of(*groups, first_frame=0):
 
 
 def scorer_on(sample):
-    return PartScorer(PLAN, PartClassifier(TEMPLATES), sample)
+    return FusedScorer(PLAN, sample)
 
 
 def test_a_usual_template_scores_one_and_the_background_zero():

@@ -113,7 +113,7 @@ def expand(
     from labelfactory.core.recipe import load_recipe
     from labelfactory.pipeline import expand as pipeline
     from labelfactory.pipeline.forecast import forecast
-    from labelfactory.pipeline.job import moved_media
+    from labelfactory.pipeline.request import moved_media
     from labelfactory.run.folder import Run
 
     sampling, share = sampling_of(fps, every_frame, start, end, sample), share_of(shard)

@@ -32,12 +32,12 @@ def classifier(
     Example: labelfactory train classifier crops/ --out models/tools
     """
     from labelfactory.cli.console import TerminalProgress, show, show_table
-    from labelfactory.pipeline.learning import current_decisions
+    from labelfactory.pipeline.learning import Need, decisions_of
     from labelfactory.procedure.objects.training import train_classifier
     from labelfactory.run.folder import Run
 
     if Run(source).has_job:
-        current_decisions(Run(source), TerminalProgress())
+        decisions_of(Run(source), Need.LEARNT, TerminalProgress())
     card = train_classifier(source, out, head, recipe, device, TerminalProgress())
     if card.accuracy:
         show_table(

@@ -41,9 +41,9 @@ def load_arrays(path: Path, version: int = 1, header_only: bool = False) -> tupl
     raise DamagedFileError(f"{path} is damaged or missing. Run the command that made it again.")
 
 
-def is_intact(path: Path) -> bool:
+def is_intact(path: Path, version: int = 1) -> bool:
     try:
-        load_arrays(path)
+        load_arrays(path, version)
     except DamagedFileError:
         return False
     return True

@@ -125,6 +125,11 @@ class Boxes:
         return inside.take((inside.sizes >= 1).all(axis=1))
 
     @property
+    def centres(self) -> Array:
+        result: Array = (self.xyxy[:, :2] + self.xyxy[:, 2:]) / 2
+        return result
+
+    @property
     def sizes(self) -> Array:
         """Width and height of each box."""
         result: Array = self.xyxy[:, 2:] - self.xyxy[:, :2]

@@ -7,6 +7,8 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 
+# A box with more than this share inside another is a piece of it, or a part that it holds.
+NESTED_SHARE = 0.85
 # Up to so many, trying every pair is quicker than sorting.
 _FEW_PAIRS = 60_000
 # Up to so many cells, a whole table is matched more quickly than its pairs.
@@ -49,6 +51,13 @@ def intersection_over_area(first: Array, second: Array) -> Array:
     """The share of each of `first` (rows) that lies inside each of `second` (columns)."""
     result: Array = intersections(first, second) / np.maximum(areas(first)[:, None], 1e-9)
     return result
+
+
+def inside(points: Array, xyxy: Array, share: float = 1) -> Array:
+    """Which points lie in the middle `share` of any box."""
+    offsets = np.abs(2 * points[:, None] - xyxy[:, :2] - xyxy[:, 2:])
+    within: Array = (offsets < share * (xyxy[:, 2:] - xyxy[:, :2])).all(axis=2).any(axis=1)
+    return within
 
 
 class Overlaps:

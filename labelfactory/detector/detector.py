@@ -17,6 +17,8 @@ from labelfactory.media.prefetch import prefetched
 from labelfactory.tracking.tracker import Tracker
 
 Picture = Image.Image | Array
+# Shares of the threshold. A box is doubtful from the first, and is stored from the second, for review to bring back.
+DOUBTFUL_SHARE, FLOOR_SHARE = 0.75, 0.5
 
 
 class Detector:

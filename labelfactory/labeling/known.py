@@ -1,31 +1,29 @@
-"""What is known for certain about some frames: where the templates were cut, and what people have said."""
+"""What is known for certain about some frames: where the templates were cut, and what people have said.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+These frames are all that a source of candidates is fitted on, and all that the trial has to judge it by.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Self
 
 import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.errors import MissingSourceError, UnreadableError
-from labelfactory.core.files import fingerprint
-from labelfactory.core.geometry import iou, iou_of_pair
-from labelfactory.core.progress import Progress
+from labelfactory.core.geometry import NESTED_SHARE, Overlaps, inside, iou, iou_of_pair
 from labelfactory.core.recipe import Region
-from labelfactory.labeling.templates.folder import Crop, Templates
-from labelfactory.labeling.templates.locating import Match, locate_crops
 from labelfactory.run.decisions import Decisions
-from labelfactory.run.footage import Footage, Selection, thinned
-from labelfactory.run.job import Job, Origin, Source
+from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import State, in_state, reviewed
 from labelfactory.run.verdicts.log import Place
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU, FrameKey, ResolvedVerdicts, nearness_to
 
-# Templates are sought in at most this many frames, beside those that came with labels.
-_MAX_SEARCHED_FRAMES = 400
-# In frames, to each side of a crop's best match.
-_MAX_REACH = 15
+MAX_KNOWN_FRAMES = 120
+# Only the middle of an unsettled box is let off, so that two neighbours are not taken for one part.
+IGNORED_SHARE = 0.7
 
 
 @dataclass
@@ -40,7 +38,9 @@ class KnownFrame:
     guessed: list[tuple[Region, int]] = field(default_factory=list)
     complete: bool = False
     # The templates that were cut from it.
-    crops: list[str] = field(default_factory=list)
+    crops: dict[str, Region] = field(default_factory=dict)
+    # From left to right, the stretch of it that counts.
+    span: tuple[float, float] = (0, inf)
 
     @property
     def key(self) -> FrameKey:
@@ -50,6 +50,21 @@ class KnownFrame:
     def boxes(self) -> Boxes:
         class_ids = np.array([class_id for _, class_id in self.parts], np.int64)
         return Boxes([corners for corners, _ in self.parts], class_id=class_ids)
+
+    def shows(self, boxes: Boxes) -> Array:
+        return np.asarray((self.span[0] < boxes.centres[:, 0]) & (boxes.centres[:, 0] <= self.span[1]))
+
+    def is_unsettled(self, boxes: Boxes) -> Array:
+        return inside(boxes.centres, Boxes(self.unsettled).xyxy, IGNORED_SHARE)
+
+    def halves(self) -> list[Self]:
+        """One frame as two, each blind to the other's side, so that something can be left out."""
+        middle = float(np.median(self.boxes.centres[:, 0])) if self.parts else 0
+        halves = [replace(self, guessed=[], span=span) for span in ((0, middle), (middle, inf))]
+        for half in halves:
+            half.parts = [part for part in self.parts if half.shows(Boxes([part[0]]))[0]]
+            half.crops = {crop: corners for crop, corners in self.crops.items() if half.shows(Boxes([corners]))[0]}
+        return halves
 
 
 def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
@@ -81,7 +96,7 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
         if origin.digest not in sources or verdicts.is_held_out(origin.digest, origin.time_s):
             continue
         frame = frame_at((origin.digest, origin.index))
-        frame.crops.append(origin.crop)
+        frame.crops[origin.crop] = origin.corners
         judged = [*(corners for corners, _ in frame.parts), *frame.rejected]
         if frame.complete or any(iou_of_pair(origin.corners, corners) > SAME_BOX_IOU for corners in judged):
             continue
@@ -105,13 +120,33 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
     )
 
 
+def covering(frames: Sequence[KnownFrame], count: int) -> list[KnownFrame]:
+    """The first `count` frames, except that each class keeps two, to be both taught and tested. That may take more."""
+    seen, needs = Counter[int](), []
+    for frame in frames:
+        seen.update(classes := {class_id for _, class_id in frame.parts})
+        needs.append(min([3, *(seen[class_id] for class_id in classes)]))
+    count = min(max(count, len(needs) - needs.count(3)), MAX_KNOWN_FRAMES)
+    return [frames[at] for at in sorted(np.argsort(needs, kind="stable")[:count])]
+
+
+def nested_classes(frames: Sequence[KnownFrame]) -> list[tuple[int, int]]:
+    """Each pair of classes of which the first usually lies inside the second, as a cap does in its bottle's box."""
+    nested, sizes = Counter[tuple[int, int]](), Counter(class_id for frame in frames for _, class_id in frame.parts)
+    for boxes in (frame.boxes for frame in frames):
+        pairs, class_ids = Overlaps(boxes.xyxy), boxes["class_id"]
+        rows = (pairs.inside > NESTED_SHARE) & (class_ids[pairs.own] != class_ids[pairs.other])
+        nested.update(zip(class_ids[pairs.own[rows]].tolist(), class_ids[pairs.other[rows]].tolist(), strict=True))
+    return sorted(pair for pair, count in nested.items() if 2 * count >= min(sizes[pair[0]], sizes[pair[1]]))
+
+
 def taught_places(verdicts: ResolvedVerdicts) -> list[Place]:
     return [*(resolved.last for resolved in verdicts if verdicts.teaches(resolved)), *verdicts.taught_complete]
 
 
 def fitted_on(job: Job, verdicts: ResolvedVerdicts) -> Callable[[str, float | None], bool]:
     """Return a test of whether the job's fit may have seen a frame, or one beside it."""
-    if not job.uses_dense:
+    if not job.fits:
         return lambda *_: False
     then = ResolvedVerdicts({name: own for name, own in verdicts.batches.items() if name in job.choice.batches}, job)
     origins = (Place(digest=own.digest, index=own.index, time_s=own.time_s) for own in job.origins)
@@ -130,59 +165,3 @@ def add_decided_boxes(frames: Sequence[KnownFrame], decisions: Decisions) -> Non
             accepted = in_state(boxes, State.ACCEPTED)
             frame.guessed += zip(map(tuple, accepted.xyxy.tolist()), accepted["class_id"].tolist(), strict=True)
             frame.unsettled += map(tuple, in_state(boxes, State.DOUBTFUL).xyxy.tolist())
-
-
-def locate_templates(job: Job, templates: Templates, selection: Selection, footage: Footage, progress: Progress) -> Job:
-    """Return the job with the origin of each template that was cut from its footage. Earlier finds are kept."""
-    crops, digests = {crop.digest: crop for crop in templates.crops}, {source.digest for source in job.sources}
-    origins = [origin for origin in job.origins if origin.crop in crops and origin.digest in digests]
-    sought = [crop for digest, crop in sorted(crops.items()) if digest not in {origin.crop for origin in origins}]
-    distinct = {source.digest: (source, indices) for source, indices in reversed(selection)}
-    frames = [
-        (distinct[key][0], index) for key, own in sorted(job.labeled_frames.items()) if key in distinct for index in own
-    ]
-    spread = thinned([distinct[key] for key in sorted(distinct)], _MAX_SEARCHED_FRAMES)
-    frames = list(dict.fromkeys([*frames, *((source, index) for source, own in spread for index in own.tolist())]))
-    key = fingerprint([sorted(crops), [(source.digest, index) for source, index in frames]])
-    if not sought or key == job.origins_key:
-        return job.updated(origins=origins, origins_key=key)
-
-    matches = _search(sought, frames, footage, progress)
-    # A crop may come from a frame of video that was not searched. The frames beside its best match are the likeliest.
-    missed = [(crop, *frames[own.frame]) for crop, own in zip(sought, matches, strict=True) if own and not own.is_found]
-    reach = min(_MAX_REACH, _MAX_SEARCHED_FRAMES // (2 * len(missed) + 1))
-    beside = {
-        (source, index)
-        for _, source, nearest in missed
-        if source.is_video
-        for index in range(max(0, nearest - reach), min(nearest + reach + 1, len(footage.timeline(source))))
-    }
-    later = sorted(beside - set(frames), key=lambda own: (own[0].digest, own[1]))
-    searches = [(sought, frames, matches)]
-    if again := [crop for crop, source, _ in missed if source.is_video and later]:
-        searches.append((again, later, _search(again, later, footage, progress)))
-    for own, places, found in searches:
-        for crop, match in zip(own, found, strict=True):
-            if match and match.is_found:
-                source, index = places[match.frame]
-                time_s = float(footage.timeline(source).time(index)) if source.is_video else None
-                origins.append(
-                    Origin(crop=crop.digest, digest=source.digest, index=index, time_s=time_s, corners=match.xyxy)
-                )
-    return job.updated(origins=sorted(origins, key=lambda origin: origin.crop), origins_key=key)
-
-
-def _search(
-    crops: Sequence[Crop], frames: Sequence[tuple[Source, int]], footage: Footage, progress: Progress
-) -> list[Match | None]:
-    with progress.stage("Finding the templates in the footage", len(frames), "frames") as advance:
-
-        def pictures() -> Iterator[Array]:
-            for source, index in frames:
-                pixels = np.zeros((1, 1, 3), np.uint8)
-                with suppress(UnreadableError, MissingSourceError, OSError):  # Extraction reports these.
-                    pixels = np.asarray(footage.picture(source, index))
-                advance(1)
-                yield pixels
-
-        return locate_crops([np.asarray(crop.image.resize(crop.size)) for crop in crops], pictures())

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps, iou, suppress
+from labelfactory.core.geometry import NESTED_SHARE, Overlaps, iou, suppress
 from labelfactory.labeling.sources.proposer.prompts import from_class_name
 from labelfactory.labeling.tiling import views_of
 
@@ -22,7 +22,6 @@ _NO_PART = -1
 _NAME_SHARE, _MIN_NAME_SCORE = 0.3, 0.02
 # A proposal is on a part above the first overlap, and on none below the second.
 _ON_PART_IOU, _APART_IOU = 0.6, 0.4
-_PIECE_SHARE = 0.85
 # A missed part must be drawn, which is more work than deleting a wrong suggestion.
 _PART_WEIGHT = 5
 _LOGIT_WEIGHT, _SIZE_WEIGHT, _USUAL_LOG_SIDE = 0.1, 0.3, 4
@@ -87,5 +86,5 @@ def _distinct(boxes: Boxes) -> Boxes:
     boxes = boxes.take(np.argsort(-boxes["score"], kind="stable"))
     pairs = Overlaps(boxes.xyxy)
     alike = boxes["class_id"][pairs.own] == boxes["class_id"][pairs.other]
-    clashes = (pairs.iou > _APART_IOU) | (alike & (np.maximum(pairs.inside, pairs.around) > _PIECE_SHARE))
+    clashes = (pairs.iou > _APART_IOU) | (alike & (np.maximum(pairs.inside, pairs.around) > NESTED_SHARE))
     return boxes.take(~suppress(pairs, clashes, boxes["score"]))

@@ -2,12 +2,14 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import huggingface_hub
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import file_digest, fingerprint
+from labelfactory.core.recipe import Recipe
 
 # No pickled weights, which can run code, and no second copy in another framework's format.
 _WANTED_FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]
@@ -54,6 +56,25 @@ def revision(model: str) -> str:
     folder = locate(model)
     files = [folder / "config.json", *sorted(folder.glob("*.safetensors"))]
     return fingerprint([file_digest(file, sampled=True) for file in files])
+
+
+def revisions_of(recipe: Recipe) -> dict[str, str]:
+    # GLIP's files belong to its own environment, so only their names are known here.
+    external = (
+        {recipe.proposer.model: f"{recipe.proposer.model} {recipe.proposer.weights}"}
+        if recipe.proposer.kind == "glip"
+        else {}
+    )
+    return {model: external.get(model) or revision(model) for model in recipe.models}
+
+
+def require_revisions(stored: Mapping[str, str], present: Mapping[str, str], remedy: str) -> None:
+    """What a run has stored fits only the very models that made it."""
+    for model, own in present.items():
+        if stored.get(model, own) != own:
+            raise InputError(
+                f"This machine's copy of {model} is not the one that the run was made with. Restore that, or {remedy}."
+            )
 
 
 def is_from_timm(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from labelfactory.media.photos import PHOTO_SUFFIXES
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media, is_clutter, walk
 from labelfactory.media.video import VIDEO_SUFFIXES
-from labelfactory.pipeline.learning import decisions_to_review, learn, readable_decisions
+from labelfactory.pipeline.learning import Need, decisions_of, learn
 from labelfactory.review.app.launching import connected, listen, require_database
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.sessions import DATABASE_FOLDER, new_session_folder, pull_all
@@ -48,7 +48,7 @@ def review_in_app(
     """Return how many verdicts and marks were logged. `announce` is given the address once the App answers."""
     name = reviewer_name(reviewer)
     require_size(size)
-    readable_decisions(run, progress)
+    decisions_of(run, Need.SEEN, progress)
     with listen(port) as listener:
         require_database()
         # These import FiftyOne, which by now has its settings.
@@ -59,7 +59,7 @@ def review_in_app(
         from labelfactory.review.app.views import FIRST_VIEW_SLUG
 
         pull_all(run, progress, wait_for_open=False)
-        total = decisions_to_review(run, progress).counts.total.frames
+        total = decisions_of(run, Need.REVIEW, progress).counts.total.frames
         with new_session_folder(run) as folder, connected(folder / DATABASE_FOLDER), run.footage() as footage:
             pictures = Pictures(footage)
             controller = AppController.current = AppController(

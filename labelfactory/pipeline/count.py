@@ -9,7 +9,7 @@ from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.replacing import require_unedited, with_receipt
 from labelfactory.core.table import table_line
-from labelfactory.pipeline.export import latest_decisions
+from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.report.videos import write_videos
 from labelfactory.run.counted import counted_frames
 from labelfactory.run.decisions import Decisions
@@ -51,7 +51,7 @@ def count(
         raise InputError("Say where to count, with --line X1,Y1,X2,Y2 or --zone X1,Y1,X2,Y2,X3,Y3.")
     if out is not None:
         require_unedited(Path(out))
-    decisions = latest_decisions(run, progress)
+    decisions = decisions_of(run, Need.LEARNT, progress)
     _require_countable(run, decisions, places, progress)
     by_video: dict[str, tuple[list[Event], Totals]] = {}
     check = TrackCheck()

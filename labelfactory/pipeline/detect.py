@@ -12,16 +12,13 @@ from labelfactory.detector.card import DetectorCard, read_card
 from labelfactory.detector.runtimes import RuntimeName, require_runtime
 from labelfactory.engine.base import Engine, EngineName
 from labelfactory.engine.choosing import engine_for
-from labelfactory.labeling.decider import decide
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media, MediaFile, find_media
-from labelfactory.pipeline.job import require_frames, sources_of
-from labelfactory.pipeline.stages import extract_candidates, start_job, write_dataset_and_report
+from labelfactory.pipeline.job import require_frames, sources_of, start_job, turn_to_pilot
 from labelfactory.pipeline.summary import RunSummary, summarise
-from labelfactory.pipeline.worker import Worker
+from labelfactory.pipeline.update import update
 from labelfactory.report.videos import write_videos
 from labelfactory.run.folder import Run
-from labelfactory.run.footage import Selection
 from labelfactory.run.job import Job, PartClass, TrainedDetector
 from labelfactory.run.lock import RunLock
 from labelfactory.run.shards import Share
@@ -53,18 +50,15 @@ def detect(
         _describe, model, card, files, (sampling or Sampling()).checked(), recipe_of(recipe), runner, progress
     )
     with RunLock(run, bool(share), progress) as lock, runner:
-        run, job, selection = start_job(lock, describe, [], shrink, progress)
-        lock.admit_other_tasks()
-        with Worker(run.folder, job, runtime) as worker:
-            job = extract_candidates(run, job, selection, worker, runner, share, progress)
+        if turn_to_pilot(lock, job := describe(run), shrink, progress):
+            job = describe(lock.run)
+        run = start_job(lock, job, [], progress)
+        job = update(run, job, share=share, lock=lock, runtime=runtime, engine=runner, progress=progress)
         if share:
             return summarise(run, job)
-        decisions = decide(run, job, progress)
-        write_dataset_and_report(run, decisions, progress, runner)
-        run.save_job(job.updated(finished=True))
         if video:
             with run.footage() as footage:
-                write_videos(decisions, [], footage, run.videos, progress)
+                write_videos(run.decisions(), [], footage, run.videos, progress)
         return summarise(run)
 
 
@@ -77,7 +71,7 @@ def _describe(
     engine: Engine,
     progress: Progress,
     run: Run,
-) -> tuple[Job, Selection]:
+) -> Job:
     earlier = run.earlier_job()
     if earlier and not earlier.detector:
         raise InputError(
@@ -104,5 +98,5 @@ def _describe(
             threshold=card.threshold,
         ),
     )
-    require_frames(job, selection := run.selection(job))
-    return job, selection
+    require_frames(job, run.selection(job))
+    return job

@@ -19,7 +19,6 @@ from labelfactory.formats.image import Labels
 from labelfactory.formats.pictures import with_pictures
 from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.sources.detector import detected_frames
-from labelfactory.pipeline.export import latest_decisions
 from labelfactory.pipeline.frozen_frames import (
     extracted_test_frames,
     frozen_frames,
@@ -27,7 +26,7 @@ from labelfactory.pipeline.frozen_frames import (
     scored_on_test_frames,
     template_frame_test,
 )
-from labelfactory.pipeline.learning import current_decisions, readable_decisions
+from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.pipeline.shapes import make_shapes
 from labelfactory.quality.evaluation import Evaluation, ScoredFrame, score_against, score_frames
 from labelfactory.quality.predictions import score_predictions
@@ -80,7 +79,7 @@ def _against_truth(path: Path, truth: Labels, media_root: Path | None, progress:
         return _model_against(Detector(path), truth, media_root, progress)
     if not Run(path).has_job:
         return score_predictions(path, truth, progress)
-    decisions = latest_decisions(run := Run(path, media_root), progress)
+    decisions = decisions_of(run := Run(path, media_root), Need.LEARNT, progress)
     has_outlines = any(shape.has_outline for image in truth.images for shape in shapes_of(image.boxes))
     job = decisions.job
     with run.footage() as footage:
@@ -129,13 +128,13 @@ def _learnt_by(card: DetectorCard) -> Callable[[str, float | None], bool]:
 
 
 def evaluate_on_test_set(run: Run, owner: Run, progress: Progress = SILENT) -> Evaluation:
-    decisions = current_decisions(run, progress)
-    return score_on_test_set(run, decisions, owner, frozen_frames(owner, readable_decisions(owner)), progress)
+    decisions = decisions_of(run, Need.LEARNT, progress)
+    return score_on_test_set(run, decisions, owner, frozen_frames(owner, decisions_of(owner, Need.SEEN)), progress)
 
 
 def evaluate_model(model: Path, owner: Run, progress: Progress = SILENT) -> Evaluation:
     """Score a trained detector on a run's test set, apart from any frames that it was trained on or beside."""
-    truth, detector = frozen_frames(owner, readable_decisions(owner)), Detector(model)
+    truth, detector = frozen_frames(owner, decisions_of(owner, Need.SEEN)), Detector(model)
     card, is_learnt = detector.card, _learnt_by(detector.card)
     wanted = {key: frame for key, frame in truth.items() if not is_learnt(key[0], frame.time_s)}
     if not wanted:

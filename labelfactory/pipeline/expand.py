@@ -7,23 +7,13 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe
 from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
-from labelfactory.labeling.decider import decide
-from labelfactory.labeling.templates.checking import check_templates
-from labelfactory.labeling.trial import with_unknown_classes
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
-from labelfactory.pipeline.fitting import prepare_sources
-from labelfactory.pipeline.hand_over import train_student
-from labelfactory.pipeline.job import describe_job, import_labels, read_request
-from labelfactory.pipeline.stages import (
-    extract_candidates,
-    load_or_make_plan,
-    save_unless_finished,
-    start_job,
-    write_dataset_and_report,
-)
+from labelfactory.pipeline.given_labels import import_labels
+from labelfactory.pipeline.job import describe_job, start_job, turn_to_pilot
+from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.summary import RunSummary, summarise
-from labelfactory.pipeline.worker import Worker
+from labelfactory.pipeline.update import update
 from labelfactory.run.folder import Run
 from labelfactory.run.lock import RunLock
 from labelfactory.run.shards import Share
@@ -58,23 +48,10 @@ def expand(
     runner = engine_for(engine, run.folder, progress)
     request = read_request(media, templates, labels, out, recipe, sampling, carry, progress)
     with RunLock(run, bool(share), progress) as lock, runner:
-        run, job, selection = start_job(
-            lock, lambda run: describe_job(run, request, runner, progress), lenders, shrink, progress
-        )
+        job = describe_job(run, request, runner, progress)
+        if turn_to_pilot(lock, job, shrink, progress):
+            job = describe_job(lock.run, request, runner, progress)
+        run = start_job(lock, job, lenders, progress)
         import_labels(run, job, request, progress)
-        with Worker(run.folder, job) as worker:
-            plan = load_or_make_plan(run, job, request.templates, worker, runner, progress)
-            job = prepare_sources(run, job, request, selection, worker, runner, refit, progress)
-            save_unless_finished(run, job)
-            if job.recipe.hands_over:
-                train_student(run, job, selection, worker, runner, progress)
-            lock.admit_other_tasks()
-            job = extract_candidates(run, job, selection, worker, runner, share, progress)
-        if share:
-            return summarise(run, job)
-        findings = check_templates(request.templates, job.class_names, plan.examples)
-        job = with_unknown_classes(run, job, selection).updated(findings=[finding.message for finding in findings])
-        decisions = decide(run, job, progress)
-        write_dataset_and_report(run, decisions, progress, runner)
-        run.save_job(job.updated(finished=True))
-        return summarise(run)
+        job = update(run, job, request, refit=refit, share=share, lock=lock, engine=runner, progress=progress)
+        return summarise(run, job if share else None)

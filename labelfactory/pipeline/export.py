@@ -12,11 +12,10 @@ from labelfactory.engine.choosing import engine_for
 from labelfactory.export.boxes_file import write_boxes_file
 from labelfactory.export.dataset import DatasetCounts, read_contents, write_dataset
 from labelfactory.formats import FORMATS
-from labelfactory.pipeline.learning import current_decisions
+from labelfactory.pipeline.learning import Need, decisions_of
+from labelfactory.pipeline.publishing import write_run_report
 from labelfactory.pipeline.shapes import make_shapes
-from labelfactory.pipeline.stages import write_run_report
 from labelfactory.quality.audit import audit_of
-from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 
 
@@ -42,7 +41,7 @@ def export_dataset(
         raise InputError(
             "The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size."
         )
-    decisions, counts = latest_decisions(run, progress), None
+    decisions, counts = decisions_of(run, Need.LEARNT, progress), None
     audit = audit_of(decisions, run.queues.read())
     with run.footage() as footage, engine_for(engine, run.folder if layout == "boxes" else out, progress) as workers:
         make = partial(make_shapes, run, decisions, footage, workers, progress) if has_shapes(layout, shapes) else None
@@ -63,12 +62,3 @@ def export_dataset(
 
 def has_shapes(layout: str, asked: bool) -> bool:
     return asked or layout.lower() in ("yolo-seg", "yolo-obb")
-
-
-def latest_decisions(run: Run, progress: Progress) -> Decisions:
-    decisions = current_decisions(run, progress)
-    if not run.job().finished:
-        progress.say("The last `expand` on this run has not finished, so these may be the labels from before it.")
-    if notice := decisions.job.pilot_notice:
-        progress.say(notice)
-    return decisions

@@ -22,12 +22,13 @@ from labelfactory.core.recipe import Recipe
 from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.export.dataset import write_dataset
-from labelfactory.labeling.decider import decider_from
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
-from labelfactory.pipeline.fitting import prepare_sources
-from labelfactory.pipeline.job import describe_job, import_labels, read_request
-from labelfactory.pipeline.stages import load_or_make_plan
+from labelfactory.pipeline.deciding import fit_decider
+from labelfactory.pipeline.given_labels import import_labels
+from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.request import read_request
+from labelfactory.pipeline.update import with_sources
 from labelfactory.pipeline.worker import Extract, Worker
 from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import write_decisions
@@ -92,14 +93,14 @@ def forecast(
     runner = engine_for(engine, out, progress)
     request = read_request(media, templates, labels, out, recipe, sampling, carry, progress)
     with Run(out).writing() as run, runner:
-        job, selection = describe_job(run, request, runner, progress)
+        job = describe_job(run, request, runner, progress)
+        selection = run.selection(job)
         if (request.labeled or request.picked) and not run.has_decisions:
             run.save_job(job)
             import_labels(run, job, request, progress)
         with Worker(out, job) as worker:
-            load_or_make_plan(run, job, request.templates, worker, runner, progress)
-            job = prepare_sources(run, job, request, selection, worker, runner, False, progress)
-            left = max((run.unfinished(job, selection, fit=fit) for fit in job.fits_in_use), key=len)
+            job = with_sources(run, job, request, worker, runner, progress)
+            left = max((run.unfinished(job, selection, name) for name in job.candidate_sources), key=len)
             timed = partial(_time, worker, job, _typical(left or shards_of(job, selection)))
             costs, frames_timed, timed_on = runner.call(timed, worker.device, progress)
     frames, frames_left = count_frames(selection), sum(map(len, left))
@@ -136,7 +137,9 @@ class _Timed(NamedTuple):
 
 
 def _time(worker: Worker, job: Job, shards: Sequence[tuple[Shard, int]], progress: Progress) -> tuple[_Costs, int, str]:
-    extractors = [worker.extractor(fit, Shortcut.allowed_in(job) & ~Shortcut.HANDED_OVER) for fit in job.fits_in_use]
+    extractors = [
+        worker.extractor(job, name, Shortcut.allowed_in(job) & ~Shortcut.HANDED_OVER) for name in job.candidate_sources
+    ]
     timed = []
     with threadpool_limits(1, "blas"), progress.stage("Timing a sample", len(shards), "places") as advance:
         for extract in extractors:  # The first pass through a model is slow.
@@ -174,7 +177,7 @@ def _finishing_costs(
         [f for own in source for f in own.frames if len(f.boxes) and not f.shortcut & Shortcut.CARRIED]
         for source in zip(*timed, strict=True)
     ]
-    decider = decider_from(worker.run, job, samples, verdicts, SILENT)
+    decider = fit_decider(worker.run, job, verdicts, SILENT, samples)
     settings = job.recipe.dataset.model_copy(update={"max_images": None, "val_share": 0})
     for shard, by_source in zip(shards, timed, strict=True):
         count = min(len(own.frames) for own in by_source)

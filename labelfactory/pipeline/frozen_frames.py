@@ -12,9 +12,9 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
-from labelfactory.labeling.decider import fit_decider
 from labelfactory.labeling.known import fitted_on, taught_places
 from labelfactory.labeling.templates.origins import OriginFinder
+from labelfactory.pipeline.deciding import fit_decider
 from labelfactory.pipeline.worker import Extract, Worker
 from labelfactory.quality.evaluation import Evaluation, ScoredFrame, score_frames
 from labelfactory.run.decisions import Decisions
@@ -114,10 +114,11 @@ def _extract_now(
     if not wanted:
         return
     job = decisions.job
-    decider = fit_decider(run, job, run.selection(job), decisions.verdicts, progress)
+    decider = fit_decider(run, job, decisions.verdicts, progress)
     with Worker(run.folder, job) as worker:
         by_source = [
-            list(extracted_test_frames(worker.extractor(fit), owner, wanted, progress)) for fit in job.fits_in_use
+            list(extracted_test_frames(worker.extractor(job, name), owner, wanted, progress))
+            for name in job.candidate_sources
         ]
     for own in zip(*by_source, strict=True):
         test = own[0][1]
@@ -139,9 +140,9 @@ def extracted_test_frames(
 
 def template_frame_test(run: Run, job: Job, footage: Footage) -> Callable[[Source, Frame, Boxes], bool]:
     """Return a test of a decided frame with its true boxes. Where the media is gone, it goes by the job's origins."""
-    if job.detector or not run.plan_file(job).exists():
+    if (plan := run.stored_plan(job)) is None:
         return lambda *_: False
-    finder, is_there = OriginFinder(run.plan(job).examples.pictures), cache(footage.is_there)
+    finder, is_there = OriginFinder(plan.examples.pictures), cache(footage.is_there)
 
     def is_origin(source: Source, frame: Frame, truth: Boxes) -> bool:
         cut = [origin for origin in job.origins if origin.digest == source.digest]

@@ -10,8 +10,8 @@ from labelfactory.detector.examples import NoBoxesError, read_examples
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.engine.base import Engine
 from labelfactory.export.dataset import write_dataset
-from labelfactory.labeling.decider import decide
-from labelfactory.pipeline.stages import extract_candidates
+from labelfactory.pipeline.deciding import decide
+from labelfactory.pipeline.extracting import extract_candidates
 from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.audit import Audit
 from labelfactory.run.folder import Run
@@ -23,12 +23,14 @@ from labelfactory.run.student import Student
 _WORTH_IT_FROM = 2
 
 
-def train_student(run: Run, job: Job, selection: Selection, worker: Worker, engine: Engine, progress: Progress) -> None:
-    """Do nothing where the run has its student, or has too little left to need one."""
-    settings, student = job.recipe.hand_over, run.student(job)
+def train_student(run: Run, job: Job, worker: Worker, engine: Engine, progress: Progress) -> None:
+    """Do nothing where the job does not hand over, has its student, or has too little left to need one."""
+    if job.detector or not job.recipe.hands_over:
+        return
+    settings, student, selection = job.recipe.hand_over, run.student(job), run.selection(job)
 
     def left_of(frames: Selection) -> int:
-        return max(sum(map(len, run.unfinished(job, frames, fit=fit))) for fit in job.fits_in_use)
+        return max(sum(map(len, run.unfinished(job, frames, name))) for name in job.candidate_sources)
 
     if not left_of(selection):
         return
@@ -47,7 +49,7 @@ def train_student(run: Run, job: Job, selection: Selection, worker: Worker, engi
             progress.say(f"No hand-over: it pays only with {_WORTH_IT_FROM * settings.sample:,} frames to do.")
             return
         progress.say(f"Hand-over: the teacher labels {settings.sample:,} frames for a small detector to learn from.")
-        sample = extract_candidates(run, sample, run.selection(sample), worker, engine, None, progress)
+        sample = extract_candidates(run, sample, worker, engine, None, progress)
         student.finish(sample, _teach(run, sample, settings, student, engine, progress))
         for scaffold in ("decisions", "dataset"):
             shutil.rmtree(student.folder / scaffold)

@@ -1,38 +1,29 @@
 """The arguments of a command become a run's job. The earlier job stays until the new one is known to be sound."""
 
-import os
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from labelfactory.core.arrays import is_intact
-from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, suggest
-from labelfactory.core.files import StrPath, atomic_path, fingerprint
+from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import SILENT, Advance, Progress
-from labelfactory.core.recipe import Recipe, recipe_of
-from labelfactory.core.remote import Location
+from labelfactory.core.recipe import Recipe
 from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
-from labelfactory.formats.image import LabeledImage
-from labelfactory.formats.pairing import Paired, pair, spelt_as
-from labelfactory.formats.reading import read_labels
-from labelfactory.labeling.templates.cutting import with_crops_from
-from labelfactory.labeling.templates.folder import FRAMES_FOLDER, Templates, load_templates, part_sides_of
-from labelfactory.labeling.templates.picked import PickedFrame, read_picked
-from labelfactory.media.sampling import Sampling
-from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
+from labelfactory.labeling.templates.folder import Templates, part_sides_of
+from labelfactory.media.sources import MediaFile
 from labelfactory.models.glip_environment import require_glip
-from labelfactory.models.store import revision
-from labelfactory.review.importing import GivenFrame, import_frames
+from labelfactory.models.store import revisions_of
+from labelfactory.pipeline.given_labels import borrow_verdicts, given_frames
+from labelfactory.pipeline.request import Request
+from labelfactory.run.choice import Choice
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection, count_frames, take_in
-from labelfactory.run.job import Choice, Job, PartClass, Source, assign_class_ids
+from labelfactory.run.job import Job, PartClass, Source, assign_class_ids
+from labelfactory.run.lock import RunLock
 from labelfactory.run.plan import LOOK_ALIKE, Plan
 
 # Parts that are smaller than this share of a plan's would need other tiles.
@@ -43,76 +34,13 @@ _LONG_FROM_SAMPLES = 20
 _KEYFRAMES_A_SECOND, _USUAL_FPS = 2, 30
 
 
-@dataclass(frozen=True)
-class Request:
-    files: list[MediaFile]
-    templates: Templates
-    # The frames of --labels, and those that `templates pick` kept in the templates folder.
-    labeled: list[Paired[MediaFile]]
-    picked: list[PickedFrame]
-    # Tracks label every frame of a video, and only the sampled ones are taken.
-    has_tracks: bool
-    templates_folder: Path | None
-    recipe: Recipe
-    sampling: Sampling
-    carry: bool
-
-
-def read_request(
-    media: Media,
-    templates: StrPath | None,
-    labels: StrPath | None,
-    out: StrPath,
-    recipe: Recipe | StrPath | None,
-    sampling: Sampling | None,
-    carry: bool,
-    progress: Progress,
-) -> Request:
-    """Read and check the arguments of `expand`, before the run folder is touched."""
-    locations, settings, folder = locations_of(media), recipe_of(recipe), None if templates is None else Path(templates)
-    if folder is None and labels is None:
-        raise InputError(
-            "Say what to find, with --templates, --labels or both. `labelfactory templates pick` makes them."
-        )
-    if folder and Path(out).resolve().is_relative_to(folder.resolve()):
-        raise InputError(
-            f"--out {out} lies in the templates folder, where it would be read as a class. Choose another --out."
-        )
-    files = find_media(locations, skip=[*filter(None, [folder]), Run(out).dataset])
-    for path in locations:
-        if isinstance(path, Path) and path.is_file() and path.suffix.lower() not in MEDIA_SUFFIXES:
-            progress.say(f"Ignored {path}: its ending is not that of a known video or photo.")
-    crops, labeled = load_templates(folder) if folder else Templates({}, []), []
-    if given := None if labels is None else read_labels(Path(labels)):
-        labeled = spelt_as(pair(given, files, progress), crops.classes)
-        crops = with_crops_from(crops, labeled, given.path)
-    picked = read_picked(folder) if folder else []
-    sampling = (sampling or Sampling()).checked()
-    return Request(files, crops, labeled, picked, bool(given and given.has_tracks), folder, settings, sampling, carry)
-
-
-def moved_media(media: Media, root: Path, run: Run) -> list[Location]:
-    """Look under `root` for MEDIA that is no longer where it was. With no MEDIA, the root is the media."""
-    job = run.earlier_job()
-    earlier = [source.path for source in job.sources] if job else []
-    found: list[Location] = []
-    for given in locations_of(media):
-        if not isinstance(given, Path):
-            found.append(given)
-            continue
-        was_a_folder = any(Path(os.path.abspath(given)) in path.parents for path in earlier)
-        places = [given, root / given, root / given.name, *([root] if was_a_folder else [])]
-        found.append(next((place for place in places if place.exists()), given))
-    return found or [root]
-
-
-def describe_job(run: Run, request: Request, engine: Engine, progress: Progress) -> tuple[Job, Selection]:
+def describe_job(run: Run, request: Request, engine: Engine, progress: Progress) -> Job:
     earlier = run.earlier_job()
     if earlier and earlier.detector:
         raise InputError(
             f"{run.folder} is a run of `detect`, whose boxes `expand` would replace. Choose another --out."
         )
-    if earlier and not (run.has_decisions or is_intact(run.plan_file(earlier)) or run.log.read()):
+    if earlier and not (run.has_decisions or Plan.is_stored(run.plan_file(earlier)) or run.log.read()):
         earlier = None  # It stopped before doing any work, so it binds nothing.
     recipe = request.recipe
     for name in recipe.prompts:
@@ -155,7 +83,37 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
             require_glip(recipe.proposer)
         job = _continuing(run, job.updated(revisions=job.revisions | revisions_of(recipe)), earlier, request.templates)
     _mention_unused_cameras(job, progress)
-    return job, selection
+    return job
+
+
+def turn_to_pilot(lock: RunLock, job: Job, shrink: bool, progress: Progress) -> bool:
+    """A pilot that would replace fuller work gets a run of its own, which the lock then holds. Return if it has."""
+    run, selection = lock.run, lock.run.selection(job)
+    if not shrink:
+        _require_no_shrinking(run, job, selection)
+    if not _would_replace_fuller_work(run, job, selection):
+        return False
+    lock.extend_to(run.side_pilot())
+    progress.say(f"{run.folder} holds fuller work, which stays. This pilot goes to {lock.run.folder}.")
+    return True
+
+
+def start_job(lock: RunLock, job: Job, lenders: Sequence[Run], progress: Progress) -> Run:
+    """Save the job, with the verdicts that it borrows. A pilot beside fuller work borrows those too."""
+    run = lock.run
+    for lender in (*lenders, *[lock.first] * (run is not lock.first and bool(lock.first.log.read()))):
+        borrow_verdicts(run, job, lender, progress)
+    # A task that comes after its job has been finished leaves it finished.
+    if not (lock.is_task and (earlier := run.earlier_job()) and _work_of(earlier) == _work_of(job)):
+        run.tasks.require_none()
+        run.save_job(job)
+    return run
+
+
+def _work_of(job: Job) -> object:
+    """What must agree for two tasks to make the same shards. Machines may mount the media at different paths."""
+    sources = [(source.name, source.content_key, source.readable) for source in job.sources]
+    return job.own_plan_key, sources, job.labeled_frames, job.sampling, job.carry, job.recipe.hand_over
 
 
 def _is_long(job: Job, selection: Selection) -> bool:
@@ -166,51 +124,14 @@ def _is_long(job: Job, selection: Selection) -> bool:
     return job.recipe.deciding.method == "fused" and frames >= _LONG_FROM_SAMPLES * job.recipe.hand_over.sample
 
 
-def given_frames(request: Request, job: Job, run: Run) -> list[GivenFrame]:
-    """The frames that come with labels. A picked frame whose source is not in the media has its own picture."""
-    by_name, by_digest = ({getattr(own, key): own for own in job.sources if own.readable} for key in ("name", "digest"))
-    frames = []
-    for picked in request.picked:
-        source, index = by_digest.get(picked.digest), picked.index
-        if source is None and request.templates_folder:
-            path = request.templates_folder.absolute() / FRAMES_FOLDER / picked.picture_name
-            (source,), index = take_in([MediaFile(picked.picture_name, path)], {}, run.folder, [], SILENT), 0
-        if source and source.readable:
-            boxes = Boxes([box.corners for box in picked.boxes], name=np.array([box.name for box in picked.boxes], str))
-            frames.append(
-                GivenFrame(source, LabeledImage(source.name, boxes, None, index), frozenset(picked.complete_for))
-            )
-    with run.footage() as footage:
-        selection = footage.select(job.sources, job.sampling) if request.has_tracks else []
-        sampled = {source.name: set(indices.tolist()) for source, indices in selection}
-        for own in request.labeled:
-            if (source := by_name.get(own.source.name)) is None:
-                continue
-            count = len(footage.timeline(source)) if source.is_video else 1
-            if not 0 <= own.index < count:
-                raise InputError(
-                    f"The labels name frame {own.index} of {source.name}, which has {counted(count, 'frame')}."
-                )
-            if not request.has_tracks or own.index in sampled.get(source.name, ()):
-                frames.append(
-                    GivenFrame(source, own.image, frozenset(job.present_classes.values() if own.is_whole else ()))
-                )
-    return frames
-
-
-def import_labels(run: Run, job: Job, request: Request, progress: Progress) -> None:
-    if changed := import_frames(run, job, given_frames(request, job, run), progress):
-        progress.say(f"Took the labels of {counted(changed, 'frame')}.")
-
-
 def _continuing(run: Run, job: Job, earlier: Job | None, templates: Templates) -> Job:
     """The job with what still holds of the earlier one's work."""
     job = job.updated(reused_plan="")
     if earlier is None or not set(job.recipe.models) <= set(job.revisions):
         return job
-    if not is_intact(run.plan_file(job)) and _can_reuse_plan(run, job, earlier, templates):
+    if not Plan.is_stored(run.plan_file(job)) and _can_reuse_plan(run, job, earlier, templates):
         job = job.updated(reused_plan=earlier.plan_key)
-    choice = earlier.choice if earlier.format >= 4 else Choice(is_waiting=True, batches=list(run.log.read()))
+    choice = Choice(is_waiting=True, batches=list(run.log.read())) if earlier.is_before_trials else earlier.choice
     if choice.is_waiting and job.own_plan_key != earlier.own_plan_key:
         choice = Choice()
     return job.updated(
@@ -224,7 +145,7 @@ def _can_reuse_plan(run: Run, job: Job, earlier: Job, templates: Templates) -> b
     names = zip(earlier.class_names, job.class_names, strict=False)
     prompts = {old: job.recipe.prompts[new] for old, new in names if new in job.recipe.prompts}
     same_crops = same_crops.updated(recipe=job.recipe.model_copy(update={"prompts": prompts}))
-    if same_crops.own_plan_key != earlier.own_plan_key or not is_intact(path := run.first_plan_file(earlier)):
+    if same_crops.own_plan_key != earlier.own_plan_key or not Plan.is_stored(path := run.first_plan_file(earlier)):
         return False
     # A student knows only the classes that it was trained on.
     if job.recipe.hands_over and job.present_classes.keys() != earlier.present_classes.keys():
@@ -270,7 +191,7 @@ def require_frames(job: Job, selection: Selection) -> None:
         )
 
 
-def would_replace_fuller_work(run: Run, job: Job, selection: Selection) -> bool:
+def _would_replace_fuller_work(run: Run, job: Job, selection: Selection) -> bool:
     """Whether the job is a pilot that leaves out frames of a finished full job, or is smaller than the last pilot."""
     if not job.sampling.is_pilot or run.is_side_pilot or (index := run.decisions_index()) is None:
         return False
@@ -282,7 +203,7 @@ def would_replace_fuller_work(run: Run, job: Job, selection: Selection) -> bool:
     )
 
 
-def require_no_shrinking(run: Run, job: Job, selection: Selection) -> None:
+def _require_no_shrinking(run: Run, job: Job, selection: Selection) -> None:
     """Refuse a full job that has fewer frames of a source than the finished one. A file may be renamed or replaced."""
     if job.sampling.is_pilot or (index := run.decisions_index()) is None or index.job.sampling.is_pilot:
         return
@@ -301,19 +222,9 @@ def require_no_shrinking(run: Run, job: Job, selection: Selection) -> None:
 
 
 def _has_all_evidence(run: Run, job: Job, selection: Selection) -> bool:
-    if not set(job.recipe.models) <= set(job.revisions) or not is_intact(run.plan_file(job)):
+    if not set(job.recipe.models) <= set(job.revisions) or not Plan.is_stored(run.plan_file(job)):
         return False
-    return not any(run.unfinished(job, selection, fit=fit) for fit in job.fits_in_use)
-
-
-def revisions_of(recipe: Recipe) -> dict[str, str]:
-    # GLIP's files belong to its own environment, so only their names are known here.
-    external = (
-        {recipe.proposer.model: f"{recipe.proposer.model} {recipe.proposer.weights}"}
-        if recipe.proposer.kind == "glip"
-        else {}
-    )
-    return {model: external.get(model) or revision(model) for model in recipe.models}
+    return not any(run.unfinished(job, selection, name) for name in job.candidate_sources)
 
 
 def _mention_unused_cameras(job: Job, progress: Progress) -> None:
@@ -321,25 +232,3 @@ def _mention_unused_cameras(job: Job, progress: Progress) -> None:
     for camera in job.recipe.cameras:
         if camera not in used:
             progress.say(f"No source matches the paths of the camera '{camera}'.")
-
-
-def borrow_verdicts(run: Run, job: Job, lender: Run, progress: Progress) -> None:
-    """Copy the lender's log and the evidence that it teaches from, so that the lender may later be deleted."""
-    their_job = lender.job()
-    batches, theirs = lender.log.read_for(their_job), their_job.present_classes
-    if not batches:
-        raise InputError(f"{lender.folder} has no verdicts. Review it first, or leave out --verdicts.")
-    ours = {name: class_id for class_id, name in job.present_classes.items()}
-    ids = {class_id: ours[name] for class_id, name in theirs.items() if name in ours}
-    if not ids:
-        raise InputError(
-            f"{lender.folder} labels {', '.join(theirs.values())}, and these templates share no class name with it."
-        )
-    if lacking := [name for name in theirs.values() if name not in ours]:
-        progress.say(f"Boxes of {', '.join(lacking)} in {lender.folder} count as rejected: this run has no such class.")
-    for path in (lender.review / "evidence").glob("*/*.safetensors"):
-        if not (copy := run.review / path.relative_to(lender.review)).exists():
-            with atomic_path(copy) as partial:
-                shutil.copyfile(path, partial)
-    undos = {name: batch for name, batch in lender.log.entries().items() if batch.undoes}
-    run.log.borrow({name: batch.for_job(job, ids) for name, batch in (batches | undos).items()})

@@ -8,9 +8,8 @@ from itertools import chain
 
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.detector.detector import Detector
+from labelfactory.detector.detector import DOUBTFUL_SHARE, Detector
 from labelfactory.detector.runtimes import RuntimeName
-from labelfactory.labeling.deciding.detections import DOUBTFUL_SHARE
 from labelfactory.media.live import LiveSource
 from labelfactory.tracking.counting import Event, EventCounter, Totals
 from labelfactory.tracking.places import Typed, places_of

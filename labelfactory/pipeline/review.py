@@ -10,8 +10,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, fingerprint, write_atomically
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.export.boxes_file import require_replaceable
-from labelfactory.pipeline.export import latest_decisions
-from labelfactory.pipeline.learning import decisions_to_review, readable_decisions
+from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.quality.audit import DEFAULT_TARGET, Audit, audit_of
 from labelfactory.review import queue_file
 from labelfactory.review.app.sessions import pull_all
@@ -39,7 +38,7 @@ def write_queue(
     require_replaceable(out, queue_file.KIND)
     if sheet:
         queue_file.require_free_sheet(sheet)
-    decisions = decisions_to_review(run, progress, for_next_round=not audit)
+    decisions = decisions_of(run, Need.REVIEW if audit else Need.NEXT_ROUND, progress)
     picks = (audit_queue if audit else learning_queue)(run, decisions, size, name)
     queue_file.write_queue_file(picks, decisions.job, out)
     if sheet:
@@ -50,7 +49,7 @@ def write_queue(
 def take_verdicts(run: Run | StrPath, table_file: StrPath, reviewer: str | None = None) -> VerdictTable:
     """Log a table's verdicts. They hold in every export from now on, and `learn` applies them to other boxes."""
     run = Run.open(run)
-    name, decisions = reviewer_name(reviewer), readable_decisions(run)
+    name, decisions = reviewer_name(reviewer), decisions_of(run, Need.SEEN)
     table = read_verdicts(Path(table_file), decisions, run.queues.read(), name)
     with run.log.locked():
         # A command that was stopped is run again. A second action would outlive the undoing of the first.
@@ -161,7 +160,7 @@ def release_test_set(run: Run, reviewer: str | None = None) -> int:
 @contextmanager
 def decisions_under_lock(run: Run, progress: Progress = SILENT) -> Iterator[Decisions]:
     """The decisions with every verdict so far. Nobody else adds one until the block ends."""
-    readable_decisions(run, progress)  # Mending them waits for the run's writer, who may be waiting for the log.
+    decisions_of(run, Need.SEEN, progress)  # Mending them waits for the run's writer, who may be waiting for the log.
     with run.log.locked():
         yield run.decisions()
 
@@ -169,4 +168,4 @@ def decisions_under_lock(run: Run, progress: Progress = SILENT) -> Iterator[Deci
 def audit(run: Run | StrPath, target: float = DEFAULT_TARGET, progress: Progress = SILENT) -> Audit:
     """The precision and recall of a run's labels, as far as people have checked them."""
     run = Run.open(run)
-    return audit_of(latest_decisions(run, progress), run.queues.read(), target)
+    return audit_of(decisions_of(run, Need.LEARNT, progress), run.queues.read(), target)

@@ -8,8 +8,7 @@ from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.pairing import pair, spelt_as
 from labelfactory.formats.reading import read_labels
-from labelfactory.pipeline.export import latest_decisions
-from labelfactory.pipeline.learning import readable_decisions
+from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.pipeline.review import decisions_under_lock
 from labelfactory.review.corrections import ImportCounts, corrections_in
 from labelfactory.review.hand_off import TOOLS, HandOff, at_random, most_worthwhile, write_hand_off
@@ -35,7 +34,7 @@ def export_for_review(
         raise InputError(f"'{tool}' is not a format for review. Choose one of {', '.join(TOOLS)}.")
     if (size is None and random) or (size is not None and size < 1):
         raise InputError("Say how many frames to pick, with a --size of 1 or more.")
-    decisions = latest_decisions(run, progress)
+    decisions = decisions_of(run, Need.LEARNT, progress)
     choose = at_random if random else most_worthwhile
     if not (positions := range(decisions.counts.total.frames) if size is None else choose(decisions, size)):
         raise InputError(f"Every frame of {run.folder} is complete or in its test set, so none is left to pick.")
@@ -57,7 +56,7 @@ def import_review(
     footage can spare them, and are not learnt from.
     """
     run, name, given = Run.open(run), reviewer_name(reviewer), read_labels(Path(labels))
-    decisions = readable_decisions(run, progress)
+    decisions = decisions_of(run, Need.SEEN, progress)
     job = decisions.job
     pairs = pair(given, [source for source in job.sources if source.readable], progress)
     pairs = spelt_as(pairs, list(job.present_classes.values()))

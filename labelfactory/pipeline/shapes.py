@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image, ImageOps
 
-from labelfactory.core.arrays import Array, is_intact, spread
+from labelfactory.core.arrays import Array, spread
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import fingerprint, sole_writer
 from labelfactory.core.geometry import intersection_over_area
@@ -160,8 +160,8 @@ def _examples(run: Run, decisions: Decisions, footage: Footage) -> dict[int, lis
         if class_id in examples and key[0] in at_hand:
             examples[class_id].append(_Example(key, sources[key[0]], corners))
     lacking = [class_id for class_id, own in examples.items() if len(own) < MIN_EXAMPLES]
-    if lacking and not job.detector and is_intact(run.plan_file(job)):
-        templates = run.plan(job).examples
+    if lacking and (plan := run.stored_plan(job)):
+        templates = plan.examples
         is_placed = np.isin(templates.digests, [own.crop for own in job.origins if own.digest in at_hand])
         for number in np.flatnonzero(np.isin(templates.class_ids, lacking) & templates.usable & ~is_placed).tolist():
             key = fingerprint(templates.digests[number]), 0

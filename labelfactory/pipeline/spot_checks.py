@@ -1,6 +1,7 @@
 """In a hand-over, the teacher checks the student on a few frames of each shard, and takes over where they differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,13 +10,12 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.detector.detector import Detector
-from labelfactory.labeling.decider import fit_decider
 from labelfactory.labeling.extraction.candidates import FrameInput, decoded_frames
 from labelfactory.labeling.extraction.extractor import CandidateExtractor, Embedded
-from labelfactory.labeling.extraction.student import StudentSource
-from labelfactory.labeling.sources.dense.finder import DenseSource
+from labelfactory.labeling.extraction.student import StudentFinder
+from labelfactory.labeling.sources.base import CandidateSource
 from labelfactory.media.cameras import region_in_pixels
-from labelfactory.models.model_set import ModelSet
+from labelfactory.pipeline.deciding import fit_decider
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage
@@ -28,30 +28,27 @@ from labelfactory.tracking.previews import Preview, preview_scale
 
 
 class SpotChecker:
-    def __init__(
-        self, run: Run, job: Job, teachers: Mapping[str, CandidateExtractor], models: ModelSet, footage: Footage
-    ) -> None:
-        """`teachers` are the sources in use, by their fit. The student stands in for each, or for none.
+    def __init__(self, run: Run, job: Job, teachers: Sequence[CandidateSource], footage: Footage) -> None:
+        """The student stands in for each of the `teachers`, or for none.
 
         `footage` is for the checks alone, since some videos can be read only forwards.
         """
-        student, plan = run.student(job), run.plan(job)
-        taught, self._settings, self._carries = student.sample_job(), job.recipe.hand_over, job.carry
-        detector, self._teachers, self._footage = Detector(student.model), teachers, footage
-        self._source, self._students = StudentSource(detector, plan, taught.class_names), {}
-        for fit, teacher in teachers.items():
-            assert isinstance(teacher.source, DenseSource | Embedded)
-            source = Embedded(StudentSource(detector, plan, taught.class_names, bool(fit)), teacher.source.embed)
-            self._students[fit] = CandidateExtractor(source, teacher.part_side, models.device)
-        sample = self._footage.select(taught.sources, taught.sampling)
+        student, self._settings, self._carries = run.student(job), job.recipe.hand_over, job.carry
+        taught, detector, self._footage = student.sample_job(), Detector(student.model), footage
+        self._teachers = [teacher.extractor for teacher in teachers]
+        self._finder, self._students = StudentFinder(detector, taught.class_names, lambda found, _: found), {}
+        for teacher in teachers:
+            finder = Embedded(StudentFinder(detector, taught.class_names, teacher.adopt), teacher.embed)
+            self._students[teacher.name] = replace(teacher.extractor, source=finder)
         # Without verdicts, so that a review between a kill and the rerun changes no evidence.
-        self._decider = fit_decider(run, taught, sample, ResolvedVerdicts({}, taught), SILENT)
+        self._decider = fit_decider(run, taught, ResolvedVerdicts({}, taught), SILENT)
         self._passed: dict[str, bool] = {}
 
-    def extractor_for(self, fit: str, shard: Shard) -> CandidateExtractor:
+    def student_for(self, source: str, shard: Shard) -> CandidateExtractor | None:
+        """None where the teacher keeps the shard."""
         if shard.name not in self._passed:
             self._passed[shard.name] = self._passes(shard)
-        return (self._students if self._passed[shard.name] else self._teachers)[fit]
+        return self._students[source] if self._passed[shard.name] else None
 
     def _passes(self, shard: Shard) -> bool:
         frames = list(shard)
@@ -61,14 +58,14 @@ class SpotChecker:
         inputs = [FrameInput(item.source, item.picture) for item in items if item.picture]
         if self._carries and shard.is_video and self._show_the_same(inputs):
             return False  # The teacher probably needs one keyframe, which is fewer than the checks.
-        counts, by_teachers = np.zeros(2, int), (teacher.frames_of(items) for teacher in self._teachers.values())
-        for found, *evidence in zip(self._source.find(inputs), *by_teachers, strict=True):
+        counts, by_teachers = np.zeros(2, int), (teacher.frames_of(items) for teacher in self._teachers)
+        for found, *evidence in zip(self._finder.find(inputs), *by_teachers, strict=True):
             counts += _agreement(found.boxes, next(self._decider.decide(*(iter([own]) for own in evidence))).boxes)
         # Frames with no part say nothing of whether the student would find one.
         return bool(counts[1] and counts[0] >= self._settings.min_agreement * counts[1])
 
     def _show_the_same(self, inputs: Sequence[FrameInput]) -> bool:
-        part_side, previews = min(teacher.part_side for teacher in self._teachers.values()), []
+        part_side, previews = min(teacher.part_side for teacher in self._teachers), []
         for frame_input in inputs:
             size = frame_input.picture.size
             reduced = frame_input.picture.reduce(int(1 / preview_scale(size, part_side)))

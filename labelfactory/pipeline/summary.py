@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-from labelfactory.core.arrays import is_intact
 from labelfactory.core.files import StrPath
 from labelfactory.core.stored import KeepsKeys, stored_as
 from labelfactory.export.choosing import HELD_BACK, REPEATS_TEST_FRAME, TEST_FRAME
@@ -76,9 +75,9 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
     job = job or run.job()
     selection, evidence = run.selection(job), run.all_evidence(job)
     prompts: dict[str, list[Prompt]] = {}
-    plan = run.plan(job) if is_intact(run.plan_file(job)) else None
+    plan = run.stored_plan(job)
     for prompt in plan.prompts_with_weight if plan else []:
-        if job.choice.weight_of(prompt.class_id) < 1:
+        if job.weight_of(job.first_source, prompt.class_id):
             prompts.setdefault(job.class_names[prompt.class_id], []).append(prompt)
     sampled = count_frames(selection)
     summary = RunSummary(

@@ -16,7 +16,7 @@ from labelfactory.core.wording import counted
 from labelfactory.detector.card import USEFUL_F1, DetectorCard
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
-from labelfactory.labeling.sources.detector import find_in_region
+from labelfactory.labeling.extraction.candidates import in_region
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.summary import has_current_dataset
 from labelfactory.quality.audit import audit_of
@@ -80,7 +80,8 @@ def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> i
     with run.footage() as footage, progress.stage("Comparing with the run", len(chosen), "frames") as advance:
         for source, frame in decisions.frames_at(chosen):
             with suppress(UnreadableError):
-                found = find_in_region(detector, source, footage.picture(source, frame.index))
+                picture = footage.picture(source, frame.index)
+                found = in_region(detector.find(picture), source, picture)
                 found = found.with_columns(class_id=class_ids[found["class_id"]])
                 boxes = found.take(found["class_id"] >= 0)
                 frames.append(replace(frame, origin=source.digest, boxes=boxes, thumbnail=frame.thumbnail.copy()))

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from labelfactory.core.wording import counted
 from labelfactory.quality.audit import Audit, Precision
+from labelfactory.run.choice import Choice, ClassChoice, TrialCounts
 from labelfactory.run.decisions import Decisions, Tally
-from labelfactory.run.job import Choice, ClassChoice, Job, Trial
+from labelfactory.run.job import Job
 
 # Of the F1 of one source's boxes against the other's.
 _UNRELATED, _SUPPORTING, AGREEING = 0.3, 0.7, 0.9
@@ -36,7 +37,7 @@ class ClassGrade(BaseModel):
     misses_parts: bool = False
 
 
-def is_blind(trial: Trial, other: Trial, agreement: float) -> bool:
+def is_blind(trial: TrialCounts, other: TrialCounts, agreement: float) -> bool:
     """Whether a source misses the known parts that the other one finds, and its boxes are elsewhere."""
     return other.recall >= max(_SEEING_RECALL, 2 * trial.recall) and agreement < _UNRELATED
 
@@ -48,13 +49,16 @@ def is_clear_cut(accepted: int, doubtful: int) -> bool:
 
 def graded(choice: Choice) -> dict[int, Grade]:
     """For each class that has been tried."""
-    trials = [own.dense for own in choice.by_class.values() if own.dense]
-    is_sure = sum(own.found for own in trials) >= SURE_RECALL * sum(own.examples for own in trials)
+    last = [[*own.counts.values()][-1] for own in choice.by_class.values() if len(own.counts) > 1 and own.is_tested]
+    is_sure = sum(own.found for own in last) >= SURE_RECALL * sum(own.examples for own in last)
     return {class_id: _graded(own, is_sure) for class_id, own in choice.by_class.items()}
 
 
-def _graded(own: ClassChoice, dense_is_sure: bool) -> Grade:
-    leading, trials = own.leading, [own.proposer, *filter(None, [own.dense])]
+def _graded(own: ClassChoice, last_is_sure: bool) -> Grade:
+    """`last_is_sure` says that the source which was tried last finds nearly all known parts, of all classes."""
+    leading, trials = own.leading, list(own.counts.values())
+    if not own.is_tested:
+        return Grade.WEAK
     if not leading.examples:  # Such a class is tried only if its pasted templates were barely found.
         is_muddled = leading.doubtful >= max(_MIN_EXAMPLES, _MUDDLED * leading.accepted)
         return Grade.FAILED if is_muddled else Grade.WEAK
@@ -66,12 +70,12 @@ def _graded(own: ClassChoice, dense_is_sure: bool) -> Grade:
     if own.is_complete:
         return Grade.GOOD if leading.f1 >= _GOOD_F1 else Grade.WEAK
     # Crops say nothing of precision, so that needs another witness.
-    if own.dense is None:
+    if len(trials) == 1:
         is_precise = is_clear_cut(leading.accepted, leading.doubtful)
     else:
         shared = own.agreement * sum(trial.accepted for trial in trials) / 2
         is_confirmed = shared >= _SUPPORTING * leading.accepted > 0 and leading.recall >= GOOD_RECALL
-        is_precise = own.agreement >= _SUPPORTING or is_confirmed or (own.dense_weight == 1 and dense_is_sure)
+        is_precise = own.agreement >= _SUPPORTING or is_confirmed or ([*own.weights.values()][-1] == 1 and last_is_sure)
     return Grade.GOOD if is_precise and best >= GOOD_RECALL else Grade.WEAK
 
 
@@ -122,11 +126,13 @@ def _is_poor(figure: Precision) -> bool:
 def _from_trials(own: ClassChoice, grade: Grade) -> ClassGrade:
     leading = own.leading
     evidence = f"Finds {leading.found} of {counted(leading.examples, 'held-out part')}."
-    if not leading.examples:
+    if not own.is_tested:
+        evidence = "Nothing could be tested, since all of its known parts lie together."
+    elif not leading.examples:
         evidence = "The proposer barely finds its templates when they are pasted on the footage."
     elif own.is_complete:
         evidence += f" F1 is {leading.f1:.2f} on held-out frames."
-    elif own.dense and own.dense_weight < 1:
+    elif len(own.weights) > 1 and [*own.weights.values()][-1] < 1:
         evidence += f" The two sources agree on {own.agreement:.0%} of boxes."
     return ClassGrade(
         grade=grade,

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from labelfactory.core.arrays import is_intact
 from labelfactory.report.run_report import template_pictures
 from labelfactory.review.ranking import RankedBox
 from labelfactory.run.folder import Run
@@ -17,7 +16,7 @@ _TEMPLATES_SHOWN = 6
 
 def classes_of(run: Run, job: Job) -> list[dict[str, Any]]:
     """A run of `detect` has no templates."""
-    pictures = template_pictures(run.plan(job)) if not job.detector and is_intact(run.plan_file(job)) else {}
+    pictures = template_pictures(plan) if (plan := run.stored_plan(job)) else {}
     return [
         {"id": key, "name": name, "templates": [url for url, used in pictures.get(key, []) if used][:_TEMPLATES_SHOWN]}
         for key, name in job.present_classes.items()

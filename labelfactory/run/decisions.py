@@ -103,10 +103,10 @@ class Thresholds(BaseModel):
 class DecisionsIndex(KeepsKeys):
     """Format 1 has no keys, and its boxes have no probabilities. Formats 1 and 2 have no carried boxes.
 
-    Formats 1 to 3 have no boxes from the dense source.
+    Formats 1 to 3 have no boxes from the dense source. Format 4 has a job of that format.
     """
 
-    format: Literal[1, 2, 3, 4] = 4
+    format: Literal[1, 2, 3, 4, 5] = 5
     job: Job
     thresholds: Annotated[Thresholds, stored_as("cuts")]
     counts: Counts
@@ -150,7 +150,7 @@ class Decisions:
 
     def kept_samples(self) -> list[list[Frame]] | None:
         with suppress(DamagedFileError):
-            return [load_frames(self._sample_file(number)) for number in range(len(self.job.fits_in_use))]
+            return [load_frames(self._sample_file(number)) for number in range(len(self.job.candidate_sources))]
         return None
 
     def _sample_file(self, number: int) -> Path:
@@ -185,7 +185,9 @@ class Decisions:
 
     def only_learnt(self) -> "Decisions":
         """Of a next round, the stretches that have learnt. Other decisions are returned whole."""
-        files = self.index.learnt_files or self.index.files
+        return self.only(self.index.learnt_files or self.index.files)
+
+    def only(self, files: list[str]) -> "Decisions":
         return Decisions(self._folder, self.index.model_copy(update={"files": files}), self.verdicts)
 
     def files(self, names: Sequence[str] | None = None) -> Iterator[FrameFile]:

@@ -168,31 +168,38 @@ class Run:
     def plan(self, job: Job) -> Plan:
         return Plan.load(self.plan_file(job))
 
-    def fit_file(self, fit: str) -> Path:
-        return self._evidence / f"dense-{fit}" / "head.safetensors"
+    def stored_plan(self, job: Job) -> Plan | None:
+        """None where it is damaged or not yet made, and in a run of `detect`."""
+        with suppress(DamagedFileError):
+            return self.plan(job)
+        return None
 
-    def fit_templates_file(self, job: Job) -> Path:
-        """The templates as the dense source embeds them. They change without a new fit."""
-        return self.fit_file(job.choice.fit).with_name(f"templates-{job.own_plan_key}.safetensors")
+    def fit_folder(self, source: str, key: str) -> Path:
+        return self._evidence / f"{source}-{key}"
 
-    def evidence_folder(self, job: Job, fit: str) -> Path:
-        return self.fit_file(fit).parent if fit else self.plan_folder(job)
+    def evidence_folder(self, job: Job, source: str) -> Path:
+        fit = job.choice.fits.get(source)
+        return self.fit_folder(source, fit.key) if fit else self.plan_folder(job)
 
-    def evidence(self, job: Job, fit: str = "") -> Evidence:
-        """The proposer's candidates, or those of a fit of the dense source. Each of their files is listed once."""
-        folder, allowed = self.evidence_folder(job, fit), Shortcut.allowed_in(job)
+    def templates_file(self, job: Job, source: str) -> Path:
+        """The templates as a fitted source embeds them. They change without a new fit."""
+        return self.evidence_folder(job, source) / f"templates-{job.own_plan_key}.safetensors"
+
+    def evidence(self, job: Job, source: str) -> Evidence:
+        """The candidates of one source. Each of their files is listed once."""
+        folder, allowed = self.evidence_folder(job, source), Shortcut.allowed_in(job)
         evidence = self._listed.setdefault((folder.name, allowed), Evidence(folder, allowed))
         evidence.refresh()
         return evidence
 
     def all_evidence(self, job: Job) -> list[Evidence]:
         """That of each source in use. A decided frame has the rows of one after those of the other."""
-        return [self.evidence(job, fit) for fit in job.fits_in_use]
+        return [self.evidence(job, source) for source in job.candidate_sources]
 
-    def unfinished(self, job: Job, selection: Selection, share: Share | None = None, fit: str = "") -> list[Shard]:
-        """The shards, or parts of them, that have no evidence yet."""
+    def unfinished(self, job: Job, selection: Selection, source: str, share: Share | None = None) -> list[Shard]:
+        """The shards, or parts of them, that have no evidence from the source yet."""
         shards = shards_of(job, selection)
-        return self.evidence(job, fit).unfinished(share.of(shards) if share else shards)
+        return self.evidence(job, source).unfinished(share.of(shards) if share else shards)
 
     def selection(self, job: Job) -> Selection:
         with self.footage() as footage:
@@ -200,7 +207,11 @@ class Run:
 
     def student(self, job: Job) -> Student:
         settings = job.recipe.hand_over
-        taught_by = [job.choice.fit, [job.choice.weight_of(own) for own in job.present_classes]] * job.uses_dense
+        taught_by = [
+            part
+            for source, fit in job.fits.items()
+            for part in (fit.key, [job.weight_of(source, class_id) for class_id in job.present_classes])
+        ]
         key = fingerprint([settings.sample, settings.minutes, settings.steps, *taught_by])
         return Student(self.plan_folder(job) / f"student-{key}")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint
@@ -12,6 +12,9 @@ from labelfactory.core.recipe import Recipe, Region
 from labelfactory.core.remote import Location, RemoteFile
 from labelfactory.core.stored import KeepsKeys, stored_as
 from labelfactory.media.sampling import Sampling
+from labelfactory.run.choice import Choice, Fitted, from_format_4
+
+JOB_FORMAT: Final = 5
 
 
 class Source(BaseModel):
@@ -81,66 +84,10 @@ class Origin(BaseModel):
     corners: Region
 
 
-class Trial(BaseModel):
-    """How a source of candidates did for one class, on frames that it was not fitted on."""
-
-    # The known parts, and how many of them it found.
-    examples: int = 0
-    found: int = 0
-    # Its boxes on all the frames that were tried, known or not.
-    accepted: int = 0
-    doubtful: int = 0
-    # On complete frames: its right boxes, and the sum of its boxes and the true ones.
-    right: int = 0
-    boxes_and_parts: int = 0
-
-    @property
-    def recall(self) -> float:
-        return self.found / max(self.examples, 1)
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.right / max(self.boxes_and_parts, 1)
-
-
-class ClassChoice(BaseModel):
-    # The share of a box's score that comes from the dense source. The rest is the proposer's.
-    dense_weight: float = 0.0
-    proposer: Trial
-    dense: Trial | None = None
-    # Whether most of its known parts are on complete frames, so that precision can be judged too.
-    is_complete: bool = False
-    # The F1 of one source's boxes against the other's.
-    agreement: float = 0
-
-    @property
-    def leading(self) -> Trial:
-        return self.dense if self.dense and self.dense_weight >= 0.5 else self.proposer
-
-
-class Choice(BaseModel):
-    """Which source of candidates labels each class, and the evidence for that."""
-
-    # The key of the dense source's fit, if one was made.
-    fit: str = ""
-    by_class: dict[int, ClassChoice] = {}
-    # Fingerprints of the templates and settings, and the names of the batches of verdicts, that it was made from.
-    basis: str = ""
-    batches: list[str] = []
-    # The run is older than the dense source. Its labels stay as they are until it is given something new.
-    is_waiting: bool = False
-    # What the fit took, and what its model takes for a frame, in seconds.
-    fit_s: float = 0.0
-    frame_s: float = 0.0
-
-    def weight_of(self, class_id: int) -> float:
-        return self.by_class[class_id].dense_weight if class_id in self.by_class else 0
-
-
 class Job(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: Literal[1, 2, 3, 4] = 4
+    format: Literal[1, 2, 3, 5] = JOB_FORMAT
     # Fixed by the run's first job. It keeps one run's export from replacing another's.
     run_id: str
     classes: list[PartClass]
@@ -170,6 +117,11 @@ class Job(BaseModel):
     # Those that it replaced, with the latest last. Undoing the verdicts of a fit goes back to one.
     earlier_choices: list[Choice] = []
 
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        return from_format_4(stored) if isinstance(stored, dict) and stored.get("format") == 4 else stored
+
     def updated(self, **fields: object) -> Self:
         return self.model_copy(update=fields)
 
@@ -195,22 +147,33 @@ class Job(BaseModel):
         """The fingerprint of each model that ran on the footage, by its name."""
         if self.detector:
             return {self.detector.architecture: self.detector.digest}
-        names = [*self.recipe.models * self.uses_proposer, *[self.recipe.dense.model] * self.uses_dense]
-        return {name: self.revisions[name] for name in names}
+        first = self.recipe.models * (self.first_source in self.candidate_sources)
+        fitted = {name: revision for fit in self.fits.values() for name, revision in fit.models.items()}
+        return {name: self.revisions[name] for name in first} | fitted
 
     @property
-    def uses_dense(self) -> bool:
-        return any(self.choice.weight_of(class_id) > 0 for class_id in self.present_classes)
+    def is_before_trials(self) -> bool:
+        return self.format < 4
 
     @property
-    def uses_proposer(self) -> bool:
-        """In a run of `detect`, the detector stands in the proposer's place."""
-        return any(self.choice.weight_of(class_id) < 1 for class_id in self.present_classes)
+    def first_source(self) -> str:
+        """The source of candidates that needs no known frame. It labels each class that has not been tried."""
+        return "detector" if self.detector else "proposer"
+
+    def weight_of(self, source: str, class_id: int) -> float:
+        own = self.choice.by_class.get(class_id)
+        return own.weights.get(source, 0.0) if own else float(source == self.first_source)
 
     @property
-    def fits_in_use(self) -> list[str]:
-        """The sources that every frame needs candidates from: nothing for the proposer, and then the dense fit."""
-        return [""] * self.uses_proposer + [self.choice.fit] * self.uses_dense
+    def candidate_sources(self) -> list[str]:
+        """Those that have weight for some class, and so are run on every frame."""
+        names = dict.fromkeys([self.first_source, *self.choice.fits])
+        return [name for name in names if any(self.weight_of(name, class_id) for class_id in self.present_classes)]
+
+    @property
+    def fits(self) -> dict[str, Fitted]:
+        """Those that are in use."""
+        return {name: self.choice.fits[name] for name in self.candidate_sources if name in self.choice.fits}
 
     @property
     def plan_key(self) -> str:

@@ -15,6 +15,8 @@ class RunLock:
 
     def __init__(self, run: Run, is_task: bool, progress: Progress) -> None:
         self.run, self.is_task, self._progress = run, is_task, progress
+        # The run that it was made for, which `run` is until the lock is extended.
+        self.first = run
         self._writing, self._as_task = ExitStack(), ExitStack()
 
     def __enter__(self) -> Self:

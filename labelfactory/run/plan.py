@@ -1,11 +1,14 @@
 """What candidate extraction needs to know about the templates. It is made once and never changed."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
-from labelfactory.core.arrays import Array, load_arrays, save_arrays
+import numpy as np
 
+from labelfactory.core.arrays import Array, is_intact, load_arrays, save_arrays
+
+_FORMAT = 2
 LOOK_ALIKE = -1
 # From this proposal score up, a candidate is probably a part.
 STRONG_PROPOSAL = 0.8
@@ -41,7 +44,7 @@ class TemplateEmbeddings:
 
 @dataclass(frozen=True)
 class ProposalCalibration:
-    """How a proposal is scored from the proposer's output alone. See `labeling.calibration`."""
+    """How a proposal is scored from the proposer's output alone."""
 
     # The mean proposer feature of each class's pasted templates, and of everything in the footage.
     queries: Array
@@ -52,6 +55,11 @@ class ProposalCalibration:
     zero: Array
     one: Array
     weights: Array
+    # What the queries are the means of, so that a trial can leave some out: each pasted template's feature, the
+    # position of its query, and its crop's digest. A plan of format 1 has none.
+    pasted: Array = field(default_factory=lambda: np.zeros((0, 0), np.float32))
+    pasted_queries: Array = field(default_factory=lambda: np.zeros(0, int))
+    pasted_crops: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -83,20 +91,25 @@ class Plan:
         header = {
             "prompts": [asdict(prompt) for prompt in self.prompts],
             "digests": self.examples.digests,
+            "pasted_crops": self.calibration.pasted_crops,
             "crop_side": self.crop_side,
             "part_sides": self.part_sides,
             "floor": self.floor,
         }
         arrays = vars(self.examples) | vars(self.calibration) | {"background": self.background, "framing": self.framing}
-        del arrays["digests"]
-        save_arrays(path, header, arrays)
+        del arrays["digests"], arrays["pasted_crops"]
+        save_arrays(path, header, arrays, _FORMAT)
+
+    @staticmethod
+    def is_stored(path: Path) -> bool:
+        return is_intact(path, _FORMAT)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        header, arrays = load_arrays(path)
+        header, arrays = load_arrays(path, _FORMAT)
         stored: dict[str, Any] = header | arrays
         examples, calibration = (
-            {field.name: stored[field.name] for field in fields(kind)}
+            {own.name: stored[own.name] for own in fields(kind) if own.name in stored}
             for kind in (TemplateEmbeddings, ProposalCalibration)
         )
         prompts = [Prompt(**prompt) for prompt in header["prompts"]]

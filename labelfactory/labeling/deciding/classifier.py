@@ -12,9 +12,9 @@ from labelfactory.run.plan import LOOK_ALIKE, TemplateEmbeddings
 
 _SHRINKAGE = 0.1
 _TEMPLATE_FOLDS = 10
-_ALL_TURNS = 4
-# Turned copies are left out when they cost some class this share of its held-out templates: pose is then the class.
-_POSE_LOSS = 0.25
+ALL_TURNS = 4
+# Turned, mirrored or recoloured copies are left out when they cost some class this share of its held-out examples.
+MAX_LOSS = 0.25
 _NEARER_BY = 0.02
 # Of each class's boxes, the clearest share is learnt from, up to a number that cannot drown its templates.
 # The third number weighs the embedding's detail. Verdicts keep the fit honest, so with them all three can be bolder.
@@ -31,10 +31,10 @@ class PartClassifier:
     def __init__(self, examples: TemplateEmbeddings) -> None:
         self._embeddings = examples.embeddings[examples.usable]
         self.classes, self._labels = np.unique(examples.class_ids[examples.usable], return_inverse=True)
-        upright, turned = self._held_out(1), self._held_out(_ALL_TURNS)
+        upright, turned = self._held_out(1), self._held_out(ALL_TURNS)
         lost = (upright.argmax(axis=1) == self._labels).astype(float) - (turned.argmax(axis=1) == self._labels)
-        by_pose = lost.mean() > 0 and (np.bincount(self._labels, lost) / np.bincount(self._labels)).max() > _POSE_LOSS
-        self.turns, held_out = (1, upright) if by_pose else (_ALL_TURNS, turned)
+        by_pose = lost.mean() > 0 and (np.bincount(self._labels, lost) / np.bincount(self._labels)).max() > MAX_LOSS
+        self.turns, held_out = (1, upright) if by_pose else (ALL_TURNS, turned)
         self.held_out_guesses: Array = self.classes[held_out.argmax(axis=1)]
         self._sharpness = _sharpness(held_out, self._labels)
         self.teach(self._embeddings[:0, 0], self.classes[:0], self.classes[:0])

@@ -58,14 +58,15 @@ class ResidualGP:
         better, rival = scores[pairs.other] > scores[pairs.own], scores[pairs.other] >= self._thresholds.reject
         overlaps = (pairs.inside * better, pairs.around * better, pairs.iou * rival)
         signs = [_OVERLAPS * pairs.greatest(values) for values in overlaps] + [
-            _PROPOSAL * (batch.boxes["proposal_score"] - scores)
+            _PROPOSAL * (batch.boxes.columns.get("proposal_score", scores) - scores)
         ]
         odds = np.minimum(_AT_THRESHOLD + _SLOPE * (scores - self._thresholds.accept), _HIGHEST)
         return Boxes(batch.boxes.xyxy, odds=odds, signs=np.stack(signs, axis=1))
 
-    def fit(self, taught: Boxes, is_part: Array, templates: Array) -> None:
+    def fit(self, taught: Boxes, is_part: Array, templates: Array | None) -> None:
         """Laplace's approximation. Templates are anchors: they pull nowhere, and resist being pushed down."""
-        self._taught, self._templates = taught, unit(overall(templates) - self._mean_appearance)
+        templates = taught["appearance"][:0] if templates is None else unit(overall(templates) - self._mean_appearance)
+        self._taught, self._templates = taught, templates
         across = self._kernel(taught)
         among_templates = _by_appearance(self._templates, self._templates)
         kernel = np.block([[across], [across[:, len(taught) :].T, among_templates]])

@@ -1,6 +1,5 @@
 """What a box's track says about it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
@@ -9,11 +8,8 @@ from scipy.special import softmax
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.labeling.deciding.batch import CandidateBatch, batches_of
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import Frame
-from labelfactory.run.outcomes import Reason
-from labelfactory.tracking.appearance import AppearanceTracker
 
 # Only this many boxes either way are heard, so that a part that truly changes class along its track may do so.
 _NEIGHBOURS = 4
@@ -28,36 +24,6 @@ _WEAK_MARGIN = 0.08
 _SETTLED_FRAMES, _CONTEXT_FRAMES = 512, 16
 
 
-class TrackingDecider(ABC):
-    """Scores and tracks frames in batches, and then settles their boxes with what the tracks say."""
-
-    _next_track = 0
-
-    def decide(self, frames: Iterator[Frame]) -> Iterator[Frame]:
-        """Decide one source's frames, given in time order."""
-        tracker = AppearanceTracker(self._next_track)
-        scored = (frame for batch in batches_of(frames) for frame in self._scored(batch, tracker))
-        yield from in_stretches(scored, self._settled)
-        self._next_track = tracker.next_track
-
-    @abstractmethod
-    def _scored(self, batch: CandidateBatch, tracker: AppearanceTracker) -> list[Frame]: ...
-
-    @abstractmethod
-    def _settled(self, frames: list[Frame]) -> list[Frame]: ...
-
-
-def reasons_against(boxes: Boxes, thresholds: Thresholds, too_weak: Reason) -> dict[Reason, Array]:
-    """Why each box may be rejected or doubtful, whichever source found it. The first that holds counts."""
-    return {
-        too_weak: boxes["score"] < thresholds.reject,
-        Reason.OVERLAPS_BETTER: boxes["outdone"],
-        Reason.LOOK_ALIKE: boxes["look_alike"],
-        Reason.FLICKER: flickering(boxes, thresholds),
-        Reason.BETWEEN_CUTS: (boxes["score"] < thresholds.accept) & ~supported(boxes, thresholds),
-    }
-
-
 def in_stretches(frames: Iterator[Frame], settle: Callable[[list[Frame]], list[Frame]]) -> Iterator[Frame]:
     """Settle a video of any length in bounded memory."""
     before: list[Frame] = []
@@ -66,14 +32,6 @@ def in_stretches(frames: Iterator[Frame], settle: Callable[[list[Frame]], list[F
         after = list(islice(frames, _SETTLED_FRAMES))
         yield from settle(before + stretch + after[:_CONTEXT_FRAMES])[len(before) : len(before) + len(stretch)]
         before, stretch = stretch[-_CONTEXT_FRAMES:], after
-
-
-def joined(frames: Sequence[Frame]) -> Boxes:
-    """The frames' boxes, with `close_frames` on those whose track could show on both sides."""
-    times = np.array([np.nan if frame.time is None or frame.problem else float(frame.time) for frame in frames])
-    close = np.diff(times, prepend=-np.inf, append=np.inf) <= _FLICKER_GAP_S
-    boxes, counts = Boxes.join([frame.boxes for frame in frames]), [len(frame.boxes) for frame in frames]
-    return boxes.with_columns(close_frames=np.repeat(close[:-1] & close[1:], counts) & (boxes["track"] >= 0))
 
 
 def class_probabilities(boxes: Boxes) -> Array:
@@ -95,10 +53,14 @@ def supported(boxes: Boxes, thresholds: Thresholds) -> Array:
     return np.asarray((supporters >= _MIN_SUPPORTERS) & (3 * supporters >= 2 * others))
 
 
-def flickering(boxes: Boxes, thresholds: Thresholds) -> Array:
-    """Mark weak boxes that are alone in their track, on frames with `close_frames` on both sides."""
-    alone = _neighbour_counts(boxes) == 1
-    return np.asarray(alone & boxes["close_frames"] & (boxes["score"] < thresholds.accept + _WEAK_MARGIN))
+def flickering(frames: Sequence[Frame], boxes: Boxes, thresholds: Thresholds) -> Array:
+    """Mark those of the frames' boxes that are weak and alone in their track, although it could show on both sides."""
+    times = np.array([np.nan if frame.time is None or frame.problem else float(frame.time) for frame in frames])
+    close = np.diff(times, prepend=-np.inf, append=np.inf) <= _FLICKER_GAP_S
+    could_show = np.repeat(close[:-1] & close[1:], [len(frame.boxes) for frame in frames]) & (boxes["track"] >= 0)
+    return np.asarray(
+        (_neighbour_counts(boxes) == 1) & could_show & (boxes["score"] < thresholds.accept + _WEAK_MARGIN)
+    )
 
 
 def _neighbour_counts(boxes: Boxes) -> Array:

@@ -11,6 +11,7 @@ from PIL import Image
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import UnreadableError
+from labelfactory.core.geometry import intersection_over_area
 from labelfactory.labeling.tiling import View
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.run.footage import Footage
@@ -49,14 +50,14 @@ class FrameInput:
 
 @dataclass(frozen=True)
 class Candidates:
-    # With the column `proposal_score`. Stored ones also have `embedding`, and `feature` or `dense_class`.
+    # With the column `proposal_score`. Stored ones also have `embedding`, and whatever their source's scorer needs.
     boxes: Boxes
     passed_over: int
     shortcut: Shortcut
     cache: KeyframeCache = field(default_factory=KeyframeCache)
 
 
-class CandidateSource(Protocol):
+class Finder(Protocol):
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         """Return each frame's candidates."""
 
@@ -76,6 +77,12 @@ class DecodedFrame:
             return Frame.unreadable(*key, self.problem)
         thumbnail = thumbnail_of(self.picture, region_in_pixels(self.source.roi, self.picture.size))
         return Frame(*key, self.picture.size, thumbnail, boxes, passed_over=passed_over, shortcut=shortcut)
+
+
+def in_region(found: Boxes, source: Source, picture: Image.Image) -> Boxes:
+    """The boxes that lie mostly within the camera's region of interest, clipped to it."""
+    region = region_in_pixels(source.roi, picture.size)
+    return found.take(intersection_over_area(found.xyxy, np.array([region]))[:, 0] > 0.5).within(region)
 
 
 def thumbnail_of(picture: Image.Image, region: tuple[int, int, int, int] | None = None) -> Array:

@@ -1,7 +1,7 @@
 """Frames become embedded candidates. A box is embedded again only when its appearance has changed."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -12,13 +12,12 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou, pixel_bounds
 from labelfactory.labeling.extraction.candidates import (
     Candidates,
-    CandidateSource,
     DecodedFrame,
+    Finder,
     FrameInput,
     decoded_frames,
 )
 from labelfactory.media.prefetch import prefetched
-from labelfactory.models.device import Device
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame, Shortcut
 from labelfactory.run.shards import Shard
@@ -30,12 +29,17 @@ _SAME_FRAMING_IOU = 0.8
 _CELLS, _SAME_CELL = 12, 20
 
 
+@dataclass(frozen=True)
 class CandidateExtractor:
-    def __init__(self, source: CandidateSource, part_side: float, device: Device) -> None:
-        """`part_side` is the typical side of the smaller parts, in the footage's pixels."""
-        self.source, self.part_side = source, part_side
-        # A CPU gains nothing from batches, and without them a frame's result does not depend on its neighbours.
-        self.batch = 1 if device.is_cpu else _FRAMES_A_BATCH_ON_GPU
+    source: Finder
+    # The typical side of the smaller parts, in the footage's pixels.
+    part_side: float
+    on_cpu: bool
+
+    @property
+    def batch(self) -> int:
+        """A CPU gains nothing from batches, and without them a frame's result does not depend on its neighbours."""
+        return 1 if self.on_cpu else _FRAMES_A_BATCH_ON_GPU
 
     def extract_shard(self, shard: Shard, footage: Footage) -> Iterator[Frame]:
         """Run the models afresh on every frame."""
@@ -59,8 +63,8 @@ class CandidateExtractor:
 class Embedded:
     """Adds the embedding of its crop to each candidate of another source."""
 
-    def __init__(self, source: CandidateSource, embed: Callable[[Sequence[Image.Image]], Array]) -> None:
-        self._source, self.embed = source, embed
+    def __init__(self, source: Finder, embed: Callable[[Sequence[Image.Image]], Array]) -> None:
+        self._source, self._embed = source, embed
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         """A box that looks as it did when it was last embedded keeps that embedding."""
@@ -75,7 +79,7 @@ class Embedded:
             [frame_input.picture.crop(pixel_bounds(box)) for box in candidates.boxes.xyxy[rows < 0]]
             for frame_input, candidates, rows in zip(inputs, found, cached, strict=True)
         ]
-        embeddings = self.embed([crop for own in crops for crop in own])
+        embeddings = self._embed([crop for own in crops for crop in own])
         fresh = np.split(embeddings.astype(np.float16), np.cumsum([len(own) for own in crops])[:-1])
         results = []
         for frame_input, candidates, rows, own in zip(inputs, found, cached, fresh, strict=True):

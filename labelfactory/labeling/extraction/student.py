@@ -1,6 +1,6 @@
 """A trained detector as the student in a hand-over. On a keyframe, it looks only at the band that has changed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -8,29 +8,26 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import nms, pixel_bounds
-from labelfactory.detector.detector import Detector
+from labelfactory.detector.detector import FLOOR_SHARE, Detector
 from labelfactory.detector.inference import SAME_OBJECT_IOU
-from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed
-from labelfactory.labeling.sources.detector import FLOOR_SHARE, in_region
+from labelfactory.labeling.deciding.scorer import proposal_scores
+from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed, in_region
 from labelfactory.labeling.tiling import View
 from labelfactory.run.frames import Shortcut
-from labelfactory.run.plan import STRONG_PROPOSAL, Plan
 
-# A student's score becomes a proposal score that is strong at its threshold. It rises by this much for each further
-# threshold's worth of score, up to a limit.
-_SCORE_A_THRESHOLD, _HIGHEST_SCORE = 0.5, 1.15
+_HIGHEST_SCORE = 1.15
 # A frame is watched for change in so many cells each way.
 _CELLS = 8
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
 
-class StudentSource:
-    """Stands in for the proposer or the dense source. Its boxes are still embedded, so that verdicts reach them."""
+class StudentFinder:
+    """Stands in for a source of candidates, whose `adopt` makes the boxes look like its own."""
 
-    def __init__(self, detector: Detector, plan: Plan, class_names: list[str], is_dense: bool = False) -> None:
+    def __init__(self, detector: Detector, class_names: list[str], adopt: Callable[[Boxes, Array], Boxes]) -> None:
         """`class_names` are the run's, by id, as they were when the detector was trained."""
         self._class_ids = np.array([class_names.index(name) for name in detector.card.classes], np.int32)
-        self._detector, self._feature, self._is_dense = detector, plan.calibration.centre.astype(np.float16), is_dense
+        self._detector, self._adopt = detector, adopt
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         return list(map(self._candidates, inputs))
@@ -39,16 +36,15 @@ class StudentSource:
         cells = changed_cells(self._detector, frame)
         found = Boxes.join([own.strong for own in cells.values()])
         found = in_region(found.take(nms(found.xyxy, found["score"], SAME_OBJECT_IOU)), frame.source, frame.picture)
-        proposal_score = STRONG_PROPOSAL + _SCORE_A_THRESHOLD * (found["score"] / self._detector.card.threshold - 1)
-        class_ids = self._class_ids[found["class_id"]]
+        scores, class_ids = (
+            proposal_scores(found["score"] / self._detector.card.threshold),
+            self._class_ids[found["class_id"]],
+        )
         boxes = Boxes(
-            found.xyxy,
-            proposal_score=np.minimum(proposal_score, _HIGHEST_SCORE).astype(np.float32),
-            handed_as=(class_ids + 1).astype(np.int16),
-            **{"dense_class": class_ids} if self._is_dense else {"feature": np.tile(self._feature, (len(found), 1))},
+            found.xyxy, proposal_score=np.minimum(scores, _HIGHEST_SCORE), handed_as=(class_ids + 1).astype(np.int16)
         )
         reused = Shortcut.REUSED if any(own.preview is not frame.preview for own in cells.values()) else Shortcut.NONE
-        return Candidates(boxes, 0, Shortcut.HANDED_OVER | reused, KeyframeCache(cells))
+        return Candidates(self._adopt(boxes, class_ids), 0, Shortcut.HANDED_OVER | reused, KeyframeCache(cells))
 
 
 def changed_cells(detector: Detector, frame: FrameInput) -> dict[View, Proposed]:
@@ -72,7 +68,7 @@ def changed_cells(detector: Detector, frame: FrameInput) -> dict[View, Proposed]
         is_level = (span[3] - span[1]) / size[1] <= (span[2] - span[0]) / size[0]
         band = widened(np.where([is_level, not is_level] * 2, whole, span))
         found = detector.find_within(frame.picture, band, FLOOR_SHARE * detector.card.threshold)
-        centres = found.xyxy[:, :2] + found.sizes / 2
+        centres = found.centres
         for view in changed:
             # Both cells take a box near their border, or one whose centre trembles across it could be lost.
             low, high = (view.bounds + part_side / 8 * _OUTWARDS).reshape(2, 2)

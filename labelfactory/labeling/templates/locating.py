@@ -1,13 +1,24 @@
 """Finding crops in the footage that they were cut from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.errors import MissingSourceError, UnreadableError
+from labelfactory.core.files import fingerprint
+from labelfactory.core.progress import Progress
+from labelfactory.labeling.templates.folder import Crop, Templates
+from labelfactory.run.footage import Footage, Selection, thinned
+from labelfactory.run.job import Job, Origin, Source
 
+# Templates are sought in at most this many frames, beside those that came with labels.
+_MAX_SEARCHED_FRAMES = 400
+# In frames, to each side of a crop's best match.
+_MAX_REACH = 15
 # The search shrinks crop and frame by halves, while the crop keeps this many pixels a side.
 _COARSE_SIDE = 10
 _MIN_COARSE, _TRIES = 0.7, 3
@@ -24,6 +35,76 @@ class Match:
     @property
     def is_found(self) -> bool:
         return self.similarity >= _MIN_SIMILARITY
+
+
+def locate_templates(
+    job: Job,
+    templates: Templates,
+    selection: Selection,
+    pictures: Sequence[Source],
+    footage: Footage,
+    progress: Progress,
+) -> Job:
+    """Return the job with the origin of each template that was cut from its footage. Earlier finds are kept.
+
+    `pictures` are labelled frames that are not among the media.
+    """
+    crops, digests = (
+        {crop.digest: crop for crop in templates.crops},
+        {source.digest for source in (*job.sources, *pictures)},
+    )
+    origins = [origin for origin in job.origins if origin.crop in crops and origin.digest in digests]
+    sought = [crop for digest, crop in sorted(crops.items()) if digest not in {origin.crop for origin in origins}]
+    distinct = {source.digest: (source, indices) for source, indices in reversed(selection)}
+    frames = [
+        (distinct[key][0], index) for key, own in sorted(job.labeled_frames.items()) if key in distinct for index in own
+    ]
+    frames += [(source, 0) for source in pictures]
+    spread = thinned([distinct[key] for key in sorted(distinct)], _MAX_SEARCHED_FRAMES)
+    frames = list(dict.fromkeys([*frames, *((source, index) for source, own in spread for index in own.tolist())]))
+    key = fingerprint([sorted(crops), [(source.digest, index) for source, index in frames]])
+    if not sought or key == job.origins_key:
+        return job.updated(origins=origins, origins_key=key)
+
+    matches = _search(sought, frames, footage, progress)
+    # A crop may come from a frame of video that was not searched. The frames beside its best match are the likeliest.
+    missed = [(crop, *frames[own.frame]) for crop, own in zip(sought, matches, strict=True) if own and not own.is_found]
+    reach = min(_MAX_REACH, _MAX_SEARCHED_FRAMES // (2 * len(missed) + 1))
+    beside = {
+        (source, index)
+        for _, source, nearest in missed
+        if source.is_video
+        for index in range(max(0, nearest - reach), min(nearest + reach + 1, len(footage.timeline(source))))
+    }
+    later = sorted(beside - set(frames), key=lambda own: (own[0].digest, own[1]))
+    searches = [(sought, frames, matches)]
+    if again := [crop for crop, source, _ in missed if source.is_video and later]:
+        searches.append((again, later, _search(again, later, footage, progress)))
+    for own, places, found in searches:
+        for crop, match in zip(own, found, strict=True):
+            if match and match.is_found:
+                source, index = places[match.frame]
+                time_s = float(footage.timeline(source).time(index)) if source.is_video else None
+                origins.append(
+                    Origin(crop=crop.digest, digest=source.digest, index=index, time_s=time_s, corners=match.xyxy)
+                )
+    return job.updated(origins=sorted(origins, key=lambda origin: origin.crop), origins_key=key)
+
+
+def _search(
+    crops: Sequence[Crop], frames: Sequence[tuple[Source, int]], footage: Footage, progress: Progress
+) -> list[Match | None]:
+    with progress.stage("Finding the templates in the footage", len(frames), "frames") as advance:
+
+        def pictures() -> Iterator[Array]:
+            for source, index in frames:
+                pixels = np.zeros((1, 1, 3), np.uint8)
+                with suppress(UnreadableError, MissingSourceError, OSError):  # Extraction reports these.
+                    pixels = np.asarray(footage.picture(source, index))
+                advance(1)
+                yield pixels
+
+        return locate_crops([np.asarray(crop.image.resize(crop.size)) for crop in crops], pictures())
 
 
 def locate_crops(crops: Sequence[Array], frames: Iterable[Array]) -> list[Match | None]:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -244,6 +244,13 @@ class ResolvedVerdicts:
         last = resolved.last
         is_settled = not (resolved.is_open or resolved.is_bad_box)
         return is_settled and last.purpose != "audit" and not self.is_held_out(last.digest, last.time_s)
+
+    def taught_since(self, earlier: Container[str]) -> list[ResolvedVerdict]:
+        """Those that teach, and were last given in a batch that is not among the `earlier` ones."""
+        later = {
+            id(verdict) for name, batch in self.batches.items() if name not in earlier for verdict in batch.verdicts
+        }
+        return [resolved for resolved in self if id(resolved.last) in later and self.teaches(resolved)]
 
     @property
     def taught_complete(self) -> list[FrameMark]:

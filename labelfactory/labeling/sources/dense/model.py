@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import cv2
 import numpy as np
 import torch
 
@@ -13,7 +14,7 @@ from labelfactory.labeling.sources.dense.decoding import Features, decode, extra
 from labelfactory.labeling.sources.dense.head import Head
 from labelfactory.labeling.sources.dense.scales import Scale
 from labelfactory.models.device import Device
-from labelfactory.models.patch_tokens import Backbone
+from labelfactory.models.patch_tokens import PATCH, Backbone
 
 # As a share of a usual part's similarity to its class.
 _MIN_SIMILARITY = 0.8
@@ -43,6 +44,19 @@ class DenseModel:
         return boxes.with_columns(
             embedding=embeddings, strength=np.where(similar, strength, strength.clip(max=_DISSIMILAR))
         )
+
+    def embed_alone(self, backbone: Backbone, crops: Sequence[Array], patches: float) -> Array:
+        """Embed each crop as if it lay alone in a frame, with a longer side of so many patches."""
+        embeddings, margin = [np.zeros((0, 3, self.prototypes.shape[1]), np.float32)], 2 * PATCH
+        for crop in crops:
+            shape = np.array(crop.shape[1::-1])
+            width, height = PATCH * np.maximum(1, np.rint(shape * patches / shape.max())).astype(int)
+            edge = np.median(np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]]), axis=0).tolist()
+            scene = np.full((height + 2 * margin, width + 2 * margin, 3), edge, np.uint8)
+            scene[margin:-margin, margin:-margin] = cv2.resize(crop, (width, height))
+            features = Features((scene.shape[1], scene.shape[0]), [backbone.token_map(scene)])
+            embeddings.append(embed_boxes(features, Boxes([[margin, margin, margin + width, margin + height]])))
+        return np.concatenate(embeddings)
 
     def to_arrays(self) -> dict[str, Array]:
         weights = {f"head.{name}": value.cpu().numpy() for name, value in self.head.state_dict().items()}

@@ -9,9 +9,10 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.labeling.sources.dense.examples import Example
-from labelfactory.labeling.sources.dense.validation import HeldOut, median_scores
+from labelfactory.labeling.sources.dense.validation import Validation, median_scores
+from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
-_SAME_PART_IOU, _SAME_BOX_IOU = 0.3, 0.5
+_SAME_PART_IOU = 0.3
 # Sure boxes that nobody drew, for each that somebody did.
 _CROWD = 2
 # Shares of a known part's median score. A crowd was mostly taught as background, which holds its scores down.
@@ -19,13 +20,15 @@ _CROWD_GUESS, _CROWD_IGNORE = 0.6, 0.36
 _ACCEPT, _CROWD_ACCEPT, _MIN_THRESHOLD = 0.8, 0.45, 0.25
 
 
-def crowded_classes(held: HeldOut) -> Array:
+def crowded_classes(held: Validation) -> Array:
     unknown = held.found.take(~held.found["checked"])
     sure = unknown["label"][unknown["score"] >= median_scores(held)[unknown["label"]]]
     return np.bincount(sure, minlength=len(held.wanted)) >= _CROWD * np.maximum(held.wanted, 5)
 
 
-def with_guesses(examples: Sequence[Example], found: Sequence[Boxes], held: HeldOut, crowded: Array) -> list[Example]:
+def with_guesses(
+    examples: Sequence[Example], found: Sequence[Boxes], held: Validation, crowded: Array
+) -> list[Example]:
     """Half of the unlabelled parts score over the known ones' median. So as many again are ignored, and no more."""
     unknown = [_unknown(boxes, example) for boxes, example in zip(found, examples, strict=True)]
     pooled, guess = Boxes.join(unknown), median_scores(held)
@@ -48,14 +51,14 @@ def with_guesses(examples: Sequence[Example], found: Sequence[Boxes], held: Held
     return filled
 
 
-def thresholds_by_recall(held: HeldOut, crowded: Array) -> Array:
+def thresholds_by_recall(held: Validation, crowded: Array) -> Array:
     """For partly labelled frames, where a box that matches nothing may still be right."""
     return (np.where(crowded, _CROWD_ACCEPT, _ACCEPT) * median_scores(held)).clip(_MIN_THRESHOLD)
 
 
 def _unknown(boxes: Boxes, example: Example) -> Boxes:
     parts = example.parts
-    limits = np.where(boxes["label"][:, None] == parts["label"], _SAME_PART_IOU, _SAME_BOX_IOU)
+    limits = np.where(boxes["label"][:, None] == parts["label"], _SAME_PART_IOU, SAME_BOX_IOU)
     known = (iou(boxes.xyxy, parts.xyxy) > limits).any(axis=1)
-    rejected = (iou(boxes.xyxy, example.rejected.xyxy) > _SAME_BOX_IOU).any(axis=1)
+    rejected = (iou(boxes.xyxy, example.rejected.xyxy) > SAME_BOX_IOU).any(axis=1)
     return boxes.take(~(known | rejected | example.complete))

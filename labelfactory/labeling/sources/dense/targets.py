@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from labelfactory.core.arrays import Array
-from labelfactory.core.geometry import areas
-from labelfactory.labeling.sources.dense.examples import IGNORED_SHARE, Example, inside
+from labelfactory.core.geometry import areas, inside
+from labelfactory.labeling.known import IGNORED_SHARE
+from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.head import CELL
 from labelfactory.labeling.sources.dense.windows import Windows, project
 from labelfactory.models.patch_tokens import PATCH

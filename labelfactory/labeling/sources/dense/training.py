@@ -1,27 +1,36 @@
-"""Fitting the dense source for one job."""
+"""Fitting the dense source on a job's known frames, and trying it on frames that it was not fitted on."""
 
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labelfactory.core.arrays import Array
+from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
+from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.decoding import decode, extract_features
-from labelfactory.labeling.sources.dense.examples import Example, no_boxes, wholly_ignored
+from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
 from labelfactory.labeling.sources.dense.model import DenseModel, fit_prototypes
 from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
 from labelfactory.labeling.sources.dense.scales import choose_scale
+from labelfactory.labeling.sources.dense.separability import bearable
 from labelfactory.labeling.sources.dense.targets import make_targets
 from labelfactory.labeling.sources.dense.validation import compare, thresholds_by_f1
-from labelfactory.labeling.sources.dense.windows import make_windows
+from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
+from labelfactory.labeling.trial import TrialFrames
 from labelfactory.models.patch_tokens import Backbone
+from labelfactory.run.fit import Fit
+from labelfactory.run.footage import Footage
+from labelfactory.run.verdicts.resolve import FrameKey
 
-_FOLDS = 3
+# The frames that are fitted on are held in memory, with their tokens.
+_MAX_PIXELS, _MAX_TOKENS, _MIN_FRAMES = 100_000_000, 120_000, 6
 # The final head has had more examples and steps than the folds' heads, and scores about this much higher.
 _SURER = 0.05
 
@@ -38,32 +47,70 @@ class _Effort:
 _COMPLETE, _PARTIAL = _Effort(130_000, 1, 270, 450), _Effort(80_000, 2, 200, 250)
 
 
-@dataclass(frozen=True)
-class Fitted:
-    model: DenseModel
-    # For each example, the candidates of a head that was not fitted on it.
-    held_out: list[Boxes]
-    # What the backbone takes for a frame.
-    frame_s: float
+def fit_and_try(
+    frames: TrialFrames, footage: Footage, backbone: Backbone, turn: bool, effort: float, progress: Progress
+) -> Fit:
+    """Leave out `turn` where pose is what separates the classes."""
+    started, pictures = time.perf_counter(), dict[FrameKey, Array]()
+
+    def readable(wanted: Sequence[KnownFrame], max_pixels: float = math.inf) -> list[KnownFrame]:
+        for frame in wanted:
+            if frame.key not in pictures and sum(own.size for own in pictures.values()) <= 3 * max_pixels:
+                with suppress(InputError, OSError):  # Extraction reports these.
+                    pictures[frame.key] = np.asarray(footage.picture(frame.source, frame.index))
+        return [frame for frame in wanted if frame.key in pictures]
+
+    def examples_of(wanted: Sequence[KnownFrame]) -> tuple[list[int], list[Example]]:
+        if not (class_ids := sorted({class_id for frame in wanted for _, class_id in frame.parts})):
+            raise InputError("None of the frames with known parts can be read.")
+        return class_ids, [Example.of(frame, pictures[frame.key], class_ids) for frame in wanted]
+
+    first = readable(frames.known, _MAX_PIXELS)
+    count = max(_MIN_FRAMES, int(_MAX_TOKENS / choose_scale(examples_of(first)[1]).side ** 2))
+    fits_in_memory = sum(own.size for own in pictures.values()) <= 3 * _MAX_PIXELS
+    frames = replace(frames, known=readable(frames.narrowed(count if fits_in_memory else min(count, len(first))).known))
+    known, folds = zip(*frames.folds, strict=True)
+    class_ids, examples = examples_of(known)
+    model, found, frame_s = _fit(backbone, examples, np.array(folds), len(class_ids), turn, effort, progress)
+    fit_s, held_out = time.perf_counter() - started, dict[FrameKey, Boxes]()
+
+    def hold(frame: KnownFrame, example: Example, boxes: Boxes) -> None:
+        boxes = boxes.take((boxes["strength"] >= 1) & ~example.is_ignored(boxes))
+        boxes = boxes.only("score").with_columns(
+            class_id=np.array(class_ids)[boxes["label"]], accepted=np.ones(len(boxes), bool)
+        )
+        held_out[frame.key] = Boxes.join([held_out.get(frame.key, boxes.take(slice(0))), boxes])
+
+    for frame, example, boxes in zip(known, examples, found, strict=True):
+        hold(frame, example, boxes)
+    for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3)):
+        for frame in readable([frames.others[at]]):
+            example = Example.of(frame, pictures.pop(frame.key), class_ids)
+            hold(frame, example, model.propose(backbone, example.picture))
+    sides = np.concatenate([np.sqrt(example.boxes.sizes.prod(axis=1)) for example in examples])
+    lengths = np.concatenate([example.boxes.sizes.max(axis=1) / example.side for example in examples])
+    part_side, part_patches = float(np.quantile(sides, 0.25)), float(np.median(lengths) * model.scale.side)
+    return Fit(class_ids, part_side, part_patches, model.to_arrays(), held_out, fit_s, frame_s)
 
 
-def fit_dense(
-    backbone: Backbone, examples: Sequence[Example], classes: int, turn: bool, effort: float, progress: Progress
-) -> Fitted:
-    """Every class needs a box in the examples. Leave out `turn` where pose is what separates the classes."""
-    if len(examples) == 1:
-        halves = _halves(examples[0])
-        fitted = fit_dense(backbone, halves, classes, turn, effort, progress)
-        seen = [own.take(~half.is_ignored(own)) for own, half in zip(fitted.held_out, halves, strict=True)]
-        return replace(fitted, held_out=[Boxes.join(seen)])
-
-    device, scale, folds = backbone.device, choose_scale(examples), _assign_folds(examples, classes)
+def _fit(
+    backbone: Backbone,
+    examples: Sequence[Example],
+    folds: Array,
+    classes: int,
+    turn: bool,
+    effort: float,
+    progress: Progress,
+) -> tuple[DenseModel, list[Boxes], float]:
+    """Also return each example's candidates from a head that has not seen it, and the backbone's seconds a frame."""
+    device, scale = backbone.device, choose_scale(examples)
     on_complete = sum(len(example.boxes) for example in examples if example.complete)
     mostly_complete = 2 * on_complete >= sum(len(example.boxes) for example in examples)
     budget = _COMPLETE if mostly_complete else _PARTIAL
     fold_steps, final_steps = math.ceil(effort * budget.fold_steps), math.ceil(effort * budget.final_steps)
     with progress.stage("Fitting the dense source", 3 + budget.rounds * (folds.max() + 1), "parts") as advance:
-        windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), turn)
+        allowed = Augmentations(turn, *bearable(backbone, examples, turn))
+        windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
         advance(1)
         started = time.perf_counter()
         features = [extract_features(backbone, example.picture, scale) for example in examples]
@@ -90,29 +137,4 @@ def fit_dense(
     thresholds = thresholds_by_f1(held) if mostly_complete else thresholds_by_recall(held, crowded)
     model = DenseModel(scale, head, prototypes, thresholds)
     held_out = list(map(model.with_strength, found, features))
-    return Fitted(replace(model, thresholds=thresholds + _SURER * mostly_complete), held_out, frame_s)
-
-
-def _assign_folds(examples: Sequence[Example], classes: int) -> Array:
-    """Spread each class over the folds, the rarest first."""
-    counts = np.array([np.bincount(example.boxes["label"], minlength=classes) for example in examples])
-    shares = counts / np.maximum(counts.sum(axis=0), 1) + 0.01
-    filled, folds = np.zeros((min(_FOLDS, len(examples)), classes)), np.zeros(len(examples), int)
-    for at in np.argsort(-shares.max(axis=1), kind="stable"):
-        folds[at] = np.argmin(filled @ shares[at])
-        filled[folds[at]] += shares[at]
-    return folds
-
-
-def _halves(example: Example) -> list[Example]:
-    """One frame as two, each blind to the other's side, so that something can be left out."""
-    height, width = example.picture.shape[:2]
-    centres = example.boxes.xyxy[:, ::2].mean(axis=1)
-    middle = float(np.median(centres))
-    left, right = wholly_ignored(np.array([[0, 0, middle, height], [middle, 0, width, height]])).split([1, 1])
-    return [
-        replace(
-            example, boxes=example.boxes.take(own), guessed=no_boxes(), ignored=Boxes.join([example.ignored, other])
-        )
-        for own, other in ((centres <= middle, right), (centres > middle, left))
-    ]
+    return replace(model, thresholds=thresholds + _SURER * mostly_complete), held_out, frame_s

@@ -9,22 +9,21 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.labeling.trial import PRIOR_BOXES
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
 
 _GRID = np.linspace(0.15, 0.85, 71)
 # A score is blurred by this much, so that a threshold falls in the middle of a gap and not on one box.
 _BLUR = 0.05
-# In boxes: how far a class with few examples leans on the others.
-_PRIOR_BOXES = 20
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class Validation:
     found: Boxes  # With `label`, `score`, `hit`, and `checked`, which is false where nobody knows what is there.
     wanted: Array  # How many known boxes each class had.
 
 
-def compare(found: Sequence[Boxes], examples: Sequence[Example], classes: int) -> HeldOut:
+def compare(found: Sequence[Boxes], examples: Sequence[Example], classes: int) -> Validation:
     parts = []
     for boxes, example in zip(found, examples, strict=True):
         known = np.vstack([example.parts.xyxy, example.rejected.xyxy])
@@ -33,21 +32,21 @@ def compare(found: Sequence[Boxes], examples: Sequence[Example], classes: int) -
         hit = right_boxes(*(own.with_columns(class_id=own["label"]) for own in (boxes, example.parts)))
         parts.append(boxes.with_columns(hit=hit, checked=checked))
     labels = np.concatenate([example.parts["label"] for example in examples])
-    return HeldOut(Boxes.join(parts), np.bincount(labels, minlength=classes))
+    return Validation(Boxes.join(parts), np.bincount(labels, minlength=classes))
 
 
-def thresholds_by_f1(held: HeldOut) -> Array:
+def thresholds_by_f1(held: Validation) -> Array:
     """For complete frames."""
     above = 1 / (1 + np.exp((_GRID - held.found["score"][:, None]) / _BLUR))
     members = held.found["label"] == np.arange(len(held.wanted))[:, None]
     right, accepted = (members * held.found["hit"]) @ above, (members * held.found["checked"]) @ above
     pooled = 2 * right.sum(axis=0) / (accepted.sum(axis=0) + held.wanted.sum())
     own = 2 * right / (accepted + held.wanted[:, None] + 1e-9)
-    thresholds: Array = _GRID[(held.wanted[:, None] * own + _PRIOR_BOXES * pooled).argmax(axis=1)]
+    thresholds: Array = _GRID[(held.wanted[:, None] * own + PRIOR_BOXES * pooled).argmax(axis=1)]
     return thresholds
 
 
-def median_scores(held: HeldOut) -> Array:
+def median_scores(held: Validation) -> Array:
     """What a known part of each class usually scores. The other classes count as one more example."""
     hits = held.found.take(held.found["hit"])
     usual = np.median(hits["score"]) if len(hits) else 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -22,6 +23,14 @@ _RECOLOURED = 0.25
 _GREY = (124, 116, 104)
 
 
+class Augmentations(NamedTuple):
+    """Those that can change a part's class, and so are not always allowed."""
+
+    turn: bool
+    mirror: bool
+    recolour: bool
+
+
 @dataclass(frozen=True)
 class Windows:
     """They hold no labels, so new labels on the same frames need no backbone."""
@@ -31,7 +40,9 @@ class Windows:
     transforms: Array  # (n, 2, 3), from that example's pixels to the window's.
 
 
-def make_windows(backbone: Backbone, examples: Sequence[Example], scale: Scale, budget: int, turn: bool) -> Windows:
+def make_windows(
+    backbone: Backbone, examples: Sequence[Example], scale: Scale, budget: int, allowed: Augmentations
+) -> Windows:
     """`budget` is the number of tokens in all of them."""
     random = np.random.default_rng(0)
     side = scale.window * PATCH
@@ -54,8 +65,8 @@ def make_windows(backbone: Backbone, examples: Sequence[Example], scale: Scale, 
         if scale.levels > 1:
             factor /= 2 ** random.integers(scale.levels) if random.random() < 0.3 else 1
         factor = min(factor, side / max(*(box[2:] - box[:2]), 1))
-        transform = _place(_pose(random, turn) * factor, box, example.picture, side, random)
-        drawn.append((_relit(_warped(example.picture, transform, side), random), source, transform))
+        transform = _place(_pose(random, allowed) * factor, box, example.picture, side, random)
+        drawn.append((_relit(_warped(example.picture, transform, side), random, allowed), source, transform))
     pixels, sources, transforms = (np.array(column) for column in zip(*drawn, strict=True))
     step = max(1, _BATCH_TOKENS // scale.window**2) * (1 if backbone.device.is_cpu else 32)
     tokens = torch.cat([backbone.tokens(pixels[at : at + step]) for at in range(0, len(pixels), step)])
@@ -77,11 +88,12 @@ def _zoom_range(shapes: Array, labels: Array) -> float:
     return float(np.clip(np.exp(1.8 * spread), _MIN_ZOOM, _MAX_ZOOM))
 
 
-def _pose(random: np.random.Generator, turn: bool) -> Array:
+def _pose(random: np.random.Generator, allowed: Augmentations) -> Array:
     degrees = random.uniform(-_MAX_TILT, _MAX_TILT) if random.random() < _TILTED else 0
-    if turn and random.random() < _TURNED:
+    if allowed.turn and random.random() < _TURNED:
         degrees += 90 * int(random.integers(1, 4))
-    stretch, mirror = _STRETCH ** random.uniform(-0.5, 0.5), random.choice([-1, 1]) if turn else 1
+    stretch = _STRETCH ** random.uniform(-0.5, 0.5)
+    mirror = random.choice([-1 if allowed.mirror else 1, 1]) if allowed.turn else 1
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     pose: Array = np.array([[cos, -sin], [sin, cos]]) @ np.diag([stretch * mirror, 1 / stretch])
     return pose
@@ -111,10 +123,10 @@ def _warped(picture: Array, transform: Array, side: int) -> Array:
     return cv2.warpAffine(region, np.c_[linear, shift], (side, side), flags=cv2.INTER_CUBIC, borderValue=_GREY)
 
 
-def _relit(picture: Array, random: np.random.Generator) -> Array:
+def _relit(picture: Array, random: np.random.Generator, allowed: Augmentations) -> Array:
     levels = np.linspace(0, 1, 256)[:, None] ** (1.4 ** random.uniform(-1, 1))
     levels = levels * 1.25 ** random.uniform(-1, 1) * 1.07 ** random.uniform(-1, 1, 3) + random.uniform(-0.05, 0.05)
     picture = cv2.LUT(picture, (levels * 255).clip(0, 255).astype(np.uint8)[None])
-    if random.random() < _RECOLOURED:
+    if random.random() < _RECOLOURED and allowed.recolour:
         picture = np.ascontiguousarray(picture[..., random.permutation(3)])
     return cv2.GaussianBlur(picture, (0, 0), random.uniform(0.5, 1.3)) if random.random() < 0.2 else picture

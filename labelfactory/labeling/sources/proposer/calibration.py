@@ -154,11 +154,16 @@ class PasteScorer:
 
 
 def calibrate_proposals(
-    scorer: PasteScorer, proposals: Boxes, class_ids: Array, served: Sequence[Sequence[int]], prompts_only: bool
+    scorer: PasteScorer,
+    proposals: Boxes,
+    class_ids: Array,
+    crops: Sequence[str],
+    served: Sequence[Sequence[int]],
+    prompts_only: bool,
 ) -> ProposalCalibration:
     """`proposals` are the trial's, with the kept prompts' logits alone, and `served` gives each prompt's classes.
 
-    `class_ids` are those of the trial's examples.
+    `class_ids` and `crops`, which are digests, are those of the trial's examples.
     """
     trial = scorer.trial
     rows = trial.fitting_rows()
@@ -192,6 +197,7 @@ def calibrate_proposals(
             for proposal_score in range(3)
         ]
         weights = np.array(scores, np.float32) ** _WEIGHT_POWER * (one - zero > _MIN_SPAN) + 1e-9
+    pasted = feature, np.unique(classes, return_inverse=True)[1], [crops[example] for example in examples]
     return ProposalCalibration(
-        queries, centre, levels, zero, np.maximum(one, zero + _MIN_SPAN), weights / weights.sum()
+        queries, centre, levels, zero, np.maximum(one, zero + _MIN_SPAN), weights / weights.sum(), *pasted
     )

@@ -1,63 +1,51 @@
 """The `paper` recipe's filter: keep what the prompt finds, if its class token is near a template's."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from labelfactory.core.arrays import Array
-from labelfactory.core.recipe import DecidingSettings
-from labelfactory.labeling.deciding.reviewed import NO_PART, ReviewedCandidates
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import Overlaps
+from labelfactory.labeling.deciding.batch import CandidateBatch
+from labelfactory.labeling.deciding.reviewed import Lesson
+from labelfactory.labeling.deciding.scorer import Scorer
 from labelfactory.models.search import SimilarityIndex
 from labelfactory.run.decisions import Thresholds
-from labelfactory.run.frames import PROVENANCE, Frame
-from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import LOOK_ALIKE, Plan
 
 # Its authors state no thresholds. Each score must come this far from the background towards the usual template.
 _SHARE = 0.75
-# Log odds of being a part for each unit of cosine over the threshold. Only the review queue's order depends on it.
-_SLOPE = 15
 
 
-class CosineDecider:
-    def __init__(self, plan: Plan, settings: DecidingSettings, all_reviewed: Sequence[ReviewedCandidates] = ()) -> None:
+class CosineScorer(Scorer):
+    full_score, is_adjustable = 1, False
+
+    def __init__(self, plan: Plan, threshold: float | None, lessons: Sequence[Lesson] = ()) -> None:
         examples = plan.examples
-        tokens, self._class_ids = examples.embeddings[examples.usable, 0, 0], examples.class_ids[examples.usable]
-        self._index = SimilarityIndex(tokens)
-        zero = float(np.median(self._nearest(plan.background)[0]))
-        one = float(np.median(self._index.nearest(tokens, 2)[0][:, -1]))
-        threshold = zero + _SHARE * (one - zero) if settings.min_cosine is None else settings.min_cosine
-        self.thresholds = Thresholds(accept=threshold, reject=threshold)
-        self._any_class = int(self._class_ids.max())
+        tokens, class_ids = examples.embeddings[examples.usable, 0, 0], examples.class_ids[examples.usable]
+        if threshold is None:
+            index = SimilarityIndex(tokens)
+            zero = float(np.median(index.nearest(plan.background[:, 0], 1)[0]))
+            threshold = zero + _SHARE * (float(np.median(index.nearest(tokens, 2)[0][:, -1])) - zero)
+        self.prior = Thresholds(accept=threshold, reject=threshold)
         # An accepted box is one more template, and a rejected one a look-alike.
-        taught = [reviewed.frame.boxes["embedding"][reviewed.rows, 0] for reviewed in all_reviewed]
-        answers = [np.where(reviewed.class_ids == NO_PART, LOOK_ALIKE, reviewed.class_ids) for reviewed in all_reviewed]
-        self._index = SimilarityIndex(np.concatenate([tokens, *taught]))
-        self._class_ids = np.concatenate([self._class_ids, *answers])
+        self._index = SimilarityIndex(np.concatenate([tokens, *(own.embeddings[:, 0] for own in lessons)]))
+        self._class_ids = np.concatenate(
+            [class_ids, *(np.where(own.is_part, own.class_ids, LOOK_ALIKE) for own in lessons)]
+        )
+        super().__init__(np.unique(self._class_ids), CandidateBatch([]))
 
-    def decide(self, frames: Iterator[Frame]) -> Iterator[Frame]:
-        for frame in frames:
-            if frame.problem:
-                yield frame
-                continue
-            cosine, class_id = self._nearest(frame.boxes["embedding"])
-            unlike = (cosine < self.thresholds.accept) | (frame.boxes["proposal_score"] < _SHARE)
-            reason = np.select(
-                [unlike, class_id == LOOK_ALIKE], [Reason.UNLIKE_TEMPLATES, Reason.LOOK_ALIKE], Reason.LIKE_TEMPLATES
-            )
-            class_id = np.where(class_id == LOOK_ALIKE, self._any_class, class_id)
-            boxes = frame.boxes.only(*PROVENANCE).with_columns(
-                score=cosine.clip(0, 1),
-                class_id=class_id,
-                reason=reason,
-                track=np.full(len(cosine), -1),
-                part_probability=expit(_SLOPE * (cosine - self.thresholds.accept)),
-                class_probability=np.ones(len(cosine), np.float32),
-            )
-            yield replace(frame, boxes=boxes)
+    def score(self, batch: CandidateBatch) -> Array:
+        cosine = self._index.nearest(batch.boxes["embedding"][:, 0], 1)[0][:, 0]
+        return np.where(batch.boxes["proposal_score"] < _SHARE, np.minimum(cosine, self.prior.reject - 1e-3), cosine)
 
-    def _nearest(self, embeddings: Array) -> tuple[Array, Array]:
-        cosines, positions = self._index.nearest(embeddings[:, 0], 1)
-        return cosines[:, 0], self._class_ids[positions[:, 0]]
+    def classify(self, batch: CandidateBatch) -> tuple[Array, Array]:
+        class_ids = self._class_ids[self._index.nearest(batch.boxes["embedding"][:, 0], 1)[1][:, 0]]
+        return self.surely(np.where(class_ids == LOOK_ALIKE, self.classes[-1], class_ids)), class_ids == LOOK_ALIKE
+
+    def clashes(self, pairs: Overlaps, scores: Array, class_ids: Array) -> Array:
+        return np.zeros(len(pairs.own), bool)
+
+    def link(self, batch: CandidateBatch, scored: Boxes, alive: Array) -> None:
+        """The published method has no tracks."""

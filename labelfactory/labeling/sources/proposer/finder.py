@@ -1,29 +1,31 @@
 """Candidates from the open-vocabulary proposer."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps, nms
+from labelfactory.core.geometry import NESTED_SHARE, Overlaps, nms
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed
 from labelfactory.labeling.sources.proposer.proposal_scores import score_proposals
 from labelfactory.labeling.tiling import View, views_of
 from labelfactory.media.cameras import region_in_pixels
-from labelfactory.models.model_set import ModelSet
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.plan import Plan
+from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
-_SAME_OBJECT_IOU = 0.5
+if TYPE_CHECKING:
+    from labelfactory.models.model_set import ModelSet
+
 _MIN_SIDE = 3
-# A box this far inside another whose proposal score is this much better is a piece of it, and not worth embedding.
-_PIECE_SHARE = 0.85
+# A box inside another whose proposal score is this much better is a piece of it, and not worth embedding.
 _PIECE_SHORTFALL = 0.25
 _VIEWS_AT_ONCE = 32
 
 
-class ProposerSource:
-    def __init__(self, plan: Plan, models: ModelSet) -> None:
+class ProposalFinder:
+    def __init__(self, plan: Plan, models: "ModelSet") -> None:
         self._plan, self._models, self._prompts = plan, models, plan.kept_prompts
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
@@ -49,7 +51,7 @@ class ProposerSource:
 
     def _strong(self, view: View, boxes: Boxes) -> Boxes:
         scored = boxes.with_columns(proposal_score=score_proposals(boxes, self._plan.calibration)).only(
-            "proposal_score", "feature"
+            "proposal_score", "feature", "gain"
         )
         scored = view.to_frame(scored.take(scored["proposal_score"] >= self._plan.floor))
         framed = scored.with_xyxy(scored.xyxy + self._plan.framing * np.tile(scored.sizes, 2))
@@ -80,7 +82,7 @@ def _joined(frame_input: FrameInput, views: Sequence[View], fresh: dict[View, Pr
 
 def _distinct(boxes: Boxes) -> Boxes:
     boxes = boxes.take((boxes.sizes >= _MIN_SIDE).all(axis=1))
-    boxes = boxes.take(nms(boxes.xyxy, boxes["proposal_score"], _SAME_OBJECT_IOU))
+    boxes = boxes.take(nms(boxes.xyxy, boxes["proposal_score"], SAME_BOX_IOU))
     pairs, scores = Overlaps(boxes.xyxy), boxes["proposal_score"]
     much_better = scores[pairs.other] - scores[pairs.own] >= _PIECE_SHORTFALL
-    return boxes.take(~pairs.any((pairs.inside >= _PIECE_SHARE) & much_better))
+    return boxes.take(~pairs.any((pairs.inside >= NESTED_SHARE) & much_better))

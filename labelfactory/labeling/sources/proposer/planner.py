@@ -66,9 +66,8 @@ def make_plan(
     proposals = scorer.trial.proposals
     proposals = proposals.with_columns(logits=proposals["logits"][:, [asked.index(text) for text in kept]])
     served = [[prompt.class_id for prompt in prompts if prompt.kept and prompt.text == text] for text in kept]
-    calibration = calibrate_proposals(
-        scorer, proposals, class_ids, served, prompts_only=recipe.deciding.method == "cosine"
-    )
+    digests, prompts_only = [crop.digest for crop in crops], recipe.deciding.method == "cosine"
+    calibration = calibrate_proposals(scorer, proposals, class_ids, digests, served, prompts_only)
     return Plan(
         prompts, examples, calibration, scorer.background, scorer.trial.framing(), side, part_sides, CANDIDATE_FLOOR
     )

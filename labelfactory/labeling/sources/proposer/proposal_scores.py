@@ -4,6 +4,9 @@ Each is put on one scale, where 0 is the usual proposal and 1 is the usual held-
 weighted by how well it found held-out templates.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from labelfactory.core.arrays import Array, unit
@@ -26,3 +29,20 @@ def score_proposals(boxes: Boxes, calibration: ProposalCalibration) -> Array:
         raw_scores(boxes, calibration.queries, calibration.centre, calibration.prompt_levels) - calibration.zero
     ) / (calibration.one - calibration.zero)
     return np.asarray(scaled @ calibration.weights, np.float32)
+
+
+def without_pastes(calibration: ProposalCalibration, crops: Sequence[str]) -> ProposalCalibration:
+    """The same, with queries that owe nothing to those crops. A query that has no others stays."""
+    queries, is_kept = calibration.queries.copy(), ~np.isin(calibration.pasted_crops, crops)
+    for query in np.intersect1d(calibration.pasted_queries[is_kept], calibration.pasted_queries[~is_kept]):
+        queries[query] = calibration.pasted[is_kept & (calibration.pasted_queries == query)].mean(axis=0)
+    return replace(calibration, queries=queries)
+
+
+def rescored(stored: Boxes, old: ProposalCalibration, new: ProposalCalibration) -> Boxes:
+    """Stored candidates as other queries would have scored them. Their logits and shift are gone, but cancel out."""
+    count = len(stored)
+    boxes = stored.with_columns(logits=np.zeros((count, 1)), shift=np.zeros(count), gain=stored.get("gain"))
+    return stored.with_columns(
+        proposal_score=stored["proposal_score"] + score_proposals(boxes, new) - score_proposals(boxes, old)
+    )

@@ -1,0 +1,74 @@
+"""Which augmentations a job can bear. Mirroring swaps left and right hands, and recolouring makes a red cap blue."""
+
+from collections.abc import Callable, Sequence
+from itertools import permutations
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import Array, spread, unit
+from labelfactory.labeling.deciding.classifier import MAX_LOSS
+from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.models.patch_tokens import PATCH, Backbone
+
+_CROPS_A_CLASS, _TURNS = 10, 24
+
+
+def bearable(backbone: Backbone, examples: Sequence[Example], turn: bool) -> tuple[bool, bool]:
+    """Whether the classes stay apart among mirrored copies of their parts, and among recoloured ones.
+
+    Each part is given the class of its nearest neighbour. Pixels see handedness and colour, and tokens see the rest.
+    """
+    parts = [(example.picture, box) for example in examples for box in example.boxes.xyxy]
+    labels = np.concatenate([example.boxes["label"] for example in examples])
+    members = [own for label in np.unique(labels) if len(own := np.flatnonzero(labels == label)) > 1]
+    if len(members) < 2:
+        return True, True
+    rows = np.concatenate([own[spread(len(own), _CROPS_A_CLASS)] for own in members])
+    crops, labels = np.stack([_square(*parts[row]) for row in rows]), np.unique(labels[rows], return_inverse=True)[1]
+
+    def by_tokens(pictures: Array) -> Array:
+        means = [
+            backbone.tokens(own).float().mean(dim=(1, 2)).cpu().numpy()
+            for own in np.array_split(pictures, len(members))
+        ]
+        return unit(np.concatenate(means))[None]
+
+    def accuracies(describe: Callable[[Array], Array], copies: Sequence[Array]) -> Array:
+        """For each class, without the copies and with them."""
+        own = describe(crops)
+        nearest = [(own[0] @ views.transpose(0, 2, 1)).max(axis=0) for views in (own, *map(describe, copies))]
+        guesses = (
+            np.where(np.eye(len(labels)), -2, each).argmax(axis=1) for each in (nearest[0], np.max(nearest, axis=0))
+        )
+        return np.array([np.bincount(labels, labels[each] == labels) / np.bincount(labels) for each in guesses])
+
+    def is_harmless(copies: Sequence[Array]) -> bool:
+        before, after = by_pixels = accuracies(lambda pictures: _discs(pictures, _TURNS if turn else 1), copies)
+        if (before - after).max() > MAX_LOSS:
+            before, after = np.maximum(by_pixels, accuracies(by_tokens, copies))
+        return bool((before - after).max() <= MAX_LOSS)
+
+    orders = list(permutations(range(3)))[1:]
+    return is_harmless([crops[:, :, ::-1].copy()]), is_harmless([crops[..., order].copy() for order in orders])
+
+
+def _square(picture: Array, box: Array) -> Array:
+    centre, half = (box[:2] + box[2:]) / 2, max(1, (box[2:] - box[:2]).max() / 2)
+    crop = cv2.getRectSubPix(picture, (round(2 * half),) * 2, tuple((centre - 0.5).tolist()))
+    return np.asarray(cv2.resize(crop, (4 * PATCH,) * 2, interpolation=cv2.INTER_AREA))
+
+
+def _discs(crops: Array, turns: int) -> Array:
+    """(turns, crops, values): the coarse pixels of the disc within each crop, which no turn moves out of view."""
+    inside = np.hypot(*np.indices((PATCH, PATCH)) - (PATCH - 1) / 2) < PATCH / 2
+    pictures = [Image.fromarray(crop) for crop in crops]
+    turned = np.array(
+        [
+            [np.asarray(own.rotate(360 * at / turns).reduce(4))[inside].ravel() for own in pictures]
+            for at in range(turns)
+        ],
+        np.float32,
+    )
+    return unit(turned - turned.mean(axis=2, keepdims=True))

@@ -1,0 +1,144 @@
+"""The dense source: a small head on a frozen backbone's patch tokens, fitted on the job's known frames."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import Array, is_intact, load_arrays, save_arrays
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.files import fingerprint
+from labelfactory.core.progress import Progress
+from labelfactory.core.wording import counted
+from labelfactory.labeling.deciding.batch import CandidateBatch
+from labelfactory.labeling.deciding.classifier import ALL_TURNS, PartClassifier
+from labelfactory.labeling.deciding.reviewed import Lesson, lessons_since_fit
+from labelfactory.labeling.deciding.scorer import Scorer, proposal_scores
+from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, in_region
+from labelfactory.labeling.sources.base import CandidateSource
+from labelfactory.labeling.templates.folder import Templates
+from labelfactory.labeling.templates.origins import unpadded
+from labelfactory.labeling.trial import HeldOut, TrialFrames
+from labelfactory.models.store import require_revisions, revision
+from labelfactory.run.choice import Fitted
+from labelfactory.run.fit import FIT_NAME, Fit
+from labelfactory.run.frames import Shortcut
+from labelfactory.run.job import Job
+from labelfactory.run.outcomes import Reason
+from labelfactory.run.plan import CANDIDATE_FLOOR, TemplateEmbeddings
+from labelfactory.run.verdicts.resolve import ResolvedVerdicts
+
+if TYPE_CHECKING:
+    from labelfactory.labeling.sources.dense.model import DenseModel
+    from labelfactory.models.patch_tokens import Backbone
+
+
+class DenseSource(CandidateSource):
+    name, title = "dense", "the dense source"
+
+    @classmethod
+    def applies_to(cls, job: Job) -> bool:
+        return job.recipe.fits_dense and not job.detector
+
+    def fit(self, frames: TrialFrames, progress: Progress) -> HeldOut:
+        job, settings, known = self.job, self.job.recipe.dense, frames.known
+        taught = [
+            [own.source.content_key, own.index, own.parts, own.rejected, own.unsettled, own.guessed, own.complete]
+            for own in known
+        ]
+        models = {settings.model: revision(settings.model)}
+        key = fingerprint([job.plan_key, taught, models, settings.effort])
+        if not Fit.is_stored(path := self.run.fit_folder(self.name, key) / FIT_NAME):
+            from labelfactory.labeling.sources.dense.training import fit_and_try  # It imports torch.
+
+            shutil.rmtree(path.parent, ignore_errors=True)  # Shards mean nothing without their head.
+            parts, complete = sum(len(own.parts) for own in known), sum(own.complete for own in known)
+            progress.say(
+                f"Fitting the dense source on {counted(parts, 'known part')} in {counted(len(known), 'frame')} "
+                f"({complete} complete)."
+            )
+            turn, backbone = PartClassifier(self._templates).turns > 1, self.resources.models.backbone
+            fit_and_try(frames, self.resources.footage, backbone, turn, settings.effort, progress).save(path)
+        fit = Fit.load(path)
+        return HeldOut(fit.held_out, Fitted(key=key, models=models, fit_s=fit.fit_s, frame_s=fit.frame_s))
+
+    @cached_property
+    def _templates(self) -> TemplateEmbeddings:
+        return self.run.plan(self.job).examples
+
+    @cached_property
+    def _fit(self) -> Fit:
+        return Fit.load(self.run.evidence_folder(self.job, self.name) / FIT_NAME)
+
+    @cached_property
+    def _networks(self) -> tuple["DenseModel", "Backbone"]:
+        from labelfactory.labeling.sources.dense.model import DenseModel  # It imports torch.
+
+        model = self.job.recipe.dense.model
+        require_revisions(self.job.choice.fits[self.name].models, {model: revision(model)}, "run `expand` with --refit")
+        backbone = self.resources.models.backbone
+        return DenseModel.from_arrays(self._fit.arrays, backbone.device), backbone
+
+    def load(self) -> None:
+        _ = self._networks
+
+    @property
+    def is_stored(self) -> bool:
+        return Fit.is_stored(self.run.evidence_folder(self.job, self.name) / FIT_NAME)
+
+    @property
+    def is_prepared(self) -> bool:
+        return is_intact(self.run.templates_file(self.job, self.name))
+
+    def prepare(self, templates: Templates | None, progress: Progress) -> None:
+        embeddings = self.embed([Image.fromarray(unpadded(picture)) for picture in self._templates.pictures])
+        save_arrays(self.run.templates_file(self.job, self.name), {}, {"embeddings": embeddings})
+
+    def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
+        return [self._candidates(frame) for frame in inputs]
+
+    def _candidates(self, frame: FrameInput) -> Candidates:
+        model, backbone = self._networks
+        found = model.propose(backbone, np.asarray(frame.picture))
+        boxes = found.only().with_columns(
+            proposal_score=proposal_scores(found["strength"]), embedding=found["embedding"].astype(np.float16)
+        )
+        boxes = self.adopt(boxes, np.array(self._fit.class_ids, np.int32)[found["label"]])
+        kept = in_region(boxes.take(boxes["proposal_score"] >= CANDIDATE_FLOOR), frame.source, frame.picture)
+        return Candidates(kept, len(found) - len(kept), Shortcut.NONE)
+
+    @property
+    def part_side(self) -> float:
+        return self._fit.part_side
+
+    def embed(self, crops: Sequence[Image.Image]) -> Array:
+        model, backbone = self._networks
+        return model.embed_alone(backbone, [np.asarray(crop) for crop in crops], self._fit.part_patches)
+
+    def adopt(self, found: Boxes, class_ids: Array) -> Boxes:
+        return found.with_columns(dense_class=class_ids)
+
+    def scorer(self, sample: CandidateBatch, verdicts: ResolvedVerdicts, progress: Progress) -> Scorer:
+        embeddings = load_arrays(self.run.templates_file(self.job, self.name))[1]["embeddings"]
+        templates = replace(self._templates, embeddings=np.repeat(embeddings[:, None], ALL_TURNS, axis=1))
+        lessons = lessons_since_fit(self.job, verdicts, self.run.evidence(self.job, self.name), "dense_class")
+        return _DenseScorer(len(self.job.classes), templates, sample, lessons)
+
+
+class _DenseScorer(Scorer):
+    """The head has said what each box is. The templates, as the backbone embeds them, only tell look-alikes."""
+
+    found, too_weak = Reason.FOUND_BY_DENSE, Reason.WEAKLY_FOUND_BY_DENSE
+
+    def __init__(
+        self, classes: int, templates: TemplateEmbeddings, sample: CandidateBatch, lessons: Sequence[Lesson]
+    ) -> None:
+        super().__init__(np.arange(classes), sample, lessons)
+        self._classifier = PartClassifier(templates)
+
+    def classify(self, batch: CandidateBatch) -> tuple[Array, Array]:
+        return self.surely(batch.boxes["dense_class"]), self._classifier.look_alikes(batch.boxes["embedding"])

@@ -1,0 +1,241 @@
+"""The stage that tries the sources of candidates and weighs them, and when that is worth doing."""
+
+from collections.abc import Collection
+from functools import cache, partial
+
+from labelfactory.core.files import fingerprint
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.wording import duration
+from labelfactory.engine.base import Engine
+from labelfactory.labeling.known import (
+    MAX_KNOWN_FRAMES,
+    KnownFrame,
+    add_decided_boxes,
+    covering,
+    fitted_on,
+    known_frames,
+    nested_classes,
+)
+from labelfactory.labeling.sources.registry import SOURCES, opened, sources_for
+from labelfactory.labeling.templates.locating import locate_templates
+from labelfactory.labeling.trial import HeldOut, Trial, TrialFrames, choose, run_trial
+from labelfactory.pipeline.request import Request
+from labelfactory.pipeline.worker import Worker
+from labelfactory.quality.grades import Grade, graded
+from labelfactory.run.choice import Choice, ClassChoice
+from labelfactory.run.folder import Run
+from labelfactory.run.footage import Footage, count_frames, thinned
+from labelfactory.run.job import JOB_FORMAT, Job
+from labelfactory.run.verdicts.resolve import ResolvedVerdicts
+
+# How many frames of which nothing is known are tried: beside known ones, and for a class that has no known part.
+_OTHER_FRAMES, _UNKNOWN_FRAMES = 16, 100
+# With fewer known parts than this, nothing can be both fitted and tested.
+_MIN_PARTS = 3
+# Fewer corrections than this are left to deciding, which learns from them in seconds.
+_MIN_CORRECTIONS = 5
+# What a fit takes on an ordinary CPU.
+_USUAL_FIT_S = 120
+_KEPT_CHOICES = 8
+
+
+def choose_sources(
+    run: Run,
+    job: Job,
+    request: Request | None,
+    worker: Worker,
+    engine: Engine,
+    progress: Progress,
+    refit: bool = False,
+    budget_s: float | None = None,
+) -> Job:
+    """Return the job with its choice of sources. They are tried again only if there is reason to."""
+    if len(sources_for(job)) == 1:
+        return job.updated(choice=Choice())
+    verdicts = run.verdicts(job)
+    restored = _without_undone(job, verdicts)
+    if restored is not job and (request or (_is_stored(run, restored) and not _extracting_s(run, restored))):
+        job = restored
+    is_due = refit or _verdicts_want_trial(job, verdicts, bool(request) or _has_news(run, job, verdicts))
+    if request and (is_due or not job.choice.is_waiting):
+        job = _with_origins(run, job, request, verdicts, worker.footage, progress)
+        is_due = is_due or job.choice.basis not in (_basis_of(job), job.origins_key) or not _is_stored(run, job)
+    if not is_due:
+        return job
+    frames = trial_frames(run, job, verdicts, worker.footage)
+    if sum(len(frame.parts) for frame in frames.known) < _MIN_PARTS:
+        return (
+            job
+            if not refit and _outlives_its_frames(run, job, verdicts)
+            else job.updated(choice=Choice(basis=job.origins_key))
+        )
+
+    if budget_s is not None:
+        if (seconds := _refitting_s(run, job)) > budget_s:
+            progress.say(_too_long("Fitting on the new verdicts and labelling the footage again", seconds))
+            return job
+        progress.say(f"The verdicts call for a new trial. With a new fit, that takes about {duration(seconds)}.")
+
+    def fit(source: str, frames: TrialFrames) -> HeldOut:
+        return engine.call(partial(worker.fit, job, source, frames), worker.device, progress)
+
+    is_drawn = any(frame.complete for frame in frames.known) or any(own.last.is_placed for own in verdicts)
+    trial = run_trial(job, frames, sources_for(job), fit, may_stop=not (refit or is_drawn))
+    chosen = _with_choice(job, trial, verdicts, frames)
+    if budget_s is not None and (seconds := _extracting_s(run, chosen)) > budget_s:
+        # A source that had no weight has not seen the footage. The others can still take their new fits.
+        chosen = _with_choice(job, trial, verdicts, frames, among=job.candidate_sources)
+        progress.say(_too_long("Labelling the footage with every source that did well", seconds, " with --refit"))
+    return chosen if budget_s is None or _extracting_s(run, chosen) <= budget_s else job
+
+
+def trial_frames(run: Run, job: Job, verdicts: ResolvedVerdicts, footage: Footage) -> TrialFrames:
+    is_there = cache(footage.is_there)  # Verdicts outlive their footage.
+    known = covering([own for own in known_frames(job, verdicts) if is_there(own.source)], MAX_KNOWN_FRAMES)
+    if any(not own.last.is_placed for own in verdicts) and (decisions := run.sound_decisions()):
+        add_decided_boxes(known, decisions)
+    keys = {frame.key for frame in known}
+    return TrialFrames(known, [frame for frame in _spread_over(run, job, _OTHER_FRAMES) if frame.key not in keys])
+
+
+def with_hard_classes(run: Run, job: Job) -> Job:
+    """Count the boxes of each class that has no known part and that its source expects to fail on, for its grade."""
+    if len(sources_for(job)) == 1 or job.choice.is_waiting or job.is_before_trials:
+        return job
+    by_class = {class_id: own for class_id, own in job.choice.by_class.items() if own.leading.examples}
+    with opened(run, job, [job.first_source]) as (source,):
+        if (untried := job.present_classes.keys() - by_class.keys()) and (hard := untried & source.hard_classes()):
+            trial = Trial(
+                TrialFrames([], [own for own in _spread_over(run, job, _UNKNOWN_FRAMES) if not own.source.unfinished])
+            )
+            trial.add(source.name, source.fit(trial.frames, SILENT))
+            for class_id in sorted(hard):
+                by_class[class_id] = ClassChoice(
+                    weights={source.name: 1}, counts={source.name: trial.counts(source.name, class_id)}
+                )
+    return job.updated(choice=job.choice.model_copy(update={"by_class": by_class}))
+
+
+def _spread_over(run: Run, job: Job, count: int) -> list[KnownFrame]:
+    frames = (KnownFrame(source, index) for source, own in thinned(run.selection(job), count) for index in own.tolist())
+    return sorted({frame.key: frame for frame in frames}.values(), key=lambda frame: frame.key)
+
+
+def _with_origins(
+    run: Run, job: Job, request: Request, verdicts: ResolvedVerdicts, footage: Footage, progress: Progress
+) -> Job:
+    """A picked frame that is not among the media still has templates that the trial must leave out with it."""
+    outside = {digest for digest, _ in verdicts.complete} - {source.digest for source in job.sources}
+    pictures = [
+        source for digest, source in sorted(verdicts.sources.items()) if digest in outside and not source.is_video
+    ]
+    return locate_templates(job, request.templates, run.selection(job), pictures, footage, progress)
+
+
+def _with_choice(
+    job: Job, trial: Trial, verdicts: ResolvedVerdicts, frames: TrialFrames, among: Collection[str] | None = None
+) -> Job:
+    choice = Choice(
+        fits={source: own.fit for source, own in trial.held_out.items() if own.fit},
+        by_class=choose(job, trial, among),
+        nests=nested_classes(frames.known),
+        basis=_basis_of(job),
+        batches=list(verdicts.batches),
+    )
+    return job.updated(
+        format=JOB_FORMAT, choice=choice, earlier_choices=[*job.earlier_choices, job.choice][-_KEPT_CHOICES:]
+    )
+
+
+def _basis_of(job: Job) -> str:
+    """Changes when a choice is out of date whatever people have said. A few more crops do not do that."""
+    digests = {source.digest for source in job.sources}
+    crops = [origin.crop for origin in job.origins if origin.digest in digests]
+    classes = [(class_id, not set(crops).isdisjoint(job.classes[class_id].crops)) for class_id in job.present_classes]
+    # A pilot may have shown few of the templates. Twice as many are worth a new fit.
+    return fingerprint([job.plan_key, classes, len(crops).bit_length(), job.recipe.dense.model_dump()])
+
+
+def _without_undone(job: Job, verdicts: ResolvedVerdicts) -> Job:
+    """If its sources were chosen on verdicts that have been undone, go back to the last choice that was not."""
+    choices = [*job.earlier_choices, job.choice]
+    sound = [at for at, own in enumerate(choices) if own.is_waiting or set(own.batches) <= verdicts.batches.keys()]
+    if (
+        not sound
+        or sound[-1] == len(job.earlier_choices)
+        or choices[sound[-1]].basis not in ("", job.origins_key, job.choice.basis)
+    ):
+        return job
+    return job.updated(choice=choices[sound[-1]], earlier_choices=choices[: sound[-1]])
+
+
+def _has_news(run: Run, job: Job, verdicts: ResolvedVerdicts) -> bool:
+    index = run.decisions_index()
+    return not job.is_before_trials and index is not None and index.log_key != verdicts.key
+
+
+def _verdicts_want_trial(job: Job, verdicts: ResolvedVerdicts, tries_untried: bool) -> bool:
+    """Whether the verdicts since the last trial teach something that deciding alone cannot learn."""
+    choice = job.choice
+    if (choice.fits and not set(choice.batches) <= verdicts.batches.keys()) or _has_seen_test_frames(job, verdicts):
+        return True
+    new = verdicts.taught_since(choice.batches)
+    if any(resolved.last.is_placed and resolved.class_id is not None for resolved in new):
+        return True
+    grades = graded(choice)
+    needs_help = bool(job.fits) or any(grade != Grade.GOOD for grade in grades.values())
+    later = (mark for name, batch in verdicts.batches.items() if name not in choice.batches for mark in batch.marks)
+    if any(mark.state == "complete" for mark in later) and (
+        needs_help or (tries_untried and job.present_classes.keys() - grades)
+    ):
+        return True
+    # Where fitted sources work alone, a fit on corrections is mostly a fit on their own boxes, which does harm.
+    can_gain = job.first_source in job.candidate_sources or Grade.FAILED in grades.values()
+    corrections = sum(resolved.first.machine_class_id != resolved.class_id for resolved in new)
+    return needs_help and can_gain and corrections >= _MIN_CORRECTIONS
+
+
+def _has_seen_test_frames(job: Job, verdicts: ResolvedVerdicts) -> bool:
+    """Such a fit would flatter itself on them, and pass on to the dataset what it has learnt there."""
+    if not verdicts.test:
+        return False
+    has_seen = fitted_on(job, verdicts)
+    return any(has_seen(mark.digest, mark.time_s) for mark in verdicts.test.values())
+
+
+def _outlives_its_frames(run: Run, job: Job, verdicts: ResolvedVerdicts) -> bool:
+    """With too few known parts for a trial, the last choice stays if it is only their footage that has gone."""
+    choice = job.choice
+    is_sound = set(choice.batches) <= verdicts.batches.keys() and not _has_seen_test_frames(job, verdicts)
+    return choice.basis in (_basis_of(job), job.origins_key) and is_sound and _is_stored(run, job)
+
+
+def _is_stored(run: Run, job: Job) -> bool:
+    with opened(run, job, list(job.choice.fits)) as sources:
+        return all(source.is_stored for source in sources)
+
+
+def _frames_s(run: Run, job: Job, source: str, frames: int) -> float:
+    """The models pass over as many frames as were carried last time."""
+    index, fit = run.decisions_index(), job.choice.fits.get(source)
+    processed = 1 - index.counts.carried_frames / max(index.counts.total.frames, 1) if index else 1
+    return processed * frames * ((fit and fit.frame_s) or SOURCES[source].frame_s)
+
+
+def _extracting_s(run: Run, job: Job) -> float:
+    selection = run.selection(job)
+    left = {source: sum(map(len, run.unfinished(job, selection, source))) for source in job.candidate_sources}
+    return sum(_frames_s(run, job, source, frames) for source, frames in left.items())
+
+
+def _refitting_s(run: Run, job: Job) -> float:
+    """Each source after the first is fitted anew, and must then see every frame."""
+    frames, fits = count_frames(run.selection(job)), job.choice.fits
+    return sum(
+        ((source in fits and fits[source].fit_s) or _USUAL_FIT_S) + _frames_s(run, job, source, frames)
+        for source in sources_for(job)[1:]
+    )
+
+
+def _too_long(work: str, seconds: float, option: str = "") -> str:
+    return f"{work} would take about {duration(seconds)}. Run the same `expand`{option} when that suits you."

@@ -1,0 +1,87 @@
+"""The arguments of `expand`, read and checked before the run folder is touched."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import StrPath
+from labelfactory.core.progress import Progress
+from labelfactory.core.recipe import Recipe, recipe_of
+from labelfactory.core.remote import Location
+from labelfactory.formats.pairing import Paired, pair, spelt_as
+from labelfactory.formats.reading import read_labels
+from labelfactory.labeling.templates.cutting import with_crops_from
+from labelfactory.labeling.templates.folder import Templates, load_templates
+from labelfactory.labeling.templates.picked import PickedFrame, read_picked
+from labelfactory.media.sampling import Sampling
+from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
+from labelfactory.run.folder import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    files: list[MediaFile]
+    templates: Templates
+    # The frames of --labels, and those that `templates pick` kept in the templates folder.
+    labeled: list[Paired[MediaFile]]
+    picked: list[PickedFrame]
+    # Tracks label every frame of a video, and only the sampled ones are taken.
+    has_tracks: bool
+    templates_folder: Path | None
+    recipe: Recipe
+    sampling: Sampling
+    carry: bool
+
+    @property
+    def unsaved_crops(self) -> set[str]:
+        """The names of those that were cut from labels, and so are in no file."""
+        folder = self.templates_folder
+        return {crop.name for crop in self.templates.crops if not (folder and (folder / crop.name).exists())}
+
+
+def read_request(
+    media: Media,
+    templates: StrPath | None,
+    labels: StrPath | None,
+    out: StrPath,
+    recipe: Recipe | StrPath | None,
+    sampling: Sampling | None,
+    carry: bool,
+    progress: Progress,
+) -> Request:
+    locations, settings, folder = locations_of(media), recipe_of(recipe), None if templates is None else Path(templates)
+    if folder is None and labels is None:
+        raise InputError(
+            "Say what to find, with --templates, --labels or both. `labelfactory templates pick` makes them."
+        )
+    if folder and Path(out).resolve().is_relative_to(folder.resolve()):
+        raise InputError(
+            f"--out {out} lies in the templates folder, where it would be read as a class. Choose another --out."
+        )
+    files = find_media(locations, skip=[*filter(None, [folder]), Run(out).dataset])
+    for path in locations:
+        if isinstance(path, Path) and path.is_file() and path.suffix.lower() not in MEDIA_SUFFIXES:
+            progress.say(f"Ignored {path}: its ending is not that of a known video or photo.")
+    crops, labeled = load_templates(folder) if folder else Templates({}, []), []
+    if given := None if labels is None else read_labels(Path(labels)):
+        labeled = spelt_as(pair(given, files, progress), crops.classes)
+        crops = with_crops_from(crops, labeled, given.path)
+    picked = read_picked(folder) if folder else []
+    sampling = (sampling or Sampling()).checked()
+    return Request(files, crops, labeled, picked, bool(given and given.has_tracks), folder, settings, sampling, carry)
+
+
+def moved_media(media: Media, root: Path, run: Run) -> list[Location]:
+    """Look under `root` for MEDIA that is no longer where it was. With no MEDIA, the root is the media."""
+    job = run.earlier_job()
+    earlier = [source.path for source in job.sources] if job else []
+    found: list[Location] = []
+    for given in locations_of(media):
+        if not isinstance(given, Path):
+            found.append(given)
+            continue
+        was_a_folder = any(Path(os.path.abspath(given)) in path.parents for path in earlier)
+        places = [given, root / given, root / given.name, *([root] if was_a_folder else [])]
+        found.append(next((place for place in places if place.exists()), given))
+    return found or [root]

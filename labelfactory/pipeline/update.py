@@ -1,0 +1,96 @@
+"""Bringing a run up to date. Every command that changes a run's labels does so here, and skips what is stored."""
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT, Progress
+from labelfactory.detector.runtimes import RuntimeName
+from labelfactory.engine.base import LOCAL, Engine
+from labelfactory.labeling.templates.checking import check_templates
+from labelfactory.pipeline.choosing import choose_sources, with_hard_classes
+from labelfactory.pipeline.deciding import decide, decide_next_round
+from labelfactory.pipeline.extracting import extract_candidates, prepare_sources
+from labelfactory.pipeline.hand_over import train_student
+from labelfactory.pipeline.publishing import publish
+from labelfactory.pipeline.request import Request
+from labelfactory.pipeline.worker import Worker
+from labelfactory.run.folder import Run
+from labelfactory.run.job import Job
+from labelfactory.run.lock import RunLock
+from labelfactory.run.shards import Share
+
+
+def update(
+    run: Run,
+    job: Job,
+    request: Request | None = None,
+    *,
+    refit: bool = False,
+    budget_s: float | None = None,
+    next_round: bool = False,
+    share: Share | None = None,
+    lock: RunLock | None = None,
+    runtime: RuntimeName = "auto",
+    engine: Engine = LOCAL,
+    progress: Progress = SILENT,
+) -> Job:
+    """Choose the sources, find their candidates, decide and publish. The caller must be the run's only writer.
+
+    With a `budget_s` the job is a finished one, and its models run again only if they can do so within that time.
+    With `next_round`, a large run decides only what its next queue needs. With a `share`, nothing is decided.
+    """
+    decided = job
+    with Worker(run.folder, job, runtime) as worker:
+        if budget_s is None:
+            job = with_sources(run, job, request, worker, engine, progress, refit=refit)
+            if not run.job().finished:  # So that `status`, a rerun and the other tasks of an array know the choice.
+                run.save_job(job)
+            train_student(run, job, worker, engine, progress)
+            if lock:
+                lock.admit_other_tasks()
+            job = extract_candidates(run, job, worker, engine, share, progress)
+        else:
+            job = _refitted_if_quick(run, job, worker, budget_s, progress)
+    if share or (next_round and job == decided and decide_next_round(run, progress)):
+        return job
+    job = with_hard_classes(run, job)
+    if request:
+        findings = check_templates(request.templates, job.class_names, run.plan(job).examples, request.unsaved_crops)
+        job = job.updated(findings=[finding.message for finding in findings])
+    decisions = decide(run, job, progress)
+    # A later `expand` goes on from the new fit, even if it has been started and stopped meanwhile.
+    if budget_s is not None and job != decided and (stored := run.earlier_job()) and stored.plan_key == job.plan_key:
+        run.save_job(stored.updated(format=job.format, choice=job.choice, earlier_choices=job.earlier_choices))
+    publish(run, decisions, progress, engine, is_refresh=budget_s is not None)
+    if budget_s is None:
+        run.save_job(job.updated(finished=True))
+    return job
+
+
+def with_sources(
+    run: Run,
+    job: Job,
+    request: Request | None,
+    worker: Worker,
+    engine: Engine,
+    progress: Progress,
+    *,
+    refit: bool = False,
+    budget_s: float | None = None,
+) -> Job:
+    """The first stages. The job that is returned has its sources of candidates chosen, and ready to run."""
+    if request:
+        prepare_sources(run, job, [job.first_source], request.templates, worker, engine, progress)
+    chosen = choose_sources(run, job, request, worker, engine, progress, refit, budget_s)
+    if request or chosen != job:
+        prepare_sources(run, chosen, chosen.candidate_sources, None, worker, engine, progress)
+    return chosen
+
+
+def _refitted_if_quick(run: Run, job: Job, worker: Worker, budget_s: float, progress: Progress) -> Job:
+    """Whatever goes wrong, the verdicts are still learnt from, with the candidates that the run has."""
+    try:
+        if (chosen := with_sources(run, job, None, worker, LOCAL, progress, budget_s=budget_s)) != job:
+            chosen = extract_candidates(run, chosen, worker, LOCAL, None, progress)
+    except InputError as error:
+        progress.say(f"Nothing was fitted on these verdicts: {error}")
+        return job
+    return chosen if chosen.sources == job.sources else job

@@ -1,0 +1,89 @@
+"""Which source of candidates labels each class, and what the trial found. It is stored with the job."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class TrialCounts(BaseModel):
+    """How a source of candidates did for one class, on frames that it was not fitted on."""
+
+    # The known parts, and how many of them it found.
+    examples: int = 0
+    found: int = 0
+    # Its boxes on all the frames that were tried, known or not.
+    accepted: int = 0
+    doubtful: int = 0
+    # On complete frames: its right boxes, and the sum of its boxes and the true ones.
+    right: int = 0
+    boxes_and_parts: int = 0
+
+    @property
+    def recall(self) -> float:
+        return self.found / max(self.examples, 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.right / max(self.boxes_and_parts, 1)
+
+
+class ClassChoice(BaseModel):
+    # By source, in the order in which they were tried: its share of a box's score, and how it did.
+    weights: dict[str, float] = {}
+    counts: dict[str, TrialCounts]
+    # Whether most of its known parts are on complete frames, so that precision can be judged too.
+    is_complete: bool = False
+    # False where its known parts all lie in one fold, so that none could be found from the others.
+    is_tested: bool = True
+    # The F1 of the last source's boxes against those of the one that led before it.
+    agreement: float = 0
+
+    @property
+    def leader(self) -> str:
+        """The later source wins a tie."""
+        return max(reversed(self.weights), key=self.weights.__getitem__)
+
+    @property
+    def leading(self) -> TrialCounts:
+        return self.counts[self.leader]
+
+
+class Fitted(BaseModel):
+    """A source's fit on the known frames."""
+
+    key: str
+    # The fingerprint of each model that it rests on.
+    models: dict[str, str] = {}
+    # What the fit took, and what it takes for a frame, in seconds.
+    fit_s: float = 0.0
+    frame_s: float = 0.0
+
+
+class Choice(BaseModel):
+    # By source. Every source but the job's first has one, if it was tried.
+    fits: dict[str, Fitted] = {}
+    by_class: dict[int, ClassChoice] = {}
+    # Pairs of classes of which the first lies inside the second.
+    nests: list[tuple[int, int]] = []
+    # Fingerprints of the templates and settings, and the names of the batches of verdicts, that it was made from.
+    basis: str = ""
+    batches: list[str] = []
+    # The run is older than the trial. Its labels stay as they are until it is given something new.
+    is_waiting: bool = False
+
+
+def from_format_4(job: dict[str, Any]) -> dict[str, Any]:
+    """A job of format 4 knows two sources, and has one weight for both."""
+    model = job["recipe"]["dense"]["model"]
+
+    def by_source(own: dict[str, Any]) -> dict[str, Any]:
+        counts, share = {name: own[name] for name in ("proposer", "dense") if own[name]}, own["dense_weight"]
+        return own | {"counts": counts, "weights": dict(zip(counts, (1 - share, share), strict=False))}
+
+    def upgraded(choice: dict[str, Any]) -> dict[str, Any]:
+        fit = choice | {"key": choice["fit"], "models": {model: job["revisions"].get(model, "")}}
+        by_class = {class_id: by_source(own) for class_id, own in choice["by_class"].items()}
+        return choice | {"fits": {"dense": fit} if choice["fit"] else {}, "by_class": by_class}
+
+    earlier = list(map(upgraded, job.get("earlier_choices", [])))
+    return job | {"format": 5, "choice": upgraded(job["choice"]), "earlier_choices": earlier}
