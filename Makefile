@@ -32,31 +32,7 @@ lint: dev
 	.venv/bin/mypy
 
 benchmark: dev
-	.venv/bin/python benchmarks/expand.py
-	.venv/bin/python benchmarks/shapes.py
-	.venv/bin/python benchmarks/carrying.py
-	.venv/bin/python benchmarks/scaling.py
-	.venv/bin/python benchmarks/hand_over.py
-	.venv/bin/python benchmarks/sizing.py
-	.venv/bin/python benchmarks/proposer_runtimes.py
-	.venv/bin/python benchmarks/review.py
-	.venv/bin/python benchmarks/suggestions.py
-	.venv/bin/python benchmarks/keys.py
-	.venv/bin/python benchmarks/audit.py
-	.venv/bin/python benchmarks/large_run.py
-	.venv/bin/python benchmarks/crowded.py
-	.venv/bin/python benchmarks/detector.py
-	.venv/bin/python benchmarks/counting.py
-	.venv/bin/python benchmarks/batches.py
-	.venv/bin/python benchmarks/doubtful.py
-	.venv/bin/python benchmarks/runtimes.py
-	.venv/bin/python benchmarks/hands.py
-	.venv/bin/python benchmarks/actions.py
-	.venv/bin/python benchmarks/segmenting.py --grid
-	.venv/bin/python benchmarks/studies.py
-	.venv/bin/python benchmarks/objects.py
-	.venv/bin/python benchmarks/procedures.py
-	.venv/bin/python benchmarks/interruptions.py
+	.venv/bin/python -m benchmarks all
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -12,10 +12,10 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from edited_landmarks import EDITS, departing
 from filelock import FileLock, Timeout
-from harness import or_skip, parser_for, python, table
 
+from benchmarks.edited_landmarks import EDITS, departing
+from benchmarks.harness import parser_for, python, required, table
 from labelfactory.actions.classifying import classify
 from labelfactory.actions.settings import ActionSettings
 from labelfactory.actions.training import pretrain, train_actions
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="for few labels and the ablations. The rest take three")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
-    or_skip(options.shared / "data/hands")
+    required(options.shared / "data/hands")
     bench = Bench(options.shared, options.work, 3)
     if "headlines" in options.parts:
         rows = [[name, model, f"{share}%", bench.cell(name, share, MODELS[model])] for name, model, share in HEADLINES]

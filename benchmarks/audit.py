@@ -3,8 +3,8 @@
 import itertools
 
 import numpy as np
-from harness import table
 
+from benchmarks.harness import table
 from labelfactory.quality.intervals import estimate, exact_interval
 
 TRIALS = 2000

@@ -3,8 +3,7 @@
 import time
 from contextlib import closing
 
-from harness import or_skip, parser_for, table
-
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import SILENT
 from labelfactory.detector.augmenting import Cropper
@@ -17,7 +16,7 @@ CROPS, STEPS = 44, 100
 
 def main() -> None:
     examples = read_examples(
-        [or_skip(parser_for(__doc__, "detector/pets-people").parse_args().work / "run")], [], SILENT
+        [required(parser_for(__doc__, "detector/pets-people").parse_args().work / "run")], [], SILENT
     )
     cropper, rows = Cropper(examples.train, framing_for(examples.train)), []
     # The first pass also reads the pictures.

@@ -4,8 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from harness import or_skip, parser_for, python, table, timed
-
+from benchmarks.harness import parser_for, python, required, table, timed
 from labelfactory.core.boxes import Boxes
 from labelfactory.quality.matching import right_boxes
 from labelfactory.run.folder import Run
@@ -30,7 +29,7 @@ def main() -> None:
     options = parser.parse_args()
     shared, work = options.shared, options.work
     pets, clips = shared / "data/boxes/pets-people", shared / "data/clips"
-    or_skip(pets)
+    required(pets)
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     rows, recipe = [], work / "recipe.yaml"

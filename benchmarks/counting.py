@@ -9,10 +9,10 @@ from importlib.util import find_spec
 from itertools import pairwise
 
 import numpy as np
-from harness import or_skip, parser_for, table
 from scipy.optimize import linear_sum_assignment
 
 import labelfactory as lf
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.geometry import iou
 from labelfactory.run.outcomes import State, in_state
 
@@ -69,7 +69,7 @@ def by_bytetrack(frames: dict[int, lf.Boxes], threshold: float, fps: int) -> dic
 
 def main() -> None:
     options = parser_for(__doc__, "detector/pets-people").parse_args()
-    pets, model = or_skip(options.shared / "data/boxes/pets-people"), or_skip(options.work / "default")
+    pets, model = required(options.shared / "data/boxes/pets-people"), required(options.work / "default")
     truth = read_truth(pets / "truth.json")
     rows = [["truth", "", "", *crossings(truth)]]
     for fps in (RATE, 2):

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import labelfactory, parser_for, table
 from PIL import Image
 
+from benchmarks.harness import labelfactory, parser_for, table
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe

@@ -12,7 +12,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import matplotlib.pyplot as plt
-from harness import labelfactory, or_skip, parser_for, python, table
+
+from benchmarks.harness import labelfactory, parser_for, python, required, table
 
 SETS = ("pets-people", "microcontrollers", "bolts-washers")
 # Ultralytics' pretrained weights are a download from GitHub. Give --yolo yolov5nu.pt where that can be reached.
@@ -112,7 +113,7 @@ def main() -> None:
     parser.add_argument("--yolo", default=YOLO_FROM_SCRATCH)
     parser.add_argument("--no-speed", action="store_true")
     options = parser.parse_args()
-    or_skip(options.shared / "data/boxes")
+    required(options.shared / "data/boxes")
     splits, rows = [Split(options.shared, name, options.work / name) for name in options.sets], []
     for split in splits:
         for model in options.models:

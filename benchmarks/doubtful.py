@@ -3,9 +3,9 @@
 import json
 import shutil
 
-from detector import Split
-from expand import STRIDES, Bench
-from harness import labelfactory, or_skip, parser_for, python, table, timed
+from benchmarks.detector import Split
+from benchmarks.expand import STRIDES, Bench
+from benchmarks.harness import labelfactory, parser_for, python, required, table, timed
 
 WAYS = ("mask", "hold", "ignore")
 SETS = ("hard-hats", "blood-cells")
@@ -35,7 +35,11 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=STRIDES, default=SETS)
     parser.add_argument("--iterations", type=int, default=200)
     options = parser.parse_args()
-    data, bench, rows = or_skip(options.shared / "data/boxes"), Bench(options.shared, options.work / "auto", "auto"), []
+    data, bench, rows = (
+        required(options.shared / "data/boxes"),
+        Bench(options.shared, options.work / "auto", "auto"),
+        [],
+    )
     for name in options.sets:
         bench.measure(name, "default", data / name)
         split = Split(options.shared, name, options.work / "doubtful" / name)

@@ -10,9 +10,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import scenes_4k
-from harness import or_skip, parser_for, python, table, timed
-
+from benchmarks import scenes_4k
+from benchmarks.harness import parser_for, python, required, table, timed
 from labelfactory.labeling.sources.proposer.prompts import from_class_name
 from labelfactory.quality.evaluation import score_against
 from labelfactory.quality.grades import Grade
@@ -109,7 +108,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--precision", default="auto")
     options = parser.parse_args()
-    data = or_skip(options.shared / "data/boxes")
+    data = required(options.shared / "data/boxes")
     bench = Bench(options.shared, options.work / options.precision, options.precision)
     results = {
         name: {

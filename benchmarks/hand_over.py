@@ -5,8 +5,7 @@ import shutil
 import time
 from contextlib import contextmanager
 
-from harness import or_skip, parser_for, python, table
-
+from benchmarks.harness import parser_for, python, required, table
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import HandOverSettings, load_recipe
 from labelfactory.media.sampling import Sampling
@@ -33,7 +32,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=3)
     options = parser.parse_args()
     pets, work, watch = options.shared / "data/boxes/pets-people", options.work, Stopwatch()
-    or_skip(pets)
+    required(pets)
     shutil.rmtree(work, ignore_errors=True)
     settings = HandOverSettings(enabled=True, sample=options.sample, minutes=options.minutes)
     recipe = load_recipe().model_copy(update={"hand_over": settings})

@@ -8,9 +8,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from edited_videos import frames_of
-from harness import or_skip, parser_for, table
 
+from benchmarks.edited_videos import frames_of
+from benchmarks.harness import parser_for, required, table
 from labelfactory.actions.hands.tracking import BoxSearch, HandTracker, PalmSearch
 from labelfactory.actions.training import train_actions
 from labelfactory.core.boxes import Boxes
@@ -88,7 +88,7 @@ def frames_a_second(model: Path, clip: Path) -> str:
 
 def main() -> None:
     options = parser_for(__doc__, "hands").parse_args()
-    clips = sorted(or_skip(options.shared / "data/clips").glob("asl-*.mkv"))
+    clips = sorted(required(options.shared / "data/clips").glob("asl-*.mkv"))
     data, model = options.shared / "data/hands/handwash", options.work / "model"
     if not (model / "card.json").exists():
         train_actions(data / "landmarks", data / "train.csv", model)

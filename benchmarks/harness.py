@@ -17,11 +17,9 @@ def parser_for(description: str, work: str = "") -> argparse.ArgumentParser:
     return parser
 
 
-def or_skip(needed: Path) -> Path:
-    """The sets are not part of the repository, so lacking them is no failure."""
+def required(needed: Path) -> Path:
     if not needed.exists():
-        print(f"Skipped: there is no {needed}.")
-        sys.exit(0)
+        sys.exit(f"There is no {needed}. `python -m benchmarks list` says what each benchmark needs and builds on.")
     return needed
 
 

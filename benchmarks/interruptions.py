@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from harness import or_skip, parser_for, table
+from benchmarks.harness import parser_for, required, table
 
 KILL_AT = (0.5, 0.75, 0.92)
 FILE_LIMITS = (300, 60_000)
@@ -100,7 +100,7 @@ def tried(words: list, work: Path) -> list[str]:
 
 def main() -> None:
     options = parser_for(__doc__, "interruptions").parse_args()
-    or_skip(options.shared / "data")
+    required(options.shared / "data")
     commands = cases(options.shared / "data", options.work)
     rows = []
     for name, words in commands.items():

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import numpy as np
-from harness import or_skip, parser_for, table
 from playwright.sync_api import sync_playwright
 
+from benchmarks.harness import parser_for, required, table
 from labelfactory.run.folder import Run
 
 VERDICTS = 50
@@ -49,7 +49,7 @@ def main() -> None:
     options, rows = parser.parse_args(), []
     for name in options.sets:
         shutil.rmtree(copy := options.work / "keys", ignore_errors=True)
-        shutil.copytree(or_skip(options.work / "auto" / f"{name}.default" / "run"), copy)
+        shutil.copytree(required(options.work / "auto" / f"{name}.default" / "run"), copy)
         words = [sys.executable, "-m", "labelfactory", "review", "open", copy, "--no-browser"]
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as app:
             address = next(found[0] for line in app.stderr if (found := re.search(r"http://localhost:\S+", line)))

@@ -17,12 +17,14 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from harness import labelfactory, parser_for, table
 
+from benchmarks.harness import labelfactory, parser_for, table
+from labelfactory.core.files import shipped
 from labelfactory.core.progress import SILENT
-from labelfactory.labeling.decider import decide
+from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media
+from labelfactory.pipeline.deciding import decide
 from labelfactory.report.videos import BT_601
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import take_in
@@ -51,11 +53,12 @@ def write_video(path: Path, frames: int, size: tuple[int, int]) -> None:
 
 
 def build(work: Path, boxes: int) -> Run:
+    render_conveyor(work / "conveyor.mp4", work / "truth.json")
     # In a process of its own, or the later ones would inherit its peak memory.
-    labelfactory("demo", "--only", "conveyor", "--out", work / "demo")
+    labelfactory("expand", work / "conveyor.mp4", "--templates", shipped("templates"), "--out", work / "demo")
     demo, run = Run.open(work / "demo"), Run(work / "run")
     job = demo.job()
-    seen = list(demo.evidence(job).read(*demo.selection(job)[0]))
+    seen = list(demo.evidence(job, job.first_source).read(*demo.selection(job)[0]))
     plan = demo.plan(job)
     write_video(work / "long.mp4", -(-boxes // sum(len(f.boxes) for f in seen)) * len(seen), seen[0].size)
     with run.writing():
@@ -63,7 +66,7 @@ def build(work: Path, boxes: int) -> Run:
         job = job.updated(sources=sources, sampling=Sampling())
         run.save_job(job)
         plan.save(run.plan_file(job))
-        selection, evidence = run.selection(job), run.evidence(job)
+        selection, evidence = run.selection(job), run.evidence(job, job.first_source)
         random = np.random.default_rng(0)
         for shard in shards_of(job, selection):
             frames = [

@@ -7,9 +7,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-from detector import Split
-from harness import labelfactory, or_skip, parser_for, table
 
+from benchmarks.detector import Split
+from benchmarks.harness import labelfactory, parser_for, required, table
 from labelfactory.core.geometry import iou, pixel_bounds
 from labelfactory.media.photos import read_photo
 from labelfactory.procedure.objects.classifier import Classifier
@@ -58,7 +58,7 @@ def main() -> None:
     parser = parser_for(__doc__, "detector/microcontrollers")
     parser.add_argument("--minutes", type=float, default=15, help="for the detector, if it is not there yet")
     options = parser.parse_args()
-    or_skip(options.shared / "data/boxes")
+    required(options.shared / "data/boxes")
     split, model, detector = (
         Split(options.shared, "microcontrollers", options.work),
         options.work / "classifier",

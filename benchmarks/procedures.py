@@ -6,9 +6,9 @@ from itertools import permutations
 from pathlib import Path
 
 import numpy as np
-from edited_videos import crossfaded, frames_of, in_order, labels_of, shares_of, steps_of, write_frames
-from harness import or_skip, parser_for, table
 
+from benchmarks.edited_videos import crossfaded, frames_of, in_order, labels_of, shares_of, steps_of, write_frames
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.steps import read_steps
 from labelfactory.demo.assembly import TASKS, render_assembly
 from labelfactory.demo.assembly_job import run_assembly_demo
@@ -186,7 +186,7 @@ def main() -> None:
     options = parser.parse_args()
     if "rendered" in options.parts:
         rendered(options.work)
-    or_skip(options.shared / "data/steps")
+    required(options.shared / "data/steps")
     hvac = Hvac(options.shared, options.work)
     from_three = [("+".join(own for own in OPERATORS if own != other), other) for other in OPERATORS]
     parts = {

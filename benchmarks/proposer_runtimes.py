@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from harness import or_skip, parser_for, table
 from onnxruntime.quantization import quantize_dynamic
 
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.recipe import load_recipe
 from labelfactory.detector.runtimes import load_runtime
 from labelfactory.media.timeline import read_timeline
@@ -37,7 +37,7 @@ class Exported(torch.nn.Module):
 
 
 def main() -> None:
-    video = or_skip(parser_for(__doc__).parse_args().shared / "data/boxes/pets-people/media/pets09-s2l1.mp4")
+    video = required(parser_for(__doc__).parse_args().shared / "data/boxes/pets-people/media/pets09-s2l1.mp4")
     reader = VideoReader(video, read_timeline(video))
     frames, rows, exact = [reader.read(index) for index in range(0, 600, 75)], [], []
 

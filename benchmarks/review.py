@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from expand import STRIDES, Bench, pair
-from harness import labelfactory, or_skip, parser_for, python, table
 from matplotlib.figure import Figure
 
+from benchmarks.expand import STRIDES, Bench, pair
+from benchmarks.harness import labelfactory, parser_for, python, required, table
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.formats.reading import read_labels
-from labelfactory.labeling.decider import decide
+from labelfactory.pipeline.deciding import decide
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import take_verdicts
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=STRIDES, default=list(STRIDES))
     parser.add_argument("--curves", nargs="*", choices=STRIDES, default=[], help="sets to plot, which is slow")
     options = parser.parse_args()
-    data = or_skip(options.shared / "data/boxes")
+    data = required(options.shared / "data/boxes")
     bench, results, by_set = Bench(options.shared, options.work / "auto", "auto"), {}, {}
     work = options.work / "review"
     for name in options.sets:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import or_skip, parser_for, table
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.arrays import spread
 from labelfactory.core.progress import SILENT
 from labelfactory.detector.card import MODEL_NAME, read_card
@@ -30,7 +30,7 @@ class Calibration(CalibrationDataReader):
 
 def main() -> None:
     work = parser_for(__doc__, "detector/pets-people").parse_args().work
-    model = or_skip(work / "default" / MODEL_NAME)
+    model = required(work / "default" / MODEL_NAME)
     card, examples = read_card(model.parent), read_examples([work / "run"], [], SILENT)
     find, inputs = partial(find_boxes, framing=card.preprocessing, floor=card.threshold), []
     for at in spread(len(examples.train), 16):

@@ -2,8 +2,7 @@
 
 import shutil
 
-from harness import parser_for, table, timed
-
+from benchmarks.harness import parser_for, table, timed
 from labelfactory.core.files import shipped
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.quality.evaluation import score_against

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from edited_videos import frames_of, in_order, labels_of, shares_of, steps_of, write_frames
-from harness import or_skip, parser_for, python, table
 
+from benchmarks.edited_videos import frames_of, in_order, labels_of, shares_of, steps_of, write_frames
+from benchmarks.harness import parser_for, python, required, table
 from labelfactory.core.steps import Step, read_steps, write_steps
 from labelfactory.segmentation.decoding import segments_of
 from labelfactory.segmentation.metrics import frame_labels
@@ -133,7 +133,7 @@ def main() -> None:
     parser.add_argument("--grid", action="store_true", help="also run the grid of Gudlin et al. on the HVAC videos")
     parser.add_argument("--models", nargs="+", choices=("tcn", "bilstm", "transformer"), default=["tcn"])
     options = parser.parse_args()
-    or_skip(options.shared / "data/steps")
+    required(options.shared / "data/steps")
     benches = [Bench(options.shared, options.work, model) for model in options.models]
     rows = [getattr(bench, name)() for name in options.sets if name != "hvac" for bench in benches]
     table(["set", "model", *(column.replace("f1", "F1") for column in COLUMNS), "longest training"], rows)

@@ -4,9 +4,9 @@ import json
 import time
 
 import numpy as np
-from expand import STRIDES
-from harness import or_skip, parser_for, python, table
 
+from benchmarks.expand import STRIDES
+from benchmarks.harness import parser_for, python, required, table
 from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.masking import masks_of
 from labelfactory.media.photos import read_photo
@@ -49,8 +49,8 @@ def main() -> None:
     parser.add_argument("--sets", nargs="*", choices=STRIDES, default=list(STRIDES))
     parser.add_argument("--no-cost", action="store_true")
     options = parser.parse_args()
-    or_skip(options.shared / "data/boxes")
-    rows = [measure(options.shared, or_skip(options.work / "auto" / f"{name}.default"), name) for name in options.sets]
+    required(options.shared / "data/boxes")
+    rows = [measure(options.shared, required(options.work / "auto" / f"{name}.default"), name) for name in options.sets]
     table(["set", "map without shapes", *FIGURES, "masks", "tightened", "disagreeing"], rows)
     if not options.no_cost:
         cost(options.shared, options.work)

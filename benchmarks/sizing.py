@@ -10,11 +10,11 @@ from pathlib import Path
 
 import av
 import numpy as np
-from harness import parser_for, table
 from PIL import Image
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
+from benchmarks.harness import parser_for, table
 from labelfactory.cli.console import TerminalProgress
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.files import atomic_path
@@ -24,13 +24,14 @@ from labelfactory.core.recipe import HandOverSettings, load_recipe
 from labelfactory.demo.conveyor import render_templates
 from labelfactory.demo.parts import PARTS, draw_belt, draw_thing, lay
 from labelfactory.engine.base import LOCAL
-from labelfactory.labeling.decider import fit_decider
-from labelfactory.labeling.sources.proposer.finder import ProposerSource
+from labelfactory.labeling.sources.proposer.finder import ProposalFinder
 from labelfactory.media.sampling import Sampling
+from labelfactory.pipeline.deciding import fit_decider
+from labelfactory.pipeline.extracting import prepare_sources
 from labelfactory.pipeline.forecast import forecast
 from labelfactory.pipeline.hand_over import train_student
-from labelfactory.pipeline.job import describe_job, read_request
-from labelfactory.pipeline.stages import load_or_make_plan
+from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.matching import right_boxes
 from labelfactory.report.videos import BT_601
@@ -125,19 +126,21 @@ def handed_over(work: Path, sample: int, minutes: float) -> None:
     recipe, run = load_recipe().model_copy(update={"hand_over": settings}), Run(work / "handed-over")
     request = read_request(video, work / "templates", None, run.folder, recipe, None, True, SILENT)
     with run.writing():
-        job, selection = describe_job(run, request, LOCAL, SILENT)
+        job = describe_job(run, request, LOCAL, SILENT)
         with Worker(run.folder, job) as worker:
-            load_or_make_plan(run, job, request.templates, worker, LOCAL, SILENT)
-            train_student(run, job, selection, worker, LOCAL, TerminalProgress())
-            decider, rows = fit_decider(run, job, selection, run.verdicts(job), SILENT), []
-            (source, indices), whole = selection[0], Shortcut.allowed_in(job)
+            prepare_sources(run, job, [job.first_source], request.templates, worker, LOCAL, SILENT)
+            train_student(run, job, worker, LOCAL, TerminalProgress())
+            decider, rows = fit_decider(run, job, run.verdicts(job), SILENT), []
+            (source, indices), whole = run.selection(job)[0], Shortcut.allowed_in(job)
             for name, allowed, own in (
                 ("teacher", whole & ~Shortcut.HANDED_OVER, indices[: 2 * SECONDS]),
                 ("hand-over", whole, indices),
             ):
                 started = time.perf_counter()
                 with threadpool_limits(1, "blas"):
-                    frames = list(worker.extractor("", allowed)(Shard([(source, own)]), worker.footage))
+                    frames = list(
+                        worker.extractor(job, job.first_source, allowed)(Shard([(source, own)]), worker.footage)
+                    )
                 seconds, marks, parts = (time.perf_counter() - started) / len(frames), [], 0
                 for frame in list(decider.decide(iter(frames)))[: 2 * SECONDS]:
                     true, found = parts_at(frame.index), in_state(frame.boxes, State.ACCEPTED)
@@ -156,7 +159,7 @@ def main() -> None:
     parser.add_argument("--only-hand-over", action="store_true")
     options = parser.parse_args()
     if options.random_weights:
-        ProposerSource.find = with_true_boxes(ProposerSource.find)
+        ProposalFinder.find = with_true_boxes(ProposalFinder.find)
     render_templates(options.work / "templates", SIDES)
     recipe, rows = load_recipe(), []
     cases = [

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from harness import or_skip, parser_for, table
 
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.steps import Step, read_steps, write_steps
 from labelfactory.media.catalogue import by_recording
 from labelfactory.segmentation.metrics import score_labels
@@ -45,7 +45,7 @@ def cycles(timings: Path, work: Path) -> None:
 
 def main() -> None:
     options = parser_for(__doc__, "studies").parse_args()
-    data = or_skip(options.shared / "data/steps")
+    data = required(options.shared / "data/steps")
     metrics(data / "50salads")
     cycles(data / "hvac-grille/timings_620_cycles.csv", options.work)
 

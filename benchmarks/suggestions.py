@@ -1,9 +1,9 @@
 """How many parts `templates pick` suggests, so that they need no drawing. A simulated user completes each frame."""
 
 import numpy as np
-from expand import STRIDES
-from harness import or_skip, parser_for, table
 
+from benchmarks.expand import STRIDES
+from benchmarks.harness import parser_for, required, table
 from labelfactory.core.arrays import spread
 from labelfactory.core.recipe import load_recipe
 from labelfactory.formats.reading import read_labels
@@ -25,7 +25,7 @@ def shares(pairs: list) -> str:
 
 
 def main() -> None:
-    data, rows = or_skip(parser_for(__doc__).parse_args().shared / "data/boxes"), []
+    data, rows = required(parser_for(__doc__).parse_args().shared / "data/boxes"), []
     proposer = ModelSet(load_recipe()).proposer
     for name in (name for name, stride in STRIDES.items() if stride == 1):
         images = read_labels(data / name / "truth.json").images
