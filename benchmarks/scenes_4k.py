@@ -11,7 +11,7 @@ from labelfactory.demo.parts import DISTRACTORS, PARTS, draw_belt, draw_thing, l
 from labelfactory.formats import coco
 from labelfactory.labeling.sources.proposer.planner import part_sides_of
 from labelfactory.labeling.templates.folder import load_templates
-from labelfactory.labeling.tiling import views_of
+from labelfactory.models.tiling import views_of
 
 SIZE = (3840, 2160)
 SIDES = (38, 43)

@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks.expand import STRIDES
 from benchmarks.harness import parser_for, python, required, table
 from labelfactory.formats.reading import read_labels
-from labelfactory.labeling.masking import masks_of
 from labelfactory.media.photos import read_photo
 from labelfactory.models.device import choose_device
+from labelfactory.models.masking import masks_of
 from labelfactory.models.sam import Sam
 from labelfactory.models.store import locate
 from labelfactory.run.folder import Run

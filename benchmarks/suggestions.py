@@ -7,11 +7,11 @@ from benchmarks.harness import parser_for, required, table
 from labelfactory.core.arrays import spread
 from labelfactory.core.recipe import load_recipe
 from labelfactory.formats.reading import read_labels
-from labelfactory.labeling.suggesting import Suggester
 from labelfactory.media.photos import read_photo
 from labelfactory.models.model_set import ModelSet
 from labelfactory.quality.evaluation import with_class_ids
 from labelfactory.quality.matching import right_boxes
+from labelfactory.review.suggesting import Suggester
 
 FRAMES = 12
 

@@ -16,7 +16,7 @@ from labelfactory.core.geometry import (
     nms,
     paired_iou,
 )
-from labelfactory.labeling.tiling import views_of
+from labelfactory.models.tiling import views_of
 
 
 def random_boxes(random, count):

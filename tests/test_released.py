@@ -97,7 +97,7 @@ def test_a_run_with_a_dense_fit_and_picked_frames_opens_whole_and_is_decided_ali
 
 def test_a_log_with_an_import_a_bad_box_and_an_undo_gives_its_boxes_and_its_stored_masks(tmp_path, monkeypatch):
     unpack("verdicts-format-3.tar.xz", tmp_path)
-    monkeypatch.setattr("labelfactory.labeling.masking.masks_of", None)
+    monkeypatch.setattr("labelfactory.models.masking.masks_of", None)
     assert [action.is_undone for action in review_history(tmp_path / "run")] == [False, False, True]
     export_dataset(tmp_path / "run", "boxes", tmp_path / "now.json", shapes=True)
     now, then = (released_boxes(tmp_path / name)["annotations"] for name in ("now.json", "boxes.json"))

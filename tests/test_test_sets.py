@@ -14,11 +14,11 @@ from reviewing import complete, complete_random_frames
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import load_recipe
 from labelfactory.export.choosing import REPEATS_TEST_FRAME, TEST_FRAME
-from labelfactory.labeling.templates.origins import OriginFinder
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import freeze_test_set
 from labelfactory.pipeline.summary import summarise
+from labelfactory.quality.template_frames import OriginFinder
 from labelfactory.review.recording import record
 from labelfactory.run.folder import Run
 from labelfactory.run.spare_frames import random_frames

@@ -32,7 +32,7 @@ from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 
 if TYPE_CHECKING:
-    from labelfactory.labeling.suggesting import Suggester
+    from labelfactory.review.suggesting import Suggester
 
 _READ_FOR_EACH_SHOWN = 4
 
@@ -117,8 +117,8 @@ def pick_templates(
 def _suggester(
     frames: Sequence[tuple[Source, Frame]], names: Sequence[str], pictures: Pictures, progress: Progress
 ) -> "Suggester | None":
-    from labelfactory.labeling.suggesting import Suggester
     from labelfactory.models.model_set import ModelSet  # These import torch.
+    from labelfactory.review.suggesting import Suggester
 
     try:
         proposer = ModelSet(load_recipe()).proposer

@@ -13,10 +13,10 @@ from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
 from labelfactory.labeling.known import fitted_on, taught_places
-from labelfactory.labeling.templates.origins import OriginFinder
 from labelfactory.pipeline.deciding import fit_decider
 from labelfactory.pipeline.worker import Extract, Worker
 from labelfactory.quality.evaluation import Evaluation, ScoredFrame, score_frames
+from labelfactory.quality.template_frames import OriginFinder
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage

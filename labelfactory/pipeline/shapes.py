@@ -20,8 +20,8 @@ from labelfactory.core.recipe import Recipe, Region
 from labelfactory.core.shapes import shapes_of
 from labelfactory.core.stored import write_stored
 from labelfactory.engine.base import Engine
-from labelfactory.labeling.templates.origins import unpadded
 from labelfactory.models.store import revision
+from labelfactory.quality.template_frames import unpadded
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage
@@ -116,7 +116,7 @@ class _MaskWorker:
         return Sam(locate(model), choose_device(self._recipe.device, self._recipe.precision))
 
     def store(self, task: Sequence[_Wanted], advance: Advance) -> None:
-        from labelfactory.labeling.masking import masks_of
+        from labelfactory.models.masking import masks_of
 
         store = MaskStore(self._folder)
         made = masks_of(map(self._picture_and_boxes, task), self._sam)

@@ -12,8 +12,8 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import UnreadableError
 from labelfactory.core.geometry import intersection_over_area
-from labelfactory.labeling.tiling import View
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.models.tiling import View
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame, Shortcut
 from labelfactory.run.job import Source

@@ -12,7 +12,7 @@ from labelfactory.detector.detector import FLOOR_SHARE, Detector
 from labelfactory.detector.inference import SAME_OBJECT_IOU
 from labelfactory.labeling.deciding.scorer import proposal_scores
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed, in_region
-from labelfactory.labeling.tiling import View
+from labelfactory.models.tiling import View
 from labelfactory.run.frames import Shortcut
 
 _HIGHEST_SCORE = 1.15

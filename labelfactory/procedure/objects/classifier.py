@@ -15,8 +15,8 @@ from labelfactory.core.geometry import iou, nms, pixel_bounds
 from labelfactory.core.recipe import ProposerSettings
 from labelfactory.labeling.sources.proposer.scenes import Backdrop, paste_scenes
 from labelfactory.labeling.templates.folder import Crop
-from labelfactory.labeling.tiling import views_of
 from labelfactory.models.store import revision
+from labelfactory.models.tiling import views_of
 from labelfactory.training.model_folder import WEIGHTS_NAME, read_model_card
 
 Head = Literal["svm", "softmax"]

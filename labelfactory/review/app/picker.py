@@ -15,7 +15,6 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.files import atomic_path
 from labelfactory.core.outputs import mark_as_output
 from labelfactory.core.stored import write_stored
-from labelfactory.labeling.suggesting import Suggester
 from labelfactory.labeling.templates.cutting import crop_file, remove_crop, save_crop
 from labelfactory.labeling.templates.folder import FRAMES_FILE, FRAMES_FOLDER, LOOK_ALIKE_FOLDER
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames, read_picked
@@ -34,6 +33,7 @@ from labelfactory.review.app.documents import (
     new_box,
 )
 from labelfactory.review.app.pictures import Pictures
+from labelfactory.review.suggesting import Suggester
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.pictures import distinct_colour

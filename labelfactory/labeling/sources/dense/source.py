@@ -21,9 +21,9 @@ from labelfactory.labeling.deciding.scorer import Scorer, proposal_scores
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, in_region
 from labelfactory.labeling.sources.base import CandidateSource
 from labelfactory.labeling.templates.folder import Templates
-from labelfactory.labeling.templates.origins import unpadded
 from labelfactory.labeling.trial import HeldOut, TrialFrames
 from labelfactory.models.store import require_revisions, revision
+from labelfactory.quality.template_frames import unpadded
 from labelfactory.run.choice import Fitted
 from labelfactory.run.fit import FIT_NAME, Fit
 from labelfactory.run.frames import Shortcut

@@ -9,8 +9,8 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import NESTED_SHARE, Overlaps, nms
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, KeyframeCache, Proposed
 from labelfactory.labeling.sources.proposer.proposal_scores import score_proposals
-from labelfactory.labeling.tiling import View, views_of
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.models.tiling import View, views_of
 from labelfactory.run.frames import Shortcut
 from labelfactory.run.plan import Plan
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU

@@ -15,9 +15,9 @@ from labelfactory.labeling.sources.proposer.calibration import PasteScorer, Past
 from labelfactory.labeling.sources.proposer.scenes import Backdrop, count_pastes, paste_scenes
 from labelfactory.labeling.templates.embedding import crop_side_for, distinct_crops, embed_templates
 from labelfactory.labeling.templates.folder import Crop, Templates, part_sides_of
-from labelfactory.labeling.tiling import views_of
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.models.model_set import ModelSet
+from labelfactory.models.tiling import views_of
 from labelfactory.run.footage import Footage, Selection, thinned
 from labelfactory.run.job import Job
 from labelfactory.run.plan import CANDIDATE_FLOOR, LOOK_ALIKE, Plan

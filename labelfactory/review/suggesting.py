@@ -12,7 +12,7 @@ from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import NESTED_SHARE, Overlaps, iou, suppress
 from labelfactory.labeling.sources.proposer.prompts import from_class_name
-from labelfactory.labeling.tiling import views_of
+from labelfactory.models.tiling import views_of
 
 if TYPE_CHECKING:
     from labelfactory.models.proposers.base import Proposer
