@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps, assign
 from labelfactory.run.decisions import Decisions, Tally
 from labelfactory.run.outcomes import State, in_state, reviewed
 from labelfactory.run.verdicts.apply import apply_verdicts
@@ -49,10 +48,10 @@ def compare(before: Decisions, after: Decisions) -> Changes:
         # A new fit gives other candidates, so boxes are paired by where they are.
         was, now = (apply_verdicts(frame, source.digest, after.verdicts).boxes for frame in (old, new))
         was, now = (in_state(boxes.take(~reviewed(boxes)), State.ACCEPTED) for boxes in (was, now))
-        overlap = iou(was.xyxy, now.xyxy)
-        rows, others = linear_sum_assignment(overlap, maximize=True)
-        paired = overlap[rows, others] > SAME_BOX_IOU
+        pairs = Overlaps(was.xyxy, now.xyxy)
+        partners = assign(pairs, pairs.iou * (pairs.iou > SAME_BOX_IOU))
+        paired = partners >= 0
         changes.gained += len(now) - int(paired.sum())
         changes.lost += len(was) - int(paired.sum())
-        changes.reclassified += int((was["class_id"][rows] != now["class_id"][others])[paired].sum())
+        changes.reclassified += int((was["class_id"][paired] != now["class_id"][partners[paired]]).sum())
     return changes

@@ -7,7 +7,7 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import Overlaps
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.trial import PRIOR_BOXES
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
@@ -28,7 +28,8 @@ def compare(found: Sequence[Boxes], examples: Sequence[Example], classes: int) -
     for boxes, example in zip(found, examples, strict=True):
         known = np.vstack([example.parts.xyxy, example.rejected.xyxy])
         seen = example.complete & ~example.is_ignored(boxes)
-        checked = seen | (iou(boxes.xyxy, known) >= MATCH_IOU).any(axis=1)
+        pairs = Overlaps(boxes.xyxy, known)
+        checked = seen | pairs.any(pairs.iou >= MATCH_IOU)
         hit = right_boxes(*(own.with_columns(class_id=own["label"]) for own in (boxes, example.parts)))
         parts.append(boxes.with_columns(hit=hit, checked=checked))
     labels = np.concatenate([example.parts["label"] for example in examples])
