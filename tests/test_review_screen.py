@@ -2,7 +2,7 @@
 
 import signal
 
-from browser import browsing, new_page, running
+from browser import GLANCE_MS, browsing, new_page, running
 from decided import ACCEPTED, DOUBTFUL, decided_run, write_photos
 from results import boxes_of
 from reviewing import accepted_on, answer, draw, frame_at, ids_on
@@ -91,6 +91,7 @@ def test_the_sheet_works_as_a_file_with_the_same_keys_and_saves_its_table(tmp_pa
         for keys in (["a"], ["2"], ["r"], ["u"], ["b"], ["/", *"part 9", "Enter"], ["s"]):
             page.locator("#judging").wait_for()
             page.evaluate("Promise.all([...document.images].map((own) => own.decode()))")
+            page.wait_for_timeout(GLANCE_MS)
             for key in keys:
                 page.keyboard.press(key)
         page.on("dialog", lambda dialog: dialog.accept())
