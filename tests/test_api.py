@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from places import ROOT
 from results import boxes_of
 from reviewing import answer
 
@@ -36,7 +37,7 @@ def test_a_documented_import_is_where_the_thing_is_defined(path):
 
 
 def test_every_public_name_resolves_is_documented_and_is_no_subpackage():
-    manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
+    manual = (ROOT / "docs" / "python.md").read_text()
     assert sorted(lf._ORIGINS) == sorted(lf.__all__)
     assert not set(lf.__all__) & {module.name for module in pkgutil.iter_modules(lf.__path__)}
     assert [name for name in lf.__all__ if not callable(getattr(lf, name)) or f"lf.{name}" not in manual] == []

@@ -2,7 +2,8 @@
 
 import json
 
-from test_released import assert_same_steps, unpack
+from places import unpack
+from test_released import assert_same_steps
 
 from labelfactory.core.steps import read_steps
 from labelfactory.core.stored import read_stored

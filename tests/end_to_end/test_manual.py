@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import typer.main
 from gestures import write_recordings
+from places import ROOT
 
 from labelfactory.cli.main import app
 from labelfactory.core.steps import write_steps
 from labelfactory.demo.assembly import TASKS, render_assembly
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # These wait for a person in the App. test_app.py and test_templates.py drive them.
 INTERACTIVE = ("templates pick", "review open")

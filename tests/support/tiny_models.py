@@ -106,7 +106,7 @@ def vit_with_registers(folder):
 
 
 def glip_python(folder):
-    """A Python whose `mmdet` is tests/stand_in_mmdet. It tests the process and its protocol, and nothing of GLIP."""
+    """A Python whose `mmdet` is stand_in_mmdet. It tests the process and its protocol, and nothing of GLIP."""
     folder.mkdir(parents=True, exist_ok=True)
     script = folder / "python"
     script.write_text(

@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from places import CLIPS, ROOT
 
-ROOT = Path(__file__).parents[1]
 UV = ROOT / ".tools" / "bin" / "uv"
-CLIPS = ROOT.parent / "shared" / "data" / "clips"
 NOTE_CONNECTIONS = """
 import os, sys
 def note(event, given):

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from decided import ACCEPTED, decided_run, write_photos
+from places import unpack
 from results import boxes_of
 from reviewing import accepted_on, answer, complete, ids_on, queue_of
-from test_released import unpack
 
 import labelfactory as lf
 from labelfactory.cli import review as commands

@@ -4,10 +4,10 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import unpack
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import SILENT
@@ -25,9 +25,7 @@ from labelfactory.run.shards import Shard
 
 @pytest.fixture(scope="module")
 def runs(finished_cracked, tmp_path_factory):
-    shutil.unpack_archive(
-        Path(__file__).parent / "released" / "detector-format-1.tar.xz", folder := tmp_path_factory.mktemp("sources")
-    )
+    unpack("detector-format-1.tar.xz", folder := tmp_path_factory.mktemp("sources"))
     detected = Run(folder / "run")
     job = detected.job()
     detected.save_job(job.updated(detector=job.detector.model_copy(update={"path": folder / "model"})))

@@ -4,7 +4,6 @@ import os
 import pickle
 import shutil
 import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import faiss
@@ -15,6 +14,7 @@ import tiny_models
 import torch
 from footage import belt_with
 from PIL import Image
+from places import ROOT, unpack
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
@@ -32,7 +32,6 @@ from labelfactory.models.proposers.glip import GlipProposer
 from labelfactory.pipeline.install import examine
 from labelfactory.run.plan import STRONG_PROPOSAL
 
-ROOT = Path(__file__).parent.parent
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that does not work")
 
 
@@ -127,7 +126,7 @@ def test_a_proposer_that_returns_only_parts_still_accepts_the_weaker_ones():
 
 @without_a_gpu
 def test_where_cuda_does_not_load_the_detector_runs_on_openvino(tmp_path, monkeypatch):
-    shutil.unpack_archive(ROOT / "tests/released/detector-format-1.tar.xz", tmp_path)
+    unpack("detector-format-1.tar.xz", tmp_path)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     assert Detector(tmp_path / "model").runtime.startswith("OpenVINO")
 

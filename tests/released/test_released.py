@@ -1,11 +1,10 @@
 """Runs, models and procedures as they were once stored. Each archive also has an input, and the result it gave then."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
+from places import RELEASED, unpack
 from results import boxes_of
 from reviewing import answer, queue_of
 
@@ -24,13 +23,6 @@ from labelfactory.procedure.following import Follower
 from labelfactory.run.fit import FIT_NAME, Fit
 from labelfactory.run.folder import Run
 from labelfactory.segmentation.segmenting import segment
-
-RELEASED = Path(__file__).parent / "released"
-
-
-def unpack(name, folder):
-    with tarfile.open(RELEASED / name) as stored:
-        stored.extractall(folder, filter="data")
 
 
 def released_boxes(path):

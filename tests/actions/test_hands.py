@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from footage import belt_with, write_video
 from PIL import Image, ImageChops, ImageFilter, ImageOps
+from places import CLIPS, SUPPORT
 
 import labelfactory as lf
 from labelfactory.actions.hands.extracting import find_hands
@@ -23,8 +24,6 @@ from labelfactory.core.steps import read_steps
 from labelfactory.models.hand_files import fetched
 from labelfactory.models.hand_networks import HandNetworks, Square
 from labelfactory.tracking.points import by_optical_flow
-
-CLIPS = Path(__file__).parents[2] / "shared" / "data" / "clips"
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +60,7 @@ def test_both_hands_keep_their_sides_which_swap_in_a_mirror(two_hands, plain, tm
 
 @pytest.mark.parametrize("tracker", ["flow", "cotracker"])
 def test_joints_are_carried_between_readings(two_hands, plain, tmp_path, monkeypatch, tracker):
-    monkeypatch.syspath_prepend(Path(__file__).with_name("stand_in_cotracker"))
+    monkeypatch.syspath_prepend(SUPPORT / "stand_in_cotracker")
     reads, read = [], HandNetworks.read
     monkeypatch.setattr(HandNetworks, "read", lambda *given: reads.append(1) or read(*given))
     carried = points_of(two_hands, tmp_path, every=3, cotracker=Path(__file__) if tracker == "cotracker" else None)

@@ -1,11 +1,10 @@
 """A verdict goes to the boxes that the person saw, and to no others. One App and one browser serve all of these."""
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 from browser import GLANCE_MS, LAPTOP, Tab, new_page, running, status_of
+from places import unpack
 from results import boxes_of
 
 from labelfactory.review.recording import shown_boxes
@@ -19,8 +18,7 @@ QUEUE_SIZE = 60
 def run(tmp_path_factory):
     """Ten frames of conveyor with no verdicts. A stored run needs no model."""
     folder = tmp_path_factory.mktemp("app")
-    with tarfile.open(Path(__file__).parent / "released" / "run-format-3.tar.xz") as stored:
-        stored.extractall(folder, filter="data")
+    unpack("run-format-3.tar.xz", folder)
     shutil.rmtree(folder / "run" / "review")
     return Run.open(folder / "run")
 

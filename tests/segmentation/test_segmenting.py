@@ -24,7 +24,6 @@ from labelfactory.segmentation.settings import FeatureSettings, SegmenterSetting
 from labelfactory.segmentation.training import train_segmenter
 
 LABELS = ("pick", "place", "=screw <b>", "check")
-SALADS = Path(__file__).parents[2] / "shared" / "data" / "steps" / "50salads"
 
 
 def write_features(folder, name, order, seed=0):

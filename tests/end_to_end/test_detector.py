@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from decided import ACCEPTED, decided_run, write_photos
 from footage import belt_with, write_video
+from places import ROOT, unpack
 from results import boxes_of
 from reviewing import answer, complete, queue_of
 from rtsp import camera
@@ -73,11 +74,11 @@ def test_the_folder_has_a_card_and_a_report_that_says_whose_labels_it_scores(mod
     assert all(
         text in page for text in ("machine-made and were not reviewed", "<polyline", "Confusion matrix", "data:image")
     )
-    assert str(Path(__file__).parent.parent).encode() not in (model / "model.onnx").read_bytes()
+    assert str(ROOT).encode() not in (model / "model.onnx").read_bytes()
 
 
 def test_the_manuals_example_runs_with_onnxruntime_alone(model, tmp_path):
-    manual = (Path(__file__).parent.parent / "docs" / "detector.md").read_text()
+    manual = (ROOT / "docs" / "detector.md").read_text()
     example = re.search(r"```python\n(import json.*?)```", manual, re.DOTALL)[1]
     SCENE.save(tmp_path / "scene.png")
     forbidden = "import sys; sys.modules.update(labelfactory=None, torch=None)\n"
@@ -123,7 +124,7 @@ def test_disagreements_head_the_queue_until_they_have_a_verdict(model, conveyor)
 
 
 def test_a_comparison_says_how_many_frames_it_covers_and_one_of_none_is_no_agreement(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "released/detector-format-1.tar.xz", tmp_path)
+    unpack("detector-format-1.tar.xz", tmp_path)
     write_photos(tmp_path / "work" / "media", ["a.png", "b.png"])
     run, progress, said = decided_run(tmp_path / "work", lambda *_: [((9, 9, 40, 40), 0, ACCEPTED)]), Progress(), []
     progress.say = said.append
