@@ -19,7 +19,7 @@ from labelfactory.core.geometry import iou_of_pair
 from labelfactory.core.recipe import load_recipe
 from labelfactory.core.shapes import Mask, Shape, as_one_polygon, turned
 from labelfactory.demo.parts import draw_belt
-from labelfactory.labeling import masking
+from labelfactory.models import masking
 from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.pipeline.install import models_of
