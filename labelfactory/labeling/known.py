@@ -13,7 +13,7 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import NESTED_SHARE, Overlaps, inside, iou, iou_of_pair
+from labelfactory.core.geometry import NESTED_SHARE, Overlaps, inside, iou_of_pair, overlapping
 from labelfactory.core.recipe import Region
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.job import Job, Source
@@ -161,7 +161,7 @@ def add_decided_boxes(frames: Sequence[KnownFrame], decisions: Decisions) -> Non
     for source, decided in decisions.frames(lambda source, index: (source.digest, index) in waiting):
         if frame := waiting.pop((source.digest, decided.index), None):
             boxes = decided.boxes.take(~reviewed(decided.boxes))
-            boxes = boxes.take(iou(boxes.xyxy, frame.boxes.xyxy).max(axis=1, initial=0) <= SAME_BOX_IOU)
+            boxes = boxes.take(~overlapping(boxes.xyxy, frame.boxes.xyxy, SAME_BOX_IOU))
             accepted = in_state(boxes, State.ACCEPTED)
             frame.guessed += zip(map(tuple, accepted.xyxy.tolist()), accepted["class_id"].tolist(), strict=True)
             frame.unsettled += map(tuple, in_state(boxes, State.DOUBTFUL).xyxy.tolist())

@@ -7,7 +7,7 @@ frames, of which nothing is known. All sources are then counted on the same fram
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from labelfactory.run.choice import ClassChoice, Fitted, TrialCounts
 from labelfactory.run.job import Job
 from labelfactory.run.verdicts.resolve import FrameKey
 
-_FOLDS = 3
+FOLDS = 3
 # Where two sources have a say, the lesser has at least this much.
 _MINOR_WEIGHT = 0.3
 # A fold's fit sees only part of the examples, so the final fit is better than its F1 says.
@@ -46,19 +46,26 @@ class TrialFrames:
             return [(frame, 0) for frame in frames]
         counts = np.array([(frame.boxes["class_id"][:, None] == classes).sum(axis=0) for frame in frames])
         shares = counts / counts.sum(axis=0) + 0.01
-        filled, folds = np.zeros((min(_FOLDS, len(frames)), len(classes))), [0] * len(frames)
+        filled, folds = np.zeros((min(FOLDS, len(frames)), len(classes))), [0] * len(frames)
         for at in np.argsort(-shares.max(axis=1), kind="stable"):
             folds[at] = int(np.argmin(filled @ shares[at]))
             filled[folds[at]] += shares[at]
         return list(zip(frames, folds, strict=True))
 
 
-class HeldOut(NamedTuple):
-    """What a source says of the frames that it was tried on, and the fit that it has made on all of them."""
+@dataclass
+class HeldOut:
+    """What a source says of the frames that it was tried on."""
 
     # With the columns `class_id`, `score`, and `accepted`, which is false for a doubtful box.
-    boxes: dict[FrameKey, Boxes]
+    boxes: dict[FrameKey, Boxes] = field(default_factory=dict)
+    # What it has then learnt from all of them. Only a job's first source may have none.
     fit: Fitted | None = None
+
+    def add(self, frame: KnownFrame, boxes: Boxes) -> None:
+        """The two halves of a frame are put together again."""
+        own = boxes.only("class_id", "score", "accepted").take(frame.shows(boxes))
+        self.boxes[frame.key] = Boxes.join([self.boxes.get(frame.key, own.take(slice(0))), own])
 
 
 @dataclass
@@ -70,10 +77,8 @@ class Trial:
     def add(self, source: str, held_out: HeldOut) -> None:
         """A frame that one source has not labelled counts for none."""
         self.held_out[source] = held_out
-        known, others = (
-            [own for own in frames if own.key in held_out.boxes] for frames in (self.frames.known, self.frames.others)
-        )
-        self.frames = TrialFrames(known, others)
+        known = [frame for frame in self.frames.known if frame.key in held_out.boxes]
+        self.frames = TrialFrames(known, [frame for frame in self.frames.others if frame.key in held_out.boxes])
 
     def counts(self, source: str, class_id: int) -> TrialCounts:
         """Only on a complete frame is a box wrong because it lies on no known part."""

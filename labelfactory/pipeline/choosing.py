@@ -64,11 +64,7 @@ def choose_sources(
         return job
     frames = trial_frames(run, job, verdicts, worker.footage)
     if sum(len(frame.parts) for frame in frames.known) < _MIN_PARTS:
-        return (
-            job
-            if not refit and _outlives_its_frames(run, job, verdicts)
-            else job.updated(choice=Choice(basis=job.origins_key))
-        )
+        return job if _outlives_its_frames(run, job, verdicts) else job.updated(choice=Choice(basis=job.origins_key))
 
     if budget_s is not None:
         if (seconds := _refitting_s(run, job)) > budget_s:
@@ -82,11 +78,13 @@ def choose_sources(
     is_drawn = any(frame.complete for frame in frames.known) or any(own.last.is_placed for own in verdicts)
     trial = run_trial(job, frames, sources_for(job), fit, may_stop=not (refit or is_drawn))
     chosen = _with_choice(job, trial, verdicts, frames)
-    if budget_s is not None and (seconds := _extracting_s(run, chosen)) > budget_s:
-        # A source that had no weight has not seen the footage. The others can still take their new fits.
-        chosen = _with_choice(job, trial, verdicts, frames, among=job.candidate_sources)
-        progress.say(_too_long("Labelling the footage with every source that did well", seconds, " with --refit"))
-    return chosen if budget_s is None or _extracting_s(run, chosen) <= budget_s else job
+    if budget_s is None or (seconds := _extracting_s(run, chosen)) <= budget_s:
+        return chosen
+    progress.say(_too_long("Labelling the footage with every source that did well", seconds, " with --refit"))
+    # A source that had no weight has not seen the footage. Those in use can still take their new fits.
+    if in_use := trial.held_out.keys() & job.candidate_sources:
+        chosen = _with_choice(job, trial, verdicts, frames, among=in_use)
+    return chosen if _extracting_s(run, chosen) <= budget_s else job
 
 
 def trial_frames(run: Run, job: Job, verdicts: ResolvedVerdicts, footage: Footage) -> TrialFrames:
@@ -105,14 +103,12 @@ def with_hard_classes(run: Run, job: Job) -> Job:
     by_class = {class_id: own for class_id, own in job.choice.by_class.items() if own.leading.examples}
     with opened(run, job, [job.first_source]) as (source,):
         if (untried := job.present_classes.keys() - by_class.keys()) and (hard := untried & source.hard_classes()):
-            trial = Trial(
-                TrialFrames([], [own for own in _spread_over(run, job, _UNKNOWN_FRAMES) if not own.source.unfinished])
-            )
+            frames = [own for own in _spread_over(run, job, _UNKNOWN_FRAMES) if not own.source.unfinished]
+            trial = Trial(TrialFrames([], frames))
             trial.add(source.name, source.fit(trial.frames, SILENT))
             for class_id in sorted(hard):
-                by_class[class_id] = ClassChoice(
-                    weights={source.name: 1}, counts={source.name: trial.counts(source.name, class_id)}
-                )
+                counts = {source.name: trial.counts(source.name, class_id)}
+                by_class[class_id] = ClassChoice(weights={source.name: 1}, counts=counts)
     return job.updated(choice=job.choice.model_copy(update={"by_class": by_class}))
 
 

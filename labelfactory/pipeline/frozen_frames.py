@@ -9,7 +9,7 @@ import numpy as np
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import overlapping
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
 from labelfactory.labeling.known import fitted_on, taught_places
@@ -139,17 +139,16 @@ def extracted_test_frames(
 
 
 def template_frame_test(run: Run, job: Job, footage: Footage) -> Callable[[Source, Frame, Boxes], bool]:
-    """Return a test of a decided frame with its true boxes. Where the media is gone, it goes by the job's origins."""
-    if (plan := run.stored_plan(job)) is None:
-        return lambda *_: False
-    finder, is_there = OriginFinder(plan.examples.pictures), cache(footage.is_there)
+    """Return a test of a decided frame with its true boxes. Without the media, it goes by the job's origins."""
+    plan, is_there = run.stored_plan(job), cache(footage.is_there)
+    finder = OriginFinder(plan.examples.pictures) if plan else None
 
     def is_origin(source: Source, frame: Frame, truth: Boxes) -> bool:
         cut = [origin for origin in job.origins if origin.digest == source.digest]
         if frame.index in (origin.index for origin in cut):
             return True
-        if not is_there(source):
-            return bool((iou(Boxes([origin.corners for origin in cut]).xyxy, truth.xyxy) > _STILL_IOU).any())
+        if finder is None or not is_there(source):
+            return bool(overlapping(Boxes([origin.corners for origin in cut]).xyxy, truth.xyxy, _STILL_IOU).any())
         # A crop in _not lies on no true box, but it is there because something was proposed in its place.
         places = Boxes.join([truth.only(), frame.boxes.only()]).clipped(*frame.size)
         return finder.is_origin(footage.picture(source, frame.index), places.xyxy)

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import fingerprint, sole_writer
-from labelfactory.core.geometry import intersection_over_area
+from labelfactory.core.geometry import Overlaps
 from labelfactory.core.progress import Advance, Progress
 from labelfactory.core.recipe import Recipe, Region
 from labelfactory.core.shapes import shapes_of
@@ -207,10 +207,12 @@ def _nested(decisions: Decisions) -> list[tuple[int, int]]:
     balance: Counter[tuple[int, int]] = Counter()
     for _, frame in decisions.frames_at(set(spread(decisions.counts.total.frames, _FRAMES_FOR_NESTING))):
         boxes = in_state(frame.boxes, State.ACCEPTED)
-        shares, class_ids = intersection_over_area(boxes.xyxy, boxes.xyxy), boxes["class_id"].tolist()
-        for row, own in enumerate(class_ids):
-            for other in {class_ids[at] for at in np.flatnonzero(shares[row])} - {own}:
-                balance[own, other] += 1 if shares[row, boxes["class_id"] == other].max() > INSIDE_SHARE else -1
+        pairs, class_ids = Overlaps(boxes.xyxy), boxes["class_id"]
+        for other in np.unique(class_ids).tolist():
+            rows = (class_ids[pairs.other] == other) & (class_ids[pairs.own] != other)
+            touches, is_inside = pairs.any(rows), pairs.any(rows & (pairs.inside > INSIDE_SHARE))
+            for own, inside in zip(class_ids[touches].tolist(), is_inside[touches].tolist(), strict=True):
+                balance[own, other] += 1 if inside else -1
     return sorted(pair for pair, lead in balance.items() if lead > 0)
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import iou
+from labelfactory.core.geometry import overlapping
 from labelfactory.core.progress import SILENT
 from labelfactory.detector.detector import Detector
 from labelfactory.labeling.extraction.candidates import FrameInput, decoded_frames
@@ -78,5 +78,5 @@ def _agreement(student: Boxes, teacher: Boxes) -> tuple[int, int]:
     found = student.with_columns(score=student["proposal_score"], class_id=student["handed_as"] - 1)
     found, accepted = found.take(found["proposal_score"] >= STRONG_PROPOSAL), in_state(teacher, State.ACCEPTED)
     right = right_boxes(found, accepted)
-    on_doubt = (iou(found.xyxy, in_state(teacher, State.DOUBTFUL).xyxy) >= MATCH_IOU).any(axis=1)
+    on_doubt = overlapping(found.xyxy, in_state(teacher, State.DOUBTFUL).xyxy, MATCH_IOU)
     return 2 * int(right.sum()), int((right | ~on_doubt).sum()) + len(accepted)

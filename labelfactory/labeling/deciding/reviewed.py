@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from labelfactory.core.arrays import Array, spread
-from labelfactory.core.geometry import Overlaps, pixel_bounds
+from labelfactory.core.geometry import overlapping, pixel_bounds
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job
@@ -122,8 +122,7 @@ def _lesson(resolved: ResolvedVerdict, frame: Frame, is_binding: bool, row: int)
 def _left_out(frame: Frame, verdicts: Sequence[ResolvedVerdict]) -> Array:
     """On a complete frame, a candidate that nobody accepted is no part. The strongest come first."""
     judged = np.array([resolved.corners for resolved in verdicts]).reshape(-1, 4)
-    pairs = Overlaps(frame.boxes.xyxy, judged)
-    rows = np.flatnonzero(~pairs.any(pairs.iou > SAME_BOX_IOU))
+    rows = np.flatnonzero(~overlapping(frame.boxes.xyxy, judged, SAME_BOX_IOU))
     return rows[np.argsort(-frame.boxes["proposal_score"][rows], kind="stable")]
 
 

@@ -52,13 +52,13 @@ class DetectorSource(CandidateSource):
 
     def fit(self, frames: TrialFrames, progress: Progress) -> HeldOut:
         """It learns nothing here, so every frame is held out."""
-        scorer, held_out = _DetectionScorer(self.job), {}
+        scorer, held_out = _DetectionScorer(self.job), HeldOut()
         for frame in (*frames.known, *frames.others):
             picture = self.resources.footage.picture(frame.source, frame.index)
             found = in_region(self._detector.find(picture, scorer.prior.reject), frame.source, picture)
             is_sure = found["score"] >= scorer.prior.accept
-            held_out[frame.key] = found.with_columns(class_id=scorer.classes[found["class_id"]], accepted=is_sure)
-        return HeldOut(held_out)
+            held_out.add(frame, found.with_columns(class_id=scorer.classes[found["class_id"]], accepted=is_sure))
+        return held_out
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         return [Candidates(_candidates(self._detector, own.source, own.picture), 0, Shortcut.NONE) for own in inputs]

@@ -17,7 +17,7 @@ from labelfactory.core.arrays import spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import short_digest, write_atomically
-from labelfactory.core.geometry import intersection_over_area, pixel_bounds
+from labelfactory.core.geometry import Overlaps, pixel_bounds
 from labelfactory.core.outputs import OUTPUT_MARKER, mark_as_output
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.formats.image import LabeledImage
@@ -157,9 +157,9 @@ def remove_crop(path: Path) -> None:
 
 def _cuts_of(file: MediaFile, image: LabeledImage) -> Iterator[CropRequest]:
     boxes = image.boxes.take(np.isfinite(image.boxes.xyxy).all(axis=1) & (image.boxes.sizes > 0).all(axis=1))
-    covered = intersection_over_area(boxes.xyxy, boxes.xyxy) * (1 - np.eye(len(boxes)))
-    for row, shares in enumerate(covered):
-        yield CropRequest(file, replace(image, boxes=boxes.take(slice(row, row + 1))), bool(shares.max() > _CROWDED))
+    pairs = Overlaps(boxes.xyxy)
+    for row, is_crowded in enumerate(pairs.any(pairs.inside > _CROWDED).tolist()):
+        yield CropRequest(file, replace(image, boxes=boxes.take(slice(row, row + 1))), is_crowded)
 
 
 def _with_pictures(cuts: Sequence[CropRequest]) -> Iterator[tuple[CropRequest, Image.Image]]:

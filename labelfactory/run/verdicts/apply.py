@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps, assign, iou_of_pair, overlapping, paired_iou
+from labelfactory.core.geometry import NESTED_SHARE, Overlaps, assign, iou_of_pair, overlapping, paired_iou
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
 from labelfactory.run.verdicts.resolve import REDRAWN_IOU, SAME_BOX_IOU, ResolvedVerdict, ResolvedVerdicts
 
-_NESTED_SHARE, _STILL_BAD_IOU = 0.85, 0.8
+_STILL_BAD_IOU = 0.8
 # Between a track's judged boxes its place is only a guess.
 _ALONG_TRACK_IOU = 0.3
 
@@ -147,7 +147,7 @@ def _drop_rivals(boxes: Boxes, apart: list[int]) -> None:
     same = pairs.any(pairs.iou > SAME_BOX_IOU) & ~np.isin(np.arange(len(boxes)), apart)
     # A box of another class may be a part of its own, as a cap on a bottle is.
     alike = boxes["class_id"][pairs.own] == theirs["class_id"][pairs.other]
-    piece = pairs.any(alike & (pairs.inside > _NESTED_SHARE)) & (boxes["reason"] == Reason.BETWEEN_CUTS)
+    piece = pairs.any(alike & (pairs.inside > NESTED_SHARE)) & (boxes["reason"] == Reason.BETWEEN_CUTS)
     open_rows = (
         ~reviewed(boxes)
         & (states(boxes) != State.REJECTED)

@@ -82,7 +82,7 @@ def _area(distances: torch.Tensor) -> torch.Tensor:
 
 @torch.no_grad()
 def _muon_step(matrix: torch.Tensor, momentum: torch.Tensor, rate: float, dtype: torch.dtype) -> None:
-    """Step along the orthogonalised gradient. Torch's own Muon does not take convolutions."""
+    """Muon's step. Torch's takes no convolutions, and timm's is far slower on a CPU without bfloat16."""
     assert matrix.grad is not None
     update = matrix.grad.lerp(momentum.lerp_(matrix.grad, 0.1), 0.9).flatten(1)
     update = (update / (update.norm() + 1e-9)).to(dtype)

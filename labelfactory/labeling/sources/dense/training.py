@@ -23,7 +23,7 @@ from labelfactory.labeling.sources.dense.separability import bearable
 from labelfactory.labeling.sources.dense.targets import make_targets
 from labelfactory.labeling.sources.dense.validation import compare, thresholds_by_f1
 from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
-from labelfactory.labeling.trial import TrialFrames
+from labelfactory.labeling.trial import HeldOut, TrialFrames
 from labelfactory.models.patch_tokens import Backbone
 from labelfactory.run.fit import Fit
 from labelfactory.run.footage import Footage
@@ -72,14 +72,11 @@ def fit_and_try(
     known, folds = zip(*frames.folds, strict=True)
     class_ids, examples = examples_of(known)
     model, found, frame_s = _fit(backbone, examples, np.array(folds), len(class_ids), turn, effort, progress)
-    fit_s, held_out = time.perf_counter() - started, dict[FrameKey, Boxes]()
+    fit_s, held_out = time.perf_counter() - started, HeldOut()
 
     def hold(frame: KnownFrame, example: Example, boxes: Boxes) -> None:
-        boxes = boxes.take((boxes["strength"] >= 1) & ~example.is_ignored(boxes))
-        boxes = boxes.only("score").with_columns(
-            class_id=np.array(class_ids)[boxes["label"]], accepted=np.ones(len(boxes), bool)
-        )
-        held_out[frame.key] = Boxes.join([held_out.get(frame.key, boxes.take(slice(0))), boxes])
+        boxes = boxes.with_columns(class_id=np.array(class_ids)[boxes["label"]], accepted=boxes["strength"] >= 1)
+        held_out.add(frame, boxes.take(boxes["accepted"] & ~example.is_ignored(boxes)))
 
     for frame, example, boxes in zip(known, examples, found, strict=True):
         hold(frame, example, boxes)
@@ -90,7 +87,7 @@ def fit_and_try(
     sides = np.concatenate([np.sqrt(example.boxes.sizes.prod(axis=1)) for example in examples])
     lengths = np.concatenate([example.boxes.sizes.max(axis=1) / example.side for example in examples])
     part_side, part_patches = float(np.quantile(sides, 0.25)), float(np.median(lengths) * model.scale.side)
-    return Fit(class_ids, part_side, part_patches, model.to_arrays(), held_out, fit_s, frame_s)
+    return Fit(class_ids, part_side, part_patches, model.to_arrays(), held_out.boxes, fit_s, frame_s)
 
 
 def _fit(

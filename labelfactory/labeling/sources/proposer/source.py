@@ -28,7 +28,7 @@ from labelfactory.labeling.sources.proposer.finder import ProposalFinder
 from labelfactory.labeling.sources.proposer.proposal_scores import rescored, without_pastes
 from labelfactory.labeling.sources.proposer.scoring import FusedScorer
 from labelfactory.labeling.templates.folder import Templates
-from labelfactory.labeling.trial import HeldOut, TrialFrames
+from labelfactory.labeling.trial import FOLDS, HeldOut, TrialFrames
 from labelfactory.models.store import require_revisions, revision, revisions_of
 from labelfactory.run.evidence import Evidence
 from labelfactory.run.footage import Selection, selection_of
@@ -36,7 +36,7 @@ from labelfactory.run.frames import THUMBNAIL_SIDE, Frame
 from labelfactory.run.job import Job
 from labelfactory.run.outcomes import State, states
 from labelfactory.run.plan import Plan
-from labelfactory.run.verdicts.resolve import FrameKey, ResolvedVerdict, ResolvedVerdicts
+from labelfactory.run.verdicts.resolve import ResolvedVerdict, ResolvedVerdicts
 
 if TYPE_CHECKING:
     from labelfactory.models.embedders import Embedder
@@ -124,13 +124,8 @@ class ProposerSource(CandidateSource):
         evidence = self._evidence_for(tried, progress)
         stored = [(source, np.setdiff1d(own, evidence.missing(source, own))) for source, own in tried]
         sample, lessons = sample_of(evidence, stored, verdicts), self._lessons(verdicts, SILENT)
-        nests, held_out = (
-            nested_classes(frames.known) if frames.known else self.job.choice.nests,
-            dict[FrameKey, Boxes](),
-        )
-        folds = (
-            [frame for frame, own in frames.folds if own == fold] for fold in sorted({own for _, own in frames.folds})
-        )
+        nests, held_out = nested_classes(frames.known) if frames.known else self.job.choice.nests, HeldOut()
+        folds = [[frame for frame, own in frames.folds if own == fold] for fold in range(FOLDS)]
         for fold in filter(None, (*folds, frames.others)):
             plan = self._plan_without(fold)
             left_out = {(key, own.index) for own in fold for key in (own.source.digest, own.source.content_key)}
@@ -141,10 +136,9 @@ class ProposerSource(CandidateSource):
                     if not frame.problem:
                         frame = frame.with_boxes(rescored(frame.boxes, self.plan.calibration, plan.calibration))
                         boxes = next(decider.decide(iter([frame]))).boxes
-                        boxes = boxes.take((states(boxes) != State.REJECTED) & own.shows(boxes))
-                        boxes = boxes.only("class_id", "score").with_columns(accepted=states(boxes) == State.ACCEPTED)
-                        held_out[own.key] = Boxes.join([held_out.get(own.key, boxes.take(slice(0))), boxes])
-        return HeldOut(held_out)
+                        boxes = boxes.with_columns(accepted=states(boxes) == State.ACCEPTED)
+                        held_out.add(own, boxes.take(states(boxes) != State.REJECTED))
+        return held_out
 
     def _evidence_for(self, tried: Selection, progress: Progress) -> Evidence:
         shards, afresh = self.run.unfinished(self.job, tried, self.name), Evidence(self.run.plan_folder(self.job))
