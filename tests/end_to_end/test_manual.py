@@ -1,21 +1,32 @@
 """The manual's commands, examples and links."""
 
+import csv
+import json
 import re
 import shlex
 import shutil
+from collections import defaultdict
+from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
+import simulated_user as user
 import typer.main
 from gestures import write_recordings
+from PIL import Image
 from places import ROOT
 
 from labelfactory.cli.main import app
 from labelfactory.core.steps import write_steps
 from labelfactory.demo.assembly import TASKS, render_assembly
+from labelfactory.pipeline.evaluate import evaluate
+from labelfactory.pipeline.summary import summarise
+from labelfactory.run.pictures import IGNORE_COLOUR
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-# These wait for a person in the App. test_app.py and test_templates.py drive them.
+TASK_PAGES = [ROOT / "docs" / f"{name}.md" for name in ("first-dataset", "new-camera", "retrain-and-release")]
+# These wait for a person in the App, so here they are only parsed. test_app.py and test_templates.py drive them.
 INTERACTIVE = ("templates pick", "review open")
 SHORTENED = {"train detector": "--iterations 3", "train actions": "--iterations 5", "train segmenter": "--iterations 3"}
 
@@ -80,7 +91,6 @@ def test_the_readmes_commands_feed_one_another(conveyor, cli, monkeypatch):
             cli(*words, *SHORTENED.get(name, "").split())
     made = ["runs/line3/dataset/data.yaml", "study/study.xlsx", "procedure/instructions.html", "attempt.check.html"]
     assert all(Path(name).stat().st_size for name in made)
-    assert "pilot" not in Path("models/line3/card.json").read_text()
     # The example trains for the default time, which is all that is changed.
     monkeypatch.setattr("labelfactory.detector.training.CPU_MINUTES", 0.02)
     for folder in ("study", "runs/new"):
@@ -88,3 +98,118 @@ def test_the_readmes_commands_feed_one_another(conveyor, cli, monkeypatch):
     exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())[1], {})
     made = ["datasets/line3/annotations/instances_train.json", "runs/new/report.html", "study/report.html"]
     assert all(Path(name).stat().st_size for name in made)
+
+
+@pytest.mark.parametrize("page", TASK_PAGES, ids=lambda page: page.name)
+def test_a_task_page_is_in_a_users_words(page):
+    assert not re.findall(r"(?i)proposer|dense|evidence|shard", page.read_text())
+
+
+def follow(page, cli, by_hand, shortened):
+    """Run a page's commands in order, and return each one's outputs by its name.
+
+    `by_hand` has a person's simulated work, by the command that needs it. It replaces a command that opens the App.
+    `shortened` has a smaller number for one of the page's, or further options for a command.
+    """
+    outputs = defaultdict(list)
+    for words in lines_in(page):
+        name = " ".join(require_valid(words))
+        if name in by_hand:
+            by_hand[name](words)
+        if name not in INTERACTIVE:
+            outputs[name].append(cli(*(shortened.get(word, word) for word in words), *shortened.get(name, ())))
+    return outputs
+
+
+def pick_in(video, *indices):
+    return lambda words: user.pick(Path(words[2], video), indices, Path(words[words.index("--out") + 1]))
+
+
+def review(words):
+    user.review(words[2])
+
+
+def images_in(run):
+    return json.loads(Path(run, "dataset", "contents.json").read_text())["images"]
+
+
+@pytest.fixture(scope="module")
+def first_dataset(tmp_path_factory, cli):
+    """The folder and the outputs of the first task page. Each later page goes on in a copy of the one before it."""
+    with chdir(folder := tmp_path_factory.mktemp("first-dataset")):
+        user.film("videos/monday.mp4", seconds=10, seed=1)
+        by_hand = {
+            "templates pick": pick_in("monday.mp4", 0, 45, 90),
+            "review open": review,
+            "review apply": lambda words: user.fill_in(Path("audit.json"), Path(words[-1])),
+        }
+        return folder, follow(TASK_PAGES[0], cli, by_hand, {"40": "4"})
+
+
+@pytest.fixture(scope="module")
+def new_camera(first_dataset, tmp_path_factory, cli):
+    with chdir(folder := shutil.copytree(first_dataset[0], tmp_path_factory.mktemp("new-camera") / "work")):
+        user.film("packing/tuesday.mp4", seconds=5, seed=2)
+        Path("cameras.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", TASK_PAGES[1].read_text())[1])
+        by_hand = {"templates pick": pick_in("tuesday.mp4", 0), "review open": review}
+        return folder, follow(TASK_PAGES[1], cli, by_hand, {})
+
+
+def test_the_first_task_page_ends_with_an_audited_dataset(first_dataset, monkeypatch):
+    folder, outputs = first_dataset
+    monkeypatch.chdir(folder)
+    pilot, full = outputs["expand"]
+    assert "of a pilot" in pilot.stdout
+    assert "of 20 frames." in full.stdout
+    assert all(work in pilot.stderr and work not in full.stderr for work in ("Choosing prompts", "Fitting"))
+    assert summarise("runs/line3").grades == {"bracket": "good", "gear": "good"}
+    assert evaluate("runs/line3", user.truth_of("monday.mp4")).overall.f1 >= 0.85
+    assert all(Path(name).stat().st_size for name in ("runs/line3/dataset/data.yaml", "audit1/sheet.html"))
+    precision = re.search(r"Precision [\d.]+% \(95% interval .*?\)", outputs["audit"][0].stdout)[0]
+    card = Path("line3-coco/DATASET_CARD.md").read_text()
+    assert precision in card
+    assert "| gear | good |" in card
+    assert "pilot" not in card
+    assert json.loads(Path("line3-coco/annotations/instances_train.json").read_text())["annotations"]
+
+
+def test_the_second_task_page_adds_a_camera_and_keeps_the_earlier_work(first_dataset, new_camera, cli, monkeypatch):
+    folder, outputs = new_camera
+    monkeypatch.chdir(folder)
+    before, after = (summarise(own / "runs/line3") for own in (first_dataset[0], folder))
+    assert after.classes == before.classes
+    assert after.result.audit.verdicts > before.result.audit.verdicts
+    assert {name: own.frames for name, own in after.result.by_camera.items()} == {"belt": 20, "bench": 10}
+    assert "(4 complete)" in outputs["expand"][0].stderr
+    assert evaluate("runs/line3", user.truth_of("tuesday.mp4")).overall.f1 >= 0.85
+    assert "This audit is stale" in outputs["audit"][0].stdout
+    tops = {
+        (own["camera"], np.allclose(np.asarray(Image.open(f"runs/line3/dataset/{name}"))[:16], IGNORE_COLOUR, atol=3))
+        for name, own in images_in("runs/line3").items()
+    }
+    assert tops == {("belt", False), ("bench", True)}
+    (words,) = (own for own in lines_in(TASK_PAGES[1]) if own[0] == "expand")
+    assert "--shrink" in cli(*(word for word in words if word != "videos/"), code=2).stderr
+
+
+def test_the_third_task_page_compares_two_detectors_on_frames_that_neither_saw(new_camera, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(new_camera[0], tmp_path / "work"))
+    for seed, day in enumerate(("wednesday", "thursday"), 3):
+        user.film(f"{day}.mp4", seconds=3, seed=seed)
+    by_hand = {
+        "review import": lambda words: user.correct(Path("test-frames/annotations.json"), Path(words[3])),
+        "review open": review,
+    }
+    outputs = follow(TASK_PAGES[2], cli, by_hand, {"20": "1", "train detector": ("--iterations", 40)})
+    assert "Frames in the test set: 1." in outputs["review import"][0].stdout
+    in_dataset = {f"{own['file_name']}_frame_{own['frame_index']:06d}.jpg" for own in images_in("runs/line3").values()}
+    assert in_dataset.isdisjoint(path.name for path in Path("test-frames/images").iterdir())
+    old, new = (json.loads(Path("models", name, "card.json").read_text()) for name in ("v1", "v2"))
+    assert new["frames_seen"].keys() > old["frames_seen"].keys()
+    assert "pilot" not in old["scored_against"]
+    comparison = outputs["eval"][0].stdout
+    assert re.search(r"(?s)models/v1.*models/v2.*F1 by class.*bracket.*gear", comparison)
+    assert "not scored" not in comparison.lower()
+    with Path("runs/thursday/events.csv").open() as table:
+        assert {row["event"] for row in csv.DictReader(table)} == {"cross right"}
+    assert "crossings" in outputs["detect"][1].stdout
