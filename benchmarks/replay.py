@@ -14,6 +14,7 @@ from benchmarks.harness import required, table
 from benchmarks.record import Recording, recordings_in, recordings_parser
 from labelfactory.core.progress import SILENT
 from labelfactory.engine.base import LOCAL
+from labelfactory.labeling.sources.base import Resources
 from labelfactory.pipeline.choosing import choose_sources, with_hard_classes
 from labelfactory.pipeline.deciding import decide
 from labelfactory.pipeline.worker import Worker
@@ -108,7 +109,9 @@ def main() -> None:
         for recording in recordings:
             recording.make(refit=True)
     else:
-        sys.modules["torch"] = None  # A recording that lacks something must fail, and not be made up for.
+        Resources.models = property(
+            lambda own: sys.exit(f"{own.run.folder} lacks something. Try --fit, or record it again.")
+        )
     results, baseline = {str(own): replayed(own) for own in recordings}, json.loads(options.baseline.read_text())
     for title, is_left_out in (("tuned on", False), ("left out", True)):
         if names := [str(own) for own in recordings if (own.data.name in options.leave_out) == is_left_out]:

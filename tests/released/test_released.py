@@ -15,6 +15,7 @@ from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.labeling.templates.picked import read_picked
 from labelfactory.models.device import choose_device
 from labelfactory.pipeline.detect import detect
+from labelfactory.pipeline.expand import expand
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import review_history
@@ -85,6 +86,19 @@ def test_a_run_with_a_dense_fit_and_picked_frames_opens_whole_and_is_decided_ali
     learn(run)
     assert boxes_of(run.folder)["annotations"] == then["annotations"]
     assert summarise(run).grades == {"fracture": "good", "gear": "good"}
+
+
+def test_a_run_that_mixes_its_sources_and_was_handed_over_gives_the_same_labels_with_no_model(tmp_path, no_models):
+    unpack("mixed-hand-over-format-4.tar.xz", tmp_path)
+    no_models()
+    run, then = Run.open(tmp_path / "run"), released_boxes(tmp_path / "boxes.json")["annotations"]
+    assert run.job().candidate_sources == ["proposer", "dense"]
+    assert run.student(run.job()).is_trusted
+    assert any(box.get("handed_over") for box in then)
+    again = {"labels": tmp_path / "start.json", "out": run.folder, "recipe": tmp_path / "recipe.yaml"}
+    for command in (lambda: learn(run), lambda: expand(tmp_path / "media", **again)):
+        command()
+        assert boxes_of(run.folder)["annotations"] == then
 
 
 def test_a_log_with_an_import_a_bad_box_and_an_undo_gives_its_boxes_and_its_stored_masks(tmp_path, monkeypatch):
