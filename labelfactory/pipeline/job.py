@@ -174,7 +174,20 @@ def sources_of(
         with progress.stage("Reading videos", len(new), "files") as advance:
             work = partial(_take_in, run.folder.absolute())
             known += [source for _, own in engine.map(work, new, "cpu", advance) for source in own]
-    return take_in(files, recipe.cameras, run.folder, known, progress)
+    sources = take_in(files, recipe.cameras, run.folder, known, progress)
+    _require_same_regions(sources, recipe, earlier.sources if earlier else [], run)
+    return sources
+
+
+def _require_same_regions(sources: Sequence[Source], recipe: Recipe, earlier: Sequence[Source], run: Run) -> None:
+    """A recipe that was merely left out would put what a region of interest hides into the dataset and the report."""
+    hidden = {own.digest for own in earlier if own.roi} - {own.digest for own in earlier if not own.roi}
+    for source in sources:
+        if source.readable and source.digest in hidden and source.camera not in recipe.cameras:
+            raise InputError(
+                f"{source.name} has a region of interest in {run.folder}, and this command would show all of it. "
+                "Give the --recipe that names its camera. To lift the region, name the camera there with no `roi`."
+            )
 
 
 def _take_in(folder: Path, files: list[MediaFile], _: Advance) -> list[Source]:

@@ -102,7 +102,7 @@ def _audited(own: ClassGrade, name: str, latest: Audit) -> ClassGrade:
         figure = audit.by_class[name]
         # One wrong box may be chance, unless the other classes are poor too.
         if _is_poor(figure) and (figure.wrong > 1 or (_is_poor(audit) and audit.wrong > 1)):
-            fails = figure.high < _MOSTLY_WRONG and not audit.stale
+            fails = figure.high < _MOSTLY_WRONG
             which = "An audit of earlier labels" if audit.stale else "The audit"
             return ClassGrade(
                 grade=Grade.FAILED if fails else Grade.WEAK,

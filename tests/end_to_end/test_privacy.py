@@ -12,7 +12,12 @@ from footage import write_video
 from PIL import Image
 
 import labelfactory as lf
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import Camera, load_recipe
+from labelfactory.engine.base import LOCAL
+from labelfactory.media.sources import find_media
+from labelfactory.pipeline.job import sources_of
 from labelfactory.report.samples import take_samples
 
 
@@ -76,3 +81,13 @@ def test_a_drawn_video_hides_it(run):
 def test_a_frame_in_a_notebook_hides_it(run):
     _, frame = next(run.labels())
     assert (has_magenta(frame.picture()), has_magenta(frame.annotated())) == (True, False)
+
+
+def test_a_rerun_that_forgets_the_recipe_does_not_uncover_what_lies_outside_the_region(run, tmp_path):
+    def sources_with(recipe):
+        return sources_of(find_media([tmp_path / "media"]), recipe, run, run.job(), LOCAL, SILENT)
+
+    with pytest.raises(InputError, match=r"belt\.mp4 has a region of interest.*--recipe"):
+        sources_with(load_recipe())
+    whole = load_recipe().model_copy(update={"cameras": {"belt": Camera(paths=["*"])}})
+    assert sources_with(whole)[0].roi is None

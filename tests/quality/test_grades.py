@@ -72,3 +72,5 @@ def test_a_class_that_an_audit_shows_to_be_mostly_wrong_fails_and_stays_out_of_t
     images = json.loads((tmp_path / "out" / "contents.json").read_text())["images"].values()
     assert (gears <= 4, nuts) == (True, 5 * len(images))
     assert "| gear | failed |" in (tmp_path / "out" / "DATASET_CARD.md").read_text()
+    moved = [((left + 1, *rest), class_id, reason) for (left, *rest), class_id, reason in ROWS]
+    assert summarise(decided(run.folder.parent, moved, is_tested=True)).failed == ["gear"]
