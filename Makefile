@@ -6,8 +6,11 @@ has = $(wildcard .venv/lib/*/site-packages/$(1)*.dist-info)
 REPLACED := $(if $(call has,faiss_gpu),faiss-cpu) $(if $(call has,onnxruntime_gpu),onnxruntime)
 SYNC := $(UV) sync --locked --inexact $(addprefix --extra ,review actions steps $(EXTRAS)) \
 	$(addprefix --no-install-package ,$(REPLACED))
+# Two processes of one thread each use two cores better than one process does.
+# Without bytecode, each command that a test starts would compile the package again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install dev demo test lint benchmark
+.PHONY: install dev demo test test-fast lint benchmark
 
 install: $(UV)
 	$(SYNC) --no-dev
@@ -21,9 +24,11 @@ dev: $(UV)
 demo: install
 	.venv/bin/labelfactory demo
 
-# Two processes of one thread each use two cores better than one process does.
 test: dev
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+test-fast: dev
+	$(PYTEST) -m 'not slow'
 
 lint: dev
 	.venv/bin/ruff check .

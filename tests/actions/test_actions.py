@@ -249,6 +249,7 @@ def test_a_training_that_failed_gives_no_leave_to_overwrite_a_file(work, tmp_pat
         train_actions(work / "takes", work / "train.csv", tmp_path, ActionSettings(steps=1))
 
 
+@pytest.mark.slow
 def test_paths_may_be_strings_and_a_stream_plain_tuples_and_the_card_keeps_its_keys(work, tmp_path, monkeypatch):
     monkeypatch.chdir(work)
     base, model = str(tmp_path / "base"), str(tmp_path / "model")

@@ -27,7 +27,7 @@ from labelfactory.tracking.points import by_optical_flow
 
 
 @pytest.fixture(scope="module")
-def two_hands():
+def two_hands(pretrained):
     """One second of two open hands, while the camera pans and turns."""
     if not CLIPS.is_dir():
         pytest.skip(f"the clips are not in {CLIPS}")
@@ -119,6 +119,7 @@ def test_from_videos_to_a_model_to_timed_actions(two_hands, tmp_path, cli):
     assert (nobody.stdout.count("\n"), "No hands were found" in nobody.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_hands_names_empty_and_broken_videos_draws_and_keeps_the_users_files(tmp_path, cli):
     write_video(
         tmp_path / "in" / "a" / "belt.mp4", [belt_with(("gear", 60, 40))[0]] * 5, stamps=[0, 100, 150, 300, 400]
@@ -133,6 +134,7 @@ def test_hands_names_empty_and_broken_videos_draws_and_keeps_the_users_files(tmp
     assert "Choose another" in cli("hands", tmp_path / "in", "--out", tmp_path / "out", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_networks_come_from_a_folder_or_googles_task_file(tmp_path):
     with zipfile.ZipFile(tmp_path / "hand_landmarker.task", "w") as task:
         for file, name in zip(fetched(), ("hand_detector.tflite", "hand_landmarks_detector.tflite"), strict=True):
@@ -154,6 +156,7 @@ def test_a_turned_square_cuts_out_what_lies_at_its_mapped_points(seed):
     assert np.argwhere(square.cut_from(frame, 224)[..., 0] > 100).mean(axis=0)[::-1] == pytest.approx(inside, abs=2)
 
 
+@pytest.mark.slow
 def test_another_cameras_video_of_the_same_name_never_replaces_landmarks(tmp_path):
     def record(camera, frames):
         return write_video(tmp_path / camera / "0001.mp4", [belt_with(("gear", 60, 40))[0]] * frames).parent
@@ -167,6 +170,7 @@ def test_another_cameras_video_of_the_same_name_never_replaces_landmarks(tmp_pat
     assert {own.name: own.frames for own in both} == {"side/0001.mp4": 5, "top/0001.mp4": 4}
 
 
+@pytest.mark.slow
 def test_one_video_and_the_networks_may_be_given_as_strings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_video(tmp_path / "belt.mp4", [belt_with(("gear", 60, 40))[0]] * 2)

@@ -23,6 +23,8 @@ from labelfactory.pipeline.expand import expand
 from labelfactory.quality.evaluation import score_against
 from labelfactory.run.folder import Run
 
+pytestmark = pytest.mark.slow
+
 SCENE, (GEAR, BRACKET, _) = belt_with(("gear", 60, 40), ("bracket", 420, 220), ("cap", 260, 150), seed=7)
 
 

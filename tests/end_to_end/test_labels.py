@@ -30,6 +30,8 @@ from labelfactory.run.folder import Run
 from labelfactory.run.shards import Share
 from labelfactory.run.verdicts.log import FrameMark
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def work(finished_cracked, tmp_path):

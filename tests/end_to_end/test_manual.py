@@ -134,7 +134,7 @@ def images_in(run):
 
 
 @pytest.fixture(scope="module")
-def first_dataset(tmp_path_factory, cli):
+def first_dataset(pretrained, tmp_path_factory, cli):
     """The folder and the outputs of the first task page. Each later page goes on in a copy of the one before it."""
     with chdir(folder := tmp_path_factory.mktemp("first-dataset")):
         user.film("videos/monday.mp4", seconds=10, seed=1)

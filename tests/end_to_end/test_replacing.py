@@ -30,7 +30,7 @@ NEXT_FORMAT = {"procedure check": 3, "segmenter": 3}
 
 
 @pytest.fixture(scope="module")
-def work(tmp_path_factory):
+def work(pretrained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     write_recordings(folder / "takes", folder / "steps.csv", range(3))
     write_dataset(folder / "dataset", "[nut]", ["0 .5 .5 .5 .5"])

@@ -54,7 +54,7 @@ def decided(source, frames):
     return list(SourceDecider(scorer, 0, True).decide(iter(frames)))
 
 
-def test_a_source_labels_the_frames_of_a_trial_and_does_so_alike_again(source):
+def test_a_source_labels_the_frames_of_a_trial_and_does_so_alike_again(source, fresh_answers):
     frames = frames_for(source)
     first, second = (source.fit(frames, SILENT) for _ in range(2))
     assert {own.key for own in (*frames.known, *frames.others)} <= first.boxes.keys()

@@ -82,7 +82,7 @@ DISC = [(22 * np.cos(angle), 22 * np.sin(angle)) for angle in np.linspace(0, 2 *
 
 
 @pytest.fixture(scope="module")
-def backbone():
+def backbone(pretrained):
     return ModelSet(load_recipe()).backbone
 
 

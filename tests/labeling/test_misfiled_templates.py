@@ -25,6 +25,7 @@ def save_nut(path, metal, random):
     Image.fromarray((np.asarray(picture) + random.normal(0, 5, (60, 60, 1))).clip(0, 255).astype(np.uint8)).save(path)
 
 
+@pytest.mark.slow
 def test_a_crop_of_a_class_that_differs_only_in_colour_is_named_with_its_place(tmp_path):
     random = np.random.default_rng(0)
     for metal in TINTS:

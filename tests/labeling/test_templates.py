@@ -149,10 +149,12 @@ def test_cutting_at_a_time_takes_the_frame_then_shown(cli, tmp_path):
     assert "lies outside" in cli(*arguments, "--time", "1", "--box", "500,0,600,9", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_shipped_templates_pass_the_check(cli):
     assert cli("templates", "check", shipped("templates")).stdout == "Nothing wrong was found.\n"
 
 
+@pytest.mark.slow
 def test_check_names_odd_tiny_duplicate_and_confusable_crops(tmp_path):
     folder = shutil.copytree(shipped("templates"), tmp_path / "crops")
     (folder / "twin").mkdir()

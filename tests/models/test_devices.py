@@ -41,6 +41,7 @@ def tiny(kind, folder, precision="float32"):
     return load_proposer(ProposerSettings(kind=kind, model=model, tiling="auto"), choose_device("cpu", precision))
 
 
+@pytest.mark.slow
 def test_the_tiles_of_several_frames_fill_their_batches(tmp_path, monkeypatch):
     proposer, sizes = tiny("owlv2", tmp_path), []
     propose = proposer._propose_batch
@@ -53,6 +54,7 @@ def test_the_tiles_of_several_frames_fill_their_batches(tmp_path, monkeypatch):
     assert (set(sizes[:-2]), sizes[-1]) == ({16}, 8)
 
 
+@pytest.mark.slow
 @without_a_gpu
 def test_a_gpu_that_is_listed_but_runs_no_kernel_is_refused_and_doctor_says_so(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

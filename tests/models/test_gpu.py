@@ -25,7 +25,7 @@ from labelfactory.models.store import locate
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.run.folder import Run
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
 
 CPU = choose_device("cpu", "float32")
 PICTURES = [belt_with(("gear", 60, 40), ("bracket", 300, 200), seed=seed)[0] for seed in range(3)]

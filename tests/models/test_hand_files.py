@@ -20,7 +20,7 @@ class Messages(lf.Progress):
 
 
 @pytest.fixture(scope="module")
-def networks():
+def networks(pretrained):
     return hand_files.fetched()
 
 

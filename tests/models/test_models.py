@@ -30,6 +30,7 @@ def crop(kind, seed):
 CROPS = [crop("gear", 1), crop("gear", 2), crop("bracket", 3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("model", [*REAL_EMBEDDERS, tiny_models.vit_with_registers])
 def test_an_embedder_gives_unit_vectors_at_any_crop_size(model, precision, tmp_path):
@@ -123,6 +124,7 @@ def test_the_best_device_present_is_chosen(monkeypatch, cuda, mps, expected):
         choose_device("cuda:99")
 
 
+@pytest.mark.slow
 def test_a_copied_model_folder_is_the_same_model_until_its_weights_change(tmp_path):
     copy = shutil.copytree(locate(REAL_EMBEDDERS[0]), tmp_path / "dino")
     assert revision(str(copy)) == revision(REAL_EMBEDDERS[0])

@@ -38,7 +38,7 @@ def settings_for(kind, folder):
 
 
 @pytest.fixture(scope="module", params=["owlvit", *BUILDERS, "glip"])
-def proposer(request, tmp_path_factory):
+def proposer(pretrained, request, tmp_path_factory):
     with closing(load_proposer(settings_for(request.param, tmp_path_factory.mktemp("model")), CPU)) as loaded:
         yield loaded
 
@@ -72,6 +72,7 @@ def test_a_batch_agrees_with_single_pictures_and_pictures_matter(proposer, monke
     assert not np.array_equal(singly[0].xyxy, singly[1].xyxy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["owlvit", "owlv2"])
 def test_owl_equals_the_transformers_pass_on_a_full_square(kind, tmp_path):
     settings = settings_for(kind, tmp_path)
@@ -87,6 +88,7 @@ def test_owl_equals_the_transformers_pass_on_a_full_square(kind, tmp_path):
     assert np.allclose(boxes["logits"], output.logits[0], atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_owlvit_puts_a_tight_box_on_a_part_in_a_wide_picture(precision, tmp_path):
     boxes = load_proposer(settings_for("owlvit", tmp_path), choose_device("cpu", precision)).propose(
@@ -124,6 +126,7 @@ def test_glip_failures_say_what_to_do(tmp_path, change, message):
         load_proposer(settings_for("glip", tmp_path).model_copy(update=change), CPU)
 
 
+@pytest.mark.slow
 def test_a_model_of_another_kind_is_refused():
     with pytest.raises(InputError, match="kind 'dinov2', and the recipe needs 'owlv2'"):
         load_proposer(ProposerSettings(kind="owlv2", model="facebook/dinov2-small", tiling="auto"), CPU)

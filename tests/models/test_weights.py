@@ -56,6 +56,7 @@ def proposer(kind, model, device):
     return load_proposer(ProposerSettings(kind=kind, model=model, tiling="auto"), device)
 
 
+@pytest.mark.slow
 @each_fault
 @pytest.mark.parametrize(
     ("make", "part", "load"),

@@ -4,10 +4,10 @@ import json
 import shutil
 from itertools import combinations
 
-import cv2
 import numpy as np
 import pytest
 from decided import ACCEPTED, decided_run
+from footage import overlap
 from PIL import Image, ImageDraw
 from pycocotools import mask as rle_codec
 from pycocotools.coco import COCO
@@ -17,7 +17,7 @@ from reviewing import answer, draw
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou_of_pair
 from labelfactory.core.recipe import load_recipe
-from labelfactory.core.shapes import Mask, Shape, as_one_polygon, turned
+from labelfactory.core.shapes import Mask, turned
 from labelfactory.demo.parts import draw_belt
 from labelfactory.models import masking
 from labelfactory.pipeline.evaluate import evaluate
@@ -58,7 +58,7 @@ def loose(row, share=0.06):
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory):
+def finished(pretrained, tmp_path_factory):
     """On the first photo a person has drawn the washers tightly and the caps loosely. The second is the machine's."""
     (media := tmp_path_factory.mktemp("shapes") / "media").mkdir()
     for number in range(2):
@@ -111,10 +111,6 @@ def pixels_of(box):
     return rle_codec.decode(box["segmentation"]).astype(bool)
 
 
-def overlap(first, second):
-    return (first & second).sum() / (first | second).sum()
-
-
 def corners_of(box):
     return np.add(box["bbox"], [0, 0, *box["bbox"][:2]]).tolist()
 
@@ -154,7 +150,7 @@ def test_only_what_changed_is_segmented_and_damaged_masks_are_made_again(run, se
     assert min(overlap(pixels_of(a), pixels_of(b)) for a, b in zip(shaped(run), before, strict=False)) > 0.9
 
 
-def test_an_interrupted_export_keeps_its_masks_and_ends_as_a_clean_one(run, segmented, monkeypatch):
+def test_an_interrupted_export_keeps_its_masks_and_ends_as_a_clean_one(run, segmented, monkeypatch, fresh_answers):
     clean, add = shaped(run), MaskStore.add
     shutil.rmtree(run.shapes_folder)
 
@@ -289,19 +285,3 @@ def test_templates_that_are_in_no_frame_still_show_how_their_class_is_framed(con
     run = Run(conveyor / "run")
     assert not run.job().origins
     assert [framing.is_tight for framing in run.shapes(run.decisions()).index.framings.values()] == [True, True]
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_mask_survives_run_lengths_outlines_and_scaling(seed):
-    random = np.random.default_rng(seed)
-    size = tuple(random.integers(40, 200, 2).tolist())
-    whole = cv2.resize(random.normal(size=(5, 5)), size, interpolation=cv2.INTER_CUBIC) > random.uniform(-1, 0.3)
-    mask, bounds = Mask.trimmed(whole), (0, 0, *size)
-    assert mask.to_rle(size)["counts"] == rle_codec.encode(np.asfortranarray(whole))["counts"].decode()
-    assert (Mask.from_rle(mask.to_rle(size)).window(bounds) == whole).all()
-    assert overlap(Mask.from_polygons([as_one_polygon(mask.rings())], size).window(bounds), whole) > 0.92
-    scale, rest = tuple(random.uniform(0.3, 2, 2)), Mask.trimmed(~whole)
-    assert mask.scaled(scale).without(rest.scaled(scale)).area == mask.scaled(scale).area
-    assert mask.scaled(scale).area == pytest.approx(mask.area * np.prod(scale), rel=0.15)
-    rectangle = Mask.from_polygons([Shape(mask).with_oriented().oriented], size)
-    assert mask.without(rectangle).area < 0.02 * mask.area

@@ -3,11 +3,9 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from decided import ACCEPTED, decided_run
 from footage import belt_with, numbered, write_video
-from PIL import Image, ImageOps
 from results import run_on
 from reviewing import complete, complete_random_frames
 
@@ -18,7 +16,6 @@ from labelfactory.pipeline.export import export_dataset
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import freeze_test_set
 from labelfactory.pipeline.summary import summarise
-from labelfactory.quality.template_frames import OriginFinder
 from labelfactory.review.recording import record
 from labelfactory.run.folder import Run
 from labelfactory.run.spare_frames import random_frames
@@ -86,17 +83,6 @@ def test_a_copy_of_a_test_frame_stays_out_even_where_duplicates_are_kept(conveyo
     freeze_test_set(run)
     learn(run)
     assert summarise(run).result.dataset.left_out[REPEATS_TEST_FRAME] == 1
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_crop_is_found_in_its_own_frame_however_it_was_cut_and_saved_and_in_no_other(tmp_path, seed):
-    random, kind = np.random.default_rng(seed), ("gear", "bracket")[seed % 2]
-    (own, boxes), (other, others) = (belt_with((kind, 60, 40), (kind, 300, 200), seed=seed + n) for n in (0, 100))
-    crop = own.crop(tuple(np.array(boxes[1]) + np.array([-1, -1, 1, 1]) * random.integers(-3, 15, 4)))
-    ImageOps.scale(crop, random.choice([1, 1, 0.75, 2])).save(tmp_path / "crop.jpg", quality=85)
-    finder = OriginFinder(np.asarray(ImageOps.pad(Image.open(tmp_path / "crop.jpg"), (96, 96), color="white"))[None])
-    assert finder.is_origin(own, np.array(boxes, float))
-    assert not finder.is_origin(other, np.array(others, float))
 
 
 def test_a_frame_that_a_template_was_cut_from_is_not_scored(conveyor, cli):

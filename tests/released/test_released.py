@@ -101,6 +101,7 @@ def test_a_run_that_mixes_its_sources_and_was_handed_over_gives_the_same_labels_
         assert boxes_of(run.folder)["annotations"] == then
 
 
+@pytest.mark.slow
 def test_a_log_with_an_import_a_bad_box_and_an_undo_gives_its_boxes_and_its_stored_masks(tmp_path, monkeypatch):
     unpack("verdicts-format-3.tar.xz", tmp_path)
     monkeypatch.setattr("labelfactory.models.masking.masks_of", None)
@@ -144,6 +145,7 @@ def test_a_released_segmenter_gives_the_steps_that_it_gave(tmp_path):
     assert_same_steps(segment(tmp_path / "model", [tmp_path / "shift"]).steps, read_steps(tmp_path / "found.csv"))
 
 
+@pytest.mark.slow
 def test_a_released_procedure_finds_the_steps_that_it_found(tmp_path):
     unpack("procedure-format-1.tar.xz", tmp_path)
     Follower(tmp_path / "procedure", tmp_path / "now.csv").follow(tmp_path / "trainee.mp4")

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from places import unpack
 from test_released import assert_same_steps
 
@@ -21,6 +22,7 @@ def test_a_segmenter_with_parts_gives_the_steps_that_it_gave(tmp_path):
     assert_same_steps(segment(tmp_path / "model", [tmp_path / "shift"]).steps, read_steps(tmp_path / "found.csv"))
 
 
+@pytest.mark.slow
 def test_a_procedure_of_two_videos_gives_the_check_that_it_gave(tmp_path):
     unpack("procedure-format-2.tar.xz", tmp_path)
     now = Follower(tmp_path / "procedure", tmp_path / "now.csv").follow(tmp_path / "trainee.mp4")
@@ -29,6 +31,7 @@ def test_a_procedure_of_two_videos_gives_the_check_that_it_gave(tmp_path):
     assert results_of(now) == results_of(then) == ["done", "missed", "done"]
 
 
+@pytest.mark.slow
 def test_a_check_of_format_1_opens_with_the_results_that_it_meant_and_may_be_replaced(tmp_path):
     unpack("procedure-format-2.tar.xz", tmp_path)
     stored = json.loads((tmp_path / "found.check.json").read_text()) | {"format": 1}

@@ -83,7 +83,9 @@ def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a
 
 
 def test_the_other_buttons(conveyor, tmp_path, cli):
-    run = conveyor / "run"
+    # Learn fits the dense source on the complete frame. The rendered parts need a fraction of the default fit.
+    (recipe := conveyor / "recipe.yaml").write_text("dense: {effort: 0.15}")
+    run = run_on(conveyor, recipe=recipe).run
     tracks = {
         box_id: track
         for source, frame in Run.open(run).decisions().frames()
@@ -197,6 +199,7 @@ def test_the_database_stops_when_its_command_is_killed(conveyor, tmp_path):
         assert wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
 
 
+@pytest.mark.slow
 def test_a_box_drawn_in_templates_pick_is_saved_however_soon_its_frame_or_the_app_is_closed(tmp_path):
     render_conveyor(tmp_path / "media" / "conveyor.mp4", tmp_path / "truth.json", seconds=2)
     out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4, "--no-suggestions"]
@@ -277,6 +280,7 @@ def test_a_port_in_use_and_a_server_that_is_down_are_named(finished_conveyor, tm
     assert "hunter2" not in done.stderr
 
 
+@pytest.mark.slow
 def test_steps_open_as_temporal_detections_also_from_a_video_that_browsers_cannot_play(tmp_path):
     write_video(tmp_path / "take.avi", [numbered(at) for at in range(30)], codec="mpeg4")
     (tmp_path / "steps.csv").write_text("video,start_s,end_s,label,confidence\ntake,0,1,pick,0.9\ntake,1,3,place,0.4")
@@ -287,6 +291,7 @@ def test_steps_open_as_temporal_detections_also_from_a_video_that_browsers_canno
         assert "Making a copy of take.avi" in app.finish()
 
 
+@pytest.mark.slow
 def test_steps_open_offers_no_edit_and_its_server_takes_none(tmp_path):
     write_video(tmp_path / "take.mp4", [numbered(at) for at in range(30)])
     (tmp_path / "steps.csv").write_text("video,start_s,end_s,label\ntake,0,1,pick\ntake,1,3,place")

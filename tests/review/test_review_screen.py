@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from browser import GLANCE_MS, browsing, new_page, running
 from decided import ACCEPTED, DOUBTFUL, decided_run, write_photos
 from results import boxes_of
@@ -81,6 +82,7 @@ def test_masks_are_shown_and_their_boxes_can_still_be_moved(conveyor, tmp_path):
             assert not any(own.get("mask") for own in sample["boxes"]["detections"])
 
 
+@pytest.mark.slow
 def test_the_sheet_works_as_a_file_with_the_same_keys_and_saves_its_table(tmp_path):
     classes = ["=1+1", '<b>"x"</b></script>', *(f"part {number}" for number in range(10))]
     write_photos(tmp_path / "media", [f"{number}.png" for number in range(5)])

@@ -1,6 +1,7 @@
 """The run folder: nothing is done twice, and nothing is lost."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -126,7 +127,9 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_the_last_result_whole(convey
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
-    assert "disk is full" in cli(*command(conveyor, "--max-size", 600), code=1, preexec_fn=little_room).stderr
+    # Python would cache any bytecode that the limit cuts short.
+    limited = {"preexec_fn": little_room, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}}
+    assert "disk is full" in cli(*command(conveyor, "--max-size", 600), code=1, **limited).stderr
     assert (boxes_of(conveyor / "run"), dataset_files(conveyor / "run")) == before
     assert run_on(conveyor).finished
 

@@ -148,7 +148,7 @@ def write_take(path, kinds, seed, blank=0):
 
 
 @pytest.fixture(scope="module")
-def videos(tmp_path_factory):
+def videos(pretrained, tmp_path_factory):
     folder, kinds = tmp_path_factory.mktemp("videos"), ["gear", "cap", "tag"]
     takes = [write_take(folder / "in" / f"take{seed}.mp4", kinds, seed) for seed in range(3)]
     write_steps(folder / "steps.csv", [step for own in takes for step in own])
@@ -165,6 +165,7 @@ def test_videos_are_segmented_by_what_they_show_and_their_features_are_cached(vi
     assert segment(model, [tmp_path / "new.mp4"]).steps == found
 
 
+@pytest.mark.slow
 def test_a_second_camera_is_paired_by_name_and_shifted_by_its_offset(tmp_path):
     def take(name, kinds, seed):
         write_video(tmp_path / f"{name}-top.mp4", [belt_with(size=(160, 96))[0]] * 30, rate=5)

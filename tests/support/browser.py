@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -13,6 +14,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from slow import require_marked
 
 PATIENCE_S = 120
 # The review screen takes no verdict on a crop that has only just appeared.
@@ -67,6 +69,7 @@ class Command:
 
 @contextmanager
 def running(log, *arguments, **environment):
+    require_marked("the App")
     with log.open("w") as output:
         process = subprocess.Popen(
             [sys.executable, "-m", "labelfactory", *map(str, arguments), "--no-browser"],
@@ -214,11 +217,19 @@ class Tab:
 @contextmanager
 def new_page():
     """On a small laptop's screen."""
+    require_marked("a browser")
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
-        yield browser.new_context(viewport=LAPTOP).new_page()
+    # With no GPU, drawing is most of the cost. This scale gives the same layout in a quarter of the pixels.
+    options = {"executable_path": program, "args": FLAGS, "viewport": LAPTOP, "device_scale_factor": 0.5}
+    # Only a profile on disk keeps the App's compiled scripts from one page to the next.
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile,
+        sync_playwright() as playwright,
+        playwright.chromium.launch_persistent_context(profile, **options) as context,
+    ):
+        yield context.pages[0]
 
 
 @contextmanager

@@ -81,3 +81,8 @@ def save_turned(picture, path, orientation, **options):
 def difference(first, second):
     assert first.size == second.size
     return np.abs(np.asarray(first, float) - np.asarray(second, float)).mean()
+
+
+def overlap(first, second):
+    """The IoU of two masks."""
+    return (first & second).sum() / (first | second).sum()

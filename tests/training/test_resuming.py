@@ -43,6 +43,7 @@ def batches_found(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "kept"),
     [({"without": ["c", "b"]}, 1), ({"minutes": 15}, 1), ({"without": ["b"]}, 0), ({"seed": 1}, 0)],
@@ -83,6 +84,7 @@ def test_the_checkpoints_of_actions_and_steps(tmp_path, batches_found, train, se
     assert batches_found(train, takes, tmp_path / "edited.csv", out, settings(**change)) == kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("train", "settings", "name", "key"),
     [

@@ -1,0 +1,90 @@
+"""Reading a procedure, aligning it and judging attempts, on made-up evidence."""
+
+import numpy as np
+import pytest
+
+from labelfactory.core.errors import InputError
+from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align
+from labelfactory.procedure.checking import ObjectPresence, attempts_of
+from labelfactory.procedure.document import Procedure, numbered_steps, read_procedure
+from labelfactory.procedure.evidence import is_evident
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("secnods: 3", "Did you mean 'seconds'"),
+        ("seconds: soon", "write a time"),
+        ("frames: 9 to 4", "must end after"),
+        ("frames: 9 to 400", "past the end"),
+        ("objects: [gaer]", "Did you mean 'gear'"),
+        ("illustration: ../x.png", "is outside"),
+        ("text: a: b", "Put quotes"),
+        ("text: Use screw #4", "would be lost"),
+        ("name: again", "repeated"),
+    ],
+)
+def test_a_mistake_in_the_yaml_is_reported_with_its_line(tmp_path, line, message):
+    (tmp_path / "procedure.yaml").write_text(f"steps:\n  - name: one\n  - name: two\n    {line}\n")
+    with pytest.raises(InputError, match=f"line 4.*{message}"):
+        read_procedure(tmp_path / "procedure.yaml", 20, ["gear"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_clear_evidence_gives_any_order_and_pauses(seed):
+    random = np.random.default_rng(seed)
+    truth = np.repeat(random.permutation(range(WAITING, 5)), random.integers(8, 20, 6))
+    log_likelihood = 3.0 * (truth[:, None] == range(WAITING, 5)) + random.normal(0, 0.3, (len(truth), 6))
+    assert (
+        align(log_likelihood[:, 1:, None].repeat(3, axis=2), log_likelihood[:, 0], np.full(5, 12))[0] == truth
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("done", "expected"),
+    [
+        ("01230123", [[], []]),
+        ("3210", [["out of order"] * 4]),
+        ("01213", [["repeated"]]),
+        ("0123013", [[], ["missed"]]),
+        ("0120123", [["missed"], []]),
+        ("01320123", [["out of order"] * 2, []]),
+    ],
+)
+def test_attempts_are_told_apart_and_judged(done, expected):
+    assert [[deviation for step in own.steps for deviation in step.deviations] for own in judged(done)] == expected
+
+
+def judged(done, unsure="", is_whole=True):
+    """`done` has a digit for each second of a step, and a dash for one of other footage."""
+    procedure = Procedure(steps=[{"name": name, "seconds": 1} for name in "abcd"])
+    labels = np.repeat([NO_MATCH if own == "-" else int(own) for own in done], 5)
+    aligned = Alignment(labels, np.ones(len(labels)), ~np.isin(labels, [*map(int, unsure)]))
+    seen = ObjectPresence([], np.zeros((len(labels), 0)))
+    return attempts_of(procedure, list(numbered_steps(procedure.steps)), aligned, seen, is_whole)
+
+
+@pytest.mark.parametrize(
+    ("case", "results", "finding"),
+    [
+        (("013",), "ddmd", "Step 3 was missed."),
+        (("0123", "2"), "ddnd", "Step 3 could not be confirmed."),
+        (("013", "1"), "dnnd", "Steps 2 and 3 could not be confirmed."),
+        (("01-3",), "ddnd", "Step 3 could not be confirmed."),
+        (("0-13",), "ddmd", "Step 3 was missed."),
+        (("012", "", False), "dddn", "Step 4 could not be confirmed."),
+    ],
+)
+def test_a_step_is_done_or_missed_only_where_the_picture_says_so(case, results, finding):
+    (attempt,) = judged(*case)
+    assert "".join(step.result[0] for step in attempt.steps) == results
+    assert (attempt.findings, attempt.has_faults) == ([finding], "m" in results)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_step_that_only_the_order_puts_in_is_not_evident(seed):
+    random, found = np.random.default_rng(seed), np.repeat(range(5), 12)
+    # Step 2 was skipped, and its neighbours took longer. Then, other work was done in its place.
+    for truth in (np.repeat([0, 1, 3, 4], [12, 18, 18, 12]), np.repeat([0, 1, 4, 3, 4], 12)):
+        log_likelihood = 0.3 * (truth[:, None, None] == np.arange(5)[:, None]) + random.normal(0, 0.05, (60, 5, 3))
+        assert (is_evident(log_likelihood, found) == (found != 2)).all()
