@@ -1,6 +1,7 @@
 """The base install, from a wheel and from a git URL, each in a new environment outside the checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -62,7 +63,8 @@ def test_both_installs_hold_the_same_files(installs):
 
 
 def test_the_wheel_runs_the_demo_and_names_the_extras_that_it_lacks(installs, cli, tmp_path):
-    there = {"program": [installs["wheel"] / "bin" / "labelfactory"], "cwd": tmp_path}
+    alone = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    there = {"program": [installs["wheel"] / "bin" / "labelfactory"], "cwd": tmp_path, "env": alone}
     printed = cli("demo", **there).stdout
     score = json.loads(cli("eval", "runs/demo", "--truth", "runs/demo/conveyor/truth.json", "--json", **there).stdout)
     assert f"Precision {score['precision']:.3f} and recall {score['recall']:.3f}" in printed

@@ -21,8 +21,8 @@ from labelfactory.run.folder import Run
 from labelfactory.run.shards import Share, shards_of
 
 
-def start(arguments):
-    program = [sys.executable, "-m", "labelfactory", *map(str, arguments)]
+def start(arguments, python=("-m", "labelfactory")):
+    program = [sys.executable, *python, *map(str, arguments)]
     return subprocess.Popen(program, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
@@ -81,12 +81,13 @@ def test_a_wrong_shard_is_refused(cli, finished_conveyor, shard):
 
 
 def test_sigterm_stops_with_a_plain_line_and_leaves_nothing_half_written(conveyor):
-    task = start(command(conveyor, "--every-frame", "--no-carry"))
-    said = [next(line for line in task.stderr if line.startswith("Finding candidates: "))]
+    talkative = "from labelfactory.cli import console, main; console._SECONDS_BETWEEN_LINES = 1; main.main()"
+    task = start(command(conveyor, "--every-frame", "--no-carry"), ("-c", talkative))
+    said = [next(line for line in task.stderr if line.startswith("Finding candidates with the proposer: "))]
     task.send_signal(signal.SIGTERM)
     said += task.stderr.readlines()
     assert task.wait() == 143
-    assert re.fullmatch(r"Finding candidates: \d+/48 frames, [\d.]+/s, [\d:]+ left\n", said[0])
+    assert re.fullmatch(r"Finding candidates with the proposer: \d+/48 frames, [\d.]+/s, [\d:]+ left\n", said[0])
     assert said[-1].startswith("Stopped. Finished work is kept")
     assert not list((conveyor / "run").rglob("*.partial"))
     assert run_on(conveyor).finished
@@ -131,7 +132,7 @@ def test_a_forecast_is_near_what_the_job_then_needs_and_changes_no_label(conveyo
     assert expected.dataset_bytes == pytest.approx(sum(map(len, dataset_files(conveyor / "run").values())), rel=0.5)
 
 
-def test_plan_prints_frames_hours_and_disk(cli, conveyor):
+def test_plan_prints_frames_hours_and_disk(cli, conveyor, fresh_answers):
     write_video(conveyor / "media" / "still.mp4", [belt_with(("gear", 60, 40))[0]] * 20)
     printed = cli(*command(conveyor, "--plan")).stdout
     assert re.search(

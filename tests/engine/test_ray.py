@@ -29,7 +29,7 @@ def test_two_nodes_give_the_local_result_though_a_worker_is_killed_and_a_source_
         render_conveyor(conveyor / "media" / f"{seed}.mp4", tmp_path / "truth.json", seconds=2, seed=seed)
     (conveyor / "media" / "conveyor.mp4").write_text("no video")
     local = shutil.copytree(conveyor, tmp_path / "local")
-    arguments = command(conveyor, "--every-frame", "--engine", "ray")
+    arguments = command(conveyor, "--every-frame", "--shrink", "--engine", "ray")
     driver = namespace.python("-m", "labelfactory", *arguments, RAY_ADDRESS=namespace.start_two_nodes())
     # Before this line, workers have the videos open only to index them.
     assert any("still to process" in line for line in driver.stdout)

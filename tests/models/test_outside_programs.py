@@ -14,7 +14,6 @@ from labelfactory.core.recipe import ProposerSettings, load_recipe
 from labelfactory.models.device import choose_device
 from labelfactory.models.glip_environment import require_glip
 from labelfactory.models.proposers import load_proposer
-from labelfactory.pipeline import job
 from labelfactory.pipeline.expand import expand
 from labelfactory.review.app import mongod
 
@@ -39,7 +38,7 @@ def glip(python, **more):
     ],
 )
 def test_glips_python_is_checked_before_any_model_is_looked_for(tmp_path, monkeypatch, python, message):
-    monkeypatch.setattr(job, "revision", lambda name: pytest.fail(f"{name} was looked for"))
+    monkeypatch.setattr("labelfactory.models.store.revision", lambda name: pytest.fail(f"{name} was looked for"))
     numbered(1).save(tmp_path / "a.png")
     (tmp_path / "recipe.yaml").write_text(f"based_on: paper\nproposer:\n  python: {python(tmp_path / 'python')}\n")
     with pytest.raises(InputError, match=f"(?s){message}.*proposer.python"):

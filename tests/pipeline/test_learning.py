@@ -136,7 +136,10 @@ def test_a_frozen_test_set_is_kept_from_learning_and_training_and_scores_any_run
     assert (overall.found, overall.true, overall.precision) == (parts, parts + 1, 1)
 
 
-def test_marking_frames_complete_after_an_audit_does_not_make_it_stale(run):
+@pytest.mark.parametrize("fits", [False, True])
+def test_marking_frames_complete_after_an_audit_makes_it_stale_only_if_a_fit_changes_the_labels(conveyor, fits):
+    (recipe := conveyor / "recipe.yaml").write_text(f"dense: {{enabled: {fits}}}")
+    run = Run.open(run_on(conveyor, recipe=recipe).run)
     names = run.job().class_names
     answer(run, {box["box_id"]: names[box["category_id"] - 1] for box in queue_of(run, 20, audit=True)})
     before = run.decisions().index.boxes_key
@@ -150,7 +153,7 @@ def test_marking_frames_complete_after_an_audit_does_not_make_it_stale(run):
     changes = learn(run)
     assert (changes.gained, changes.lost, changes.reclassified) == (0, 0, 0)
     assert run.decisions().index.boxes_key != before
-    assert not summarise(run).result.audit.stale
+    assert summarise(run).result.audit.stale == ("dense" in run.job().candidate_sources) == fits
 
 
 def test_apply_and_audit_need_neither_fiftyone_nor_torch(run, cli):

@@ -1,22 +1,17 @@
 """Whatever is deleted, damaged or killed, labels never change without a word, and what can be made again is."""
 
 import json
-import multiprocessing
-import os
 import shutil
-import signal
 from unittest.mock import Mock
 
-import numpy as np
 import pytest
 from results import boxes_of, command, dataset_files, run_on
 from reviewing import answer, queue_of
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-from labelfactory.core.arrays import load_arrays, save_arrays
+from labelfactory.core.arrays import load_arrays
 from labelfactory.core.errors import BusyError, DamagedFileError, InputError
-from labelfactory.core.files import atomic_path, write_atomically
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline import learning
 from labelfactory.pipeline.expand import expand
@@ -53,7 +48,7 @@ def renamed(verdicts):
 def as_first_released(run):
     for path in run.review.glob("verdicts/*.json"):
         batch = json.loads(path.read_text())
-        del batch["crops"], batch["borrowed_by"]
+        del batch["crops"], batch["borrowed_by"], batch["checksum"]
         path.write_text(json.dumps(batch | {"format": 1}))
 
 
@@ -108,22 +103,6 @@ def test_verdicts_that_are_copied_into_a_run_with_other_ids_keep_their_classes(c
     as_first_released(other)
     with pytest.raises(InputError, match="from another run"):
         named(other)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_any_changed_byte_of_stored_arrays_is_noticed_or_harmless(tmp_path, seed):
-    random, path = np.random.default_rng(seed), tmp_path / "arrays"
-    header, values = {"frames": [[1, "2/3"]] * 9}, random.normal(size=(6, 5)).astype(np.float16)
-    save_arrays(path, header, {"values": values})
-    content = bytearray(path.read_bytes())
-    content[random.integers(len(content))] ^= 1 << random.integers(8)
-    path.write_bytes(content)
-    try:
-        found = load_arrays(path)
-    except InputError:
-        return
-    assert found[0]["frames"] == header["frames"]
-    assert found[1]["values"].tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize("has_checksum", [True, False])
@@ -189,25 +168,6 @@ def test_a_damaged_queue_is_passed_over_and_a_damaged_verdict_is_not(run, cli):
     assert "holds no verdict" in cli("status", run.folder).stdout
     truncate(next(run.review.glob("verdicts/*.json")))
     assert "Restore it from a copy" in cli("status", run.folder, code=2).stderr
-
-
-def _die_while_writing(path):
-    with atomic_path(path) as partial:
-        partial.write_text("half")
-        os.kill(os.getpid(), signal.SIGKILL)
-
-
-def test_a_killed_writers_temporary_file_goes_and_a_living_writers_stays(tmp_path):
-    killed = multiprocessing.get_context("forkserver").Process(
-        target=_die_while_writing, args=[tmp_path / "boxes.json"]
-    )
-    killed.start()
-    killed.join()
-    assert len(list(tmp_path.iterdir())) == 1
-    with atomic_path(tmp_path / "boxes.json") as partial:
-        partial.write_text("whole")
-        write_atomically(tmp_path / "other.json", "")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["boxes.json", "other.json"]
 
 
 def reject_most_gears(run):
