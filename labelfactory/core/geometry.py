@@ -162,10 +162,14 @@ def nms(xyxy: Array, scores: Array, max_iou: float) -> Array:
 
 def vote(pairs: Overlaps, agrees: Array, voters: Array, scores: Array) -> Array:
     """The mean corners, for each own box, of the other boxes on its marked rows. Surer voters count for much more."""
-    own, other = pairs.own[agrees], pairs.other[agrees]
-    weights = scores[other].astype(float) ** 2
-    sums = [np.bincount(own, weights * column, pairs.count) for column in (*voters[other].T, 1)]
-    return np.asarray(np.stack(sums[:4], axis=1) / sums[4][:, None])
+    other, starts = pairs.other[agrees], np.searchsorted(pairs.own[agrees], np.arange(pairs.count + 1))
+    means, weights = np.zeros((pairs.count, 4), scores.dtype), np.zeros(len(voters), scores.dtype)
+    # A fit on guessed boxes magnifies rounding, so summing in another order would change what crops lead to.
+    for row, own in enumerate(np.split(other, starts[1:])[:-1]):
+        weights[own] = scores[own] ** 2
+        means[row] = weights @ voters / weights.sum()
+        weights[own] = 0
+    return means
 
 
 def match(pairs: Overlaps, allowed: Array, scores: Array) -> Array:

@@ -34,7 +34,7 @@ def find_boxes(picture: Image.Image, infer: Infer, framing: Framing, floor: floa
     best = boxes.take(nms(boxes.xyxy, boxes["score"], SAME_OBJECT_IOU))
     # Several cells box each part, and the mean of those that agree is steadier than any one.
     pairs = Overlaps(best.xyxy, boxes.xyxy)
-    return best.with_xyxy(vote(pairs, pairs.iou > _AGREEING_IOU, boxes.xyxy, boxes["score"]))
+    return best.with_xyxy(vote(pairs, pairs.iou > _AGREEING_IOU, boxes.xyxy, boxes["score"].astype(float)))
 
 
 def _owned(framing: Framing, length: int) -> list[tuple[int, int, tuple[float, float]]]:

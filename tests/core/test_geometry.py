@@ -15,6 +15,7 @@ from labelfactory.core.geometry import (
     match,
     nms,
     paired_iou,
+    vote,
 )
 from labelfactory.models.tiling import views_of
 
@@ -162,3 +163,10 @@ def test_assigning_is_worth_as_much_as_the_best_assignment_of_the_whole_table(se
     assert (len(partners), len(set(partners[own])), taken.all()) == (len(first), len(own), True)
     assert taken.sum() == pytest.approx(table[linear_sum_assignment(table, maximize=True)].sum())
     assert np.array_equal(paired_iou(first[own], second[partners[own]]), taken)
+
+
+def test_a_vote_is_the_mean_of_the_boxes_that_agree_by_their_squared_scores():
+    voters = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [8, 0, 18, 10], [50, 0, 60, 10]], np.float32)
+    pairs = Overlaps(voters[[0, 3]], voters)
+    means = vote(pairs, pairs.iou > 0.6, voters, np.array([1, 0.5, 1, 0.2], np.float32))
+    assert means == pytest.approx(np.array([[0.2, 0, 10.2, 10], [50, 0, 60, 10]]))
