@@ -1,7 +1,8 @@
 """The decider: stored candidates become accepted, doubtful and rejected boxes, with no model.
 
 Each source's candidates go through the same steps. They are scored, corrected by what reviewers said of like boxes,
-suppressed, linked into tracks, and settled by one rule. Where several sources have weight, they are then averaged.
+suppressed, linked into tracks, and settled by two thresholds, which the source brings with its scorer. Where several
+sources have weight, their margins over those thresholds are then averaged. Last, the classes that failed are dropped.
 """
 
 from collections import defaultdict
@@ -112,7 +113,7 @@ class SourceDecider:
         if count:
             (score, probability), (classes, look_alike) = self._corrected(batch), scorer.classify(batch)
             clashes = scorer.clashes(batch.overlaps, score, scorer.classes[classes.argmax(axis=1)])
-            outdone = suppress(batch.overlaps, clashes, score)
+            outdone = suppress(batch.overlaps, clashes & scorer.is_adjustable, score)
         boxes = batch.boxes.only(*PROVENANCE).with_columns(
             score=score,
             part_probability=np.where(outdone | look_alike, _RULED_OUT, 1) * probability,

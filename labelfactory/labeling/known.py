@@ -1,6 +1,7 @@
 """What is known for certain about some frames: where the templates were cut, and what people have said.
 
-These frames are all that a source of candidates is fitted on, and all that the trial has to judge it by.
+These frames are all that a source of candidates is fitted on, and all that the trial has to judge it by. A verdict
+teaches unless it is in dispute, was given for an audit, or lies on or beside a test frame.
 """
 
 from collections import Counter
@@ -34,7 +35,7 @@ class KnownFrame:
     rejected: list[Region] = field(default_factory=list)
     # Boxes that are doubtful, or whose verdicts are in dispute or out of date.
     unsettled: list[Region] = field(default_factory=list)
-    # The boxes that the run accepts by itself.
+    # The boxes that the run accepts by itself. A fit must not learn them as background.
     guessed: list[tuple[Region, int]] = field(default_factory=list)
     complete: bool = False
     # The templates that were cut from it.
@@ -122,12 +123,13 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
 
 def covering(frames: Sequence[KnownFrame], count: int) -> list[KnownFrame]:
     """The first `count` frames, except that each class keeps two, to be both taught and tested. That may take more."""
-    seen, needs = Counter[int](), []
+    seen, turns = Counter[int](), []
     for frame in frames:
         seen.update(classes := {class_id for _, class_id in frame.parts})
-        needs.append(min([3, *(seen[class_id] for class_id in classes)]))
-    count = min(max(count, len(needs) - needs.count(3)), MAX_KNOWN_FRAMES)
-    return [frames[at] for at in sorted(np.argsort(needs, kind="stable")[:count])]
+        # Whether it is the first or the second frame of some class, or comes after those.
+        turns.append(min([3, *(seen[class_id] for class_id in classes)]))
+    count = min(max(count, turns.count(1) + turns.count(2)), MAX_KNOWN_FRAMES)
+    return [frames[at] for at in sorted(np.argsort(turns, kind="stable")[:count])]
 
 
 def nested_classes(frames: Sequence[KnownFrame]) -> list[tuple[int, int]]:
@@ -149,10 +151,9 @@ def fitted_on(job: Job, verdicts: ResolvedVerdicts) -> Callable[[str, float | No
     if not job.fits:
         return lambda *_: False
     then = ResolvedVerdicts({name: own for name, own in verdicts.batches.items() if name in job.choice.batches}, job)
-    origins = (Place(digest=own.digest, index=own.index, time_s=own.time_s) for own in job.origins)
-    return nearness_to(
-        [*taught_places(then), *(own for own in origins if not then.is_held_out(own.digest, own.time_s))]
-    )
+    cut_from = job.choice.crop_frames or [(own.digest, own.time_s) for own in job.origins]
+    places = (Place(digest=key, index=0, time_s=time) for key, time in cut_from if not then.is_held_out(key, time))
+    return nearness_to([*taught_places(then), *places])
 
 
 def add_decided_boxes(frames: Sequence[KnownFrame], decisions: Decisions) -> None:

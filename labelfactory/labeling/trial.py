@@ -1,7 +1,8 @@
 """The trial: each source of candidates labels frames that it has not learnt from, and is weighed by how it did.
 
 The known frames are divided into folds, and a source labels each fold from the others alone. It also labels a few other
-frames, of which nothing is known. All sources are then counted on the same frames and the same parts.
+frames, of which nothing is known. A source may afford only some of the frames, so all are counted on those that all
+have labelled. The counts set each source's weight for each class here, and the class's grade in `quality.grades`.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -40,7 +41,8 @@ class TrialFrames:
     @cached_property
     def folds(self) -> list[tuple[KnownFrame, int]]:
         """Each known frame with its fold. Each class is spread over the folds, the rarest first."""
-        frames = self.known[0].halves() if len(self.known) == 1 else self.known
+        is_alone = sum(bool(frame.parts) for frame in self.known) == 1
+        frames = [own for frame in self.known for own in (frame.halves() if is_alone and frame.parts else [frame])]
         classes = sorted({class_id for frame in frames for _, class_id in frame.parts})
         if not classes:
             return [(frame, 0) for frame in frames]
@@ -86,7 +88,8 @@ class Trial:
         for frame in (*self.frames.known, *self.frames.others):
             boxes, true = self.held_out[source].boxes[frame.key], frame.boxes.take(frame.boxes["class_id"] == class_id)
             accepted = self._accepted(source, frame, class_id)
-            right = int(right_boxes(accepted, true).sum())
+            is_right = right_boxes(accepted, true)
+            right, accepted = int(is_right.sum()), accepted.take(is_right | ~frame.is_unsettled(accepted))
             counts.examples += len(true)
             counts.found += right
             counts.accepted += len(accepted)
@@ -115,7 +118,7 @@ class Trial:
 
     def _accepted(self, source: str, frame: KnownFrame, class_id: int) -> Boxes:
         boxes = self.held_out[source].boxes[frame.key]
-        return boxes.take(boxes["accepted"] & (boxes["class_id"] == class_id) & ~frame.is_unsettled(boxes))
+        return boxes.take(boxes["accepted"] & (boxes["class_id"] == class_id))
 
 
 def run_trial(
@@ -148,9 +151,9 @@ def choose(job: Job, trial: Trial, among: Collection[str] | None = None) -> dict
         for class_id, own in by_class.items():
             own.agreement = trial.agreement([own.leader, source], class_id)
         shares = {class_id: share_of(source, own, by_class.values()) for class_id, own in by_class.items()}
-        # Where either will do, the class goes to those that have to run anyway.
-        needed = {shares.get(class_id, 0) for class_id in job.present_classes} - {None}
-        either = 1.0 if needed == {1} else 0.5 if any(needed) else 0.0
+        # Where either will do, the class goes to whichever the other classes need, or half to each if they need both.
+        settled = {shares.get(class_id, 0) for class_id in job.present_classes} - {None}
+        either = 1.0 if settled == {1} else 0.5 if any(settled) else 0.0
         for class_id, own in by_class.items():
             share = either if (given := shares[class_id]) is None else float(given)
             own.weights = {name: (1 - share) * weight for name, weight in own.weights.items()} | {source: share}
@@ -162,7 +165,7 @@ def share_of(source: str, own: ClassChoice, all_classes: Collection[ClassChoice]
     old, new = own.leading, own.counts[source]
     if not own.is_tested:
         # The new source has learnt from parts that no fold could show it. The leader stays only if it finds those.
-        return float(own.is_complete or old.recall < GOOD_RECALL)
+        return float(old.f1 < _NEAR_PERFECT if own.is_complete else old.recall < GOOD_RECALL)
     if is_blind(new, old, own.agreement):
         return 0
     if is_blind(old, new, own.agreement):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import cache, partial
+from math import inf
 
 from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import SILENT, Progress
@@ -62,29 +63,42 @@ def choose_sources(
         is_due = is_due or job.choice.basis not in (_basis_of(job), job.origins_key) or not _is_stored(run, job)
     if not is_due:
         return job
-    frames = trial_frames(run, job, verdicts, worker.footage)
-    if sum(len(frame.parts) for frame in frames.known) < _MIN_PARTS:
-        return job if _outlives_its_frames(run, job, verdicts) else job.updated(choice=Choice(basis=job.origins_key))
+    frames, seconds = trial_frames(run, job, verdicts, worker.footage), inf if budget_s is None else budget_s
 
-    if budget_s is not None:
-        if (seconds := _refitting_s(run, job)) > budget_s:
-            progress.say(_too_long("Fitting on the new verdicts and labelling the footage again", seconds))
-            return job
-        progress.say(f"The verdicts call for a new trial. With a new fit, that takes about {duration(seconds)}.")
+    def is_in_time(work: str, needed_s: float, option: str = "") -> bool:
+        if needed_s > seconds:
+            progress.say(
+                f"{work} would take about {duration(needed_s)}. Run the same `expand`{option} when that suits you."
+            )
+        return needed_s <= seconds
+
+    if sum(len(frame.parts) for frame in frames.known) < _MIN_PARTS:
+        chosen = _without_trial(run, job, verdicts)
+        return (
+            chosen
+            if chosen.fits == job.fits
+            or is_in_time("Labelling the footage without the fit", _extracting_s(run, chosen))
+            else job
+        )
+    if not is_in_time(
+        "Fitting on the new verdicts and labelling the footage again", refitting_s := _refitting_s(run, job)
+    ):
+        return job
+    if run.has_decisions:
+        progress.say(f"The sources are tried again. With a new fit, that takes about {duration(refitting_s)}.")
 
     def fit(source: str, frames: TrialFrames) -> HeldOut:
         return engine.call(partial(worker.fit, job, source, frames), worker.device, progress)
 
     is_drawn = any(frame.complete for frame in frames.known) or any(own.last.is_placed for own in verdicts)
     trial = run_trial(job, frames, sources_for(job), fit, may_stop=not (refit or is_drawn))
-    chosen = _with_choice(job, trial, verdicts, frames)
-    if budget_s is None or (seconds := _extracting_s(run, chosen)) <= budget_s:
+    chosen = _with_trial(job, trial, verdicts, frames)
+    if is_in_time("Labelling the footage with every source that did well", _extracting_s(run, chosen), " with --refit"):
         return chosen
-    progress.say(_too_long("Labelling the footage with every source that did well", seconds, " with --refit"))
     # A source that had no weight has not seen the footage. Those in use can still take their new fits.
     if in_use := trial.held_out.keys() & job.candidate_sources:
-        chosen = _with_choice(job, trial, verdicts, frames, among=in_use)
-    return chosen if _extracting_s(run, chosen) <= budget_s else job
+        chosen = _with_trial(job, trial, verdicts, frames, among=in_use)
+    return chosen if _extracting_s(run, chosen) <= seconds else job
 
 
 def trial_frames(run: Run, job: Job, verdicts: ResolvedVerdicts, footage: Footage) -> TrialFrames:
@@ -128,7 +142,7 @@ def _with_origins(
     return locate_templates(job, request.templates, run.selection(job), pictures, footage, progress)
 
 
-def _with_choice(
+def _with_trial(
     job: Job, trial: Trial, verdicts: ResolvedVerdicts, frames: TrialFrames, among: Collection[str] | None = None
 ) -> Job:
     choice = Choice(
@@ -137,10 +151,26 @@ def _with_choice(
         nests=nested_classes(frames.known),
         basis=_basis_of(job),
         batches=list(verdicts.batches),
+        crop_frames=[
+            (own.digest, own.time_s) for own in job.origins if not verdicts.is_held_out(own.digest, own.time_s)
+        ],
     )
-    return job.updated(
-        format=JOB_FORMAT, choice=choice, earlier_choices=[*job.earlier_choices, job.choice][-_KEPT_CHOICES:]
-    )
+    return _with_choice(job, choice)
+
+
+def _without_trial(run: Run, job: Job, verdicts: ResolvedVerdicts) -> Job:
+    """Too few parts are known for a trial. The last one still holds if it is only its footage that has gone."""
+    choice = job.choice
+    if not (choice.fits or any(own.leading.examples for own in choice.by_class.values())):
+        return job.updated(choice=choice.model_copy(update={"basis": job.origins_key, "is_waiting": False}))
+    if choice.basis == _basis_of(job) and _is_stored(run, job) and not _is_tainted(job, verdicts):
+        return job
+    return _with_choice(job, Choice(basis=job.origins_key, batches=list(verdicts.batches)))
+
+
+def _with_choice(job: Job, choice: Choice) -> Job:
+    earlier = [*job.earlier_choices, job.choice][-_KEPT_CHOICES:]
+    return job.updated(format=JOB_FORMAT, choice=choice, earlier_choices=earlier)
 
 
 def _basis_of(job: Job) -> str:
@@ -159,7 +189,7 @@ def _without_undone(job: Job, verdicts: ResolvedVerdicts) -> Job:
     if (
         not sound
         or sound[-1] == len(job.earlier_choices)
-        or choices[sound[-1]].basis not in ("", job.origins_key, job.choice.basis)
+        or choices[sound[-1]].basis not in ("", job.origins_key, job.choice.basis, _basis_of(job))
     ):
         return job
     return job.updated(choice=choices[sound[-1]], earlier_choices=choices[: sound[-1]])
@@ -173,7 +203,7 @@ def _has_news(run: Run, job: Job, verdicts: ResolvedVerdicts) -> bool:
 def _verdicts_want_trial(job: Job, verdicts: ResolvedVerdicts, tries_untried: bool) -> bool:
     """Whether the verdicts since the last trial teach something that deciding alone cannot learn."""
     choice = job.choice
-    if (choice.fits and not set(choice.batches) <= verdicts.batches.keys()) or _has_seen_test_frames(job, verdicts):
+    if _is_tainted(job, verdicts):
         return True
     new = verdicts.taught_since(choice.batches)
     if any(resolved.last.is_placed and resolved.class_id is not None for resolved in new):
@@ -181,7 +211,7 @@ def _verdicts_want_trial(job: Job, verdicts: ResolvedVerdicts, tries_untried: bo
     grades = graded(choice)
     needs_help = bool(job.fits) or any(grade != Grade.GOOD for grade in grades.values())
     later = (mark for name, batch in verdicts.batches.items() if name not in choice.batches for mark in batch.marks)
-    if any(mark.state == "complete" for mark in later) and (
+    if any(mark.state in ("complete", "released") for mark in later) and (
         needs_help or (tries_untried and job.present_classes.keys() - grades)
     ):
         return True
@@ -191,19 +221,12 @@ def _verdicts_want_trial(job: Job, verdicts: ResolvedVerdicts, tries_untried: bo
     return needs_help and can_gain and corrections >= _MIN_CORRECTIONS
 
 
-def _has_seen_test_frames(job: Job, verdicts: ResolvedVerdicts) -> bool:
-    """Such a fit would flatter itself on them, and pass on to the dataset what it has learnt there."""
-    if not verdicts.test:
-        return False
-    has_seen = fitted_on(job, verdicts)
-    return any(has_seen(mark.digest, mark.time_s) for mark in verdicts.test.values())
-
-
-def _outlives_its_frames(run: Run, job: Job, verdicts: ResolvedVerdicts) -> bool:
-    """With too few known parts for a trial, the last choice stays if it is only their footage that has gone."""
-    choice = job.choice
-    is_sound = set(choice.batches) <= verdicts.batches.keys() and not _has_seen_test_frames(job, verdicts)
-    return choice.basis in (_basis_of(job), job.origins_key) and is_sound and _is_stored(run, job)
+def _is_tainted(job: Job, verdicts: ResolvedVerdicts) -> bool:
+    """Whether the choice rests on verdicts that have been undone, or its fit has seen what are now test frames."""
+    if not job.choice.is_waiting and not set(job.choice.batches) <= verdicts.batches.keys():
+        return True
+    has_seen = fitted_on(job, verdicts) if verdicts.test else None
+    return has_seen is not None and any(has_seen(mark.digest, mark.time_s) for mark in verdicts.test.values())
 
 
 def _is_stored(run: Run, job: Job) -> bool:
@@ -231,7 +254,3 @@ def _refitting_s(run: Run, job: Job) -> float:
         ((source in fits and fits[source].fit_s) or _USUAL_FIT_S) + _frames_s(run, job, source, frames)
         for source in sources_for(job)[1:]
     )
-
-
-def _too_long(work: str, seconds: float, option: str = "") -> str:
-    return f"{work} would take about {duration(seconds)}. Run the same `expand`{option} when that suits you."

@@ -81,7 +81,7 @@ def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> i
         for source, frame in decisions.frames_at(chosen):
             with suppress(UnreadableError):
                 picture = footage.picture(source, frame.index)
-                found = in_region(detector.find(picture), source, picture)
+                found = in_region(detector.find(picture), source, picture.size)
                 found = found.with_columns(class_id=class_ids[found["class_id"]])
                 boxes = found.take(found["class_id"] >= 0)
                 frames.append(replace(frame, origin=source.digest, boxes=boxes, thumbnail=frame.thumbnail.copy()))

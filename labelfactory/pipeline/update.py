@@ -34,33 +34,25 @@ def update(
 ) -> Job:
     """Choose the sources, find their candidates, decide and publish. The caller must be the run's only writer.
 
-    With a `budget_s` the job is a finished one, and its models run again only if they can do so within that time.
-    With `next_round`, a large run decides only what its next queue needs. With a `share`, nothing is decided.
+    `request` has the templates, which only `expand` brings. Learning from verdicts gives a `budget_s`: its job is a
+    finished one, whose models run again only if they can do so within that time. With `next_round`, a large run then
+    decides only what its next queue needs. With a `share`, nothing is decided.
     """
-    decided = job
+    earlier, is_learning = job, budget_s is not None
     with Worker(run.folder, job, runtime) as worker:
         if budget_s is None:
             job = with_sources(run, job, request, worker, engine, progress, refit=refit)
-            if not run.job().finished:  # So that `status`, a rerun and the other tasks of an array know the choice.
-                run.save_job(job)
-            train_student(run, job, worker, engine, progress)
-            if lock:
-                lock.admit_other_tasks()
-            job = extract_candidates(run, job, worker, engine, share, progress)
+            job = _with_candidates(run, job, worker, engine, share, lock, progress)
         else:
             job = _refitted_if_quick(run, job, worker, budget_s, progress)
-    if share or (next_round and job == decided and decide_next_round(run, progress)):
+    if share or (next_round and job == earlier and decide_next_round(run, progress)):
         return job
-    job = with_hard_classes(run, job)
-    if request:
-        findings = check_templates(request.templates, job.class_names, run.plan(job).examples, request.unsaved_crops)
-        job = job.updated(findings=[finding.message for finding in findings])
+    job = _with_findings(run, with_hard_classes(run, job), request)
     decisions = decide(run, job, progress)
-    # A later `expand` goes on from the new fit, even if it has been started and stopped meanwhile.
-    if budget_s is not None and job != decided and (stored := run.earlier_job()) and stored.plan_key == job.plan_key:
-        run.save_job(stored.updated(format=job.format, choice=job.choice, earlier_choices=job.earlier_choices))
-    publish(run, decisions, progress, engine, is_refresh=budget_s is not None)
-    if budget_s is None:
+    if is_learning and job != earlier:
+        _keep_choice(run, job)
+    publish(run, decisions, progress, engine, is_refresh=is_learning)
+    if not is_learning:
         run.save_job(job.updated(finished=True))
     return job
 
@@ -85,6 +77,17 @@ def with_sources(
     return chosen
 
 
+def _with_candidates(
+    run: Run, job: Job, worker: Worker, engine: Engine, share: Share | None, lock: RunLock | None, progress: Progress
+) -> Job:
+    if not run.job().finished:  # So that `status`, a rerun and the other tasks of an array know the choice.
+        run.save_job(job)
+    train_student(run, job, worker, engine, progress)
+    if lock:
+        lock.admit_other_tasks()
+    return extract_candidates(run, job, worker, engine, share, progress)
+
+
 def _refitted_if_quick(run: Run, job: Job, worker: Worker, budget_s: float, progress: Progress) -> Job:
     """Whatever goes wrong, the verdicts are still learnt from, with the candidates that the run has."""
     try:
@@ -94,3 +97,16 @@ def _refitted_if_quick(run: Run, job: Job, worker: Worker, budget_s: float, prog
         progress.say(f"Nothing was fitted on these verdicts: {error}")
         return job
     return chosen if chosen.sources == job.sources else job
+
+
+def _with_findings(run: Run, job: Job, request: Request | None) -> Job:
+    if request is None:
+        return job
+    findings = check_templates(request.templates, job.class_names, run.plan(job).examples, request.unsaved_crops)
+    return job.updated(findings=[finding.message for finding in findings])
+
+
+def _keep_choice(run: Run, job: Job) -> None:
+    """A later `expand` goes on from the new fit, even if it has been started and stopped meanwhile."""
+    if (stored := run.earlier_job()) and stored.plan_key == job.plan_key:
+        run.save_job(stored.updated(format=job.format, choice=job.choice, earlier_choices=job.earlier_choices))

@@ -69,14 +69,15 @@ def _graded(own: ClassChoice, last_is_sure: bool) -> Grade:
         return Grade.WEAK
     if own.is_complete:
         return Grade.GOOD if leading.f1 >= _GOOD_F1 else Grade.WEAK
+    last, recall = [*own.counts][-1], max(own.counts[source].recall for source in own.weights)
     # Crops say nothing of precision, so that needs another witness.
     if len(trials) == 1:
         is_precise = is_clear_cut(leading.accepted, leading.doubtful)
     else:
         shared = own.agreement * sum(trial.accepted for trial in trials) / 2
         is_confirmed = shared >= _SUPPORTING * leading.accepted > 0 and leading.recall >= GOOD_RECALL
-        is_precise = own.agreement >= _SUPPORTING or is_confirmed or ([*own.weights.values()][-1] == 1 and last_is_sure)
-    return Grade.GOOD if is_precise and best >= GOOD_RECALL else Grade.WEAK
+        is_precise = own.agreement >= _SUPPORTING or is_confirmed or (own.weights.get(last) == 1 and last_is_sure)
+    return Grade.GOOD if is_precise and recall >= GOOD_RECALL else Grade.WEAK
 
 
 def failed_classes(job: Job) -> set[int]:

@@ -68,6 +68,8 @@ class Choice(BaseModel):
     # Fingerprints of the templates and settings, and the names of the batches of verdicts, that it was made from.
     basis: str = ""
     batches: list[str] = []
+    # The digest and time of each frame that it knew for its templates. Format 4 has none.
+    crop_frames: list[tuple[str, float | None]] = []
     # The run is older than the trial. Its labels stay as they are until it is given something new.
     is_waiting: bool = False
 

@@ -145,3 +145,20 @@ def test_no_second_source_is_fitted_if_the_first_finds_the_crops_and_is_sure(fou
 )
 def test_grades(choice, grade):
     assert graded(Choice(by_class={0: choice})) == {0: grade}
+
+
+def test_a_frame_with_no_part_does_not_keep_the_only_labelled_one_from_being_tested():
+    trial = Trial(TrialFrames(known := [frame_with(0, 0, 0, 0, 0), frame_with(1)], []))
+    trial.add("first", finding_all(known))
+    assert trial.of_class(0).is_tested
+
+
+def test_a_known_part_is_found_even_inside_a_doubtful_box_where_a_wrong_box_is_let_off():
+    frames = [frame_with(number, 0, 0) for number in range(3)]
+    held_out = finding_all(frames)
+    for frame in frames:
+        frame.unsettled.append((-50, -50, 150, 100))
+        frame.parts.pop()
+    trial = Trial(TrialFrames(frames, []))
+    trial.add("first", held_out)
+    assert (trial.counts("first", 0).found, trial.counts("first", 0).f1) == (3, 1)

@@ -5,9 +5,11 @@ from results import boxes_of
 from reviewing import complete, draw
 from scripted import BLUE, DOUBTFUL, RED, SURE, Guesser, Learner, scripted_run, square_at
 
+from labelfactory.core.errors import InputError
 from labelfactory.labeling.sources import registry
+from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.learning import learn
-from labelfactory.pipeline.review import undo
+from labelfactory.pipeline.review import freeze_test_set, release_test_set, undo
 from labelfactory.pipeline.summary import summarise
 from labelfactory.pipeline.update import update
 
@@ -111,3 +113,45 @@ def test_learning_leaves_a_slow_source_that_gains_weight_to_expand(tmp_path, mon
     with run.writing():
         update(run, run.job(), refit=True)
     assert (run.job().candidate_sources, accepted(run)["blue"]) == (["proposer", "learner"], 12)
+
+
+def test_a_class_is_not_graded_by_a_source_that_was_too_slow_to_be_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(Guesser, "scores", {RED: SURE})
+    monkeypatch.setattr("labelfactory.pipeline.choosing._refitting_s", lambda *_: 0)
+    monkeypatch.setattr(Learner, "frame_s", 600)
+    run = scripted_run(tmp_path, PHOTOS)
+    label(run, PHOTOS, range(6), only=[BLUE])
+    learn(run)
+    assert (run.job().candidate_sources, summarise(run).grades["blue"]) == (["proposer"], "weak")
+
+
+def with_frozen_labels(folder, monkeypatch):
+    monkeypatch.setattr(Guesser, "scores", {RED: SURE})
+    run = scripted_run(folder, PHOTOS)
+    label(run, PHOTOS, range(3))
+    learn(run)
+    assert freeze_test_set(run) == (3, 0)
+    return run
+
+
+@pytest.mark.parametrize("take_back", [undo, release_test_set])
+def test_a_fit_that_freezing_dropped_comes_back_with_its_frames(tmp_path, monkeypatch, take_back):
+    learn(run := with_frozen_labels(tmp_path, monkeypatch))
+    assert accepted(run)["blue"] == 3
+    take_back(run)
+    learn(run)
+    assert (accepted(run)["blue"], summarise(run).grades["blue"]) == (12, "good")
+
+
+def test_learning_leaves_it_to_expand_to_drop_a_fit_for_a_slow_source(tmp_path, monkeypatch):
+    run = with_frozen_labels(tmp_path, monkeypatch)
+    for shard in (run.plan_folder(run.job()) / "shards").iterdir():
+        shard.unlink()
+    monkeypatch.setattr(Guesser, "frame_s", 600)
+    Guesser.seen.clear()
+    learn(run)
+    assert not Guesser.seen
+    with pytest.raises(InputError, match="learnt from every test frame"):
+        evaluate(run.folder)
+    updated_again(run)
+    assert evaluate(run.folder).frames == 3

@@ -58,7 +58,7 @@ class Guesser(CandidateSource):
 
     def find(self, inputs):
         self.seen.extend((self.name, own.source.name) for own in inputs)
-        found = (in_region(self._squares(own.picture, self._scores()), own.source, own.picture) for own in inputs)
+        found = (in_region(self._squares(own.picture, self._scores()), own.source, own.picture.size) for own in inputs)
         return [Candidates(boxes, 0, Shortcut.NONE) for boxes in found]
 
     def embed(self, crops):

@@ -33,7 +33,7 @@ class Scorer:
     found, too_weak = Reason.LIKE_TEMPLATES, Reason.UNLIKE_TEMPLATES
     # The probability that a class needs.
     clear_class = 0.7
-    # Whether strictness and what a track says apply. A published filter and a trained detector keep their own rule.
+    # Whether strictness, suppression and tracks have a say. A published filter and a detector keep their own rule.
     is_adjustable = True
 
     def __init__(self, classes: Array, sample: CandidateBatch, lessons: Sequence[Lesson] = ()) -> None:

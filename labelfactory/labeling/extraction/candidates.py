@@ -79,9 +79,9 @@ class DecodedFrame:
         return Frame(*key, self.picture.size, thumbnail, boxes, passed_over=passed_over, shortcut=shortcut)
 
 
-def in_region(found: Boxes, source: Source, picture: Image.Image) -> Boxes:
+def in_region(found: Boxes, source: Source, size: tuple[int, int]) -> Boxes:
     """The boxes that lie mostly within the camera's region of interest, clipped to it."""
-    region = region_in_pixels(source.roi, picture.size)
+    region = region_in_pixels(source.roi, size)
     return found.take(intersection_over_area(found.xyxy, np.array([region]))[:, 0] > 0.5).within(region)
 
 

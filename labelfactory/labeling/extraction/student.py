@@ -35,7 +35,9 @@ class StudentFinder:
     def _candidates(self, frame: FrameInput) -> Candidates:
         cells = changed_cells(self._detector, frame)
         found = Boxes.join([own.strong for own in cells.values()])
-        found = in_region(found.take(nms(found.xyxy, found["score"], SAME_OBJECT_IOU)), frame.source, frame.picture)
+        found = in_region(
+            found.take(nms(found.xyxy, found["score"], SAME_OBJECT_IOU)), frame.source, frame.picture.size
+        )
         scores, class_ids = (
             proposal_scores(found["score"] / self._detector.card.threshold),
             self._class_ids[found["class_id"]],

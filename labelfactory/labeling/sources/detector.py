@@ -9,7 +9,7 @@ from PIL import Image
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import Overlaps, pixel_bounds
+from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.hardware import allotted_cores
 from labelfactory.core.progress import Progress
 from labelfactory.detector.detector import DOUBTFUL_SHARE, FLOOR_SHARE, Detector
@@ -55,7 +55,7 @@ class DetectorSource(CandidateSource):
         scorer, held_out = _DetectionScorer(self.job), HeldOut()
         for frame in (*frames.known, *frames.others):
             picture = self.resources.footage.picture(frame.source, frame.index)
-            found = in_region(self._detector.find(picture, scorer.prior.reject), frame.source, picture)
+            found = in_region(self._detector.find(picture, scorer.prior.reject), frame.source, picture.size)
             is_sure = found["score"] >= scorer.prior.accept
             held_out.add(frame, found.with_columns(class_id=scorer.classes[found["class_id"]], accepted=is_sure))
         return held_out
@@ -104,9 +104,6 @@ class _DetectionScorer(Scorer):
     def classify(self, batch: CandidateBatch) -> tuple[Array, Array]:
         return self.surely(self.classes[batch.boxes["class_id"]]), np.zeros(len(batch.boxes), bool)
 
-    def clashes(self, pairs: Overlaps, scores: Array, class_ids: Array) -> Array:
-        return np.zeros(len(pairs.own), bool)
-
     def start_video(self) -> None:
         self._motion = Tracker(self._motion.next_track)
 
@@ -127,7 +124,7 @@ def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Itera
 
 
 def _candidates(detector: Detector, source: Source, picture: Image.Image) -> Boxes:
-    found = in_region(detector.find(picture, FLOOR_SHARE * detector.card.threshold), source, picture)
+    found = in_region(detector.find(picture, FLOOR_SHARE * detector.card.threshold), source, picture.size)
     tiny = [picture.resize((_APPEARANCE_SIDE,) * 2, Image.Resampling.BOX, pixel_bounds(box)) for box in found.xyxy]
     return found.with_columns(embedding=_appearances(tiny))
 

@@ -11,12 +11,7 @@ from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
 
 SOURCES: dict[str, type[CandidateSource]] = {
-    source.name: source
-    for source in (
-        ProposerSource,
-        DetectorSource,
-        DenseSource,
-    )
+    source.name: source for source in (ProposerSource, DetectorSource, DenseSource)
 }
 
 

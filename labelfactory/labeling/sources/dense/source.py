@@ -108,7 +108,7 @@ class DenseSource(CandidateSource):
             proposal_score=proposal_scores(found["strength"]), embedding=found["embedding"].astype(np.float16)
         )
         boxes = self.adopt(boxes, np.array(self._fit.class_ids, np.int32)[found["label"]])
-        kept = in_region(boxes.take(boxes["proposal_score"] >= CANDIDATE_FLOOR), frame.source, frame.picture)
+        kept = in_region(boxes.take(boxes["proposal_score"] >= CANDIDATE_FLOOR), frame.source, frame.picture.size)
         return Candidates(kept, len(found) - len(kept), Shortcut.NONE)
 
     @property

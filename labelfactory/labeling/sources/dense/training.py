@@ -12,6 +12,7 @@ from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
+from labelfactory.labeling.extraction.candidates import in_region
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.decoding import decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
@@ -74,16 +75,16 @@ def fit_and_try(
     model, found, frame_s = _fit(backbone, examples, np.array(folds), len(class_ids), turn, effort, progress)
     fit_s, held_out = time.perf_counter() - started, HeldOut()
 
-    def hold(frame: KnownFrame, example: Example, boxes: Boxes) -> None:
+    def hold(frame: KnownFrame, boxes: Boxes) -> None:
         boxes = boxes.with_columns(class_id=np.array(class_ids)[boxes["label"]], accepted=boxes["strength"] >= 1)
-        held_out.add(frame, boxes.take(boxes["accepted"] & ~example.is_ignored(boxes)))
+        held_out.add(frame, in_region(boxes.take(boxes["accepted"]), frame.source, pictures[frame.key].shape[1::-1]))
 
-    for frame, example, boxes in zip(known, examples, found, strict=True):
-        hold(frame, example, boxes)
+    for frame, boxes in zip(known, found, strict=True):
+        hold(frame, boxes)
     for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3)):
         for frame in readable([frames.others[at]]):
-            example = Example.of(frame, pictures.pop(frame.key), class_ids)
-            hold(frame, example, model.propose(backbone, example.picture))
+            hold(frame, model.propose(backbone, pictures[frame.key]))
+            del pictures[frame.key]
     sides = np.concatenate([np.sqrt(example.boxes.sizes.prod(axis=1)) for example in examples])
     lengths = np.concatenate([example.boxes.sizes.max(axis=1) / example.side for example in examples])
     part_side, part_patches = float(np.quantile(sides, 0.25)), float(np.median(lengths) * model.scale.side)

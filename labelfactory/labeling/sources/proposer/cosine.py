@@ -6,7 +6,6 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps
 from labelfactory.labeling.deciding.batch import CandidateBatch
 from labelfactory.labeling.deciding.reviewed import Lesson
 from labelfactory.labeling.deciding.scorer import Scorer
@@ -43,9 +42,6 @@ class CosineScorer(Scorer):
     def classify(self, batch: CandidateBatch) -> tuple[Array, Array]:
         class_ids = self._class_ids[self._index.nearest(batch.boxes["embedding"][:, 0], 1)[1][:, 0]]
         return self.surely(np.where(class_ids == LOOK_ALIKE, self.classes[-1], class_ids)), class_ids == LOOK_ALIKE
-
-    def clashes(self, pairs: Overlaps, scores: Array, class_ids: Array) -> Array:
-        return np.zeros(len(pairs.own), bool)
 
     def link(self, batch: CandidateBatch, scored: Boxes, alive: Array) -> None:
         """The published method has no tracks."""
