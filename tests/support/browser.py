@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -221,15 +220,8 @@ def new_page():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         pytest.skip("Chromium is not installed")
-    # With no GPU, drawing is most of the cost. This scale gives the same layout in a quarter of the pixels.
-    options = {"executable_path": program, "args": FLAGS, "viewport": LAPTOP, "device_scale_factor": 0.5}
-    # Only a profile on disk keeps the App's compiled scripts from one page to the next.
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile,
-        sync_playwright() as playwright,
-        playwright.chromium.launch_persistent_context(profile, **options) as context,
-    ):
-        yield context.pages[0]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=FLAGS) as browser:
+        yield browser.new_context(viewport=LAPTOP).new_page()
 
 
 @contextmanager
