@@ -48,7 +48,8 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes 
         "## Recipe",
         "\n".join(f"    {line}" for line in recipe.splitlines()),
         "## Sources",
-        f"{counted(len(sources), 'source')}, sampled at {job.sampling}, gave {counted(counts.total.frames, 'frame')}.",
+        f"{counted(len(sources), 'source')}, sampled at {job.sampling_in_words}, "
+        f"gave {counted(counts.total.frames, 'frame')}.",
         *filter(None, [counts.shortcuts]),
         _table(["source", "camera", "fingerprint"], sources[:_MAX_LISTED_SOURCES]),
     ]

@@ -14,7 +14,14 @@ from labelfactory.engine.base import Engine, EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media, MediaFile, find_media
-from labelfactory.pipeline.job import require_frames, sources_of, start_job, turn_to_pilot
+from labelfactory.pipeline.fuller_work import (
+    files_to_keep,
+    job_to_keep,
+    require_all_kept,
+    turn_to_pilot,
+    with_earlier_rates,
+)
+from labelfactory.pipeline.job import require_frames, sources_of, start_job
 from labelfactory.pipeline.summary import RunSummary, summarise
 from labelfactory.pipeline.update import update
 from labelfactory.report.videos import write_videos
@@ -47,10 +54,10 @@ def detect(
     require_runtime(runtime)
     card, files = read_card(model), find_media(media, skip=[run.dataset])
     describe = partial(
-        _describe, model, card, files, (sampling or Sampling()).checked(), recipe_of(recipe), runner, progress
+        _describe, model, card, files, (sampling or Sampling()).checked(), recipe_of(recipe), shrink, runner, progress
     )
     with RunLock(run, bool(share), progress) as lock, runner:
-        if turn_to_pilot(lock, job := describe(run), shrink, progress):
+        if turn_to_pilot(lock, job := describe(run), progress):
             job = describe(lock.run)
         run = start_job(lock, job, [], progress)
         job = update(run, job, share=share, lock=lock, runtime=runtime, engine=runner, progress=progress)
@@ -68,6 +75,7 @@ def _describe(
     files: Sequence[MediaFile],
     sampling: Sampling,
     recipe: Recipe,
+    shrink: bool,
     engine: Engine,
     progress: Progress,
     run: Run,
@@ -77,7 +85,8 @@ def _describe(
         raise InputError(
             f"{run.folder} is a run of `expand`, whose labels `detect` would replace. Choose another --out."
         )
-    sources = sources_of(files, recipe, run, earlier, engine, progress)
+    kept = job_to_keep(run, sampling, shrink)
+    sources = sources_of(files, files_to_keep(run, kept, files), recipe, run, earlier, engine, progress)
     # Earlier classes keep their ids, which verdicts refer to.
     given = [PartClass(name=name, crops=[]) for name in card.classes]
     run_id, known = (earlier.run_id, earlier.classes) if earlier else run.log.restore_ids(given)
@@ -98,5 +107,6 @@ def _describe(
             threshold=card.threshold,
         ),
     )
-    require_frames(job, run.selection(job))
+    require_frames(job := with_earlier_rates(job, kept), run.selection(job))
+    require_all_kept(run, job, kept, files, progress)
     return job

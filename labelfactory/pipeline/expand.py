@@ -9,8 +9,9 @@ from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
+from labelfactory.pipeline.fuller_work import turn_to_pilot
 from labelfactory.pipeline.given_labels import import_labels
-from labelfactory.pipeline.job import describe_job, start_job, turn_to_pilot
+from labelfactory.pipeline.job import describe_job, start_job
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.summary import RunSummary, summarise
 from labelfactory.pipeline.update import update
@@ -38,7 +39,7 @@ def expand(
     """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing.
 
     It needs `templates`, or `labels` for some of the frames, or both. `refit` fits the dense source again.
-    Only with `shrink` may it leave out frames that the run already has.
+    A finished run keeps the frames that it has, unless `shrink` drops those that this call leaves out.
     The run learns from its own verdicts, and from those of the runs in `verdicts`. With a `share`, it only extracts
     candidates from that part of the frames, while other calls do theirs.
     """
@@ -46,10 +47,10 @@ def expand(
         raise TypeError("expand() needs `out`, the run folder.")
     run, lenders = Run(out), [Run.open(folder) for folder in paths_of(verdicts)]
     runner = engine_for(engine, run.folder, progress)
-    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress)
+    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress, shrink)
     with RunLock(run, bool(share), progress) as lock, runner:
         job = describe_job(run, request, runner, progress)
-        if turn_to_pilot(lock, job, shrink, progress):
+        if turn_to_pilot(lock, job, progress):
             job = describe_job(lock.run, request, runner, progress)
         run = start_job(lock, job, lenders, progress)
         import_labels(run, job, request, progress)

@@ -5,23 +5,21 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import SILENT, Advance, Progress
 from labelfactory.core.recipe import Recipe
-from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.labeling.templates.folder import Templates, part_sides_of
 from labelfactory.media.sources import MediaFile
 from labelfactory.models.glip_environment import require_glip
 from labelfactory.models.store import revisions_of
+from labelfactory.pipeline.fuller_work import require_all_kept, with_earlier_rates, without_repeats
 from labelfactory.pipeline.given_labels import borrow_verdicts, given_frames
 from labelfactory.pipeline.request import Request
 from labelfactory.run.choice import Choice
 from labelfactory.run.folder import Run
-from labelfactory.run.footage import Selection, count_frames, take_in
+from labelfactory.run.footage import Selection, take_in
 from labelfactory.run.job import Job, PartClass, Source, assign_class_ids
 from labelfactory.run.lock import RunLock
 from labelfactory.run.plan import LOOK_ALIKE, Plan
@@ -54,7 +52,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     ]
     run_id, earlier_classes = (earlier.run_id, earlier.classes) if earlier else run.log.restore_ids(given)
     classes = assign_class_ids(given, earlier_classes)
-    sources = sources_of(request.files, recipe, run, earlier, engine, progress)
+    sources = sources_of(request.files, request.kept_files, recipe, run, earlier, engine, progress)
     contents = [[part.crops for part in classes], [source.digest for source in sources]]
     job = Job(
         run_id=run_id or fingerprint(contents),
@@ -66,12 +64,14 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         carry=request.carry,
         revisions=earlier.revisions if earlier else {},
     )
+    job = with_earlier_rates(job, request.kept_job)
     frames = given_frames(request, job, run)
     labeled_frames = defaultdict(list, earlier.labeled_frames if earlier else {})
     for digest, index in (frame.frame_key for frame in frames if frame.source in sources):
         labeled_frames[digest] = sorted({*labeled_frames[digest], index})
     job = job.updated(labeled_frames=dict(labeled_frames))
     require_frames(job, selection := run.selection(job))
+    require_all_kept(run, job, request.kept_job, request.files, progress)
     if recipe.hand_over.enabled == "auto":
         settings = recipe.hand_over.model_copy(update={"enabled": _is_long(job, selection)})
         job = job.updated(recipe=recipe.model_copy(update={"hand_over": settings}))
@@ -84,18 +84,6 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         job = _continuing(run, job.updated(revisions=job.revisions | revisions_of(recipe)), earlier, request.templates)
     _mention_unused_cameras(job, progress)
     return job
-
-
-def turn_to_pilot(lock: RunLock, job: Job, shrink: bool, progress: Progress) -> bool:
-    """A pilot that would replace fuller work gets a run of its own, which the lock then holds. Return if it has."""
-    run, selection = lock.run, lock.run.selection(job)
-    if not shrink:
-        _require_no_shrinking(run, job, selection)
-    if not _would_replace_fuller_work(run, job, selection):
-        return False
-    lock.extend_to(run.side_pilot())
-    progress.say(f"{run.folder} holds fuller work, which stays. This pilot goes to {lock.run.folder}.")
-    return True
 
 
 def start_job(lock: RunLock, job: Job, lenders: Sequence[Run], progress: Progress) -> Run:
@@ -113,7 +101,7 @@ def start_job(lock: RunLock, job: Job, lenders: Sequence[Run], progress: Progres
 def _work_of(job: Job) -> object:
     """What must agree for two tasks to make the same shards. Machines may mount the media at different paths."""
     sources = [(source.name, source.content_key, source.readable) for source in job.sources]
-    return job.own_plan_key, sources, job.labeled_frames, job.sampling, job.carry, job.recipe.hand_over
+    return job.own_plan_key, sources, job.labeled_frames, job.sampling, job.rates, job.carry, job.recipe.hand_over
 
 
 def _is_long(job: Job, selection: Selection) -> bool:
@@ -165,16 +153,22 @@ def _can_reuse_plan(run: Run, job: Job, earlier: Job, templates: Templates) -> b
 
 
 def sources_of(
-    files: Sequence[MediaFile], recipe: Recipe, run: Run, earlier: Job | None, engine: Engine, progress: Progress
+    given: Sequence[MediaFile],
+    kept: Sequence[MediaFile],
+    recipe: Recipe,
+    run: Run,
+    earlier: Job | None,
+    engine: Engine,
+    progress: Progress,
 ) -> list[Source]:
     """Finding a video's frame times reads all of it, so a cluster's workers do that for the new ones."""
-    known = list(earlier.sources) if earlier else []
+    files, known = [*given, *kept], list(earlier.sources) if earlier else []
     places = {source.location for source in known}
     if engine is not LOCAL and len(new := [[file] for file in files if file.is_video and file.path not in places]) > 1:
         with progress.stage("Reading videos", len(new), "files") as advance:
             work = partial(_take_in, run.folder.absolute())
             known += [source for _, own in engine.map(work, new, "cpu", advance) for source in own]
-    sources = take_in(files, recipe.cameras, run.folder, known, progress)
+    sources = without_repeats(take_in(files, recipe.cameras, run.folder, known, progress), given)
     _require_same_regions(sources, recipe, earlier.sources if earlier else [], run)
     return sources
 
@@ -201,36 +195,6 @@ def require_frames(job: Job, selection: Selection) -> None:
     if not selection:
         raise InputError(
             "No sampled frame lies between --start and --end. Check them against the length of the videos."
-        )
-
-
-def _would_replace_fuller_work(run: Run, job: Job, selection: Selection) -> bool:
-    """Whether the job is a pilot that leaves out frames of a finished full job, or is smaller than the last pilot."""
-    if not job.sampling.is_pilot or run.is_side_pilot or (index := run.decisions_index()) is None:
-        return False
-    if index.job.sampling.is_pilot:
-        return count_frames(selection) < index.counts.total.frames
-    sampled = {source.digest: indices for source, indices in selection}
-    return not all(
-        np.isin(indices, sampled.get(source.digest, [])).all() for source, indices in run.selection(index.job)
-    )
-
-
-def _require_no_shrinking(run: Run, job: Job, selection: Selection) -> None:
-    """Refuse a full job that has fewer frames of a source than the finished one. A file may be renamed or replaced."""
-    if job.sampling.is_pilot or (index := run.decisions_index()) is None or index.job.sampling.is_pilot:
-        return
-    now = {key: len(indices) for source, indices in selection for key in (source.digest, source.name)}
-    lost = {
-        source.name: count
-        for source, indices in run.selection(index.job)
-        if (count := len(indices) - now.get(source.digest, now.get(source.name, 0))) > 0
-    }
-    if lost:
-        raise InputError(
-            f"This command would take {counted(sum(lost.values()), 'frame')} out of {run.folder}, from "
-            f"{counted(len(lost), 'source')} such as {next(iter(lost))}. The run was sampled at {index.job.sampling}. "
-            "Give its earlier media and rate too, or choose another --out, or add --shrink to drop those frames."
         )
 
 

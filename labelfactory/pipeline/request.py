@@ -16,7 +16,9 @@ from labelfactory.labeling.templates.folder import Templates, load_templates
 from labelfactory.labeling.templates.picked import PickedFrame, read_picked
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
+from labelfactory.pipeline.fuller_work import files_to_keep, job_to_keep
 from labelfactory.run.folder import Run
+from labelfactory.run.job import Job
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class Request:
     recipe: Recipe
     sampling: Sampling
     carry: bool
+    # The finished job that this one adds to, and those of its files that were not given again.
+    kept_job: Job | None
+    kept_files: list[MediaFile]
 
     @property
     def unsaved_crops(self) -> set[str]:
@@ -49,6 +54,7 @@ def read_request(
     sampling: Sampling | None,
     carry: bool,
     progress: Progress,
+    shrink: bool = False,
 ) -> Request:
     locations, settings, folder = locations_of(media), recipe_of(recipe), None if templates is None else Path(templates)
     if folder is None and labels is None:
@@ -63,13 +69,15 @@ def read_request(
     for path in locations:
         if isinstance(path, Path) and path.is_file() and path.suffix.lower() not in MEDIA_SUFFIXES:
             progress.say(f"Ignored {path}: its ending is not that of a known video or photo.")
+    sampling = (sampling or Sampling()).checked()
+    kept_files = files_to_keep(Run(out), kept := job_to_keep(Run(out), sampling, shrink), files)
     crops, labeled = load_templates(folder) if folder else Templates({}, []), []
     if given := None if labels is None else read_labels(Path(labels)):
-        labeled = spelt_as(pair(given, files, progress), crops.classes)
+        labeled = spelt_as(pair(given, [*files, *kept_files], progress), crops.classes)
         crops = with_crops_from(crops, labeled, given.path)
     picked = read_picked(folder) if folder else []
-    sampling = (sampling or Sampling()).checked()
-    return Request(files, crops, labeled, picked, bool(given and given.has_tracks), folder, settings, sampling, carry)
+    has_tracks = bool(given and given.has_tracks)
+    return Request(files, crops, labeled, picked, has_tracks, folder, settings, sampling, carry, kept, kept_files)
 
 
 def moved_media(media: Media, root: Path, run: Run) -> list[Location]:

@@ -203,7 +203,7 @@ class Run:
 
     def selection(self, job: Job) -> Selection:
         with self.footage() as footage:
-            return footage.select(job.sources, job.sampling, job.labeled_frames)
+            return footage.select(job.sources, job.sampling, job.labeled_frames, job.rates)
 
     def student(self, job: Job) -> Student:
         settings = job.recipe.hand_over

@@ -60,14 +60,24 @@ class Footage:
         return self._timeline[1]
 
     def select(
-        self, sources: Sequence[Source], sampling: Sampling, also: Mapping[str, Sequence[int]] | None = None
+        self,
+        sources: Sequence[Source],
+        sampling: Sampling,
+        also: Mapping[str, Sequence[int]] | None = None,
+        rates: Mapping[str, Fraction | None] | None = None,
     ) -> Selection:
         """Return each readable source with its sampled frame indices, and those in `also` under its digest.
 
-        A photo's only index is 0.
+        `rates` replace the sampling's for some videos, by digest. A photo's only index is 0.
         """
+        own = {digest: sampling.model_copy(update={"fps": rate}) for digest, rate in (rates or {}).items()}
         selection = [
-            (source, sampling.indices(self.timeline(source)) if source.is_video else np.zeros(1, np.int64))
+            (
+                source,
+                own.get(source.digest, sampling).indices(self.timeline(source))
+                if source.is_video
+                else np.zeros(1, np.int64),
+            )
             for source in sources
             if source.readable
         ]

@@ -1,6 +1,7 @@
 """What a run was asked to do, which is the content of run.json, and how its classes keep their ids."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
@@ -11,6 +12,7 @@ from labelfactory.core.files import fingerprint
 from labelfactory.core.recipe import Recipe, Region
 from labelfactory.core.remote import Location, RemoteFile
 from labelfactory.core.stored import KeepsKeys, stored_as
+from labelfactory.core.wording import counted
 from labelfactory.media.sampling import Sampling
 from labelfactory.run.choice import Choice, Fitted, from_format_4
 
@@ -116,6 +118,8 @@ class Job(BaseModel):
     choice: Choice = Choice()
     # Those that it replaced, with the latest last. Undoing the verdicts of a fit goes back to one.
     earlier_choices: list[Choice] = []
+    # By digest, the videos that keep an earlier command's higher rate. None is every frame. Format 4 has none.
+    rates: dict[str, Fraction | None] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -136,6 +140,10 @@ class Job(BaseModel):
         return {
             class_id: part.name for class_id, part in enumerate(self.classes) if part.crops or part.name in detected
         }
+
+    @property
+    def sampling_in_words(self) -> str:
+        return f"{self.sampling}" + f" (more for {counted(len(self.rates), 'earlier video')})" * bool(self.rates)
 
     @property
     def pilot_notice(self) -> str:

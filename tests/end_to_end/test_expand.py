@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections import Counter
 from fractions import Fraction
 
 import numpy as np
@@ -245,13 +246,23 @@ def test_after_a_class_is_split_its_verdicts_are_asked_again(conveyor):
     assert queue_of(run, 1)[0]["box_id"] == gear
 
 
-def test_a_rerun_that_leaves_out_frames_is_refused_unless_it_is_asked_to_shrink_the_run(conveyor, cli):
-    belt_with(("gear", 60, 40))[0].save(conveyor / "media" / "photo.png")
-    run_on(conveyor)
-    before, stored = dataset_files(conveyor / "run"), (conveyor / "run" / "run.json").read_bytes()
+def test_a_rerun_keeps_the_files_and_the_rate_that_it_leaves_out_unless_it_is_asked_to_shrink(conveyor, cli, processed):
+    def frames_by_file():
+        return Counter(image["file_name"] for image in boxes_of(conveyor / "run")["images"])
+
+    for day in (1, 2):
+        (conveyor / f"day {day}").mkdir()
+        belt_with(("gear", 60 * day, 40))[0].save(conveyor / f"day {day}" / "photo.png")
+        run_on(conveyor, conveyor / f"day {day}", shrink=False, sampling=Sampling(fps=1))
+    before = frames_by_file()
+    assert (sorted(before.values()), before["conveyor.mp4"], len(processed)) == ([1, 1, 12], 12, 2)
+    assert "keeps its higher rate" in cli(*command(conveyor, "--fps", 1)).stderr
+    assert frames_by_file() == before
+
+    (conveyor / "day 2" / "photo.png").unlink()
+    stored = dataset_files(conveyor / "run"), (conveyor / "run" / "run.json").read_bytes()
     with pytest.raises(InputError, match=r"1 frame .*photo\.png.*--shrink"):
-        run_on(conveyor, conveyor / "media" / "conveyor.mp4", shrink=False)
-    assert "6 frames" in cli(*command(conveyor, "--fps", 1), code=2).stderr
-    assert (dataset_files(conveyor / "run"), (conveyor / "run" / "run.json").read_bytes()) == (before, stored)
+        run_on(conveyor, shrink=False)
+    assert (dataset_files(conveyor / "run"), (conveyor / "run" / "run.json").read_bytes()) == stored
     cli(*command(conveyor, "--fps", 1, "--shrink"))
-    assert len(boxes_of(conveyor / "run")["images"]) == 7
+    assert frames_by_file() == {"conveyor.mp4": 6}

@@ -189,7 +189,9 @@ def test_the_second_task_page_adds_a_camera_and_keeps_the_earlier_work(first_dat
     }
     assert tops == {("belt", False), ("bench", True)}
     (words,) = (own for own in lines_in(TASK_PAGES[1]) if own[0] == "expand")
-    assert "--shrink" in cli(*(word for word in words if word != "videos/"), code=2).stderr
+    images = images_in("runs/line3")
+    assert "keeps 1 earlier file" in cli(*(word for word in words if word != "videos/")).stderr
+    assert images_in("runs/line3") == images
 
 
 def test_the_third_task_page_compares_two_detectors_on_frames_that_neither_saw(new_camera, cli, tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ def test_a_frame_in_a_notebook_hides_it(run):
 
 def test_a_rerun_that_forgets_the_recipe_does_not_uncover_what_lies_outside_the_region(run, tmp_path):
     def sources_with(recipe):
-        return sources_of(find_media([tmp_path / "media"]), recipe, run, run.job(), LOCAL, SILENT)
+        return sources_of(find_media([tmp_path / "media"]), [], recipe, run, run.job(), LOCAL, SILENT)
 
     with pytest.raises(InputError, match=r"belt\.mp4 has a region of interest.*--recipe"):
         sources_with(load_recipe())
