@@ -111,6 +111,7 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
         tab.sees("Learning from your verdicts")
         tab.sees("Accepted boxes went from")
         tab.show("audit-sample", "6 patches")
+        tab.has_seen_crops(6)
         tab.press("Confirm rest")
         tab.press("Confirm")
         tab.screen_says("Audit sample finished")

@@ -143,6 +143,12 @@ class Tab:
         if count:
             self.sees(count)
 
+    def has_seen_crops(self, count):
+        """The App counts a crop as seen a moment after it is drawn."""
+        drawn = self._crops.locator("canvas[canvas-loaded=true]")
+        expect(drawn).to_have_count(count, timeout=PATIENCE_S * 1000)
+        self.page.wait_for_timeout(GLANCE_MS)
+
     def sees(self, text):
         expect(self.page.locator("body")).to_contain_text(text, timeout=PATIENCE_S * 1000)
 
