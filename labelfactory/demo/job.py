@@ -26,6 +26,7 @@ def run_demo(out: Path, progress: Progress = SILENT) -> tuple[RunSummary, Evalua
         mark_as_output(rendered)
         render_conveyor(video, truth)
         _set_apart(truth, start)
+    progress.say("A few frames come with their true boxes, in place of those that a person would draw.")
     summary = expand([video], shipped("templates"), out, progress=progress, labels=start)
     return summary, score_against(Run.open(out).decisions(), truth)
 
