@@ -23,6 +23,7 @@ from labelfactory.pipeline.summary import summarise
 from labelfactory.procedure.following import Follower
 from labelfactory.run.fit import FIT_NAME, Fit
 from labelfactory.run.folder import Run
+from labelfactory.run.frames import load_frames
 from labelfactory.segmentation.segmenting import segment
 
 
@@ -86,6 +87,18 @@ def test_a_run_with_a_dense_fit_and_picked_frames_opens_whole_and_is_decided_ali
     learn(run)
     assert boxes_of(run.folder)["annotations"] == then["annotations"]
     assert summarise(run).grades == {"fracture": "good", "gear": "good"}
+
+
+def test_a_run_with_held_out_boxes_a_redo_and_a_hand_off_opens_whole_and_is_decided_alike(tmp_path, no_models):
+    unpack("dense-run-format-5.tar.xz", tmp_path)
+    no_models()
+    run = Run.open(tmp_path / "run")
+    learn(run)
+    assert boxes_of(run.folder)["annotations"] == released_boxes(tmp_path / "boxes.json")["annotations"]
+    assert [action.is_undone for action in review_history(run)] == [False, False]
+    assert len(Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME).held_out) > 5
+    assert len(run.plan(run.job()).calibration.pasted_crops) > 20
+    assert [len(load_frames(path)) for path in run.hand_offs.iterdir()] == [2]
 
 
 def test_a_run_that_mixes_its_sources_and_was_handed_over_gives_the_same_labels_with_no_model(tmp_path, no_models):
