@@ -23,6 +23,7 @@ from labelfactory.cli import (
 from labelfactory.cli.passwords import PasswordFilter
 from labelfactory.core.errors import InputError, is_disk_full
 from labelfactory.core.hardware import stated_cores
+from labelfactory.models.memory import is_out_of_memory
 
 app = typer.Typer(
     help="Turn ten crops of a part and hours of video into a YOLO dataset. Start with: labelfactory demo",
@@ -74,6 +75,10 @@ def main() -> None:
         if error.errno is None:
             raise
         _fail(f"{error.filename or 'A file'} cannot be used: {error.strerror}.", 2)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _fail("Memory ran out. Finished work is kept: free the device or choose another, and run the command again.", 2)
 
 
 def _fail(message: str, code: int) -> None:

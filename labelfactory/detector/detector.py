@@ -24,10 +24,13 @@ DOUBTFUL_SHARE, FLOOR_SHARE = 0.75, 0.5
 class Detector:
     """Needs no torch. A picture is a Pillow image or an RGB array of (height, width, 3) bytes."""
 
-    def __init__(self, folder: StrPath, runtime: RuntimeName = "auto", callers: int = 1) -> None:
-        """`callers` is how many threads will use it at once. More give more frames, but each frame takes longer."""
+    def __init__(self, folder: StrPath, runtime: RuntimeName = "auto", callers: int = 1, device: str = "auto") -> None:
+        """`callers` is how many threads will use it at once. More give more frames, but each frame takes longer.
+
+        `device` is as in a recipe. It runs on the CPU unless ONNX Runtime has CUDA.
+        """
         self.card, self.callers = read_card(Path(folder)), callers
-        self.runtime, self._infer = load_runtime(Path(folder, MODEL_NAME), runtime, callers)
+        self.runtime, self._infer = load_runtime(Path(folder, MODEL_NAME), runtime, callers, device)
 
     def find(self, picture: Picture, threshold: float | None = None) -> Boxes:
         """Return boxes, best first, with the columns `score` and `class_id`. `threshold` replaces the card's."""

@@ -22,6 +22,7 @@ from labelfactory.detector.inference import find_boxes
 from labelfactory.detector.network import Network, detection_loss
 from labelfactory.detector.validating import FLOOR, Validation
 from labelfactory.models.device import Device
+from labelfactory.models.memory import is_out_of_memory
 from labelfactory.training.checkpoints import key_of
 from labelfactory.training.history import Budget, History
 from labelfactory.training.loop import Task, step_of, train
@@ -47,23 +48,41 @@ def fit(
     progress: Progress,
 ) -> tuple[Network, History]:
     """With no `backbone`, it is MobileNet, unless the checkpoint is of this training with the other."""
-    torch.manual_seed(seed)
     # Earlier releases had only ResNet, so its checkpoints have the plain keys.
     of_resnet = key, former_key, *(f"{former_key}, {depth} stages" for depth in (2, 3))
     backbone = backbone or ("resnet" if key_of(checkpoint) in of_resnet else "mobilenet")
     key, *former_keys = of_resnet if backbone == "resnet" else (f"{key}, {backbone}",)
-    network = Network(len(examples.classes), framing.part_side, backbone)
-    network = network.to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
     cropper = Cropper(examples.train, framing)
     size = max(_MIN_BATCH, round(_PIXELS_A_BATCH[device.is_cpu] / cropper.side**2))
+    while True:
+        torch.manual_seed(seed)
+        network = Network(len(examples.classes), framing.part_side, backbone)
+        network = network.to(device.name, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # On a CPU, drawing ahead would only take cores from the training.
+        ahead = 0 if device.is_cpu else min(allotted_cores(), _MAX_AHEAD)
+        try:
+            with closing(Batches(cropper, size, len(examples.classes), seed, ahead)) as batches:
+                task = _task(network, batches, examples, framing, device, key, tuple(former_keys))
+                return network, train(task, budget, device, checkpoint, seed, progress)
+        except RuntimeError as error:
+            if device.is_cpu or size == _MIN_BATCH or not is_out_of_memory(error):
+                raise
+        size = max(_MIN_BATCH, size // 2)
+        progress.say(f"The memory of {device.name} ran out, so training goes on with {size} crops a batch.")
+
+
+def _task(
+    network: Network,
+    batches: Batches,
+    examples: Examples,
+    framing: Framing,
+    device: Device,
+    key: str,
+    former_keys: tuple[str, ...],
+) -> Task:
     checked = [
         examples.checked[at] for at in spread(len(examples.checked), max(4, _CHECKED_PIXELS // framing.long_side**2))
     ]
-
-    # On a CPU, drawing ahead would only take cores from the training.
-    batches = Batches(
-        cropper, size, len(examples.classes), seed, 0 if device.is_cpu else min(allotted_cores(), _MAX_AHEAD)
-    )
 
     def pixels_of(batch: Batch) -> torch.Tensor:
         return torch.from_numpy(batch.pixels).to(device.name, non_blocking=True).permute(0, 3, 1, 2) / 255
@@ -85,9 +104,7 @@ def fit(
     head = [weight for part in (network.pyramid, network.tower, network.head) for weight in part.parameters()]
     groups = [{"params": head, "lr": _HEAD_RATE}, {"params": network.stages.parameters(), "lr": _BACKBONE_RATE}]
     optimizer = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
-    task = Task(network, optimizer, loss, quality, key, former_keys=tuple(former_keys))
-    with closing(batches):
-        return network, train(task, budget, device, checkpoint, seed, progress)
+    return Task(network, optimizer, loss, quality, key, former_keys=former_keys)
 
 
 def write_onnx(network: Network, path: Path) -> None:

@@ -17,11 +17,12 @@ def require_runtime(name: RuntimeName) -> None:
         require_extra("openvino")
 
 
-def load_runtime(model: Path, name: RuntimeName = "auto", callers: int = 1) -> tuple[str, Infer]:
+def load_runtime(model: Path, name: RuntimeName = "auto", callers: int = 1, device: str = "auto") -> tuple[str, Infer]:
     """Return the runtime's description, and a function that runs the model, in so many threads at once."""
     require_runtime(name)
-    tries_cuda = name != "openvino" and has_cuda()
-    if tries_cuda and (infer := _onnxruntime(model, _CUDA, callers)):
+    kind, _, number = device.partition(":")
+    tries_cuda = name != "openvino" and kind in ("auto", "cuda") and has_cuda()
+    if tries_cuda and (infer := _onnxruntime(model, _CUDA, callers, device_id=int(number or 0))):
         return "ONNX Runtime on CUDA", infer
     failure = ", since CUDA did not load" * tries_cuda
     if name == "openvino" or (name == "auto" and has_extra("openvino")):
@@ -32,7 +33,7 @@ def load_runtime(model: Path, name: RuntimeName = "auto", callers: int = 1) -> t
     return f"ONNX Runtime on CPU{failure}", infer
 
 
-def _onnxruntime(model: Path, provider: str, callers: int) -> Infer | None:
+def _onnxruntime(model: Path, provider: str, callers: int, **provider_options: int) -> Infer | None:
     """None where the provider does not load, since the session then goes on with the CPU."""
     import onnxruntime
 
@@ -43,7 +44,7 @@ def _onnxruntime(model: Path, provider: str, callers: int) -> Infer | None:
     # It would otherwise take every core of the machine, and keep them spinning while a frame is decoded.
     options.intra_op_num_threads = max(1, allotted_cores() // callers)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model, options, [provider])
+    session = onnxruntime.InferenceSession(model, options, [provider], [provider_options])
     return (lambda pixels: session.run(None, {"images": pixels})[0]) if provider in session.get_providers() else None
 
 

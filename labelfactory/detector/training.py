@@ -83,13 +83,13 @@ def train_on_datasets(
             history = fit_ultralytics(
                 name, examples, framing, budget, device, folder, settings.seed, work / MODEL_NAME, progress
             )
-            return _describe(work, f"Ultralytics {Path(name).stem} (AGPL-3.0)", examples, framing, history)
+            return _describe(work, f"Ultralytics {Path(name).stem} (AGPL-3.0)", examples, framing, history, device.name)
         checkpoint = work / "checkpoint.safetensors"
         network, history = fit(
             examples, framing, settings.backbone, budget, device, checkpoint, key, former_key, settings.seed, progress
         )
         write_onnx(network, work / MODEL_NAME)
-        return _describe(work, network.architecture, examples, framing, history)
+        return _describe(work, network.architecture, examples, framing, history, device.name)
 
 
 def _key(examples: Examples, settings: DetectorSettings) -> str:
@@ -118,9 +118,11 @@ def _budget(settings: DetectorSettings, images: int, on_cpu: bool, used_s: float
     return Budget(seconds=max(60 * minutes - used_s - _FINISHING_S, 30 * minutes), steps=settings.steps)
 
 
-def _describe(work: Path, architecture: str, examples: Examples, framing: Framing, history: History) -> DetectorCard:
+def _describe(
+    work: Path, architecture: str, examples: Examples, framing: Framing, history: History, device: str
+) -> DetectorCard:
     """The threshold and the scores come from the ONNX file, since that is what will be run."""
-    find = partial(find_boxes, infer=load_runtime(work / MODEL_NAME)[1], framing=framing, floor=FLOOR)
+    find = partial(find_boxes, infer=load_runtime(work / MODEL_NAME, device=device)[1], framing=framing, floor=FLOOR)
     validation = Validation.run(find, [examples.checked[at] for at in spread(len(examples.checked), _MAX_VALIDATED)])
     threshold = validation.best_threshold()
     card = DetectorCard(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from PIL import Image, ImageOps
-from transformers import AutoProcessor, Blip2ForConditionalGeneration
+from transformers import AutoConfig, AutoProcessor, Blip2ForConditionalGeneration
 
 from labelfactory.core.errors import InputError
 from labelfactory.models.device import Batcher, Device
@@ -18,12 +18,11 @@ class Captioner:
     def __init__(self, model: str, device: Device) -> None:
         folder = locate(model)
         require_model_type(folder, "blip-2")
+        self._device, self._dtype = device, device.dtype
+        is_flan_t5 = not from_folder(AutoConfig, folder).use_decoder_only_language_model
         # The Flan-T5 variants overflow in float16.
-        has_bfloat16 = device.dtype == torch.bfloat16 or (
-            device.name.startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False)
-        )
-        self._dtype = torch.bfloat16 if has_bfloat16 and device.dtype != torch.float32 else torch.float32
-        self._device = device
+        if device.dtype == torch.float16 and (is_flan_t5 or device.is_cpu):
+            self._dtype = torch.bfloat16 if device.has_bfloat16 else torch.float32
         self._processor = from_folder(AutoProcessor, folder)
         self._model = device.take(load_model(Blip2ForConditionalGeneration, folder, dtype=self._dtype))
         config = self._model.config

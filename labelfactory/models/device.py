@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.hardware import allotted_cores
+from labelfactory.models.memory import is_out_of_memory
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,6 +30,19 @@ class Device:
     def is_cpu(self) -> bool:
         return self.name == "cpu"
 
+    @property
+    def has_bfloat16(self) -> bool:
+        """Whether it is a GPU that computes in bfloat16. Torch's own test asks the current GPU, and not this one."""
+        return self.name.startswith("cuda") and torch.cuda.get_device_capability(self.name)[0] >= 8
+
+    def without_float16(self) -> Self:
+        """For a fit that does not scale its loss, whose small gradients a GPU's float16 would round to zero."""
+        return replace(self, dtype=torch.float32) if self.dtype == torch.float16 and not self.is_cpu else self
+
+    def wait(self) -> None:
+        """A GPU works behind the program, so a timing must wait for it. Reading a value does."""
+        torch.zeros((), device=self.name).item()
+
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(torch.device(self.name).type, self.dtype, enabled=self.dtype != torch.float32)
 
@@ -37,7 +51,7 @@ class Device:
         try:
             return module.to(self.name)
         except (RuntimeError, MemoryError) as error:
-            if not _is_out_of_memory(error):
+            if not is_out_of_memory(error):
                 raise
         raise InputError(
             f"{type(module).__name__} does not fit in the memory of {self.name}. Free the device, use a smaller model, "
@@ -64,8 +78,7 @@ class Device:
 def choose_device(device: str = "auto", precision: str = "auto") -> Device:
     """Prefer CUDA, then MPS, then the CPU, in 16 bits only where the hardware has them."""
     torch.set_num_threads(min(torch.get_num_threads(), allotted_cores()))
-    if device == "auto":
-        device = next(name for name in ("cuda", "mps", "cpu") if _is_listed(name))
+    device = device_name(device)
     kind, _, number = device.partition(":")
     if not _is_listed(kind) or (number and int(number) >= torch.cuda.device_count()):
         raise InputError(f"Torch does not find the device {device} here. Use `auto`, or run `labelfactory doctor`.")
@@ -75,6 +88,11 @@ def choose_device(device: str = "auto", precision: str = "auto") -> Device:
     if not chosen.is_cpu:
         require_working(chosen)
     return chosen
+
+
+def device_name(device: str) -> str:
+    """What a recipe's device comes to on this machine. It starts no GPU."""
+    return next(name for name in ("cuda", "mps", "cpu") if _is_listed(name)) if device == "auto" else device
 
 
 def _is_listed(kind: str) -> bool:
@@ -126,7 +144,7 @@ class Batcher:
                 results.extend(run(batch))
                 continue
             except (RuntimeError, MemoryError) as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
             if len(batch) == 1:
                 raise InputError(
@@ -136,11 +154,3 @@ class Batcher:
             # Outside the handler, whose traceback still holds the failed batch's tensors.
             torch.cuda.empty_cache()
         return results
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    # MPS and the CPU allocator raise a plain RuntimeError.
-    said = str(error).lower()
-    return (
-        isinstance(error, torch.OutOfMemoryError | MemoryError) or "out of memory" in said or "allocate memory" in said
-    )

@@ -73,7 +73,9 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     require_frames(job, selection := run.selection(job))
     require_all_kept(run, job, request.kept_job, request.files, progress)
     if recipe.hand_over.enabled == "auto":
-        settings = recipe.hand_over.model_copy(update={"enabled": _is_long(job, selection)})
+        # A run that has begun to hand over goes on, or the student's shards would be done again.
+        pays = _is_long(job, selection) and (bool(earlier and earlier.recipe.hands_over) or not _is_on_cuda(recipe))
+        settings = recipe.hand_over.model_copy(update={"enabled": pays})
         job = job.updated(recipe=recipe.model_copy(update={"hand_over": settings}))
     run.log.read_for(job)  # Verdicts that fit none of these classes are refused before any work.
     job = _continuing(run, job, earlier, request.templates)
@@ -105,11 +107,18 @@ def _work_of(job: Job) -> object:
 
 
 def _is_long(job: Job, selection: Selection) -> bool:
-    """Whether a hand-over is sure to save more than it costs. It goes by no timing, so every machine agrees."""
+    """Whether a hand-over on a CPU is sure to save more than it costs. It goes by no timing, so machines agree."""
     frames = sum({source.content_key: len(indices) for source, indices in selection}.values())
     if job.carry and (job.sampling.fps or _USUAL_FPS) > _KEYFRAMES_A_SECOND:
         frames = int(frames * _KEYFRAMES_A_SECOND / (job.sampling.fps or _USUAL_FPS))
     return job.recipe.deciding.method == "fused" and frames >= _LONG_FROM_SAMPLES * job.recipe.hand_over.sample
+
+
+def _is_on_cuda(recipe: Recipe) -> bool:
+    """There the teacher is quick, and the student would run on the CPU unless ONNX Runtime has CUDA."""
+    from labelfactory.models.device import device_name  # It imports torch.
+
+    return device_name(recipe.device).startswith("cuda")
 
 
 def _continuing(run: Run, job: Job, earlier: Job | None, templates: Templates) -> Job:

@@ -4,6 +4,7 @@ import os
 import pickle
 import shutil
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import faiss
@@ -12,24 +13,33 @@ import onnxruntime
 import pytest
 import tiny_models
 import torch
-from footage import belt_with
+from footage import belt_with, numbered, write_video
 from PIL import Image
 from places import ROOT, unpack
+from scipy.special import expit, logit
 
+from labelfactory.cli import main
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
+from labelfactory.core.files import shipped
+from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import ProposerSettings, load_recipe
 from labelfactory.detector.detector import Detector
+from labelfactory.engine.base import LOCAL
 from labelfactory.engine.on_ray import _Worker
 from labelfactory.labeling.extraction.candidates import FrameInput
 from labelfactory.labeling.sources.proposer.calibration import PasteTrial, calibrate_proposals
 from labelfactory.labeling.sources.proposer.finder import ProposalFinder
 from labelfactory.labeling.sources.proposer.proposal_scores import score_proposals
+from labelfactory.media.sampling import Sampling
 from labelfactory.models import search
 from labelfactory.models.device import Batcher, Device, choose_device, fastest_dtype
 from labelfactory.models.proposers import load_proposer
 from labelfactory.models.proposers.glip import GlipProposer
 from labelfactory.pipeline.install import examine
+from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.request import read_request
+from labelfactory.run.folder import Run
 from labelfactory.run.plan import STRONG_PROPOSAL
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it needs a GPU that does not work")
@@ -117,13 +127,18 @@ def test_grounding_dino_leaves_a_small_view_small_and_narrows_only_its_backbone(
     assert boxes.xyxy.dtype == np.float32
 
 
-def test_a_proposer_that_returns_only_parts_still_accepts_the_weaker_ones():
-    logits, blank = np.linspace(-0.3, 1, 9, dtype=np.float32)[:, None], np.zeros(9, np.float32)
+def test_a_proposer_that_returns_only_parts_accepts_the_weaker_ones_and_not_its_background():
+    def as_mmdet_scores(probabilities):
+        return logit(np.sqrt(probabilities * 0.5)).astype(np.float32)[:, None]
+
+    logits, blank = as_mmdet_scores(expit(np.linspace(-0.3, 1, 9))), np.zeros(9, np.float32)
     columns = {"logits": logits, "feature": np.zeros((9, 0)), "shift": blank, "gain": blank}
     found = Boxes([[0, 0, 9, 9]] * 9, paste=np.arange(9), overlap=blank + 1, **columns)
     trial = PasteTrial([], found, np.arange(9), GlipProposer.background_logit)
     calibration = calibrate_proposals(SimpleNamespace(trial=trial), found, np.zeros(9, int), [""] * 9, [[0]], True)
     assert score_proposals(found, calibration).min() > STRONG_PROPOSAL
+    background = found.with_columns(logits=as_mmdet_scores(np.full(9, 0.01)))
+    assert score_proposals(background, calibration) == pytest.approx(0, abs=0.01)
 
 
 @without_a_gpu
@@ -131,6 +146,51 @@ def test_where_cuda_does_not_load_the_detector_runs_on_openvino(tmp_path, monkey
     unpack("detector-format-1.tar.xz", tmp_path)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     assert Detector(tmp_path / "model").runtime.startswith("OpenVINO")
+
+
+@pytest.mark.parametrize(("device", "used"), [("cuda:1", [1]), ("cuda", [0]), ("auto", [0]), ("cpu", []), ("mps", [])])
+def test_the_detector_goes_to_the_chosen_gpu(tmp_path, monkeypatch, device, used):
+    def session(_, __, providers, options):
+        asked.extend(own["device_id"] for own in options if own)
+        return SimpleNamespace(get_providers=lambda: providers)
+
+    asked = []
+    unpack("detector-format-1.tar.xz", tmp_path)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    assert Detector(tmp_path / "model", "onnxruntime", device=device).runtime.endswith("CUDA" if used else "CPU")
+    assert asked == used
+
+
+def test_a_long_job_on_cuda_keeps_its_teacher_unless_it_has_begun_to_hand_over(tmp_path, monkeypatch):
+    monkeypatch.setattr("labelfactory.pipeline.job.revisions_of", lambda recipe: dict.fromkeys(recipe.models, ""))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    write_video(video := tmp_path / "long.mp4", [numbered(0)] * 200, rate=2)
+    run, recipe = Run(tmp_path / "run"), tmp_path / "recipe.yaml"
+
+    def job_on(device, enabled="auto"):
+        recipe.write_text(f"device: {device}\nhand_over: {{sample: 10, enabled: {enabled}}}")
+        request = read_request(video, shipped("templates"), None, run.folder, recipe, Sampling(), True, SILENT)
+        return describe_job(run, request, LOCAL, SILENT)
+
+    begun = job_on("cpu")
+    assert [job.recipe.hands_over for job in (begun, job_on("auto"), job_on("cuda:1"))] == [True, False, False]
+    assert job_on("cuda", "true").recipe.hands_over
+    run.save_job(begun)
+    monkeypatch.setattr(Run, "has_decisions", True)
+    assert job_on("cuda").recipe.hands_over
+
+
+def test_a_command_that_runs_out_of_memory_ends_with_a_message(monkeypatch, capfd):
+    monkeypatch.setattr(main, "stated_cores", lambda: None)
+    monkeypatch.setattr(main, "PasswordFilter", lambda *_, **__: sys.stderr)
+    monkeypatch.setattr(main, "app", lambda **_: torch.empty(2**55))
+    with pytest.raises(SystemExit, match="2"):
+        main.main()
+    assert "Memory ran out" in capfd.readouterr().err
+    monkeypatch.setattr(main, "app", lambda **_: torch.ones(2) + torch.ones(3))
+    with pytest.raises(RuntimeError, match="must match"):
+        main.main()
 
 
 def test_make_leaves_gpu_builds_in_place(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,12 +14,17 @@ from results import boxes_of, command
 
 from labelfactory.core.files import shipped
 from labelfactory.core.geometry import iou
+from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import ProposerSettings, load_recipe
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
+from labelfactory.labeling.known import KnownFrame
+from labelfactory.labeling.sources.dense import training
+from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.models.captioner import Captioner
 from labelfactory.models.device import choose_device
 from labelfactory.models.embedders import load_embedder
+from labelfactory.models.patch_tokens import Backbone
 from labelfactory.models.proposers import load_proposer
 from labelfactory.models.sam import SIDE, Sam
 from labelfactory.models.store import locate
@@ -49,6 +55,18 @@ def test_a_proposer_in_mixed_precision_gives_the_cpus_boxes_in_float32(kind, tmp
 def test_an_embedder_in_mixed_precision_agrees_with_the_cpu(model):
     on_cpu, on_gpu = (load_embedder(model, device).embed(PICTURES, 112) for device in (CPU, choose_device()))
     assert (on_cpu * on_gpu).sum(axis=2).min() > 0.999
+
+
+def test_the_dense_source_finds_the_parts_of_a_frame_that_it_was_not_fitted_on(fresh_answers):
+    examples, backbone = [], Backbone(locate(load_recipe().dense.model), choose_device())
+    for seed in range(3):
+        picture, boxes = belt_with(("gear", 20 + 20 * seed, 30), ("bracket", 190, 60), size=(320, 192), seed=seed)
+        frame = KnownFrame(SimpleNamespace(roi=None), 0, [(boxes[0], 0), (boxes[1], 1)], complete=True)
+        examples.append(Example.of(frame, np.asarray(picture), [0, 1]))
+    model = training._fit(backbone, examples[:2], np.arange(2), 2, True, 1, SILENT)[0]
+    (found,) = model.propose(backbone, [examples[2].picture])
+    best = [found.xyxy[found["label"] == label][0] for label in (0, 1)]
+    assert iou(np.array(best), examples[2].boxes.xyxy).diagonal().min() > 0.6
 
 
 def test_masks_in_a_batch_agree_with_the_cpus():

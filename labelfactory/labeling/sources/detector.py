@@ -45,7 +45,8 @@ class DetectorSource(CandidateSource):
     def _detector(self) -> Detector:
         given = self.job.detector
         assert given
-        detector = Detector(given.path, self.resources.runtime, min(allotted_cores(), _MAX_FRAMES_AT_ONCE))
+        callers = min(allotted_cores(), _MAX_FRAMES_AT_ONCE)
+        detector = Detector(given.path, self.resources.runtime, callers, self.job.recipe.device)
         if detector.card.model_digest != given.digest:
             raise InputError(f"{given.path} is no longer the model that made {self.run.folder}.")
         return detector

@@ -29,8 +29,8 @@ _EXIT_WITHIN_S = 10
 class GlipProposer(Proposer):
     input_sides = (1333, 800)
     prompts_interact = True
-    # mmdet's GLIP starts every box at a probability of 0.01, and returns none under 0.05.
-    background_logit = float(logit(0.01))
+    # mmdet's score is the root of a box's probability times its centredness, which start at 0.01 and a half.
+    background_logit = float(logit(np.sqrt(0.01 * 0.5)))
 
     def __init__(self, settings: ProposerSettings, device: Device) -> None:
         super().__init__(batch=1)

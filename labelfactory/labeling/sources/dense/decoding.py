@@ -1,6 +1,8 @@
 """From the head's maps to scored boxes."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
@@ -26,9 +28,9 @@ class Features:
     levels: list[torch.Tensor]
 
 
-def extract_features(backbone: Backbone, picture: Array, scale: Scale) -> Features:
-    levels = [backbone.token_map(level) for level in pyramid(picture, scale)]
-    return Features((picture.shape[1], picture.shape[0]), levels)
+def extract_features(backbone: Backbone, pictures: Sequence[Array], scale: Scale) -> Iterator[Features]:
+    maps = backbone.token_maps(level for picture in pictures for level in pyramid(picture, scale))
+    return (Features((own.shape[1], own.shape[0]), list(islice(maps, scale.levels))) for own in pictures)
 
 
 @torch.no_grad()

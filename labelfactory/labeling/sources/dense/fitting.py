@@ -23,6 +23,7 @@ def fit_head(
     windows: Windows, targets: Sequence[Target], rows: Array, steps: int, device: Device, start: Head | None = None
 ) -> Head:
     """Fit on the given rows of the windows, from scratch or from a copy of `start`."""
+    device = device.without_float16()
     # Left to itself, this starts CUDA on every GPU that is listed, even one that cannot be used.
     with torch.random.fork_rng([device.name] if device.name.startswith("cuda") else []):
         torch.manual_seed(0)
@@ -38,7 +39,7 @@ def fit_head(
         for step, batch in enumerate(order[: steps * size].reshape(steps, size).tolist()):
             pace = min((step + 1) / _WARMUP, 1, 1.5 * (1 - step / steps))
             with device.autocast():
-                outputs = head(torch.stack([windows.tokens[row] for row in batch]))
+                outputs = head(torch.stack([windows.tokens[row] for row in batch]).to(device.dtype))
             head.zero_grad()
             torch.autograd.backward(_loss(head, outputs, [targets[row] for row in batch]))
             torch.nn.utils.clip_grad_norm_(head.parameters(), 2)

@@ -1,6 +1,6 @@
 """A fitted source of candidates, and its stored form."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,12 +14,13 @@ from labelfactory.labeling.sources.dense.decoding import Features, decode, extra
 from labelfactory.labeling.sources.dense.head import Head
 from labelfactory.labeling.sources.dense.scales import Scale
 from labelfactory.models.device import Device
-from labelfactory.models.patch_tokens import PATCH, Backbone
+from labelfactory.models.patch_tokens import PATCH, Backbone, mean_tokens
 
 # As a share of a usual part's similarity to its class.
 _MIN_SIMILARITY = 0.8
 # The strength that is left to a box under that similarity. It is rejected, but can be reviewed.
 _DISSIMILAR = 0.6
+_MARGIN = 2 * PATCH
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,10 @@ class DenseModel:
     prototypes: Array
     thresholds: Array
 
-    def propose(self, backbone: Backbone, picture: Array) -> Boxes:
-        """Candidates with `label`, `score`, `embedding` and `strength`, best first."""
-        features = extract_features(backbone, picture, self.scale)
-        return self.with_strength(decode(self.head, features, backbone.device), features)
+    def propose(self, backbone: Backbone, pictures: Sequence[Array]) -> Iterator[Boxes]:
+        """Each picture's candidates, with `label`, `score`, `embedding` and `strength`, best first."""
+        for features in extract_features(backbone, pictures, self.scale):
+            yield self.with_strength(decode(self.head, features, backbone.device), features)
 
     def with_strength(self, boxes: Boxes, features: Features) -> Boxes:
         """A box's strength is its score over its class's threshold, so it is accepted from 1 up.
@@ -47,15 +48,11 @@ class DenseModel:
 
     def embed_alone(self, backbone: Backbone, crops: Sequence[Array], patches: float) -> Array:
         """Embed each crop as if it lay alone in a frame, with a longer side of so many patches."""
-        embeddings, margin = [np.zeros((0, 3, self.prototypes.shape[1]), np.float32)], 2 * PATCH
-        for crop in crops:
-            shape = np.array(crop.shape[1::-1])
-            width, height = PATCH * np.maximum(1, np.rint(shape * patches / shape.max())).astype(int)
-            edge = np.median(np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]]), axis=0).tolist()
-            scene = np.full((height + 2 * margin, width + 2 * margin, 3), edge, np.uint8)
-            scene[margin:-margin, margin:-margin] = cv2.resize(crop, (width, height))
-            features = Features((scene.shape[1], scene.shape[0]), [backbone.token_map(scene)])
-            embeddings.append(embed_boxes(features, Boxes([[margin, margin, margin + width, margin + height]])))
+        embeddings = [np.zeros((0, 3, self.prototypes.shape[1]), np.float32)]
+        for tokens in backbone.token_maps(_alone(crop, patches) for crop in crops):
+            width, height = tokens.shape[1] * PATCH, tokens.shape[0] * PATCH
+            box = Boxes([[_MARGIN, _MARGIN, width - _MARGIN, height - _MARGIN]])
+            embeddings.append(embed_boxes(Features((width, height), [tokens]), box))
         return np.concatenate(embeddings)
 
     def to_arrays(self) -> dict[str, Array]:
@@ -72,16 +69,24 @@ class DenseModel:
         return cls(scale, head.to(device.name).eval(), arrays["prototypes"], arrays["thresholds"])
 
 
+def _alone(crop: Array, patches: float) -> Array:
+    shape = np.array(crop.shape[1::-1])
+    width, height = PATCH * np.maximum(1, np.rint(shape * patches / shape.max())).astype(int)
+    edge = np.median(np.concatenate([crop[0], crop[-1], crop[:, 0], crop[:, -1]]), axis=0).tolist()
+    scene = np.full((height + 2 * _MARGIN, width + 2 * _MARGIN, 3), edge, np.uint8)
+    scene[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN] = cv2.resize(crop, (width, height))
+    return scene
+
+
 def embed_boxes(features: Features, boxes: Boxes) -> Array:
     """Three unit vectors a box: the mean of the tokens in its middle, for each layer from the last to the first."""
-    tokens = features.levels[0].float().cpu().numpy()
-    grid = np.array(tokens.shape[1::-1])
+    grid = np.array(features.levels[0].shape[1::-1])
     places = boxes.xyxy * np.tile(grid / features.size, 2)
     inset = (places[:, 2:] - places[:, :2]) / 4
     starts = np.minimum(places[:, :2] + inset, grid - 1).clip(0).astype(int)
     ends = np.maximum(np.ceil(places[:, 2:] - inset).astype(int), starts + 1)
-    means = [tokens[top:bottom, left:right].mean(axis=(0, 1)) for left, top, right, bottom in np.hstack([starts, ends])]
-    return unit(np.array(means, np.float32).reshape(len(boxes), 3, tokens.shape[2] // 3)[:, ::-1])
+    means = mean_tokens(features.levels[0], np.hstack([starts, ends]))
+    return unit(means.reshape(len(boxes), 3, means.shape[1] // 3)[:, ::-1])
 
 
 def fit_prototypes(features: Sequence[Features], known: Sequence[Boxes], classes: int) -> Array:

@@ -99,11 +99,10 @@ class DenseSource(CandidateSource):
         save_arrays(self.run.templates_file(self.job, self.name), {}, {"embeddings": embeddings})
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
-        return [self._candidates(frame) for frame in inputs]
-
-    def _candidates(self, frame: FrameInput) -> Candidates:
         model, backbone = self._networks
-        found = model.propose(backbone, np.asarray(frame.picture))
+        return list(map(self._candidates, inputs, model.propose(backbone, [np.asarray(own.picture) for own in inputs])))
+
+    def _candidates(self, frame: FrameInput, found: Boxes) -> Candidates:
         boxes = found.only().with_columns(
             proposal_score=proposal_scores(found["strength"]), embedding=found["embedding"].astype(np.float16)
         )

@@ -83,7 +83,7 @@ def fit_and_try(
         hold(frame, boxes)
     for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3)):
         for frame in readable([frames.others[at]]):
-            hold(frame, model.propose(backbone, pictures[frame.key]))
+            hold(frame, next(model.propose(backbone, [pictures[frame.key]])))
             del pictures[frame.key]
     sides = np.concatenate([np.sqrt(example.boxes.sizes.prod(axis=1)) for example in examples])
     lengths = np.concatenate([example.boxes.sizes.max(axis=1) / example.side for example in examples])
@@ -111,7 +111,8 @@ def _fit(
         windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
         advance(1)
         started = time.perf_counter()
-        features = [extract_features(backbone, example.picture, scale) for example in examples]
+        features = list(extract_features(backbone, [example.picture for example in examples], scale))
+        device.wait()
         frame_s = (time.perf_counter() - started) / len(examples)
         advance(1)
 
