@@ -47,7 +47,7 @@ def detect(
 ) -> RunSummary:
     """Run a trained detector on the media, into the run folder `out`. Calling it again does only what is missing.
 
-    Of the recipe, only `cameras` and `dataset` apply. `shrink`, `engine` and `share` are as in `expand`.
+    Of the recipe, only `cameras`, `dataset` and `device` apply. The other keywords are as in `expand`.
     """
     model, run = Path(model), Run(out)
     runner = engine_for(engine, run.folder, progress)

@@ -34,11 +34,8 @@ class SpotChecker:
         `footage` is for the checks alone, since some videos can be read only forwards.
         """
         student, self._settings, self._carries = run.student(job), job.recipe.hand_over, job.carry
-        taught, detector, self._footage = (
-            student.sample_job(),
-            Detector(student.model, device=job.recipe.device),
-            footage,
-        )
+        taught, self._footage = student.sample_job(), footage
+        detector = Detector(student.model, device=job.recipe.device)
         self._teachers = [teacher.extractor for teacher in teachers]
         self._finder, self._students = StudentFinder(detector, taught.class_names, lambda found, _: found), {}
         for teacher in teachers:

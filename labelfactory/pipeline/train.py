@@ -59,7 +59,7 @@ def train_detector(
     card = train_on_datasets(datasets, out, settings, progress, root)
     for run in runs if card.overall.f1 >= USEFUL_F1 else []:
         try:
-            contested[run.folder] = give_second_opinion(out, run, progress)
+            contested[run.folder] = give_second_opinion(out, run, progress, settings.device)
         except InputError as error:
             progress.say(f"The detector was not compared with {run.folder}: {error}")
     return Trained(card, contested)
@@ -71,9 +71,9 @@ def _run_folder_of(path: Path) -> Path:
     return folder.parent if Run(folder.parent).dataset == folder else path
 
 
-def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT) -> int:
+def give_second_opinion(model: Path, run: Run, progress: Progress = SILENT, device: str = "auto") -> int:
     """Store the detector's boxes on a spread of the run's frames, and return how many boxes it contests."""
-    detector, decisions = Detector(model), run.decisions()
+    detector, decisions = Detector(model, device=device), run.decisions()
     ids = {name: class_id for class_id, name in decisions.job.present_classes.items()}
     class_ids = np.array([ids.get(name, -1) for name in detector.card.classes])
     chosen, frames = set(spread(decisions.counts.total.frames, _MAX_FRAMES)), []

@@ -55,7 +55,7 @@ class ObjectFinder:
 
     @cached_property
     def _detector(self) -> Detector:
-        return Detector(self._folder)
+        return Detector(self._folder, device=self._device)
 
     @cached_property
     def _classifier(self) -> Classifier:

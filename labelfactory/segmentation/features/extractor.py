@@ -125,7 +125,7 @@ class FeatureExtractor:
     @cached_property
     def _detector(self) -> Detector:
         assert self.features.detector
-        return Detector(self.features.detector)
+        return Detector(self.features.detector, device=self._device)
 
     @cached_property
     def _finder(self) -> HandFinder:
