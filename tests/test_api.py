@@ -51,6 +51,19 @@ def test_importing_the_package_and_naming_its_functions_loads_no_torch():
     subprocess.run([sys.executable, "-c", code + "assert not {'torch', 'fiftyone'} & set(sys.modules)"], check=True)
 
 
+@pytest.mark.parametrize(
+    ("modules", "slow"),
+    [
+        ("cli.main", {"numpy", "pydantic"}),
+        ("cli.tables pipeline.summary", {"scipy.linalg", "scipy.sparse", "scipy.spatial"}),
+        ("pipeline.evaluate pipeline.export pipeline.review", {"onnx", "scipy.stats", "sklearn"}),
+    ],
+)
+def test_commands_that_read_a_run_start_without_slow_imports_that_they_do_not_need(modules, slow):
+    imports = "".join(f"import labelfactory.{name}; " for name in modules.split())
+    subprocess.run([sys.executable, "-c", f"{imports}import sys; sys.exit({slow} & set(sys.modules) or 0)"], check=True)
+
+
 @pytest.mark.parametrize("spell", [str, Path, lambda name: [name]], ids=["string", "path", "list"])
 def test_media_may_be_one_string_or_path_or_several(conveyor, monkeypatch, spell, no_models):
     no_models()

@@ -7,7 +7,6 @@ from typing import Any
 import cv2
 import numpy as np
 from pycocotools import mask as rle_codec
-from scipy.spatial import KDTree
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
@@ -266,6 +265,8 @@ def turned(box: Array, degrees: float, pivot: Array | None = None) -> Array:
 
 def as_one_polygon(rings: Sequence[Array]) -> Array:
     """Join pieces and holes by seams of no width, for a format that has one polygon a part."""
+    from scipy.spatial import KDTree  # It is slow to import, and `status` needs none.
+
     joined, *others = sorted(rings, key=len, reverse=True)
     for ring in others:
         distances, nearest = KDTree(joined).query(ring)

@@ -10,7 +10,6 @@ from copy import deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import onnx
 import yaml
 
 from labelfactory.core.errors import InputError
@@ -80,6 +79,8 @@ def fit_ultralytics(
             progress.say("Resuming.")
             network.train(resume=True)
         exported = ultralytics.YOLO(last.with_name("best.pt")).export(format="onnx", dynamic=True, simplify=False)
+    import onnx  # It is slow to import, and every command that may learn imports this module.
+
     graph = onnx.load(exported)
     # Its notes name this machine's folders. The licence stays.
     onnx.helper.set_model_props(graph, {note.key: note.value for note in graph.metadata_props if note.key == "license"})

@@ -10,7 +10,6 @@ import numpy as np
 from pycocotools import mask as rle_codec
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from scipy.sparse import coo_matrix, csgraph
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
@@ -82,6 +81,8 @@ def _portions(found: _Entries, true: _Entries, kind: Kind) -> Iterable[tuple[_En
     """Divide a frame so that no match is cut. A crowd takes any number of boxes, so it goes wherever they do."""
     if min(len(found), len(true)) <= _PARTS_A_PORTION:
         return [(found, true)]
+    from scipy.sparse import coo_matrix, csgraph  # It is slow to import, and `status` needs none.
+
     bounds = _bounds(found, kind)
     pairs, box_areas = Overlaps(bounds, _bounds(true, kind)), areas(bounds)
     found_areas = box_areas if kind == "bbox" else np.array([rle_codec.area(own["segmentation"]) for own in found])

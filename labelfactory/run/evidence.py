@@ -7,7 +7,6 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.embeddings import overall
@@ -114,6 +113,8 @@ def appearances(
 
     Two sources' embeddings cannot be compared, so each has columns of its own.
     """
+    from scipy.linalg import block_diag  # It is slow to import, and `status` needs none.
+
     for own in zip(*(store.read_some(_held_by_all(stores, frames)) for store in stores), strict=True):
         source, frame = own[0]
         if not any(frame.problem for _, frame in own):
