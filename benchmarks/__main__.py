@@ -25,6 +25,7 @@ BENCHMARKS = {
     "audit": ("", ""),
     "large_run": ("", ""),
     "crowded": ("", ""),
+    "quick_commands": ("data/boxes", "expand"),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),
     "batches": ("data/boxes", "detector"),

@@ -1,6 +1,5 @@
 """Commands on crowded frames: trays of small parts, each drawn by a simulated reviewer. No model runs."""
 
-import resource
 import shutil
 from functools import partial
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import labelfactory, parser_for, table
+from benchmarks.harness import cpu_seconds, parser_for, table
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe
@@ -61,12 +60,6 @@ def build(work: Path, count: int, frames: int) -> Run:
         # Or `export` would first learn from the verdicts.
         decide(run.verdicts(job))
     return run
-
-
-def cpu_seconds(*arguments: object) -> str:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    labelfactory(*arguments)
-    return f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} s"
 
 
 def main() -> None:

@@ -1,7 +1,10 @@
 """What the benchmarks share: their options, running commands, and printing tables."""
 
 import argparse
+import csv
+import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -34,6 +37,12 @@ def labelfactory(*arguments: object) -> float:
     return time.perf_counter() - started
 
 
+def cpu_seconds(*arguments: object) -> str:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    labelfactory(*arguments)
+    return f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.1f} s"
+
+
 def timed(arguments: list, log: Path) -> tuple[float, float]:
     """Run a whole labelfactory command, and return its seconds and its peak memory in GB."""
     started = time.perf_counter()
@@ -45,6 +54,18 @@ def timed(arguments: list, log: Path) -> tuple[float, float]:
     if os.waitstatus_to_exitcode(status) not in (0, CLASS_FAILED):
         sys.exit(f"{arguments[0]} failed: see {log}")
     return time.perf_counter() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def agree_with(queue_file: Path, out: Path) -> None:
+    """Write the verdicts of a simulated reviewer who rejects what the run rejected, and accepts the rest."""
+    queue = json.loads(queue_file.read_text())
+    names = {entry["id"]: entry["name"] for entry in queue["categories"]}
+    agreed = [
+        (box["box_id"], "reject" if box["state"] == "rejected" else names[box["category_id"]])
+        for box in queue["annotations"]
+    ]
+    with out.open("w") as file:
+        csv.writer(file).writerows([("box_id", "verdict"), *agreed])
 
 
 def table(header: list[str], rows: list[list]) -> None:

@@ -1,7 +1,5 @@
 """Deciding and review on a million boxes, made by repeating the demo's evidence, with noise, along a long video."""
 
-import csv
-import json
 import os
 import resource
 import signal
@@ -18,7 +16,7 @@ import av
 import cv2
 import numpy as np
 
-from benchmarks.harness import labelfactory, parser_for, table
+from benchmarks.harness import agree_with, labelfactory, parser_for, table
 from labelfactory.core.files import shipped
 from labelfactory.core.progress import SILENT
 from labelfactory.demo.conveyor import render_conveyor
@@ -127,14 +125,7 @@ def main() -> None:
         rows.append([f"`review {name}`", f"{labelfactory('review', name, run.folder, *arguments):.0f} s"])
 
     timed("queue", "--out", options.work / "queue.json")
-    queue = json.loads((options.work / "queue.json").read_text())
-    with (options.work / "verdicts.csv").open("w") as file:
-        names = {entry["id"]: entry["name"] for entry in queue["categories"]}
-        agreed = [
-            (b["box_id"], "reject" if b["state"] == "rejected" else names[b["category_id"]])
-            for b in queue["annotations"]
-        ]
-        csv.writer(file).writerows([("box_id", "verdict"), *agreed])
+    agree_with(options.work / "queue.json", options.work / "verdicts.csv")
     timed("apply", options.work / "verdicts.csv")
     timed("queue", "--out", options.work / "queue.json")
     if not options.no_dataset:
