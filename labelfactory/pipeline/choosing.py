@@ -61,28 +61,35 @@ def choose_sources(
     if request and (is_due or not job.choice.is_waiting):
         job = _with_origins(run, job, request, verdicts, worker.footage, progress)
         is_due = is_due or job.choice.basis not in (_basis_of(job), job.origins_key) or not _is_stored(run, job)
-    if not is_due:
-        return job
-    frames, seconds = trial_frames(run, job, verdicts, worker.footage), inf if budget_s is None else budget_s
+    limit_s = inf if budget_s is None else budget_s
+    return _tried(run, job, verdicts, worker, engine, progress, refit, limit_s) if is_due else job
 
-    def is_in_time(work: str, needed_s: float, option: str = "") -> bool:
-        if needed_s > seconds:
+
+def _tried(
+    run: Run,
+    job: Job,
+    verdicts: ResolvedVerdicts,
+    worker: Worker,
+    engine: Engine,
+    progress: Progress,
+    refit: bool,
+    limit_s: float,
+) -> Job:
+    """The job after a new trial. No step is begun that would take longer than the limit."""
+
+    def is_in_time(work: str, seconds: float, option: str = "") -> bool:
+        if seconds > limit_s:
             progress.say(
-                f"{work} would take about {duration(needed_s)}. Run the same `expand`{option} when that suits you."
+                f"{work} would take about {duration(seconds)}. Run the same `expand`{option} when it suits you."
             )
-        return needed_s <= seconds
+        return seconds <= limit_s
 
+    frames, refitting_s = trial_frames(run, job, verdicts, worker.footage), _refitting_s(run, job)
     if sum(len(frame.parts) for frame in frames.known) < _MIN_PARTS:
         chosen = _without_trial(run, job, verdicts)
-        return (
-            chosen
-            if chosen.fits == job.fits
-            or is_in_time("Labelling the footage without the fit", _extracting_s(run, chosen))
-            else job
-        )
-    if not is_in_time(
-        "Fitting on the new verdicts and labelling the footage again", refitting_s := _refitting_s(run, job)
-    ):
+        seconds = 0 if chosen.fits == job.fits else _extracting_s(run, chosen)
+        return chosen if is_in_time("Labelling the footage without the fit", seconds) else job
+    if not is_in_time("Fitting on the new verdicts and labelling the footage again", refitting_s):
         return job
     if run.has_decisions:
         progress.say(f"The sources are tried again. With a new fit, that takes about {duration(refitting_s)}.")
@@ -98,7 +105,7 @@ def choose_sources(
     # A source that had no weight has not seen the footage. Those in use can still take their new fits.
     if in_use := trial.held_out.keys() & job.candidate_sources:
         chosen = _with_trial(job, trial, verdicts, frames, among=in_use)
-    return chosen if _extracting_s(run, chosen) <= seconds else job
+    return chosen if _extracting_s(run, chosen) <= limit_s else job
 
 
 def trial_frames(run: Run, job: Job, verdicts: ResolvedVerdicts, footage: Footage) -> TrialFrames:
