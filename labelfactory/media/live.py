@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from fractions import Fraction
 from functools import partial
+from math import isinf
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -155,7 +156,8 @@ def _rtsp_frames(url: str, tls_options: dict[str, str]) -> Generator[LiveFrame, 
                 with suppress(av.InvalidDataError):
                     for frame in packet.decode():
                         if isinstance(frame, av.VideoFrame) and not frame.is_corrupt:
-                            taken = time.monotonic() if frame.pts is None else frame.time + offset
+                            # There is no offset until some packet has had a decoding time.
+                            taken = time.monotonic() if frame.pts is None or isinf(offset) else frame.time + offset
                             yield LiveFrame(taken, RawFrame(frame, aspect, None, FULL_WHITE).picture)
 
 

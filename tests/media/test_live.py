@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 from types import SimpleNamespace
 
 import pytest
@@ -99,3 +99,18 @@ def test_a_decoder_that_falls_behind_skips_to_a_keyframe_that_is_in_time(monkeyp
         decoded.append(packet.dts)
         clock.now += 0.2
     assert len(decoded) > 150
+
+
+def test_a_first_packet_with_no_decoding_time_still_gives_a_frame_its_time(monkeypatch):
+    """Its time would be infinite, after which nothing is counted and --end never comes."""
+
+    def without_first_dts(packets):
+        (first := next(packets)).pts, first.dts = 0, None
+        return in_time(chain([first], packets))
+
+    in_time = live._in_time
+    monkeypatch.setattr(live, "_in_time", without_first_dts)
+    with camera([numbered(number) for number in range(10)], "line:secret") as server:
+        frames = live._rtsp_frames(f"rtsp://line:secret@{server.host}/belt", {})
+        with closing(frames):
+            assert [abs(frame.taken - time.monotonic()) < 30 for frame in islice(frames, 3)] == [True] * 3
