@@ -102,7 +102,9 @@ def held_out_by(source, frames):
     return boxes["score"].tolist(), boxes["accepted"].tolist()
 
 
-def test_the_trial_ignores_strictness(proposer):
+def test_the_trial_ignores_strictness(proposer, monkeypatch):
+    # The rendered parts score so well that only a longer reach would change their state.
+    monkeypatch.setattr("labelfactory.labeling.decider._STRICTNESS_REACH", 1)
     frames, recipe = frames_for(proposer), proposer.job.recipe
     usual, strict = held_out_by(proposer, frames), recipe.deciding.model_copy(update={"strictness": 1})
     proposer.job = proposer.job.updated(recipe=recipe.model_copy(update={"deciding": strict}))
