@@ -1,6 +1,7 @@
 """COCO: one JSON file with images, annotations and categories."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ class _Image(_Entry):
     width: float | None = None
     height: float | None = None
     frame_index: int | None = None
+    time_s: Any = None
     template_source: bool = False
 
 
@@ -94,7 +96,8 @@ def read(content: Any, path: Path) -> Labels:
         own = image_of(image.file_name, parts[image.id], (image.width, image.height))
         places = tuple(folder / own.file_name for folder in folders)
         details = image.model_dump(include={"frame_index", "template_source"})
-        labels.images.append(replace(own, split=split, places=places, **details))
+        time_s = image.time_s if isinstance(image.time_s, int | float) and math.isfinite(image.time_s) else None
+        labels.images.append(replace(own, split=split, places=places, time_s=time_s, **details))
     return labels
 
 

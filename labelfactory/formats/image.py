@@ -46,6 +46,10 @@ class LabeledImage:
     # What else the picture may be called, and where the format says that it may lie.
     other_name: str = ""
     places: tuple[Path, ...] = ()
+    # For a frame of a video, where the format gives it.
+    time_s: float | None = None
+    # Its position among the images that were read, by which it is known again after pairing.
+    number: int = -1
 
     def at_size(self, size: tuple[int, int]) -> "LabeledImage":
         """The same labels on a picture of this many pixels. They may have been drawn on a resized copy."""
