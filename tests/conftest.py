@@ -61,6 +61,7 @@ def pretrained():
 def fresh_answers(monkeypatch):
     """For a test of how long the models take, or of whether they answer alike each time."""
     monkeypatch.delenv(remembering.VARIABLE)
+    monkeypatch.setattr("labelfactory.models.patch_tokens.Cache.get", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

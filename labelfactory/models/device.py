@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self, TypeVar
 
@@ -25,6 +25,8 @@ _UNSOUND_IN_FLOAT16 = re.compile(r"GTX 16\d0|\bT(400|500|550|600|1000|1200|2000)
 class Device:
     name: str
     dtype: torch.dtype
+    # No precision was asked for, so a CPU may run the dense source's backbone in whatever is quickest.
+    is_auto: bool = field(default=False, compare=False)
 
     @property
     def is_cpu(self) -> bool:
@@ -84,7 +86,8 @@ def choose_device(device: str = "auto", precision: str = "auto") -> Device:
         raise InputError(f"Torch does not find the device {device} here. Use `auto`, or run `labelfactory doctor`.")
     if kind == "cuda" and not torch.cuda.is_available():
         require_working(Device(device, torch.float32))  # It fails with CUDA's own reason.
-    chosen = Device(device, fastest_dtype(device) if precision == "auto" else getattr(torch, precision))
+    is_auto = precision == "auto"
+    chosen = Device(device, fastest_dtype(device) if is_auto else getattr(torch, precision), is_auto)
     if not chosen.is_cpu:
         require_working(chosen)
     return chosen

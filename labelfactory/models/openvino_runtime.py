@@ -15,19 +15,24 @@ from labelfactory.core.hardware import allotted_cores
 _KEPT_SHAPES = 16
 
 
+def openvino_without_telemetry() -> Any:
+    """Importing OpenVINO or NNCF reports the fact, unless the package that does so cannot be imported."""
+    require_extra("openvino")
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    return openvino
+
+
 def compile_with_openvino(
-    model: Path, exact: bool = False, callers: int = 1
+    model: Path, exact: bool = False, callers: int = 1, any_shape: bool = False
 ) -> tuple[str, Callable[[Array], list[Array]]]:
     """Return the precision, and a function from the input to the outputs. `exact` keeps it to float32.
 
     So many `callers` may run it at once, each on its share of the cores.
+    With `any_shape` it is compiled once, and not for each shape of its input.
     """
-    require_extra("openvino")
-    # Importing OpenVINO imports its converter, which reports the fact unless this package cannot be imported.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino
-
-    core, compiling = openvino.Core(), threading.Lock()
+    core, compiling = openvino_without_telemetry().Core(), threading.Lock()
     precision = "f32" if exact else core.get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name()
     settings = {
         "INFERENCE_NUM_THREADS": allotted_cores(),
@@ -44,7 +49,9 @@ def compile_with_openvino(
     @lru_cache(_KEPT_SHAPES)
     def compiled_for(shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
         """A model that is compiled for one shape is a fifth quicker. The list is for its idle requests."""
-        (fixed := network.clone()).reshape(list(shape))
+        fixed = network.clone()
+        if shape:
+            fixed.reshape(list(shape))
         return core.compile_model(fixed, "CPU", settings), []
 
     def answer(request: Any, pixels: Array, idle: list[Any]) -> list[Array]:
@@ -54,7 +61,7 @@ def compile_with_openvino(
 
     def run(pixels: Array) -> list[Array]:
         with compiling:
-            compiled, idle = compiled_for(pixels.shape)
+            compiled, idle = compiled_for(() if any_shape else pixels.shape)
             # Its Python bindings deadlock if two threads make their first call together, so a new request runs alone.
             if not idle:
                 return answer(compiled.create_infer_request(), pixels, idle)

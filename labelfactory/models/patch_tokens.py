@@ -1,57 +1,92 @@
 """Pictures to maps of patch tokens, with a frozen DINOv2."""
 
+import hashlib
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, pairwise, product
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn.functional import layer_norm
-from transformers import AttentionInterface, AutoModel
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.cache import Cache
+from labelfactory.core.errors import InputError
+from labelfactory.models.compiling import compiled_backbone
 from labelfactory.models.cpu_tuning import pack_linear_layers
 from labelfactory.models.device import Batcher, Device
-from labelfactory.models.loading import load_model
+from labelfactory.models.store import revision
 
 PATCH = 14
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-# Early layers keep edges and small marks, and the last says what a thing is.
-_DEPTHS = (1 / 3, 2 / 3, 1)
+LIMIT_VARIABLE, _LIMIT_GB = "LABELFACTORY_TOKENS_GB", 4
 # In patches. Attention is quadratic, so a large picture goes through in tiles, whose margins are thrown away.
 _TILE, _MARGIN = 24, 2
 # On a GPU: the tokens in one pass, and the pictures whose tiles are sorted into passes together.
 _GPU_TOKENS, _GPU_PICTURES = 24_000, 128
+# The cache is trimmed each time that this share of its limit has been written.
+_TRIM_SHARE = 0.05
 
 
 class Backbone:
+    """A CPU keeps its tokens on disk. A GPU computes them sooner than it could read them."""
+
     def __init__(self, folder: Path, device: Device) -> None:
-        self.device, self._batchers = device, dict[tuple[int, int], Batcher]()
-        self._model = device.take(load_model(AutoModel, folder, dtype=torch.float32).to(device.dtype))
-        pack_linear_layers(self._model, device)
-        if device.is_cpu and device.dtype == torch.bfloat16:
-            AttentionInterface.register("by_head", _attention_by_head)
-            self._model.set_attn_implementation("by_head")
+        self.device, self._batchers = device, dict[tuple[int, ...], Batcher]()
+        self._cache, self._used, self._untrimmed = _token_cache(), 0, math.inf
+        self._compiled = compiled_backbone(folder, device)
+        if self._compiled is None:
+            from labelfactory.models.token_network import TokenNetwork  # Importing transformers takes seconds.
+
+            self._network = TokenNetwork(folder).eval()
+            self._network.model.to(device.dtype)
+            pack_linear_layers(device.take(self._network), device)
+        self._name = self._compiled[0] if self._compiled else f"{revision(str(folder))} {device}"
+
+    @property
+    def is_int8(self) -> bool:
+        return "int8" in self._name
 
     def tokens(self, pictures: Array) -> torch.Tensor:
         """Turn uint8 (n, height, width, 3), in whole patches, into (n, rows, columns, channels)."""
-        if self.device.is_cpu:
-            return self._one_pass(pictures)
         rows, columns = pictures.shape[1] // PATCH, pictures.shape[2] // PATCH
-        batcher = self._batchers.setdefault((rows, columns), Batcher(max(1, _GPU_TOKENS // (rows * columns))))
+        return self.all_tokens(pictures)[:, -rows * columns :].unflatten(1, (rows, columns))
+
+    def all_tokens(self, pictures: Array) -> torch.Tensor:
+        """(n, tokens, channels), from the class token to the last patch."""
+        if self.device.is_cpu:
+            # A CPU gains nothing from batches, and alone a picture's last digits do not depend on the others.
+            tokens = torch.from_numpy(np.stack([self._recalled(picture) for picture in pictures]))
+            return tokens.bfloat16() if self.device.dtype == torch.bfloat16 else tokens
+        size = max(1, _GPU_TOKENS * PATCH**2 // (pictures.shape[1] * pictures.shape[2]))
+        batcher = self._batchers.setdefault(pictures.shape[1:], Batcher(size))
         return torch.stack(batcher.map(lambda own: self._one_pass(np.stack(own)).unbind(), list(pictures)))
 
     @torch.no_grad()
     def _one_pass(self, pictures: Array) -> torch.Tensor:
-        rows, columns = pictures.shape[1] // PATCH, pictures.shape[2] // PATCH
-        mean, std = (torch.tensor(values, device=self.device.name) for values in (_MEAN, _STD))
-        pixels = (torch.tensor(pictures, device=self.device.name) / 255 - mean) / std
-        states = self._model(pixels.permute(0, 3, 1, 2).to(self.device.dtype), output_hidden_states=True).hidden_states
-        # Counting from the end skips the class token and the registers.
-        layers = [states[round(depth * (len(states) - 1))][:, -rows * columns :] for depth in _DEPTHS]
-        joined = torch.cat([layer_norm(layer, layer.shape[-1:]) for layer in layers], 2)
-        return joined.view(len(pictures), rows, columns, -1)
+        tokens: torch.Tensor = self._network(torch.tensor(pictures, device=self.device.name))
+        return tokens
+
+    def _recalled(self, picture: Array) -> Array:
+        """In float16, whether it is fresh or stored, so that the cache changes no result."""
+        picture = np.ascontiguousarray(picture)[None]
+        key = [self._name, picture.shape, hashlib.sha256(picture.data).hexdigest()]
+        if (tokens := self._cache.get(key) if self._cache.limit_gb else None) is None:
+            fresh = torch.from_numpy(self._compiled[1](picture)) if self._compiled else self._one_pass(picture)
+            tokens = fresh[0].half().numpy()
+            # Hours of video would otherwise push out their own start, and the windows that a refit needs.
+            if self._used + tokens.nbytes <= self._cache.limit_gb * 1e9 / 2:
+                self._store(key, tokens)
+        self._used += tokens.nbytes
+        return tokens
+
+    def _store(self, key: object, tokens: Array) -> None:
+        self._untrimmed += tokens.nbytes
+        if self._untrimmed > (room := _TRIM_SHARE * self._cache.limit_gb * 1e9):
+            self._untrimmed = tokens.nbytes
+            replace(self._cache, limit_gb=self._cache.limit_gb - room / 1e9).trim()
+        self._cache.put(key, tokens)
 
     def token_maps(self, pictures: Iterable[Array]) -> Iterator[torch.Tensor]:
         """(rows, columns, channels) for each picture, of any size. Tiles are joined here, so no box meets a seam."""
@@ -69,9 +104,6 @@ class Backbone:
                 yield torch.cat(bands)
 
     def _tokens_of_tiles(self, tiles: Sequence[Array]) -> Iterator[torch.Tensor]:
-        """A CPU gains nothing from batches, and alone a tile's last digits do not depend on the others."""
-        if self.device.is_cpu:
-            return (self.tokens(tile[None])[0] for tile in tiles)
         by_shape = {
             shape: iter(self.tokens(np.stack([tile for tile in tiles if tile.shape == shape])).unbind())
             for shape in dict.fromkeys(tile.shape for tile in tiles)
@@ -90,12 +122,11 @@ def mean_tokens(token_map: torch.Tensor, bounds: Array) -> Array:
     return torch.stack([token_map[region].mean(dim=(0, 1), dtype=torch.float32) for region in regions]).cpu().numpy()
 
 
-def _attention_by_head(
-    _: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *__: object, **___: object
-) -> tuple[torch.Tensor, None]:
-    """One head's table fits the CPU's cache, which makes this twice as fast as torch's fused kind in bfloat16."""
-    heads = zip((query * query.shape[-1] ** -0.5).unbind(1), key.unbind(1), value.unbind(1), strict=True)
-    return torch.stack([(q @ k.mT).softmax(dim=-1) @ v for q, k, v in heads], dim=2), None
+def _token_cache() -> Cache:
+    limit = os.environ.get(LIMIT_VARIABLE, "").strip() or str(_LIMIT_GB)
+    if not limit.replace(".", "", 1).isdecimal():
+        raise InputError(f"{LIMIT_VARIABLE} is '{limit}'. Give a number of gigabytes, or 0 to keep no tokens.")
+    return Cache("tokens", float(limit), has_subfolders=True)
 
 
 def _spans(length: int) -> list[tuple[int, int, slice]]:

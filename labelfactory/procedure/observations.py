@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.cache import FEATURES
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.media.prefetch import prefetched
 from labelfactory.media.ticks import Ticks
 from labelfactory.procedure.objects.finder import ObjectFinder
-from labelfactory.segmentation.features import cache
 from labelfactory.segmentation.features.extractor import FeatureExtractor, block_names
 from labelfactory.segmentation.features.motion import Point
 from labelfactory.segmentation.features.videos import VideoFeatures
@@ -69,12 +69,12 @@ def _in_view(ticks: Ticks, finder: ObjectFinder, progress: Progress) -> Array:
     with progress.stage("Finding objects", len(sampled), "frames") as advance:
         for start in range(0, len(sampled), _FRAMES_PER_PIECE):
             own, key = sampled[start : start + _FRAMES_PER_PIECE], [ticks.digest, finder.digest, every, start]
-            if (piece := cache.get(key)) is None:
+            if (piece := FEATURES.get(key)) is None:
                 piece = np.zeros((len(own), len(finder.classes)), bool)
                 for at, picture in enumerate(prefetched(ticks.pictures(own))):
                     piece[at] = objects_in(picture, finder)
                     advance(1)
-                cache.put(key, piece)
+                FEATURES.put(key, piece)
             else:
                 advance(len(own))
             pieces.append(piece)

@@ -73,7 +73,7 @@ def watched(backbone, room=np.inf):
             raise torch.OutOfMemoryError
         sizes.append(len(given[0]))
 
-    backbone._model.register_forward_pre_hook(watch)
+    backbone._network.register_forward_pre_hook(watch)
     return sizes
 
 

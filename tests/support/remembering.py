@@ -18,14 +18,13 @@ from labelfactory.core.files import write_atomically
 from labelfactory.labeling.sources.dense import training
 from labelfactory.models import model_set, sam
 from labelfactory.models.embedders import Embedder
-from labelfactory.models.patch_tokens import Backbone
 from labelfactory.models.proposers.owl import OwlProposer
 from labelfactory.models.store import locate
 
 # It names the folder. Without it, every answer is fresh.
 VARIABLE = "LABELFACTORY_TEST_ANSWERS"
 _DEFAULTS = ("google/owlvit-base-patch32", "facebook/dinov2-small")
-_QUESTIONS = {OwlProposer: "_propose_batch", Embedder: "_embed_batch", Backbone: "tokens", sam.Sam: "_run"}
+_QUESTIONS = {OwlProposer: "_propose_batch", Embedder: "_embed_batch", sam.Sam: "_run"}
 _models = {}
 
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from labelfactory.core.arrays import Array, spread
+from labelfactory.core.cache import FEATURES
 from labelfactory.core.progress import Advance
 from labelfactory.media.prefetch import prefetched
 from labelfactory.media.ticks import Ticks
-from labelfactory.segmentation.features import cache
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.features.motion import Point, activity_of, changes, motion_map, thumbnail
 
@@ -38,24 +38,24 @@ class VideoFeatures:
             keys = {name: [self._key, start, self._extractor.key(name)] for name in blocks}
             for name in (name for name in blocks if self.work_area and name.endswith(("/work-area", "/hands"))):
                 keys[name].append(self.work_area)
-            piece = {name: values for name, key in keys.items() if (values := cache.get(key)) is not None}
+            piece = {name: values for name, key in keys.items() if (values := FEATURES.get(key)) is not None}
             frames = range(start, min(start + PIECE_FRAMES, self._count))
             if missing := keys.keys() - piece.keys():
                 piece |= self._made(missing, frames, advance)
                 for name in missing:
-                    cache.put(keys[name], piece[name])
-                cache.trim()
+                    FEATURES.put(keys[name], piece[name])
+                FEATURES.trim()
             else:
                 advance(len(frames))
             yield piece
 
     @cached_property
     def activity(self) -> Array:
-        if (known := cache.get([self._key, "activity"])) is not None:
+        if (known := FEATURES.get([self._key, "activity"])) is not None:
             return known
         starts = _BURST_FRAMES * np.array(spread(max(1, self._count // _BURST_FRAMES), _BURSTS))
         thumbnails = [*map(thumbnail, self._ticks.pictures((starts[:, None] + np.arange(_BURST_FRAMES)).ravel()))]
-        cache.put([self._key, "activity"], activity := activity_of(changes(thumbnails)))
+        FEATURES.put([self._key, "activity"], activity := activity_of(changes(thumbnails)))
         return activity
 
     def _made(self, blocks: set[str], frames: range, advance: Advance) -> dict[str, Array]:

@@ -39,7 +39,7 @@ def decode(head: Head, features: Features, device: Device) -> Boxes:
     found = []
     for tokens in features.levels:
         with device.autocast():
-            outputs = head(tokens[None])[0]
+            outputs = head(tokens[None].to(device.dtype))[0]
         height, width = tokens.shape[0] * PATCH, tokens.shape[1] * PATCH
         heat = outputs[:, : head.classes].sigmoid().T.unflatten(1, (height // CELL, width // CELL))
         peaks = (heat >= MIN_SCORE) & (heat >= 0.8 * functional.max_pool2d(heat, 3, 1, 1))
