@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from labelfactory.pipeline.round_trip import export_for_review, import_review
     from labelfactory.pipeline.summary import RunSummary, summarise
     from labelfactory.pipeline.train import train_detector
+    from labelfactory.pipeline.versions import list_versions, open_run
     from labelfactory.procedure.building import build as build_procedure
     from labelfactory.procedure.following import Follower
     from labelfactory.run.folder import Run
@@ -89,7 +90,9 @@ __all__ = [
     "forecast",
     "import_review",
     "learn",
+    "list_versions",
     "load_recipe",
+    "open_run",
     "pretrain",
     "read_steps",
     "redo",
@@ -127,6 +130,8 @@ _ORIGINS = {
     "summarise": "pipeline.summary.summarise",
     "export_dataset": "pipeline.export.export_dataset",
     "evaluate": "pipeline.evaluate.evaluate",
+    "list_versions": "pipeline.versions.list_versions",
+    "open_run": "pipeline.versions.open_run",
     "audit": "pipeline.review.audit",
     "take_verdicts": "pipeline.review.take_verdicts",
     "write_queue": "pipeline.review.write_queue",

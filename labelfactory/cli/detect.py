@@ -136,9 +136,9 @@ def count(
     """
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.pipeline import count as pipeline
-    from labelfactory.run.folder import Run
+    from labelfactory.pipeline.versions import open_run
 
-    opened, progress = Run.open(run, media_root), TerminalProgress()
+    opened, progress = open_run(run, media_root), TerminalProgress()
     counted = pipeline.count(opened, lines or [], zones or [], out, video, progress)
     _show_totals(counted.places, counted.totals)
     show(f"Events:  {out}" + f"\nVideos:  {opened.videos}" * video)

@@ -19,6 +19,7 @@ from labelfactory.cli import (
     steps,
     templates,
     train,
+    versions,
 )
 from labelfactory.cli.passwords import PasswordFilter
 from labelfactory.core.errors import InputError, is_disk_full
@@ -41,6 +42,7 @@ app.command()(detect.count)
 app.command()(results.status)
 app.command()(results.export)
 app.command("eval")(results.evaluate)
+app.command()(versions.versions)
 app.command()(review.audit)
 app.command()(actions.hands)
 app.command()(actions.pretrain)

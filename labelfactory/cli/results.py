@@ -18,9 +18,9 @@ def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None
     """
     from labelfactory.cli.tables import show_summary
     from labelfactory.pipeline.summary import summarise
-    from labelfactory.run.folder import Run
+    from labelfactory.pipeline.versions import open_run
 
-    summary = summarise(Run.open(run, media_root))
+    summary = summarise(open_run(run, media_root))
     if as_json:
         print(json.dumps(summary.model_dump(), indent=1, default=str))
     else:
@@ -48,9 +48,9 @@ def export(
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_dataset
     from labelfactory.pipeline.export import export_dataset, has_shapes
-    from labelfactory.run.folder import Run
+    from labelfactory.pipeline.versions import open_run
 
-    opened = Run.open(run, media_root)
+    opened = open_run(run, media_root)
     with resumable():
         counts = export_dataset(opened, layout, out, max_images, max_size, TerminalProgress(), engine, shapes)
     if counts is None:

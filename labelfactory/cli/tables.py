@@ -43,8 +43,12 @@ def show_summary(summary: RunSummary) -> None:
             show_table(("camera", "frames", "accepted", "doubtful", "rejected"), by_camera)
         show()
         if result.dataset:
-            show_dataset(str(summary.run / "dataset" / "data.yaml"), result.dataset)
-        show(f"Report:  {summary.run / 'report.html'}")
+            place = f"{summary.run}@{summary.version}" if summary.is_past else summary.run / "dataset" / "data.yaml"
+            show_dataset(str(place), result.dataset)
+        if summary.version and not summary.is_past:
+            show(f"Version: {summary.version}")
+        if not summary.is_past:
+            show(f"Report:  {summary.run / 'report.html'}")
         if result.audit.verdicts or result.audit.complete_frames:
             show("\n".join(["", provenance(result.audit), *statements(result.audit)]))
         if result.unreadable_frames:

@@ -16,7 +16,9 @@ app = typer.Typer(help="Train a small model for one scene.", no_args_is_help=Tru
 
 @app.command()
 def detector(
-    datasets: Annotated[list[Path], typer.Argument(metavar="RUN", help="Runs, or labels in any format that is read.")],
+    datasets: Annotated[
+        list[Path], typer.Argument(metavar="RUN", help="Runs, RUN@VERSION, or labels in any format that is read.")
+    ],
     out: ModelOut,
     minutes: Annotated[
         float | None, typer.Option(metavar="N", help="The time to spend.  [default: 15, or all it needs on a GPU]")
@@ -68,6 +70,8 @@ def detector(
     show_scores("class", {**card.by_class, "(all)": card.overall})
     show(f"\n{card.scored_against}\n")
     show(f"Model:  {out}, with a score threshold of {card.threshold}")
+    for dataset in card.trained_on:
+        show(f"Data:   {dataset.title}" + f", with {dataset.on_test_set}" * bool(dataset.run_id))
     show(f"Report: {out / REPORT_NAME}")
     if card.overall.f1 < USEFUL_F1:
         show("Note: this detector has learnt little. Give it more minutes or more footage, or review the labels.")

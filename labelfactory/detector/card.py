@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from labelfactory.core.stored import KeepsKeys, stored_as
+from labelfactory.detector.examples import Video
 from labelfactory.detector.framing import STRIDE, Framing
 from labelfactory.detector.inference import PAD_LEVEL, SAME_OBJECT_IOU
+from labelfactory.export.lineage import Lineage
 from labelfactory.quality.evaluation import Score
 from labelfactory.training.history import History
 from labelfactory.training.model_folder import read_model_card
@@ -48,6 +50,9 @@ class DetectorCard(KeepsKeys):
     training: History
     # The times of the frames that it was trained or validated on, by their source's digest. `eval` leaves them out.
     frames_seen: dict[str, list[float]]
+    # Older models have neither of these: the videos among those sources, and each dataset that it was trained on.
+    videos_seen: dict[str, Video] = Field(default_factory=dict)
+    trained_on: list[Lineage] = Field(default_factory=list)
 
 
 def read_card(folder: Path) -> DetectorCard:

@@ -16,6 +16,7 @@ from labelfactory.core.files import file_digest, fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Region
 from labelfactory.export.dataset import CONTENTS_NAME, read_contents
+from labelfactory.export.lineage import Lineage
 from labelfactory.formats.image import IN_SHARES, LabeledImage
 from labelfactory.formats.pictures import with_pictures
 from labelfactory.formats.reading import read_labels
@@ -27,12 +28,18 @@ _ENTRY_NAMES = (*DATA_FILES, "dataset/data.yaml")
 # Labels that name no validation set give their last pictures to one, if there are enough.
 _VAL_SHARE, _MIN_TO_SPLIT = 0.2, 10
 _STRETCH_S = 2
+_USUAL_FPS = 30
 # An image's dataset, its split and its path.
 _Listed = tuple[Path, str, Path]
 
 
 class NoBoxesError(InputError):
     """Some class has nothing to learn from."""
+
+
+class Video(BaseModel):
+    name: str
+    fps: float
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,9 @@ class Examples:
     train: list[Example]
     val: list[Example]
     fingerprint: str
-    # The times of the images' frames in each source, by its digest, where labelfactory wrote the dataset.
+    # The times of the images' frames in each source, by its digest. Another tool's picture is its own source.
     frames: dict[str, list[float]]
+    videos: dict[str, Video]
     # Some dataset is a pilot's.
     from_pilot: bool
 
@@ -90,7 +98,7 @@ def read_examples(
     listed = _without_leaks(listed, origins)
     by_split: dict[str, list[Example]] = {"train": [], "val": []}
     contents: dict[str, list[object]] = {"train": [], "val": []}
-    trained_on = set()
+    trained_on, frames, videos = set(), defaultdict(list), {}
     with progress.stage("Reading the dataset", len(listed), "images") as advance:
         # Training images first, so that one which is on both sides is left out of validation.
         for entry, split, path in sorted(listed, key=lambda item: item[1]):
@@ -100,15 +108,24 @@ def read_examples(
                 by_split[split].append(example)
                 contents[split].append([digest, example.boxes.xyxy.tolist(), example.boxes["class_id"].tolist()])
             trained_on |= {digest} if split == "train" else set()
+            if not ((origin := origins[entry].get(path)) and origin.digest):
+                frames[digest] = [0.0]
             advance(1)
-    frames = defaultdict(list)
     for origin in (origin for own in origins.values() for origin in own.values() if origin.digest):
         frames[origin.digest].append(origin.time_s)
+        if origin.frame_index is not None and (origin.time_s or origin.digest not in videos):
+            fps = origin.frame_index / origin.time_s if origin.frame_index and origin.time_s else _USUAL_FPS
+            videos[origin.digest] = Video(name=origin.file_name, fps=fps)
     from_pilot = any((own := read_contents(_folder_of(entry))) and own.pilot for entry in entries)
     key = fingerprint([classes, contents])
-    examples = Examples(classes, by_split["train"], by_split["val"], key, dict(frames), from_pilot)
+    examples = Examples(classes, by_split["train"], by_split["val"], key, dict(frames), videos, from_pilot)
     _require_boxes(examples, entries)
     return examples
+
+
+def lineage_of(dataset: Path) -> Lineage:
+    contents = read_contents(_folder_of(_entry_of(dataset)))
+    return contents.lineage if contents and contents.lineage else Lineage()
 
 
 def _require_boxes(examples: Examples, entries: Sequence[Path]) -> None:
@@ -176,6 +193,8 @@ class _Origin(BaseModel):
     reviewed_boxes: int = 0
     digest: str = ""
     time_s: float = 0
+    file_name: str = ""
+    frame_index: int | None = None
 
 
 def _without_leaks(listed: list[_Listed], origins: dict[Path, dict[Path, _Origin]]) -> list[_Listed]:

@@ -21,12 +21,15 @@ from labelfactory.detector.framing import Framing, framing_for
 from labelfactory.detector.inference import find_boxes
 from labelfactory.detector.reporting import write_detector_report
 from labelfactory.detector.runtimes import load_runtime
+from labelfactory.detector.seen import SEEN_NAME, write_seen
 from labelfactory.detector.ultralytics_trainer import fit_ultralytics, require_same_classes
 from labelfactory.detector.validating import FLOOR, Validation
+from labelfactory.export.lineage import Lineage
 from labelfactory.training.history import Budget, History
 from labelfactory.training.model_folder import CARD_NAME, REPORT_NAME, training_in
 
 CPU_MINUTES = 15
+FILE_NAMES = (MODEL_NAME, SEEN_NAME, REPORT_NAME, CARD_NAME)
 # On a GPU, with no time given: so many steps an image, within limits.
 _STEPS_AN_IMAGE, _STEP_RANGE = 10, (4000, 40_000)
 # Of the time given, this is kept for writing the model and the report.
@@ -56,6 +59,7 @@ def train_on_datasets(
     settings: DetectorSettings | None = None,
     progress: Progress = SILENT,
     media_root: Path | None = None,
+    lineage: Sequence[Lineage] = (),
 ) -> DetectorCard:
     """Each dataset is a run, or labels with their pictures. Calling it again after a kill resumes."""
     started, settings = time.monotonic(), settings or DetectorSettings()
@@ -73,7 +77,8 @@ def train_on_datasets(
     from labelfactory.models.device import choose_device
 
     device = choose_device(settings.device, settings.precision)
-    with training_in(out, [MODEL_NAME, REPORT_NAME, CARD_NAME], DetectorCard) as work:
+    with training_in(out, FILE_NAMES, DetectorCard) as work:
+        describe = partial(_describe, work, examples, framing, device.name, lineage)
         images = counted(len(examples.train), "image")
         progress.say(f"Training on {images}, at a longer side of {framing.long_side} px ({device}).")
         budget = _budget(settings, len(examples.train), device.is_cpu, time.monotonic() - started)
@@ -83,13 +88,13 @@ def train_on_datasets(
             history = fit_ultralytics(
                 name, examples, framing, budget, device, folder, settings.seed, work / MODEL_NAME, progress
             )
-            return _describe(work, f"Ultralytics {Path(name).stem} (AGPL-3.0)", examples, framing, history, device.name)
+            return describe(f"Ultralytics {Path(name).stem} (AGPL-3.0)", history)
         checkpoint = work / "checkpoint.safetensors"
         network, history = fit(
             examples, framing, settings.backbone, budget, device, checkpoint, key, former_key, settings.seed, progress
         )
         write_onnx(network, work / MODEL_NAME)
-        return _describe(work, network.architecture, examples, framing, history, device.name)
+        return describe(network.architecture, history)
 
 
 def _key(examples: Examples, settings: DetectorSettings) -> str:
@@ -119,7 +124,13 @@ def _budget(settings: DetectorSettings, images: int, on_cpu: bool, used_s: float
 
 
 def _describe(
-    work: Path, architecture: str, examples: Examples, framing: Framing, history: History, device: str
+    work: Path,
+    examples: Examples,
+    framing: Framing,
+    device: str,
+    lineage: Sequence[Lineage],
+    architecture: str,
+    history: History,
 ) -> DetectorCard:
     """The threshold and the scores come from the ONNX file, since that is what will be run."""
     find = partial(find_boxes, infer=load_runtime(work / MODEL_NAME, device=device)[1], framing=framing, floor=FLOOR)
@@ -139,7 +150,10 @@ def _describe(
         by_class={name: validation.score(threshold, class_id) for class_id, name in enumerate(examples.classes)},
         training=history,
         frames_seen=examples.frames,
+        videos_seen=examples.videos,
+        trained_on=list(lineage),
     )
+    write_seen(work / SEEN_NAME, [*examples.train, *examples.val])
     write_detector_report(work / REPORT_NAME, card, validation)
     write_stored(work / CARD_NAME, card)
     return card

@@ -23,7 +23,11 @@ _KIND = "boxes file"
 
 
 def write_boxes_file(
-    decisions: Decisions, audit: Audit, out: Path, make_shapes: Callable[[Frames], Shapes] | None = None
+    decisions: Decisions,
+    audit: Audit,
+    out: Path,
+    make_shapes: Callable[[Frames], Shapes] | None = None,
+    version: str = "",
 ) -> None:
     require_replaceable(out, _KIND)
     card = out.with_suffix(".card.md")
@@ -40,7 +44,7 @@ def write_boxes_file(
     )
     write_coco_form(out, _KIND, decisions.job, images, annotations)
     write_atomically(
-        card, dataset_card(decisions, audit, "It holds every sampled frame and every accepted box.", shapes)
+        card, dataset_card(decisions, audit, "It holds every sampled frame and every accepted box.", shapes, version)
     )
 
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import yaml
 
 from labelfactory.core.wording import counted
+from labelfactory.export.lineage import settings_of, without_paths
 from labelfactory.quality.audit import Audit
 from labelfactory.quality.grades import advice_on, grades_of
 from labelfactory.quality.statements import interval, provenance, share, statements
@@ -18,7 +18,9 @@ CARD_OPENING = "# Dataset card\n\nModel-labelled by labelfactory"
 _MAX_LISTED_SOURCES = 200
 
 
-def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes | None = None) -> str:
+def dataset_card(
+    decisions: Decisions, audit: Audit, holds: str, shapes: Shapes | None = None, version: str = ""
+) -> str:
     """`holds` says in a sentence what the export holds."""
     job, counts = decisions.job, decisions.counts
     classes = []
@@ -27,13 +29,12 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes 
         checked = [share(figure, audit), interval(figure), figure.checked] if figure else ["", "", 0]
         classes.append([class_id, name, len(job.classes[class_id].crops), counts.by_class[name].accepted, *checked])
     sources = [[source.name, source.camera, source.digest] for source in job.sources if source.readable]
-    settings = job.recipe.model_dump(mode="json", include={"cameras", "dataset"} if job.detector else None)
-    recipe = yaml.safe_dump(_without_paths(settings), allow_unicode=True, sort_keys=False)
+    recipe = yaml.safe_dump(settings_of(job), allow_unicode=True, sort_keys=False)
     parts = [
         "# Dataset card",
         provenance(audit),
         *_grades(decisions, audit),
-        holds,
+        holds + f" Its labels are those of version {version}." * bool(version),
         *filter(None, [job.pilot_notice]),
         "## Quality",
         "\n".join(f"- {line}" for line in statements(audit)),
@@ -43,7 +44,7 @@ def dataset_card(decisions: Decisions, audit: Audit, holds: str, shapes: Shapes 
         "## Models",
         _table(
             ["model", "fingerprint"],
-            [map(_without_paths, model) for model in job.models.items()],
+            [map(without_paths, model) for model in job.models.items()],
         ),
         "## Recipe",
         "\n".join(f"    {line}" for line in recipe.splitlines()),
@@ -66,7 +67,7 @@ def _grades(decisions: Decisions, audit: Audit) -> list[str]:
 
 
 def _shapes(shapes: Shapes, class_names: Sequence[str]) -> list[str]:
-    made_by = f"The model {_without_paths(shapes.index.model)} made the masks from the boxes, and no audit covers them."
+    made_by = f"The model {without_paths(shapes.index.model)} made the masks from the boxes, and no audit covers them."
     return ["## Shapes", "\n".join(f"- {_as_text(line)}" for line in (made_by, *shapes.index.statements(class_names)))]
 
 
@@ -78,12 +79,3 @@ def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 def _as_text(cell: object) -> str:
     """An underscore within a word marks nothing up, and names are easier to search for with it left alone."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(cell).split()))
-
-
-def _without_paths(value: object) -> object:
-    """A card travels with its dataset, and should not describe the machine that made it."""
-    if isinstance(value, dict):
-        return {key: _without_paths(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_paths(inner) for inner in value]
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

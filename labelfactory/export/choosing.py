@@ -18,6 +18,7 @@ from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.shapes import Shapes
+from labelfactory.run.versions.past import PastDecisions
 
 TEST_FRAME = "a test frame, or within a second of one"
 REPEATS_TEST_FRAME = "near-duplicate of a test frame"
@@ -76,6 +77,8 @@ class Choice:
 
 
 def choose_frames(decisions: Decisions, audit: Audit, settings: DatasetSettings) -> Choice:
+    if isinstance(decisions, PastDecisions):
+        return _as_published(decisions, settings)
     left_out: Counter[str] = Counter()
     grades = grades_of(decisions, audit)
     # Deciding never reads an audit, so a class that one has failed is taken out here.
@@ -86,6 +89,19 @@ def choose_frames(decisions: Decisions, audit: Audit, settings: DatasetSettings)
     kept = apart if settings.max_images is None else _bounded(apart, settings.max_images, settings.val_share)
     left_out.update({IN_GAP: len(entries) - len(apart), OVER_LIMIT: len(apart) - len(kept)})
     return Choice(DatasetImages(decisions, settings, {entry.position: entry.split for entry in kept}), +left_out)
+
+
+def _as_published(past: PastDecisions, settings: DatasetSettings) -> Choice:
+    """A version keeps its frames and their splits, whatever rules choose them today. It can only be thinned."""
+    decisions, splits = past.without(past.failed), dict(past.splits)
+    if settings.max_images is not None and settings.max_images < len(splits):
+        entries = [
+            SplitEntry(at, source, 0, tuple(_item(source, frame).labels["class_id"].tolist()), "", splits[at])
+            for at, (source, frame) in zip(sorted(splits), decisions.frames_at(splits), strict=True)
+        ]
+        splits = {own.position: own.split for own in _bounded(entries, settings.max_images, settings.val_share)}
+    left_out = Counter(past.version.left_out) + Counter({OVER_LIMIT: len(past.splits) - len(splits)})
+    return Choice(DatasetImages(decisions, settings, splits), left_out)
 
 
 def _usable(

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from labelfactory.export.choosing import DatasetImages, choose_frames
 from labelfactory.export.images import write_images
 from labelfactory.export.items import DatasetImage
 from labelfactory.export.ledger import EDITED_FOLDER, Ledger
+from labelfactory.export.lineage import Lineage
 from labelfactory.formats import FORMATS
 from labelfactory.formats.image import LabeledImage
 from labelfactory.quality.audit import Audit
@@ -54,11 +55,12 @@ def write_dataset(
     engine: Engine = LOCAL,
     is_ours: bool = False,
     make_shapes: Callable[[Frames], Shapes] | None = None,
+    version_for: Callable[[Mapping[int, str], DatasetCounts], str] | None = None,
 ) -> DatasetCounts:
     """Write or update the dataset in `out`. Images that would come out the same are left in place.
 
     `is_ours` says that `out` is the run's own dataset folder, whatever its list of files says. With `make_shapes`, the
-    chosen frames' boxes get shapes.
+    chosen frames' boxes get shapes. `version_for` names the labels' version, given the split of each chosen frame.
     """
     layout, class_names = FORMATS[layout_name], decisions.job.class_names
 
@@ -75,12 +77,13 @@ def write_dataset(
                 choice.left_out[_UNREADABLE] = len(unreadable)
                 items.drop(unreadable)
             counts, shapes = _count(items, choice.left_out), make_shapes(items.frames) if make_shapes else None
-            ledger.put_pieces(CONTENTS_NAME, map(str.encode, _contents(items, shapes, path_of, counts)))
+            lineage = Lineage.of(decisions, version_for(items.splits, counts) if version_for else "")
+            ledger.put_pieces(CONTENTS_NAME, map(str.encode, _contents(items, shapes, path_of, counts, lineage)))
             holds = (
                 f"It holds {counted(counts.train, 'training image')} and {counted(counts.val, 'validation image')}, "
                 f"with {counted(counts.boxes, 'box')}."
             )
-            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds, shapes))
+            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds, shapes, lineage.version))
             for name, text in layout.label_files(_AsLabeled(items, shapes), class_names, decisions.job.pilot_notice):
                 _put_text(ledger, name, text)
             ledger.retire(WITHHELD_ENTRY, layout.ENTRY)
@@ -112,6 +115,8 @@ class Contents(BaseModel):
     # A fingerprint of the verdicts that had been learnt from.
     log_key: str = ""
     pilot: str = ""
+    # An older dataset has none.
+    lineage: Lineage | None = None
 
 
 def read_contents(dataset: Path) -> Contents | None:
@@ -126,10 +131,15 @@ def _put_text(ledger: Ledger, name: str, text: str) -> None:
 
 
 def _contents(
-    items: DatasetImages, shapes: Shapes | None, name_of: Callable[[DatasetImage], str], counts: DatasetCounts
+    items: DatasetImages,
+    shapes: Shapes | None,
+    name_of: Callable[[DatasetImage], str],
+    counts: DatasetCounts,
+    lineage: Lineage,
 ) -> Iterator[str]:
     opening = {"format": 1, "labels": "model-labelled", "classes": items.decisions.job.class_names}
     opening |= {"counts": counts.model_dump(), "log_key": items.decisions.index.log_key}
+    opening |= {"lineage": lineage.model_dump(exclude={"name"})}
     opening |= {"pilot": notice} if (notice := items.decisions.job.pilot_notice) else {}
     yield json.dumps(opening, indent=1).removesuffix("\n}") + ',\n "images": {'
     for number, item in enumerate(items.with_shapes(shapes)):

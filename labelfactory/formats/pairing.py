@@ -84,6 +84,12 @@ def video_and_index(name: str) -> tuple[str, int] | None:
     return (found["video"], int(found["index"])) if found and is_video else None
 
 
+def exported_from(name: str) -> tuple[str, int] | None:
+    """For an image of a dataset, how its source's digest begins, and its frame's index."""
+    found = _EXPORTED.fullmatch(_stem(name))
+    return (found["digest"], int(found["index"] or 0)) if found else None
+
+
 def pair(
     labels: Labels, sources: Sequence[Target], progress: Progress, with_implied: bool = False
 ) -> list[Paired[Target]]:

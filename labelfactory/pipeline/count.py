@@ -10,6 +10,7 @@ from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.replacing import require_unedited, with_receipt
 from labelfactory.core.table import table_line
 from labelfactory.pipeline.learning import Need, decisions_of
+from labelfactory.pipeline.versions import open_run
 from labelfactory.report.videos import write_videos
 from labelfactory.run.counted import counted_frames
 from labelfactory.run.decisions import Decisions
@@ -46,7 +47,7 @@ def count(
 
     A line is `(x1, y1, x2, y2)` in pixels, and a zone is its corners. With `video`, the run's videos are drawn too.
     """
-    run, places = Run.open(run), places_of(lines, zones)
+    run, places = open_run(run), places_of(lines, zones)
     if not places:
         raise InputError("Say where to count, with --line X1,Y1,X2,Y2 or --zone X1,Y1,X2,Y2,X3,Y3.")
     if out is not None:

@@ -15,8 +15,10 @@ from labelfactory.formats import FORMATS
 from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.pipeline.publishing import write_run_report
 from labelfactory.pipeline.shapes import make_shapes
+from labelfactory.pipeline.versions import open_run, version_of
 from labelfactory.quality.audit import audit_of
 from labelfactory.run.folder import Run
+from labelfactory.run.versions.past import PastRun
 
 
 def export_dataset(
@@ -29,12 +31,12 @@ def export_dataset(
     engine: EngineName = "local",
     shapes: bool = False,
 ) -> DatasetCounts | None:
-    """Write a dataset and return its counts, or with the layout `boxes` write a boxes file.
+    """Write a dataset and return its counts, or with the layout `boxes` write a boxes file. `run` may be `RUN@VERSION`.
 
     A dataset's layout is `yolo`, `yolo-seg`, `yolo-obb`, `coco` or `voc`. With `shapes`, which two of those imply,
     each box gets a mask and an oriented box, and is tightened if its class is framed tightly.
     """
-    run, layout, out = Run.open(run), layout.lower(), Path(out)
+    run, layout, out = open_run(run), layout.lower(), Path(out)
     if layout not in (layouts := [*FORMATS, "boxes"]):
         raise InputError(f"'{layout}' is not a format. Choose one of {', '.join(layouts)}.")
     if layout == "boxes" and (max_images or max_size):
@@ -42,17 +44,16 @@ def export_dataset(
             "The boxes file lists every sampled frame at full size, so it takes no --max-images or --max-size."
         )
     decisions, counts = decisions_of(run, Need.LEARNT, progress), None
-    audit = audit_of(decisions, run.queues.read())
+    audit, version = audit_of(decisions, run.queues.read()), version_of(run, decisions)
     with run.footage() as footage, engine_for(engine, run.folder if layout == "boxes" else out, progress) as workers:
         make = partial(make_shapes, run, decisions, footage, workers, progress) if has_shapes(layout, shapes) else None
         if layout == "boxes":
-            write_boxes_file(decisions, audit, out, make)
+            write_boxes_file(decisions, audit, out, make, version)
         else:
             settings = decisions.job.recipe.dataset.bounded(max_images, max_size)
-            counts = write_dataset(
-                decisions, audit, footage, layout, out, settings, progress, workers, make_shapes=make
-            )
-    if make:
+            write = partial(write_dataset, make_shapes=make, version_for=lambda *_: version)
+            counts = write(decisions, audit, footage, layout, out, settings, progress, workers)
+    if make and not isinstance(run, PastRun):
         # If the run is busy, its writer ends by writing the report. Without the media, the last report stays.
         with suppress(BusyError, MissingSourceError), run.writing():
             contents = read_contents(run.dataset)

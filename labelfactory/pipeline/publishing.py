@@ -1,11 +1,14 @@
 """The last stage: the dataset and the report that show a run's decisions."""
 
+from functools import partial
+
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.export.dataset import DatasetCounts, write_dataset
 from labelfactory.pipeline.frozen_frames import frozen_frames, score_on_test_set
 from labelfactory.pipeline.summary import notes_on
+from labelfactory.pipeline.versions import store_version
 from labelfactory.quality.audit import audit_of
 from labelfactory.quality.evaluation import Evaluation
 from labelfactory.report.run_report import write_report
@@ -25,10 +28,12 @@ def publish(
     try:
         # A detector's own boxes would teach it nothing, so its run has a dataset only once it has been reviewed.
         if not job.detector or run.log.entries():
+            command = "detect" if job.detector else "expand"
+            # The version is stored before the dataset names it.
+            store = partial(store_version, run, decisions, command="review" if is_refresh else command)
+            write = partial(write_dataset, progress=progress, engine=engine, is_ours=True, version_for=store)
             with run.footage() as footage:
-                dataset = write_dataset(
-                    decisions, audit, footage, "yolo", run.dataset, job.recipe.dataset, progress, engine, is_ours=True
-                )
+                dataset = write(decisions, audit, footage, "yolo", run.dataset, job.recipe.dataset)
         write_run_report(run, decisions, dataset)
     except InputError as error:
         if not is_refresh:

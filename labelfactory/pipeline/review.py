@@ -11,6 +11,7 @@ from labelfactory.core.files import StrPath, fingerprint, write_atomically
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.export.boxes_file import require_replaceable
 from labelfactory.pipeline.learning import Need, decisions_of
+from labelfactory.pipeline.versions import open_run
 from labelfactory.quality.audit import DEFAULT_TARGET, Audit, audit_of
 from labelfactory.review import queue_file
 from labelfactory.review.app.sessions import pull_all
@@ -167,5 +168,5 @@ def decisions_under_lock(run: Run, progress: Progress = SILENT) -> Iterator[Deci
 
 def audit(run: Run | StrPath, target: float = DEFAULT_TARGET, progress: Progress = SILENT) -> Audit:
     """The precision and recall of a run's labels, as far as people have checked them."""
-    run = Run.open(run)
+    run = open_run(run)
     return audit_of(decisions_of(run, Need.LEARNT, progress), run.queues.read(), target)

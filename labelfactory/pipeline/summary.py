@@ -7,6 +7,7 @@ from labelfactory.core.files import StrPath
 from labelfactory.core.stored import KeepsKeys, stored_as
 from labelfactory.export.choosing import HELD_BACK, REPEATS_TEST_FRAME, TEST_FRAME
 from labelfactory.export.dataset import DatasetCounts, read_contents
+from labelfactory.pipeline.versions import open_run
 from labelfactory.quality.audit import Audit, audit_of
 from labelfactory.quality.grades import ClassGrade, Grade, advice_on, grades_of
 from labelfactory.quality.statements import statements
@@ -16,6 +17,7 @@ from labelfactory.run.folder import Run
 from labelfactory.run.footage import count_frames
 from labelfactory.run.job import Job
 from labelfactory.run.plan import Prompt
+from labelfactory.run.versions.past import PastRun
 
 _UNFREEZE = "Add footage, or release the test set with `labelfactory review unfreeze`."
 _REMEDIES = {
@@ -47,6 +49,9 @@ class RunSummary(KeepsKeys):
     grades: dict[str, Grade] = {}
     grade_details: dict[str, ClassGrade] = {}
     finished: bool
+    # The version of its dataset, and whether that was asked for as `RUN@VERSION`.
+    version: str = ""
+    is_past: bool = False
     # It covers only part of the footage.
     pilot: bool
     classes: list[str]
@@ -71,7 +76,7 @@ class RunSummary(KeepsKeys):
 
 def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
     """Say how far a run has come, and what it found. `job` stands in for the stored one."""
-    run = Run.open(run)
+    run = open_run(run)
     job = job or run.job()
     selection, evidence = run.selection(job), run.all_evidence(job)
     prompts: dict[str, list[Prompt]] = {}
@@ -102,11 +107,15 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
     elif job.finished and decisions:
         contents = read_contents(run.dataset)
         counts, dataset = decisions.counts, contents.counts if contents else None
+        summary.version = contents.lineage.version if contents and contents.lineage else ""
+        if isinstance(run, PastRun):
+            summary.version, summary.is_past = run.version.version, True
+            dataset = DatasetCounts.model_validate(run.version.model_dump())
         audit = audit_of(decisions, run.queues.read())
         summary.problems, summary.grade_details = counts.problems, grades_of(decisions, audit)
         summary.grades = {name: own.grade for name, own in summary.grade_details.items()}
         summary.notes += notes_on(job, counts, dataset)
-        if not has_current_dataset(run, decisions):
+        if not (summary.is_past or has_current_dataset(run, decisions)):
             cause = "older than some verdicts" if contents else "damaged or missing"
             summary.notes.append(f"The dataset is {cause}. Run `labelfactory review pull`, which makes it again.")
         summary.result = RunResult(

@@ -11,6 +11,7 @@ from labelfactory.pipeline.extracting import extract_candidates, prepare_sources
 from labelfactory.pipeline.hand_over import train_student
 from labelfactory.pipeline.publishing import publish
 from labelfactory.pipeline.request import Request
+from labelfactory.pipeline.versions import keep_unversioned
 from labelfactory.pipeline.worker import Worker
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
@@ -39,6 +40,7 @@ def update(
     decides only what its next queue needs. With a `share`, nothing is decided.
     """
     earlier, is_learning = job, budget_s is not None
+    keep_unversioned(run)
     with Worker(run.folder, job, runtime) as worker:
         if budget_s is None:
             job = with_sources(run, job, request, worker, engine, progress, refit=refit)

@@ -24,6 +24,7 @@ from labelfactory.run.verdicts.log import VerdictLog
 from labelfactory.run.verdicts.queues import Queues
 from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 from labelfactory.run.verdicts.reviewed_frames import ReviewedFrames
+from labelfactory.run.versions.store import VersionStore
 
 if TYPE_CHECKING:
     import pandas
@@ -56,7 +57,7 @@ class Run:
         # It exists from before deciding until the dataset and the report agree with the decisions.
         self.refreshing = folder / ".labelfactory-refreshing"
         self.log, self.queues = VerdictLog(self.review), Queues(self.review)
-        self.tasks = Tasks(self._evidence)
+        self.tasks, self.versions = Tasks(self._evidence), VersionStore(folder)
         self._listed: dict[tuple[str, Shortcut], Evidence] = {}
 
     @classmethod
@@ -65,11 +66,16 @@ class Run:
         if isinstance(folder, Run):
             return folder
         run = cls(folder, media_root)
+        if named := run_and_version(run.folder):
+            raise version_is_read_only(*named)
         if not run.has_job:
             raise InputError(
                 f"{folder} is not a run folder: it has no run.json. Give the --out of `labelfactory expand`."
             )
         return run
+
+    def __str__(self) -> str:
+        return str(self.folder)
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
@@ -90,6 +96,8 @@ class Run:
     @contextmanager
     def writing(self, wait_s: float = 0, beside_tasks: bool = False) -> Iterator[Self]:
         """Become the folder's only writer. It may hold other files, unless one has a name that a run needs."""
+        if named := run_and_version(self.folder):
+            raise version_is_read_only(*named)
         # Listed before the mark is looked for, since another task may be making the run meanwhile.
         taken = [path for name in _OWN_NAMES if (path := self.folder / name).exists()]
         # It may have just made the folder, and not yet marked it.
@@ -268,3 +276,14 @@ class Run:
         except (InputError, OSError):
             return False
         return True
+
+
+def run_and_version(path: Path) -> tuple[Path, str] | None:
+    """The two halves of `RUN@VERSION`. A file or folder that really has such a name is just that."""
+    folder, at, version = str(path).rpartition("@")
+    is_version = at and "/" not in version and not path.exists() and Run(folder).has_job
+    return (Path(folder), version) if is_version else None
+
+
+def version_is_read_only(folder: Path, version: str) -> InputError:
+    return InputError(f"{folder}@{version} names a version, which can only be read. Give the run itself, {folder}.")

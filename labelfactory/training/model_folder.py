@@ -35,16 +35,22 @@ def read_model_card(
     return card
 
 
+def work_folder(out: Path, names: Sequence[str], form: type[BaseModel]) -> Path:
+    """The folder that `training_in` yields and then removes. It refuses the same `out`."""
+    work = out / _WORK_FOLDER
+    # The card is written last and moved last, so one in `work` means that a kill came between the moves.
+    others = [] if (work / CARD_NAME).exists() else [out / name for name in names]
+    require_replaceable(out / CARD_NAME, form, others, "a model")
+    return work
+
+
 @contextmanager
 def training_in(out: Path, names: Sequence[str], form: type[BaseModel]) -> Iterator[Path]:
     """Yield a work folder, which outlives a kill. If the block ends well, its files called `names` move up to `out`.
 
     Files of those names in `out` are replaced only if they are an earlier model's, whose card reads as a `form`.
     """
-    work = out / _WORK_FOLDER
-    # The card is written last and moved last, so one in `work` means that a kill came between the moves.
-    others = [] if (work / CARD_NAME).exists() else [out / name for name in names]
-    require_replaceable(out / CARD_NAME, form, others, "a model")
+    work = work_folder(out, names, form)
     with sole_writer(out):
         mark_as_output(work)
         yield work

@@ -204,7 +204,7 @@ class ResolvedVerdicts:
     def __init__(self, batches: Mapping[str, VerdictBatch], job: Job, detected: Iterable[Frame] = ()) -> None:
         """`detected` are a trained detector's boxes, on frames whose origin is a digest."""
         self.batches = dict(batches)
-        self.key = fingerprint([[name, len(batch.verdicts)] for name, batch in batches.items()])
+        self.key = key_of(batches)
         self.sources: dict[str, Source] = {s.digest: s for batch in batches.values() for s in batch.sources}
         self.complete: dict[FrameKey, tuple[FrameMark, VerdictBatch]] = {}
         self.test = frozen_marks(batches.values())
@@ -272,6 +272,10 @@ class ResolvedVerdicts:
                 before, after = track[at - 1], track[at]
                 share = (index - before.last.index) / (after.last.index - before.last.index)
                 yield (1 - share) * np.array(before.corners) + share * np.array(after.corners), before.class_id
+
+
+def key_of(batches: Mapping[str, VerdictBatch]) -> str:
+    return fingerprint([[name, len(batch.verdicts)] for name, batch in batches.items()])
 
 
 def _lacks_a_box(verdicts: Sequence[ResolvedVerdict]) -> bool:
