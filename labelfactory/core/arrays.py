@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -74,3 +74,20 @@ def spread(count: int, wanted: int) -> list[int]:
     if wanted >= count:
         return list(range(count))
     return [(2 * share + 1) * count // (2 * wanted) for share in range(wanted)]
+
+
+def distances(first: Array, second: Array) -> Array:
+    """The Euclidean distance from each row of the first to each row of the second."""
+    squares = (first**2).sum(axis=1)[:, None] - 2 * first @ second.T + (second**2).sum(axis=1)
+    return np.asarray(np.sqrt(squares.clip(0)))
+
+
+def far_apart(vectors: Array, wanted: int, taken: Sequence[int] = (0,)) -> list[int]:
+    """Add the row that is furthest from those taken, until there are `wanted` or every row repeats one of them."""
+    rows = list(taken)
+    gaps = distances(vectors, vectors[rows]).min(axis=1)
+    gaps[rows] = 0
+    while len(rows) < wanted and gaps.any():
+        rows.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.linalg.norm(vectors - vectors[rows[-1]], axis=1))
+    return rows

@@ -16,6 +16,8 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import NESTED_SHARE, Overlaps, inside, iou_of_pair, overlapping
 from labelfactory.core.recipe import Region
+from labelfactory.quality.matching import tested_on
+from labelfactory.run.choice import Tested
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import State, in_state, reviewed
@@ -57,6 +59,11 @@ class KnownFrame:
 
     def is_unsettled(self, boxes: Boxes) -> Array:
         return inside(boxes.centres, Boxes(self.unsettled).xyxy, IGNORED_SHARE)
+
+    def test(self, accepted: Boxes, class_id: int) -> Tested:
+        """Only on a complete frame is a box wrong because it lies on no known part."""
+        found, true = (boxes.take(boxes["class_id"] == class_id) for boxes in (accepted, self.boxes))
+        return tested_on(found, true, self.complete, self.is_unsettled(found))
 
     def halves(self) -> list[Self]:
         """One frame as two, each blind to the other's side, so that something can be left out."""
@@ -119,6 +126,12 @@ def known_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
             own.index,
         ),
     )
+
+
+def labeled_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
+    """Those that make footage familiar. A frame on which a reviewer only judged the machine's boxes does not."""
+    drawn = {own.last.frame_key for own in verdicts if own.placed_by.is_placed and own.class_id is not None}
+    return [frame for frame in known_frames(job, verdicts) if frame.complete or frame.crops or frame.key in drawn]
 
 
 def covering(frames: Sequence[KnownFrame], count: int) -> list[KnownFrame]:

@@ -7,6 +7,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
+from labelfactory.labeling.extraction.candidates import look_at
 from labelfactory.labeling.sources.registry import SOURCES, opened
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.pipeline.worker import Worker
@@ -49,6 +50,8 @@ def extract_candidates(
     problems: dict[str, str] = {}
     for name in job.candidate_sources:
         problems |= store_candidates(run, job, selection, name, worker, engine, share, progress)
+    if not share:
+        _add_looks(run, job, worker)
     sources = [
         source.model_copy(update={"problem": problems[source.content_key], "unfinished": True})
         if source.content_key in problems
@@ -63,6 +66,14 @@ def extract_candidates(
             "Check that every worker reaches the media at the same path, and has memory enough."
         )
     return job
+
+
+def _add_looks(run: Run, job: Job, worker: Worker) -> None:
+    """Evidence from an earlier release has none. A decided frame takes its look from the first source's evidence."""
+    sources = {source.content_key: source for source in job.sources if source.readable}
+    run.all_evidence(job)[0].add_looks(
+        lambda key, index: look_at(worker.footage, sources[key], index) if key in sources else None
+    )
 
 
 def store_candidates(

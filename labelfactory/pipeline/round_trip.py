@@ -1,6 +1,6 @@
 """Sending frames to another labelling tool, and taking its corrections back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
@@ -11,7 +11,8 @@ from labelfactory.formats.reading import read_labels
 from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.pipeline.review import decisions_under_lock
 from labelfactory.review.corrections import ImportCounts, corrections_in
-from labelfactory.review.hand_off import TOOLS, HandOff, at_random, most_worthwhile, write_hand_off
+from labelfactory.review.hand_off import TOOLS, HandOff, at_random, positions_of, write_hand_off
+from labelfactory.review.next_frames import next_frames
 from labelfactory.review.recording import record, reviewer_name
 from labelfactory.run.folder import Run
 from labelfactory.run.spare_frames import spare_frames
@@ -35,8 +36,10 @@ def export_for_review(
     if (size is None and random) or (size is not None and size < 1):
         raise InputError("Say how many frames to pick, with a --size of 1 or more.")
     decisions = decisions_of(run, Need.LEARNT, progress)
-    choose = at_random if random else most_worthwhile
-    if not (positions := range(decisions.counts.total.frames) if size is None else choose(decisions, size)):
+    positions: Collection[int] = range(decisions.counts.total.frames)
+    if size is not None:
+        positions = at_random(decisions, size) if random else positions_of(decisions, next_frames(decisions, size))
+    if not positions:
         raise InputError(f"Every frame of {run.folder} is complete or in its test set, so none is left to pick.")
     return write_hand_off(run, decisions, positions, tool, Path(out), progress)
 

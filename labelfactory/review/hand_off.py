@@ -5,13 +5,11 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from heapq import nlargest
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
 
-from labelfactory.core.arrays import unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import fingerprint, sole_writer
@@ -21,7 +19,7 @@ from labelfactory.export.ledger import EDITED_FOLDER, Ledger
 from labelfactory.formats import coco, cvat, label_studio
 from labelfactory.formats.image import Images, LabeledImage
 from labelfactory.formats.pairing import frame_name, plain_name
-from labelfactory.review.ranking import uncertainty
+from labelfactory.review.next_frames import is_open
 from labelfactory.review.sent_frames import as_sent, keep_sent
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
@@ -30,6 +28,7 @@ from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state, states
 from labelfactory.run.pictures import distinct_colour, within_roi
+from labelfactory.run.scenes import NextFrame
 
 # Each gives the names and texts of its files, from the images, the class names, their colours and a notice.
 TOOLS: dict[str, Callable[[Images, Sequence[str], Sequence[str], str], Iterator[tuple[str, str]]]] = {
@@ -41,9 +40,6 @@ _IMAGES = "images"
 _FOR_BROWSERS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 # What a picture's file may hold besides its pixels, and still be copied as it is.
 _HARMLESS = {"jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive", "progression", "gamma", "srgb"}
-_POOL_TIMES, _MAX_POOL = 8, 4000
-# A frame loses its worth when one just like it is chosen. At this distance between thumbnails, it keeps two thirds.
-_COSINE_REACH = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,43 +51,16 @@ class HandOff:
     files: list[str]
 
 
-def most_worthwhile(decisions: Decisions, size: int) -> set[int]:
-    """The positions of the frames on which a person would correct the most, and that are unlike one another."""
-
-    def rated() -> Iterator[tuple[float, int, list[int]]]:
-        for position, frame in _open_frames(decisions):
-            yield (
-                float(np.minimum(uncertainty(frame.boxes), 1).sum()) + 1e-6,
-                position,
-                frame.thumbnail.ravel().tolist(),
-            )
-
-    if len(pool := nlargest(max(size, min(_POOL_TIMES * size, _MAX_POOL)), rated())) <= size:
-        return {position for _, position, _ in pool}
-    worth, cells = np.array([own[0] for own in pool]), np.array([own[2] for own in pool], np.float32)
-    looks, chosen = unit(cells - cells.mean(axis=0)), set[int]()
-    while len(chosen) < size:
-        best = int(worth.argmax())
-        chosen.add(pool[best][1])
-        worth *= (1 - np.exp((looks @ looks[best] - 1) / _COSINE_REACH)).clip(1e-3)
-        worth[best] = -np.inf
-    return chosen
-
-
 def at_random(decisions: Decisions, size: int) -> set[int]:
     """A test set needs these, since the most worthwhile frames are also the hardest."""
-    positions = [position for position, _ in _open_frames(decisions)]
+    frames = enumerate(decisions.frames())
+    positions = [at for at, (source, frame) in frames if is_open(decisions, source, frame.index, frame.time_s)]
     return set(random.Random(decisions.job.run_id).sample(positions, min(size, len(positions))))
 
 
-def _open_frames(decisions: Decisions) -> Iterator[tuple[int, Frame]]:
-    verdicts = decisions.verdicts
-    for position, (source, frame) in enumerate(decisions.frames()):
-        is_settled = (source.digest, frame.index) in verdicts.complete or verdicts.is_held_out(
-            source.digest, frame.time_s
-        )
-        if source.name in decisions.distinct_sources and not is_settled:
-            yield position, frame
+def positions_of(decisions: Decisions, frames: Sequence[NextFrame]) -> set[int]:
+    wanted, keys = {(own.source, own.index) for own in frames}, (key for file in decisions.files() for key in file.keys)
+    return {position for position, key in enumerate(keys) if key in wanted}
 
 
 def write_hand_off(

@@ -1,6 +1,7 @@
 """Which source of candidates labels each class, and what the trial found. It is stored with the job."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -27,6 +28,33 @@ class TrialCounts(BaseModel):
         return 2 * self.right / max(self.boxes_and_parts, 1)
 
 
+class Tested(NamedTuple):
+    """How the machine's boxes of a class compared with people's, on frames that it had not learnt from."""
+
+    frames: int = 0
+    parts: int = 0
+    found: int = 0
+    # The sum of the IoUs of the parts that were found.
+    overlap: float = 0
+    # As in `TrialCounts`.
+    right: int = 0
+    boxes_and_parts: int = 0
+
+    @classmethod
+    def total(cls, each: Iterable["Tested"]) -> "Tested":
+        return cls(*map(sum, zip(*each, strict=True)))
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether enough of it is from complete frames for precision to count."""
+        return self.boxes_and_parts >= max(self.parts, 1)
+
+    @property
+    def score(self) -> float:
+        """Its F1, or where precision is not known, its recall."""
+        return 2 * self.right / self.boxes_and_parts if self.is_complete else self.found / max(self.parts, 1)
+
+
 class ClassChoice(BaseModel):
     # By source, in the order in which they were tried: its share of a box's score, and how it did.
     weights: dict[str, float] = {}
@@ -37,6 +65,8 @@ class ClassChoice(BaseModel):
     is_tested: bool = True
     # The F1 of the last source's boxes against those of the one that led before it.
     agreement: float = 0
+    # How the leader did on each known frame, by its digest and index with a space between. Format 5 has none.
+    by_frame: dict[str, Tested] = {}
 
     @property
     def leader(self) -> str:
@@ -72,6 +102,15 @@ class Choice(BaseModel):
     crop_frames: list[tuple[str, float | None]] = []
     # The run is older than the trial. Its labels stay as they are until it is given something new.
     is_waiting: bool = False
+
+    def results(self) -> dict[tuple[str, int], dict[int, Tested]]:
+        """What the trial found on each frame, by its digest and index, and then by class id."""
+        found: dict[tuple[str, int], dict[int, Tested]] = {}
+        for class_id, own in self.by_class.items():
+            for frame, tested in own.by_frame.items() if own.is_tested else ():
+                digest, index = frame.split()
+                found.setdefault((digest, int(index)), {})[class_id] = tested
+        return found
 
 
 def from_format_4(job: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,6 +21,7 @@ from labelfactory.core.wording import counted
 from labelfactory.run.frames import Frame, FrameFile, Shortcut, load_frames, save_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason, State, reviewed, states, with_failed
+from labelfactory.run.scenes import Scenes, Survey
 from labelfactory.run.verdicts.apply import apply_verdicts
 from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 
@@ -103,10 +105,11 @@ class Thresholds(BaseModel):
 class DecisionsIndex(KeepsKeys):
     """Format 1 has no keys, and its boxes have no probabilities. Formats 1 and 2 have no carried boxes.
 
-    Formats 1 to 3 have no boxes from the dense source. Format 4 has a job of that format.
+    Formats 1 to 3 have no boxes from the dense source. Format 4 has a job of that format. Formats 1 to 5 have no
+    survey.
     """
 
-    format: Literal[1, 2, 3, 4, 5] = 5
+    format: Literal[1, 2, 3, 4, 5, 6] = 6
     job: Job
     thresholds: Annotated[Thresholds, stored_as("cuts")]
     counts: Counts
@@ -118,6 +121,7 @@ class DecisionsIndex(KeepsKeys):
     log_key: str = ""
     # Set only in the index of a next round: those of `files` that have learnt from that log.
     learnt_files: list[str] = Field(default_factory=list)
+    survey: Survey | None = None
 
 
 class Decisions:
@@ -132,6 +136,18 @@ class Decisions:
         self.sources = {source.name: source for source in self.job.sources}
         # A verdict holds for every copy of a file, so only the first of them is reviewed.
         self.distinct_sources = set({source.content_key: source.name for source in reversed(self.job.sources)}.values())
+
+    @cached_property
+    def scenes(self) -> Scenes:
+        frames = {camera: tally.frames for camera, tally in self.counts.by_camera.items()}
+        return Scenes(self._folder, self.job, self.index.survey, frames)
+
+    @cached_property
+    def source_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.sources)}
+
+    def with_survey(self, survey: Survey) -> "Decisions":
+        return Decisions(self._folder, self.index.model_copy(update={"survey": survey}), self.verdicts)
 
     @property
     def has_learnt_all(self) -> bool:
@@ -207,8 +223,14 @@ class Decisions:
 
 
 def write_decisions(
-    folder: Path, job: Job, thresholds: Thresholds, decided: Iterable[tuple[Source, Frame]], verdicts: ResolvedVerdicts
+    folder: Path,
+    job: Job,
+    thresholds: Thresholds,
+    decided: Iterable[tuple[Source, Frame]],
+    verdicts: ResolvedVerdicts,
+    survey: Callable[[Decisions, Path], Survey] | None = None,
 ) -> Decisions:
+    """`survey` finds the scenes of the new decisions, and may write the file that it is given."""
     counts = Counts(
         by_class={name: Tally() for name in job.present_classes.values()},
         problems={source.name: source.problem for source in job.sources if source.problem},
@@ -226,6 +248,9 @@ def write_decisions(
     index = DecisionsIndex(
         job=job, thresholds=thresholds, counts=counts, files=files, labels_key=key, boxes_key=key, log_key=verdicts.key
     )
+    if survey and files:
+        name = f"{generation}/novelty.safetensors"
+        index.survey = survey(Decisions(folder, index, verdicts), folder / name).model_copy(update={"file": name})
     with suppress(DamagedFileError, FileNotFoundError):
         earlier = read_stored(folder / "index.json", DecisionsIndex)
         if (

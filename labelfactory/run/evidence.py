@@ -1,8 +1,9 @@
 """The candidates that were extracted under one plan, in a file for each shard."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,7 +13,16 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.embeddings import overall
 from labelfactory.core.errors import DamagedFileError, InputError
 from labelfactory.run.footage import Selection
-from labelfactory.run.frames import Frame, FrameFile, Shortcut, is_sound, list_frames, save_frames
+from labelfactory.run.frames import (
+    Frame,
+    FrameFile,
+    Shortcut,
+    is_sound,
+    lacks_looks,
+    list_frames,
+    load_frames,
+    save_frames,
+)
 from labelfactory.run.job import Source
 from labelfactory.run.shards import Shard
 
@@ -59,6 +69,16 @@ class Evidence:
             path.unlink()
         self.refresh()
         return len(damaged)
+
+    def add_looks(self, look_at: Callable[[str, int], Array | None]) -> None:
+        """Complete the files that were written before frames had looks. `look_at` takes a frame's origin and index."""
+        for path in filter(lacks_looks, self._paths):
+            frames = load_frames(path)
+            lacking = {at: own for at, own in enumerate(frames) if own.look is None and not own.problem}
+            looks = {at: look for at, own in lacking.items() if (look := look_at(own.origin, own.index)) is not None}
+            if looks:
+                save_frames(path, [replace(own, look=looks.get(at, own.look)) for at, own in enumerate(frames)])
+        self._file.cache_clear()
 
     def missing(self, source: Source, indices: Array) -> Array:
         return np.asarray(indices[self._places_of(source, indices)["index"] != indices])

@@ -14,9 +14,9 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import DamagedFileError
 from labelfactory.run.job import Job, Source
 
-THUMBNAIL_SIDE = 16
-# Format 1 has no shortcuts, and stores each row of the shared columns in full.
-_FORMAT = 2
+THUMBNAIL_SIDE, LOOK_SHAPE = 16, (64, 10)
+# Format 1 has no shortcuts, and stores each row of the shared columns in full. Formats 1 and 2 have no looks.
+_FORMAT = 3
 # A carried box repeats these, so each distinct row is stored once.
 _SHARED = ("embedding", "feature")
 # A stored column keeps its name, whatever the code calls it.
@@ -54,6 +54,8 @@ class Frame:
     # Proposals that were too weak to store, or repeated a stored one.
     passed_over: int = 0
     shortcut: int = Shortcut.NONE
+    # See `media.looks`. Its region of interest alone is looked at.
+    look: Array | None = None
 
     @classmethod
     def unreadable(cls, origin: str, index: int, time: Fraction | None, problem: str) -> "Frame":
@@ -66,11 +68,12 @@ class Frame:
     def with_boxes(self, boxes: Boxes, origin: str | None = None) -> "Frame":
         """`dataclasses.replace`, at a third of its cost."""
         own = (self.index, self.time, self.size, self.thumbnail, boxes, self.problem, self.passed_over, self.shortcut)
-        return Frame(origin or self.origin, *own)
+        return Frame(origin or self.origin, *own, self.look)
 
     def detached(self) -> "Frame":
         """A copy to keep. A frame that was read from a file holds views into it, and would keep it all in memory."""
-        return replace(self, boxes=self.boxes.take(np.arange(len(self.boxes))), thumbnail=self.thumbnail.copy())
+        boxes, look = self.boxes.take(np.arange(len(self.boxes))), None if self.look is None else self.look.copy()
+        return replace(self, boxes=boxes, thumbnail=self.thumbnail.copy(), look=look)
 
 
 def box_ids(source: Source, frame: Frame, boxes: Boxes) -> list[str]:
@@ -90,10 +93,13 @@ def save_frames(path: Path, frames: Sequence[Frame]) -> None:
         "thumbnails": np.stack([frame.thumbnail for frame in frames]),
         "xyxy": boxes.xyxy,
     }
+    if looks := [frame.look for frame in frames if frame.look is not None]:
+        arrays["looks"] = np.stack([0 * looks[0] if frame.look is None else frame.look for frame in frames])
     arrays |= {_STORED_NAMES.get(name, name): column for name, column in boxes.columns.items()}
     for name in (name for name in _SHARED if name in arrays):
         arrays[f"distinct {name}"], arrays[name] = _distinct_rows(arrays[name])
-    save_arrays(path, {"frames": rows}, arrays, _FORMAT)
+    has_looks = all(frame.problem or frame.look is not None for frame in frames)
+    save_arrays(path, {"frames": rows, "has_looks": has_looks}, arrays, _FORMAT)
 
 
 def _distinct_rows(column: Array) -> tuple[Array, Array]:
@@ -109,7 +115,10 @@ class FrameFile:
     def __init__(self, path: Path) -> None:
         header, arrays = load_arrays(path, version=_FORMAT)
         self._distinct = {name: arrays.pop(key) for name in _SHARED if (key := f"distinct {name}") in arrays}
-        self.counts, self._thumbnails, self._rows = arrays.pop("counts"), arrays.pop("thumbnails"), header["frames"]
+        self.counts, self.thumbnails, self._rows = arrays.pop("counts"), arrays.pop("thumbnails"), header["frames"]
+        # A frame that has no look has zeros, which no picture gives.
+        self.looks: Array = arrays.pop("looks", np.zeros((len(self.counts), *LOOK_SHAPE), np.uint8))
+        self.has_look: Array = self.looks[:, 0].max(axis=1) > 0
         self.boxes = Boxes(arrays.pop("xyxy"), **{_NAMES_IN_CODE.get(name, name): own for name, own in arrays.items()})
         # A file from before checksums can still be checked in part: no model gives an embedding of zeros.
         embeddings = self._distinct.get("embedding", arrays.get("embedding"))
@@ -124,10 +133,12 @@ class FrameFile:
         return [float(Fraction(row[2] or 0)) for row in self._rows]
 
     def frame(self, at: int) -> Frame:
-        origin, index, time, width, height, *rest = self._rows[at]
+        origin, index, time, width, height, problem, passed_over, *shortcut = self._rows[at]
         boxes = self.boxes.take(slice(self.starts[at], self.starts[at + 1]))
         boxes.columns |= {name: distinct[boxes[name]] for name, distinct in self._distinct.items()}
-        return Frame(origin, index, time and Fraction(time), (width, height), self._thumbnails[at], boxes, *rest)
+        seen = self.thumbnails[at], boxes, problem, passed_over, shortcut[0] if shortcut else Shortcut.NONE
+        look = self.looks[at] if self.has_look[at] else None
+        return Frame(origin, index, time and Fraction(time), (width, height), *seen, look)
 
 
 def is_sound(path: Path) -> bool:
@@ -141,6 +152,10 @@ def is_sound(path: Path) -> bool:
 def load_frames(path: Path) -> list[Frame]:
     file = FrameFile(path)
     return [file.frame(at) for at in range(len(file.keys))]
+
+
+def lacks_looks(path: Path) -> bool:
+    return not load_arrays(path, _FORMAT, header_only=True)[0].get("has_looks")
 
 
 def list_frames(path: Path) -> list[tuple[str, int, int]]:

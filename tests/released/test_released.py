@@ -68,7 +68,7 @@ def test_a_released_job_still_names_its_evidence_and_is_stored_with_the_same_key
     learn(run)
     assert keys[0] <= set(json.loads(files[0].read_text()))
     assert set().union(*keys[1:]) <= set(json.loads(max(run.review.glob("verdicts/*.json")).read_text()))
-    assert {"part_chance", "class_chance"} <= set(load_arrays(next(run.decisions_folder.glob("*/*")), 2)[1])
+    assert {"part_chance", "class_chance"} <= set(load_arrays(next(run.decisions_folder.glob("*/0*")), 3)[1])
     status = summarise(run).model_dump()
     assert (status["frames_looked_at"], set(status["result"]["cuts"])) == (
         status["frames_sampled"],

@@ -1,6 +1,7 @@
 """What passes to and from a source of candidates for one frame."""
 
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Protocol
@@ -10,9 +11,10 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.errors import UnreadableError
+from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.geometry import intersection_over_area
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.media.looks import look_of, miniature
 from labelfactory.models.tiling import View
 from labelfactory.run.footage import Footage
 from labelfactory.run.frames import THUMBNAIL_SIDE, Frame, Shortcut
@@ -75,8 +77,8 @@ class DecodedFrame:
         key = self.source.content_key, self.index, self.time
         if self.picture is None:
             return Frame.unreadable(*key, self.problem)
-        thumbnail = thumbnail_of(self.picture, region_in_pixels(self.source.roi, self.picture.size))
-        return Frame(*key, self.picture.size, thumbnail, boxes, passed_over=passed_over, shortcut=shortcut)
+        small = miniature(self.picture, region_in_pixels(self.source.roi, self.picture.size))
+        return Frame(*key, self.picture.size, thumbnail_of(small), boxes, "", passed_over, shortcut, look_of(small))
 
 
 def in_region(found: Boxes, source: Source, size: tuple[int, int]) -> Boxes:
@@ -85,8 +87,16 @@ def in_region(found: Boxes, source: Source, size: tuple[int, int]) -> Boxes:
     return found.take(intersection_over_area(found.xyxy, np.array([region]))[:, 0] > 0.5).within(region)
 
 
-def thumbnail_of(picture: Image.Image, region: tuple[int, int, int, int] | None = None) -> Array:
-    return np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX, region).convert("L"))
+def thumbnail_of(picture: Image.Image) -> Array:
+    return np.asarray(picture.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).convert("L"))
+
+
+def look_at(footage: Footage, source: Source, index: int) -> Array | None:
+    """For a frame whose look was not stored. None where it cannot be read."""
+    with suppress(InputError, OSError):
+        picture = footage.picture(source, index)
+        return look_of(picture, region_in_pixels(source.roi, picture.size))
+    return None
 
 
 def decoded_frames(shard: Shard, footage: Footage) -> Generator[DecodedFrame, None, None]:

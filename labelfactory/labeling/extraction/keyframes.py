@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 
+import numpy as np
+from PIL import Image
+
+from labelfactory.core.arrays import Array
 from labelfactory.core.errors import UnreadableError
 from labelfactory.labeling.extraction.candidates import Candidates
 from labelfactory.media.cameras import region_in_pixels
+from labelfactory.media.looks import SIDE, look_of
 from labelfactory.media.video import RawFrame
 from labelfactory.run.footage import Footage
 from labelfactory.run.job import Source
@@ -20,6 +25,7 @@ _MAX_GAP_S, _MAX_GAP_FRAMES = Fraction(6, 5), 36
 MAX_STEP_S = Fraction(1, 4)
 # Any frame may yet become a keyframe, so it is held at full size.
 _MAX_HELD_PIXELS, _MAX_HELD_FRAMES = 250_000_000, 64
+_LOOKED_SIDE = 1.4 * SIDE
 
 
 class Role(Enum):
@@ -35,6 +41,7 @@ class PendingFrame:
     index: int
     time: Fraction
     preview: Preview
+    look: Array
     # Dropped once it is known that the models will not need it.
     raw_frame: RawFrame | None
     role: Role = Role.BETWEEN
@@ -92,13 +99,17 @@ def _with_previews(shard: Shard, footage: Footage, part_side: float) -> Iterator
             yield BrokenFrame(index, time, str(error))
             continue
         reduced = raw_frame.reduced(preview_scale(raw_frame.size, part_side))
-        yield PendingFrame(
-            source,
-            index,
-            time,
-            Preview(reduced, raw_frame.size, region_in_pixels(source.roi, raw_frame.size), part_side),
-            raw_frame,
-        )
+        region = region_in_pixels(source.roi, raw_frame.size)
+        preview = Preview(reduced, raw_frame.size, region, part_side)
+        yield PendingFrame(source, index, time, preview, _look_of(raw_frame, reduced, region), raw_frame)
+
+
+def _look_of(raw_frame: RawFrame, reduced: Image.Image, region: tuple[int, int, int, int]) -> Array:
+    """A region that is small in the reduced picture would look blurred, beside the same frame at full size."""
+    scale = min(1, _LOOKED_SIDE / min(region[2] - region[0], region[3] - region[1]))
+    picture = reduced if reduced.width >= round(scale * raw_frame.size[0]) else raw_frame.reduced(scale)
+    left, top, right, bottom = np.multiply(region, picture.size * 2) / (raw_frame.size * 2)
+    return look_of(picture, (left, top, right, bottom))
 
 
 def _with_roles(frames: Iterator[PendingFrame | BrokenFrame]) -> Iterator[PendingFrame | BrokenFrame]:

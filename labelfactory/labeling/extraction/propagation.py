@@ -128,4 +128,5 @@ def _frame_of(frame: PendingFrame) -> Frame:
         candidates.boxes,
         passed_over=candidates.passed_over,
         shortcut=candidates.shortcut,
+        look=frame.look,
     )
