@@ -19,7 +19,8 @@ from labelfactory.media.photos import PHOTO_SUFFIXES
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import find_media, is_clutter, walk
 from labelfactory.media.video import VIDEO_SUFFIXES
-from labelfactory.pipeline.learning import Need, decisions_of, learn
+from labelfactory.pipeline.learning import Need, decisions_of
+from labelfactory.pipeline.refitting import BackgroundLearner
 from labelfactory.review.app.launching import connected, listen, require_database
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.sessions import DATABASE_FOLDER, new_session_folder, pull_all
@@ -49,7 +50,7 @@ def review_in_app(
     name = reviewer_name(reviewer)
     require_size(size)
     decisions_of(run, Need.SEEN, progress)
-    with listen(port) as listener:
+    with listen(port) as listener, BackgroundLearner(run, progress) as learner:
         require_database()
         # These import FiftyOne, which by now has its settings.
         from labelfactory.review.app.controller import AppController
@@ -59,12 +60,10 @@ def review_in_app(
         from labelfactory.review.app.views import FIRST_VIEW_SLUG
 
         pull_all(run, progress, wait_for_open=False)
-        total = decisions_of(run, Need.REVIEW, progress).counts.total.frames
+        total = decisions_of(run, Need.SEEN if learner.is_refit_due() else Need.REVIEW, progress).counts.total.frames
         with new_session_folder(run) as folder, connected(folder / DATABASE_FOLDER), run.footage() as footage:
             pictures = Pictures(footage)
-            controller = AppController.current = AppController(
-                run, folder, name, size, pictures, lambda: str(learn(run, progress, for_next_round=True)), progress
-            )
+            controller = AppController.current = AppController(run, folder, name, size, pictures, learner, progress)
             if len(controller.frames) < total:
                 progress.say(
                     f"Loaded {len(controller.frames):,} of {total:,} frames: the queues', and a spread of the rest."

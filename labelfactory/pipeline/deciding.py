@@ -41,9 +41,11 @@ def fit_decider(
         return Decider(job, [source.scorer(CandidateBatch(sample), verdicts, progress) for source, sample in pairs])
 
 
-def decide(run: Run, job: Job, progress: Progress, into: Path | None = None) -> Decisions:
-    """Learn from the verdicts so far, and replace the run's decisions, or those in the folder `into`."""
-    verdicts, evidence, selection = run.verdicts(job), run.all_evidence(job), run.selection(job)
+def decide(
+    run: Run, job: Job, progress: Progress, into: Path | None = None, verdicts: ResolvedVerdicts | None = None
+) -> Decisions:
+    """Learn from `verdicts`, or else from all so far. Replace the run's decisions, or those in the folder `into`."""
+    verdicts, evidence, selection = verdicts or run.verdicts(job), run.all_evidence(job), run.selection(job)
     samples = samples_of(run, job, verdicts)
     decider = fit_decider(run, job, verdicts, progress, samples)
 

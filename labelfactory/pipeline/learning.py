@@ -47,11 +47,16 @@ def learn(
         before = run.sound_decisions()
         next_round, before = for_next_round and before is not None, before and before.copied_to(Path(scratch))
         update(run, _decided_job(run), budget_s=_BUDGET_S, next_round=next_round, progress=progress)
-        if before and next_round and (learnt := run.next_round()):
-            old = [name for name, new in zip(before.index.files, learnt.index.files, strict=True) if name != new]
-            return replace(compare(before.only(old), learnt.only_learnt()), is_partial=True)
-        after = run.decisions()
-        return compare(before or after, after)
+        after = (next_round and run.next_round()) or run.decisions()
+        return changes_between(before or after, after)
+
+
+def changes_between(before: Decisions, after: Decisions) -> Changes:
+    """Where only some stretches of a large run have learnt, just those are compared."""
+    if not (learnt := after.index.learnt_files):
+        return compare(before, after)
+    old = [name for name, new in zip(before.index.files, after.index.files, strict=False) if new in learnt]
+    return replace(compare(before.only(old), after.only_learnt()), is_partial=True)
 
 
 def decisions_of(run: Run, need: Need, progress: Progress = SILENT) -> Decisions:

@@ -13,6 +13,7 @@ const DIGITS = "1234567890";
 const LOADED_AHEAD = 6;
 // Nobody reacts to a picture faster than this, so an earlier key was meant for the crop before it.
 const GLANCE_MS = 200;
+const REFIT_EVERY_MS = 1000;
 
 const app = {
   async call(path, content) {
@@ -45,7 +46,7 @@ const sheet = {
   },
   async undo(step) {
     await sheet.judge(step.item, undefined);
-    return sheet.load();
+    return { undone: "your last verdict", ...(await sheet.load()) };
   },
   save() {
     // The space keeps a spreadsheet from taking a class's name for a formula.
@@ -61,7 +62,10 @@ const sheet = {
 
 const store = SHEET ? sheet : app;
 let shown = null;
-let queue = SHEET ? Object.keys(SHEET.queues)[0] : new URLSearchParams(location.search).get("queue") ?? "queue";
+const askedQueue = new URLSearchParams(location.search).get("queue") ?? "queue";
+// A reload keeps the queue that was chosen here, unless the App has been turned to another.
+const KEPT_QUEUE = `labelfactory-queue-${askedQueue}`;
+let queue = SHEET ? Object.keys(SHEET.queues)[0] : sessionStorage.getItem(KEPT_QUEUE) ?? askedQueue;
 // What covers the crop: a track, the history, or a message while the server works.
 let cover = { kind: "working", title: "Loading" };
 let skipped = new Set();
@@ -179,7 +183,7 @@ function undo() {
   if (step.skip) return skipped.delete(step.item.id);
   wait("Undoing", async () => {
     take(await store.undo(step));
-    say("Undone.");
+    say(shown.undone ? `Undone: ${shown.undone}.` : "That key had changed nothing, so there was nothing to undo.");
   });
 }
 
@@ -193,7 +197,7 @@ function showHistory() {
 }
 
 function undoAction(action) {
-  wait(action.isLearnt ? "Undoing, and learning again. This can take a few minutes." : "Undoing", async () => {
+  wait("Undoing", async () => {
     take(await app.undo({ action: action.number }));
     steps = steps.filter((step) => step.action !== action.number);
     say(`Undone: ${action.what}.`);
@@ -201,7 +205,7 @@ function undoAction(action) {
 }
 
 function learn() {
-  wait("Learning from your verdicts. This takes seconds, or a few minutes if the model is fitted again.", async () => {
+  wait("Learning from your verdicts", async () => {
     const state = await app.call("learn", {});
     take(state);
     queue = "queue";
@@ -306,8 +310,9 @@ function drawTrack({ track, kept }) {
 
 function drawHistory({ actions }) {
   const row = (action) => make("p", {},
+    make("img", { loading: "lazy", alt: "", src: `action?action=${action.number}&at=${encodeURIComponent(action.at)}` }),
     make("span", {}, `${action.number}. ${action.what}`),
-    make("span", { className: "quiet" }, `${action.reviewer}, ${new Date(action.at).toLocaleString()}`),
+    make("span", { className: "quiet" }, `${action.place}. By ${action.reviewer}, ${new Date(action.at).toLocaleString()}`),
     make("button", { disabled: action.isUndone, onclick: () => (undoAction(action), draw()) }, action.isUndone ? "Undone" : "Undo"));
   $("actions").replaceChildren(...(actions.length ? actions.map(row) : ["Nobody has reviewed this run yet."]));
 }
@@ -316,6 +321,10 @@ function whatNext() {
   const [left, again] = [waiting().length, queue === "queue" ? "Q" : "M"];
   const lines = left ? [`You skipped ${counted(left, "crop", "crops")}. Press ${again} to see them again.`] : [];
   if (SHEET) return [...lines, "Press D to save the table, and give it to `labelfactory review apply`."];
+  if (queue === "audit" && !shown.canAudit) {
+    return ["An audit is of the labels that an export would give, and the run has not learnt all of those yet.",
+      shown.refit.state === "none" ? "Open the App again for the sample." : "When the fit has ended, press L for the sample."];
+  }
   if (queue === "audit") {
     return [...lines, "Close this tab, and the terminal states the precision. It needs a verdict on the whole sample."];
   }
@@ -325,6 +334,19 @@ function whatNext() {
     "When the labels look right, press M to check the audit sample, which measures their precision.",
     "To stop, close this tab. Every verdict is saved, and the run learns from them.",
   ];
+}
+
+function drawRefit({ state, text, share }) {
+  $("refit").hidden = state === "none";
+  $("refit").className = state;
+  $("refit").replaceChildren(...(state === "running"
+    ? [`In the background: ${text}`, make("progress", { value: share }), "You can go on."]
+    : [`${text} Press L for the next queue.`]));
+}
+
+async function followRefit() {
+  if (shown?.refit.state === "running") drawRefit((shown.refit = await app.call("refit").catch(() => shown.refit)));
+  setTimeout(followRefit, REFIT_EVERY_MS);
 }
 
 function draw() {
@@ -339,6 +361,7 @@ function draw() {
     $("notice-lines").replaceChildren(...(cover ? [make("progress")] : whatNext().map((line) => make("p", {}, line))));
   }
   if (!shown) return;
+  if (!SHEET) drawRefit(shown.refit), sessionStorage.setItem(KEPT_QUEUE, queue);
   for (const [name, title] of Object.entries(QUEUE_NAMES)) {
     $(name).replaceChildren(make("kbd", {}, $(name).dataset.key.toUpperCase()), `${title}: ${waiting(name).length} left`);
     Object.assign($(name), { hidden: !(name in shown.queues), ariaPressed: String(name === queue) });
@@ -379,4 +402,5 @@ wait("Loading", async () => {
   take(await store.load());
   if (shown.offeredTrack) showTrack(shown.offeredTrack);
 });
+if (!SHEET) followRefit();
 draw();

@@ -6,7 +6,7 @@ from typing import Any
 from labelfactory.report.run_report import template_pictures
 from labelfactory.review.ranking import RankedBox
 from labelfactory.run.folder import Run
-from labelfactory.run.job import Job
+from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason
 
 TEMPLATE = "review_screen.html"
@@ -23,6 +23,10 @@ def classes_of(run: Run, job: Job) -> list[dict[str, Any]]:
     ]
 
 
+def place_in_words(source: Source, time_s: float | None) -> str:
+    return source.name.encode(errors="replace").decode() + ("" if time_s is None else f" at {time_s:.1f} s")
+
+
 def items_of(picks: Sequence[RankedBox], images: Sequence[str]) -> list[dict[str, Any]]:
     return [
         {
@@ -31,7 +35,7 @@ def items_of(picks: Sequence[RankedBox], images: Sequence[str]) -> list[dict[str
             "classId": int(pick.boxes["class_id"][0]),
             "state": (reason := Reason(pick.boxes["reason"][0])).state.name.lower(),
             "reason": reason.text,
-            "place": pick.source.name + ("" if pick.frame.time_s is None else f" at {pick.frame.time_s:.1f} s"),
+            "place": place_in_words(pick.source, pick.frame.time_s),
             "hasTrack": bool(pick.boxes["track"][0] >= 0),
         }
         for pick, image in zip(picks, images, strict=True)

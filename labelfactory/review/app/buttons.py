@@ -264,7 +264,7 @@ class NextRound(_Button):
         return operators.OperatorConfig(self.NAME, label=self.LABEL, view_target=False, execute_as_generator=True)
 
     def execute(self, ctx: Any) -> Any:
-        yield ctx.ops.notify("Learning from your verdicts. That can take a few minutes.", variant="info")
+        yield ctx.ops.notify("Learning from your verdicts.", variant="info")
         try:
             changes = self.controller.next_round()
         except InputError as error:
@@ -273,6 +273,8 @@ class NextRound(_Button):
         yield ctx.ops.clear_selected_samples()
         yield ctx.ops.set_view(name=FIRST_VIEW)
         yield ctx.ops.reload_dataset()
+        if self.controller.learner.refit.state == "running":
+            changes += " A new fit goes on in the background, and the Review tab shows how far it is."
         yield ctx.ops.notify(changes, variant="success")
 
 

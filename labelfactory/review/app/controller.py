@@ -5,7 +5,7 @@ import shutil
 import threading
 import uuid
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import ClassVar
 
@@ -42,12 +42,15 @@ from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.seen import OutOfDateError, Seen, require_as_seen
 from labelfactory.review.app.sessions import DATABASE_FOLDER, SESSION_FILE
 from labelfactory.review.app.views import Crops, purpose_of_view, save_views
-from labelfactory.review.history import history, undo_action
+from labelfactory.review.history import Action, history, undo_action
 from labelfactory.review.issuing import audit_queue, learning_queue
+from labelfactory.review.learner import Learner, Round
 from labelfactory.review.tracks import TrackBox, boxes_on_track
 from labelfactory.review.verdict_table import BAD_BOX, REJECT, verdict_on
 from labelfactory.run.evidence import appearances
 from labelfactory.run.folder import Run
+from labelfactory.run.frames import Frame
+from labelfactory.run.job import Source
 from labelfactory.run.verdicts.log import Purpose, ShownBox, Verdict
 
 _ALIKE_SHOWN = 200
@@ -64,23 +67,24 @@ class AppController:
         reviewer: str,
         size: int,
         pictures: Pictures,
-        learn: Callable[[], str],
+        learner: Learner,
         progress: Progress,
     ) -> None:
-        """`learn` decides the run again, and says in a sentence what changed."""
         self._run, self._folder, self._reviewer, self._size = run, folder, reviewer, size
-        self._pictures, self._learn, self._progress = pictures, learn, progress
+        self._pictures, self.learner, self._progress = pictures, learner, progress
         self.lock = threading.RLock()
         self._told: set[str] = set()
         self._appearances: dict[str, Array] = {}
         self._offered_track, self._last_batch = "", ""
         self.logged = 0
+        self.frames: list[tuple[Source, Frame]] = []
         job, has_masks = (decisions := run.decisions()).job, bool(run.shapes(decisions))
         self.dataset: fo.Dataset = loading.review_dataset(f"labelfactory-{folder.name}", job, has_masks)
         self.crops = Crops(self.dataset)
         save_views(self.dataset, self.crops.view, job.present_classes, has_masks)
         self._collection = collection_of(self.dataset)
-        self._load()
+        self._rounds = (folder / f"decisions-{number}" for number in count())
+        self._load(learner.next_round(next(self._rounds)))
 
     @property
     def last_action(self) -> int | None:
@@ -199,7 +203,7 @@ class AppController:
                 raise InputError("A box here is marked as a bad box. Move it onto its part, or delete it, first.")
             self._hand_in(set_complete(self._collection, sample_ids, is_complete))
 
-    def undo(self, number: int) -> None:
+    def undo(self, number: int) -> Action:
         """The App was loaded with the actions of other rounds in its boxes, so undoing one of those loads it again."""
         with self.lock:
             self.save()
@@ -209,6 +213,7 @@ class AppController:
                 self._restore_undone()
             else:
                 self.next_round()
+        return action
 
     def most_alike(self, label_ids: Collection[str]) -> list[str]:
         """Label ids by their stored embeddings' similarity to these boxes, or none if these were all drawn."""
@@ -222,9 +227,12 @@ class AppController:
     def next_round(self) -> str:
         with self.lock:
             self.save(everything=True)
-            changes = self._learn()
-            self._load(lambda: self.save(everything=True))  # The editor may have saved more meanwhile.
-        return changes
+            # Track numbers change whenever verdicts are learnt from, so each round has its own copy of the decisions.
+            earlier = list(self._folder.glob("decisions-*"))
+            self._load(learnt := self.learner.next_round(next(self._rounds), self.decisions))
+            for folder in earlier:
+                shutil.rmtree(folder)
+        return learnt.changes
 
     def _act(
         self,
@@ -290,16 +298,12 @@ class AppController:
         write_stored(self._folder / SESSION_FILE, session)
         self._hand_in(self._watcher.edited())
 
-    def _load(self, before_clearing: Callable[[], None] = lambda: None) -> None:
-        run, reviewer = self._run, self._reviewer
-        # Track numbers change when anyone's verdicts are learnt from, and must stay as this reviewer saw them.
-        shutil.rmtree(self._folder / "decisions", ignore_errors=True)
-        decisions = (run.next_round() or run.decisions()).copied_to(self._folder / "decisions")
-        # An audit is of the labels that will be exported, which a run that has learnt in part does not have yet.
-        is_whole = not decisions.index.learnt_files
-        queues = {"audit": audit_queue(run, decisions, self._size, reviewer, only_whole=True) if is_whole else []}
+    def _load(self, learnt: Round) -> None:
+        run, reviewer, decisions, self.can_audit = self._run, self._reviewer, learnt.decisions, learnt.is_final
+        queues = {"audit": audit_queue(run, decisions, self._size, reviewer, only_whole=True) if self.can_audit else []}
         queues["queue"] = learning_queue(run, decisions, self._size, reviewer)
-        before_clearing()
+        if self.frames:
+            self.save(everything=True)  # A tag may have been given meanwhile.
         self.dataset.clear()
         load = loading.load_frames(self.dataset, decisions, queues, self._pictures, run.shapes(decisions))
         write_frames(self._collection, load.documents)

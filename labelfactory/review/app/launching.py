@@ -22,8 +22,6 @@ _SETTINGS = {
     "FIFTYONE_LOGGING_LEVEL": "ERROR",
     "FIFTYONE_EXECUTION_STORE_NOTIFICATION_SERVICE_DISABLED": "true",
     "FIFTYONE_APP_DEFAULT_QUERY_PERFORMANCE": "false",
-    # Learning from the App can take minutes on a long run.
-    "FIFTYONE_OPERATOR_TIMEOUT": "3600",
 }
 
 

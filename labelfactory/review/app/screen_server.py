@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, Literal
 from urllib.parse import quote
 
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -19,11 +21,12 @@ from labelfactory.review.app.gate import SCREEN_PREFIX
 from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.history import history
 from labelfactory.review.ranking import RankedBox
-from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of
+from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of, place_in_words
 from labelfactory.review.tracks import TrackBox
 from labelfactory.run.folder import Run
-from labelfactory.run.pictures import as_jpeg, in_context
-from labelfactory.run.verdicts.log import Verdict
+from labelfactory.run.job import Source
+from labelfactory.run.pictures import as_jpeg, in_context, shrunk
+from labelfactory.run.verdicts.log import Place, Verdict, VerdictBatch
 
 _STRETCHES, _STRETCH_SIDE, _ACTIONS_SHOWN = 36, 160, 500
 # The App's page frames only what has its own embedder policy. No other site may frame the screen.
@@ -54,6 +57,8 @@ class ScreenServer:
             "GET crop": self._crop,
             "GET track": self._track,
             "GET history": self._history,
+            "GET action": self._picture_of_action,
+            "GET refit": lambda _: asdict(controller.learner.refit),
             "POST judge": self._judge,
             "POST track": self._judge_track,
             "POST undo": self._undo,
@@ -86,7 +91,8 @@ class ScreenServer:
             queues = {name: items_of(own, [*map(self._offer, own)]) for name, own in controller.queues.items()}
             given = {key: _as_shown(own) for key, own in controller.given_verdicts().items()}
             classes = classes_of(self._run, controller.decisions.job)
-            return {"round": controller.session.id, "classes": classes, "queues": queues, "verdicts": given}
+            learning = {"refit": asdict(controller.learner.refit), "canAudit": controller.can_audit}
+            return {"round": controller.session.id, "classes": classes, "queues": queues, "verdicts": given} | learning
 
     def _offer(self, pick: RankedBox, side: int = CROP_SIDE) -> str:
         self._offered[pick.box.box_id] = pick
@@ -96,7 +102,7 @@ class ScreenServer:
         if (pick := self._offered.get(asked.id)) is None or asked.side not in (CROP_SIDE, _STRETCH_SIDE):
             raise InputError("No such crop is on offer.")
         picture = in_context(self._pictures.of_frame(pick.source, pick.frame.index), pick.boxes.xyxy[0], asked.side)
-        return Response(as_jpeg(picture, 90), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
+        return _jpeg(picture)
 
     def _track(self, asked: _Asked) -> dict[str, Any]:
         track = self._controller.track_of(asked.id)
@@ -129,17 +135,42 @@ class ScreenServer:
         return {"action": self._controller.last_action, "boxes": boxes, "leftOut": left_out} | self._state()
 
     def _undo(self, asked: _Asked) -> dict[str, Any]:
-        if asked.action is not None:
-            self._controller.undo(asked.action)
-        return self._state()
+        undone = None if asked.action is None else self._controller.undo(asked.action).what
+        return {"undone": undone} | self._state()
 
     def _history(self, _: _Asked) -> list[dict[str, Any]]:
-        batches, now = self._run.log.entries(), self._controller.session.id
+        batches = self._run.log.entries()
         return [
             {"number": own.number, "what": own.what, "reviewer": own.reviewer, "at": own.at.isoformat()}
-            | {"isUndone": own.is_undone, "isLearnt": batches[own.batch].session != now}
+            | {"isUndone": own.is_undone, "place": _subject_in_words(batches[own.batch])}
             for own in history(self._run)[: -_ACTIONS_SHOWN - 1 : -1]
         ]
+
+    def _picture_of_action(self, asked: _Asked) -> Response:
+        if not (batches := [own.batch for own in history(self._run) if own.number == asked.action]):
+            raise InputError("There is no such action.")
+        source, place = _subject_of(self._run.log.entries()[batches[0]])
+        picture = self._pictures.of_frame(source, place.index)
+        if isinstance(place, Verdict):
+            return _jpeg(in_context(picture, np.array(place.corners), _STRETCH_SIDE))
+        return _jpeg(shrunk(picture, _STRETCH_SIDE))
+
+
+def _subject_of(batch: VerdictBatch) -> tuple[Source, Place]:
+    """The frame that an action marked, or else its first box."""
+    place = (batch.marks or batch.verdicts)[0]
+    return next(source for source in batch.sources if source.digest == place.digest), place
+
+
+def _subject_in_words(batch: VerdictBatch) -> str:
+    source, place = _subject_of(batch)
+    class_ids = (place.class_id, place.machine_class_id) if isinstance(place, Verdict) else ()
+    names = [batch.classes[own] for own in class_ids if own is not None and own in batch.classes]
+    return ", ".join([*names[:1], place_in_words(source, place.time_s)])
+
+
+def _jpeg(picture: Image.Image) -> Response:
+    return Response(as_jpeg(picture, 90), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
 
 
 def _purpose(asked: _Asked) -> Literal["learning", "audit"]:
