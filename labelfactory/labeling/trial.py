@@ -5,7 +5,7 @@ frames, of which nothing is known. A source may afford only some of the frames, 
 have labelled. The counts set each source's weight for each class here, and the class's grade in `quality.grades`.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -21,6 +21,8 @@ from labelfactory.run.job import Job
 from labelfactory.run.verdicts.resolve import FrameKey
 
 FOLDS = 3
+# With fewer known parts than this, nothing can be both fitted and tested.
+MIN_PARTS = 3
 # Where two sources have a say, the lesser has at least this much.
 _MINOR_WEIGHT = 0.3
 # A fold's fit sees only part of the examples, so the final fit is better than its F1 says.
@@ -33,6 +35,8 @@ PRIOR_BOXES = 20
 class TrialFrames:
     known: list[KnownFrame]
     others: list[KnownFrame]
+    # A source that goes on from an earlier fit keeps each frame in the fold that it had then.
+    kept_folds: Mapping[FrameKey, int] = field(default_factory=dict)
 
     def narrowed(self, count: int) -> Self:
         """For a source that cannot afford all of the known frames."""
@@ -49,8 +53,8 @@ class TrialFrames:
         counts = np.array([(frame.boxes["class_id"][:, None] == classes).sum(axis=0) for frame in frames])
         shares = counts / counts.sum(axis=0) + 0.01
         filled, folds = np.zeros((min(FOLDS, len(frames)), len(classes))), [0] * len(frames)
-        for at in np.argsort(-shares.max(axis=1), kind="stable"):
-            folds[at] = int(np.argmin(filled @ shares[at]))
+        for at in np.lexsort([-shares.max(axis=1), [frame.key not in self.kept_folds for frame in frames]]):
+            folds[at] = self.kept_folds.get(frames[at].key, int(np.argmin(filled @ shares[at])))
             filled[folds[at]] += shares[at]
         return list(zip(frames, folds, strict=True))
 

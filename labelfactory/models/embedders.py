@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import normalize
 from transformers import AutoImageProcessor, AutoModel
 
 from labelfactory.core.arrays import Array
@@ -17,6 +16,7 @@ from labelfactory.models.cpu_tuning import choose_attention, pack_linear_layers
 from labelfactory.models.device import Batcher, Device
 from labelfactory.models.loading import from_folder, load_model
 from labelfactory.models.pixels import normalised
+from labelfactory.models.pooling import summarise
 from labelfactory.models.store import is_from_timm, locate
 
 _DETAIL_DEPTHS = (1 / 2, 2 / 3, 5 / 6)
@@ -50,13 +50,7 @@ class Embedder(ABC):
         with self._device.autocast():
             pixels = normalised(squares, self._mean, self._std, self._device.name)
             tokens, middle = self._tokens(pixels, sorted({max(1, round(self._depth * at)) for at in _DETAIL_DEPTHS}))
-        # Counting from the end skips registers. A model with no class token gives its mean twice.
-        patch_count = (side // self._patch) ** 2
-        mean = tokens[:, -patch_count:].float().mean(dim=1)
-        summary = tokens[:, 0].float() if tokens.shape[1] > patch_count else mean
-        patches = [layer[:, -patch_count:].float() for layer in middle]
-        detail = torch.stack([normalize(layer.amax(dim=1) - layer.mean(dim=1)) for layer in patches]).sum(dim=0)
-        return list(normalize(torch.stack([summary, mean, detail], dim=1), dim=2).cpu().numpy())
+        return summarise(tokens, middle, (side // self._patch) ** 2)
 
     @abstractmethod
     def _tokens(self, pixels: torch.Tensor, depths: list[int]) -> tuple[torch.Tensor, list[torch.Tensor]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.cache import Cache
@@ -17,6 +18,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.models.compiling import compiled_backbone
 from labelfactory.models.cpu_tuning import pack_linear_layers
 from labelfactory.models.device import Batcher, Device
+from labelfactory.models.pooling import summarise
 from labelfactory.models.store import revision
 
 PATCH = 14
@@ -51,7 +53,13 @@ class Backbone:
     def tokens(self, pictures: Array) -> torch.Tensor:
         """Turn uint8 (n, height, width, 3), in whole patches, into (n, rows, columns, channels)."""
         rows, columns = pictures.shape[1] // PATCH, pictures.shape[2] // PATCH
-        return self.all_tokens(pictures)[:, -rows * columns :].unflatten(1, (rows, columns))
+        return self.all_tokens(pictures)[:, -rows * columns :].view(len(pictures), rows, columns, -1)
+
+    def embed(self, crops: Sequence[Image.Image], side: int) -> Array:
+        """As an `Embedder` does. `side` is in whole patches."""
+        squares = np.stack([np.asarray(crop.resize((side, side), Image.Resampling.BICUBIC)) for crop in crops])
+        *middle, last = self.all_tokens(squares).chunk(3, dim=2)
+        return np.array(summarise(last, middle[-1:], (side // PATCH) ** 2))
 
     def all_tokens(self, pictures: Array) -> torch.Tensor:
         """(n, tokens, channels), from the class token to the last patch."""
@@ -69,12 +77,13 @@ class Backbone:
         return tokens
 
     def _recalled(self, picture: Array) -> Array:
-        """In float16, whether it is fresh or stored, so that the cache changes no result."""
+        """Fresh tokens are rounded as stored ones are, so that the cache changes no result."""
         picture = np.ascontiguousarray(picture)[None]
         key = [self._name, picture.shape, hashlib.sha256(picture.data).hexdigest()]
         if (tokens := self._cache.get(key) if self._cache.limit_gb else None) is None:
             fresh = torch.from_numpy(self._compiled[1](picture)) if self._compiled else self._one_pass(picture)
-            tokens = fresh[0].half().numpy()
+            is_exact = not self._compiled and self.device.dtype == torch.float32
+            tokens = (fresh if is_exact else fresh.half())[0].numpy()
             # Hours of video would otherwise push out their own start, and the windows that a refit needs.
             if self._used + tokens.nbytes <= self._cache.limit_gb * 1e9 / 2:
                 self._store(key, tokens)

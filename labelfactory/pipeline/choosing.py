@@ -17,10 +17,11 @@ from labelfactory.labeling.known import (
     known_frames,
     nested_classes,
 )
-from labelfactory.labeling.sources.registry import SOURCES, opened, sources_for
+from labelfactory.labeling.sources.registry import SOURCES, learning_sources, opened, sources_for
 from labelfactory.labeling.templates.locating import locate_templates
-from labelfactory.labeling.trial import HeldOut, Trial, TrialFrames, choose, run_trial
+from labelfactory.labeling.trial import MIN_PARTS, HeldOut, Trial, TrialFrames, choose, run_trial
 from labelfactory.pipeline.request import Request
+from labelfactory.pipeline.starting import show_first_labels
 from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.grades import Grade, graded
 from labelfactory.run.choice import Choice, ClassChoice
@@ -31,12 +32,10 @@ from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 
 # How many frames of which nothing is known are tried: beside known ones, and for a class that has no known part.
 _OTHER_FRAMES, _UNKNOWN_FRAMES = 16, 100
-# With fewer known parts than this, nothing can be both fitted and tested.
-_MIN_PARTS = 3
 # Fewer corrections than this are left to deciding, which learns from them in seconds.
 _MIN_CORRECTIONS = 5
 # What a fit takes on an ordinary CPU.
-_USUAL_FIT_S = 120
+_USUAL_FIT_S = 60
 _KEPT_CHOICES = 8
 
 
@@ -51,7 +50,7 @@ def choose_sources(
     budget_s: float | None = None,
 ) -> Job:
     """Return the job with its choice of sources. They are tried again only if there is reason to."""
-    if len(sources_for(job)) == 1:
+    if not learning_sources(job):
         return job.updated(choice=Choice())
     verdicts = run.verdicts(job)
     restored = _without_undone(job, verdicts)
@@ -85,7 +84,11 @@ def _tried(
         return seconds <= limit_s
 
     frames, refitting_s = trial_frames(run, job, verdicts, worker.footage), _refitting_s(run, job)
-    if sum(len(frame.parts) for frame in frames.known) < _MIN_PARTS:
+    if sum(len(frame.parts) for frame in frames.known) < MIN_PARTS:
+        if not job.uses_proposer:
+            if job.fits and _is_tainted(job, verdicts):
+                progress.say("Too few labelled frames are left for a fit, so the last one stays until `expand` is run.")
+            return job
         chosen = _without_trial(run, job, verdicts)
         seconds = 0 if chosen.fits == job.fits else _extracting_s(run, chosen)
         return chosen if is_in_time("Labelling the footage without the fit", seconds) else job
@@ -93,9 +96,13 @@ def _tried(
         return job
     if run.has_decisions:
         progress.say(f"The sources are tried again. With a new fit, that takes about {duration(refitting_s)}.")
+    elif not job.uses_proposer:
+        show_first_labels(run, job, frames, worker, engine, progress)
 
     def fit(source: str, frames: TrialFrames) -> HeldOut:
-        return engine.call(partial(worker.fit, job, source, frames), worker.device, progress)
+        """A source goes on from the job's last fit, unless the user asks for a new one."""
+        own = job.updated(choice=Choice()) if refit else job
+        return engine.call(partial(worker.fit, own, source, frames), worker.device, progress)
 
     is_drawn = any(frame.complete for frame in frames.known) or any(own.last.is_placed for own in verdicts)
     trial = run_trial(job, frames, sources_for(job), fit, may_stop=not (refit or is_drawn))
@@ -119,7 +126,7 @@ def trial_frames(run: Run, job: Job, verdicts: ResolvedVerdicts, footage: Footag
 
 def with_hard_classes(run: Run, job: Job) -> Job:
     """Count the boxes of each class that has no known part and that its source expects to fail on, for its grade."""
-    if len(sources_for(job)) == 1 or job.choice.is_waiting or job.is_before_trials:
+    if not learning_sources(job) or job.choice.is_waiting or job.is_before_trials:
         return job
     by_class = {class_id: own for class_id, own in job.choice.by_class.items() if own.leading.examples}
     with opened(run, job, [job.first_source]) as (source,):
@@ -196,6 +203,7 @@ def _without_undone(job: Job, verdicts: ResolvedVerdicts) -> Job:
     if (
         not sound
         or sound[-1] == len(job.earlier_choices)
+        or not (job.uses_proposer or choices[sound[-1]].fits)
         or choices[sound[-1]].basis not in ("", job.origins_key, job.choice.basis, _basis_of(job))
     ):
         return job
@@ -223,7 +231,7 @@ def _verdicts_want_trial(job: Job, verdicts: ResolvedVerdicts, tries_untried: bo
     ):
         return True
     # Where fitted sources work alone, a fit on corrections is mostly a fit on their own boxes, which does harm.
-    can_gain = job.first_source in job.candidate_sources or Grade.FAILED in grades.values()
+    can_gain = job.fits.keys() != set(job.candidate_sources) or Grade.FAILED in grades.values()
     corrections = sum(resolved.first.machine_class_id != resolved.class_id for resolved in new)
     return needs_help and can_gain and corrections >= _MIN_CORRECTIONS
 
@@ -255,9 +263,9 @@ def _extracting_s(run: Run, job: Job) -> float:
 
 
 def _refitting_s(run: Run, job: Job) -> float:
-    """Each source after the first is fitted anew, and must then see every frame."""
+    """Each source that learns is fitted anew, and must then see every frame."""
     frames, fits = count_frames(run.selection(job)), job.choice.fits
     return sum(
         ((source in fits and fits[source].fit_s) or _USUAL_FIT_S) + _frames_s(run, job, source, frames)
-        for source in sources_for(job)[1:]
+        for source in learning_sources(job)
     )

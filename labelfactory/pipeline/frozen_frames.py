@@ -140,8 +140,8 @@ def extracted_test_frames(
 
 def template_frame_test(run: Run, job: Job, footage: Footage) -> Callable[[Source, Frame, Boxes], bool]:
     """Return a test of a decided frame with its true boxes. Without the media, it goes by the job's origins."""
-    plan, is_there = run.stored_plan(job), cache(footage.is_there)
-    finder = OriginFinder(plan.examples.pictures) if plan else None
+    templates, is_there = run.stored_templates(job), cache(footage.is_there)
+    finder = OriginFinder(templates.pictures) if templates else None
 
     def is_origin(source: Source, frame: Frame, truth: Boxes) -> bool:
         cut = [origin for origin in job.origins if origin.digest == source.digest]

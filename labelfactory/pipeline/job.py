@@ -13,7 +13,7 @@ from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.labeling.templates.folder import Templates, part_sides_of
 from labelfactory.media.sources import MediaFile
 from labelfactory.models.glip_environment import require_glip
-from labelfactory.models.store import revisions_of
+from labelfactory.models.store import revision, revisions_of
 from labelfactory.pipeline.fuller_work import require_all_kept, with_earlier_rates, without_repeats
 from labelfactory.pipeline.given_labels import borrow_verdicts, given_frames
 from labelfactory.pipeline.request import Request
@@ -38,7 +38,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         raise InputError(
             f"{run.folder} is a run of `detect`, whose boxes `expand` would replace. Choose another --out."
         )
-    if earlier and not (run.has_decisions or Plan.is_stored(run.plan_file(earlier)) or run.log.read()):
+    if earlier and not (run.has_decisions or run.stored_templates(earlier) or run.log.read()):
         earlier = None  # It stopped before doing any work, so it binds nothing.
     recipe = request.recipe
     for name in recipe.prompts:
@@ -69,7 +69,9 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     labeled_frames = defaultdict(list, earlier.labeled_frames if earlier else {})
     for digest, index in (frame.frame_key for frame in frames if frame.source in sources):
         labeled_frames[digest] = sorted({*labeled_frames[digest], index})
-    job = job.updated(labeled_frames=dict(labeled_frames))
+    # Whether such a start needs the proposer after all is settled once its frames are verdicts.
+    is_from_frames = not earlier.uses_proposer if earlier else bool(frames)
+    job = job.updated(labeled_frames=dict(labeled_frames), uses_proposer=not (is_from_frames and recipe.fits_dense))
     require_frames(job, selection := run.selection(job))
     require_all_kept(run, job, request.kept_job, request.files, progress)
     if recipe.hand_over.enabled == "auto":
@@ -81,11 +83,18 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     job = _continuing(run, job, earlier, request.templates)
     # A run with all of its evidence needs no model, not even on disk.
     if not _has_all_evidence(run, job, selection):
-        if recipe.proposer.kind == "glip" and engine is LOCAL:  # On a cluster, only the workers need its Python.
-            require_glip(recipe.proposer)
-        job = _continuing(run, job.updated(revisions=job.revisions | revisions_of(recipe)), earlier, request.templates)
+        job = _continuing(run, with_revisions(job, engine), earlier, request.templates)
     _mention_unused_cameras(job, progress)
     return job
+
+
+def with_revisions(job: Job, engine: Engine) -> Job:
+    """This downloads the models of the job's first source."""
+    if not job.uses_proposer:
+        return job.updated(revisions=job.revisions | {model: revision(model) for model in job.first_models})
+    if job.recipe.proposer.kind == "glip" and engine is LOCAL:  # On a cluster, only the workers need its Python.
+        require_glip(job.recipe.proposer)
+    return job.updated(revisions=job.revisions | revisions_of(job.recipe))
 
 
 def start_job(lock: RunLock, job: Job, lenders: Sequence[Run], progress: Progress) -> Run:
@@ -124,7 +133,7 @@ def _is_on_cuda(recipe: Recipe) -> bool:
 def _continuing(run: Run, job: Job, earlier: Job | None, templates: Templates) -> Job:
     """The job with what still holds of the earlier one's work."""
     job = job.updated(reused_plan="")
-    if earlier is None or not set(job.recipe.models) <= set(job.revisions):
+    if earlier is None or not set(job.first_models) <= set(job.revisions):
         return job
     if not Plan.is_stored(run.plan_file(job)) and _can_reuse_plan(run, job, earlier, templates):
         job = job.updated(reused_plan=earlier.plan_key)
@@ -208,7 +217,7 @@ def require_frames(job: Job, selection: Selection) -> None:
 
 
 def _has_all_evidence(run: Run, job: Job, selection: Selection) -> bool:
-    if not set(job.recipe.models) <= set(job.revisions) or not Plan.is_stored(run.plan_file(job)):
+    if not set(job.first_models) <= set(job.revisions) or not run.stored_templates(job):
         return False
     return not any(run.unfinished(job, selection, name) for name in job.candidate_sources)
 

@@ -47,7 +47,7 @@ def publish(
 
 def write_run_report(run: Run, decisions: Decisions, dataset: DatasetCounts | None) -> None:
     job, audit = decisions.job, audit_of(decisions, run.queues.read())
-    plan = run.stored_plan(job)
+    plan, templates = run.stored_plan(job), run.stored_templates(job)
     notes, counts = notes_on(job, decisions.counts, dataset), dataset.model_dump() if dataset else None
     try:
         truth = frozen_frames(run, decisions) if decisions.verdicts.test else None
@@ -55,4 +55,6 @@ def write_run_report(run: Run, decisions: Decisions, dataset: DatasetCounts | No
     except InputError as error:
         test_set = str(error)
     with run.footage() as footage:
-        write_report(run.report, decisions, audit, plan, footage, counts, notes, run.shapes(decisions), test_set)
+        write_report(
+            run.report, decisions, audit, plan, templates, footage, counts, notes, run.shapes(decisions), test_set
+        )

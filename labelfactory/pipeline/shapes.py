@@ -160,8 +160,7 @@ def _examples(run: Run, decisions: Decisions, footage: Footage) -> dict[int, lis
         if class_id in examples and key[0] in at_hand:
             examples[class_id].append(_Example(key, sources[key[0]], corners))
     lacking = [class_id for class_id, own in examples.items() if len(own) < MIN_EXAMPLES]
-    if lacking and (plan := run.stored_plan(job)):
-        templates = plan.examples
+    if lacking and (templates := run.stored_templates(job)):
         is_placed = np.isin(templates.digests, [own.crop for own in job.origins if own.digest in at_hand])
         for number in np.flatnonzero(np.isin(templates.class_ids, lacking) & templates.usable & ~is_placed).tolist():
             key = fingerprint(templates.digests[number]), 0

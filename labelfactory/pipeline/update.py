@@ -4,13 +4,16 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.detector.runtimes import RuntimeName
 from labelfactory.engine.base import LOCAL, Engine
+from labelfactory.labeling.known import known_frames
 from labelfactory.labeling.templates.checking import check_templates
 from labelfactory.pipeline.choosing import choose_sources, with_hard_classes
 from labelfactory.pipeline.deciding import decide, decide_next_round
 from labelfactory.pipeline.extracting import extract_candidates, prepare_sources
 from labelfactory.pipeline.hand_over import train_student
+from labelfactory.pipeline.job import with_revisions
 from labelfactory.pipeline.publishing import publish
 from labelfactory.pipeline.request import Request
+from labelfactory.pipeline.starting import has_done_badly, is_too_little
 from labelfactory.pipeline.versions import keep_unversioned
 from labelfactory.pipeline.worker import Worker
 from labelfactory.run.folder import Run
@@ -71,12 +74,28 @@ def with_sources(
     budget_s: float | None = None,
 ) -> Job:
     """The first stages. The job that is returned has its sources of candidates chosen, and ready to run."""
-    if request:
-        prepare_sources(run, job, [job.first_source], request.templates, worker, engine, progress)
-    chosen = choose_sources(run, job, request, worker, engine, progress, refit, budget_s)
-    if request or chosen != job:
-        prepare_sources(run, chosen, chosen.candidate_sources, None, worker, engine, progress)
-    return chosen
+
+    def chosen_for(job: Job) -> Job:
+        if request:
+            prepare_sources(run, job, [job.first_source], request.templates, worker, engine, progress)
+        chosen = choose_sources(run, job, request, worker, engine, progress, refit, budget_s)
+        if request or chosen != job:
+            prepare_sources(run, chosen, chosen.candidate_sources, None, worker, engine, progress)
+        return chosen
+
+    if job.uses_proposer or not request:
+        return chosen_for(job)
+    if is_too_little(job, known_frames(job, run.verdicts(job))) or not (job := chosen_for(job)).fits:
+        return chosen_for(with_revisions(job.updated(uses_proposer=True), engine))
+    if not has_done_badly(job.choice):
+        return job
+    progress.say("The dense source does badly on its left-out frames, so the proposer is tried too.")
+    try:
+        job = with_revisions(job.updated(uses_proposer=True), engine)
+    except InputError as error:
+        progress.say(f"The run goes on without it. {error}")
+        return job
+    return chosen_for(job)
 
 
 def _with_candidates(
@@ -104,7 +123,7 @@ def _refitted_if_quick(run: Run, job: Job, worker: Worker, budget_s: float, prog
 def _with_findings(run: Run, job: Job, request: Request | None) -> Job:
     if request is None:
         return job
-    findings = check_templates(request.templates, job.class_names, run.plan(job).examples, request.unsaved_crops)
+    findings = check_templates(request.templates, job.class_names, run.templates(job), request.unsaved_crops)
     return job.updated(findings=[finding.message for finding in findings])
 
 

@@ -68,6 +68,10 @@ class Worker:
         with threadpool_limits(1, "blas"):
             return self.source(job, name).fit(frames, progress)
 
+    def glance(self, job: Job, frames: TrialFrames, _: Progress) -> HeldOut:
+        with threadpool_limits(1, "blas"):
+            return self.source(job, job.first_source).glance(frames)
+
     def store(self, job: Job, name: str, allowed: Shortcut, shard: Shard, advance: Advance) -> dict[str, str]:
         """Write a shard's evidence. Return what is wrong with each file of the media that was out of reach."""
         extract, frames = self.extractor(job, name, allowed), []

@@ -17,7 +17,7 @@ from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage
 from labelfactory.run.outcomes import State
 from labelfactory.run.pictures import STATE_COLOURS, data_url
-from labelfactory.run.plan import LOOK_ALIKE, Plan
+from labelfactory.run.plan import LOOK_ALIKE, Plan, TemplateEmbeddings
 from labelfactory.run.shapes import Shapes
 
 _TEMPLATES_A_CLASS = 12
@@ -28,6 +28,7 @@ def write_report(
     decisions: Decisions,
     audit: Audit,
     plan: Plan | None,
+    templates: TemplateEmbeddings | None,
     footage: Footage,
     dataset: Mapping[str, object] | None,
     notes: Sequence[str],
@@ -48,7 +49,7 @@ def write_report(
         counts=decisions.counts,
         thresholds=decisions.thresholds,
         plan=plan,
-        templates=template_pictures(plan) if plan else {},
+        templates=template_pictures(templates),
         look_alike=LOOK_ALIKE,
         samples=take_samples(decisions, footage, shapes),
         shapes=shapes and shapes.index,
@@ -61,9 +62,10 @@ def write_report(
     write_atomically(path, page)
 
 
-def template_pictures(plan: Plan) -> dict[int, list[tuple[str, bool]]]:
+def template_pictures(examples: TemplateEmbeddings | None) -> dict[int, list[tuple[str, bool]]]:
     """By class id, each as a data URL, with whether it is in use."""
-    examples = plan.examples
+    if examples is None:
+        return {}
     shown: dict[int, list[tuple[str, bool]]] = defaultdict(list)
     for class_id, picture, usable in zip(
         examples.class_ids.tolist(), examples.pictures, examples.usable.tolist(), strict=True

@@ -16,7 +16,7 @@ _TEMPLATES_SHOWN = 6
 
 def classes_of(run: Run, job: Job) -> list[dict[str, Any]]:
     """A run of `detect` has no templates."""
-    pictures = template_pictures(plan) if (plan := run.stored_plan(job)) else {}
+    pictures = template_pictures(run.stored_templates(job))
     return [
         {"id": key, "name": name, "templates": [url for url, used in pictures.get(key, []) if used][:_TEMPLATES_SHOWN]}
         for key, name in job.present_classes.items()

@@ -1,6 +1,6 @@
 """A fit of the dense source as it is stored. Like a plan, it is made once and never changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -9,8 +9,8 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.run.verdicts.resolve import FrameKey
 
 FIT_NAME = "head.safetensors"
-# Format 1 has no held-out boxes.
-_FORMAT = 2
+# Format 1 has no held-out boxes, and formats 1 and 2 have nothing that a refit could go on from.
+_FORMAT = 3
 _COLUMNS = ("class_id", "score", "accepted")
 
 
@@ -21,13 +21,15 @@ class Fit:
     # In the footage's pixels, the typical side of the smaller parts. In patches, the usual longer side of a part.
     part_side: float
     part_patches: float
-    # The head's weights and thresholds.
+    # The weights of the head and of the folds' heads, and the thresholds.
     arrays: dict[str, Array]
     # Its boxes in the trial, on frames that it had not been fitted on.
     held_out: dict[FrameKey, Boxes]
     # What the fit took, and what the backbone takes for a frame, in seconds.
     fit_s: float = 0
     frame_s: float = 0
+    # For each frame that it was fitted on: its digest, its index, its fold and a fingerprint of its known boxes.
+    taught: list[tuple[str, int, int, str]] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         header = {name: value for name, value in vars(self).items() if name not in ("arrays", "held_out")}

@@ -15,7 +15,7 @@ from labelfactory.run.footage import Footage, Selection
 from labelfactory.run.frames import Frame, Shortcut, is_sound, load_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.labels import LabeledFrame, labeled_frames, table_of
-from labelfactory.run.plan import Plan
+from labelfactory.run.plan import Plan, TemplateEmbeddings
 from labelfactory.run.shapes import INDEX_NAME, Shapes, ShapesIndex
 from labelfactory.run.shards import Shard, Share, shards_of
 from labelfactory.run.student import Student
@@ -177,9 +177,19 @@ class Run:
         return Plan.load(self.plan_file(job))
 
     def stored_plan(self, job: Job) -> Plan | None:
-        """None where it is damaged or not yet made, and in a run of `detect`."""
+        """None where it is damaged or not yet made, and in a run that does without the proposer."""
         with suppress(DamagedFileError):
-            return self.plan(job)
+            return self.plan(job) if job.uses_proposer else None
+        return None
+
+    def templates(self, job: Job) -> TemplateEmbeddings:
+        """As the first source embeds them. Where there is no plan, they have its file to themselves."""
+        return self.plan(job).examples if job.uses_proposer else TemplateEmbeddings.load(self.plan_file(job))
+
+    def stored_templates(self, job: Job) -> TemplateEmbeddings | None:
+        """None where they are damaged or not yet embedded, and in a run of `detect`."""
+        with suppress(DamagedFileError):
+            return self.templates(job)
         return None
 
     def fit_folder(self, source: str, key: str) -> Path:

@@ -16,7 +16,7 @@ from labelfactory.core.wording import counted
 from labelfactory.media.sampling import Sampling
 from labelfactory.run.choice import Choice, Fitted, from_format_4
 
-JOB_FORMAT: Final = 5
+JOB_FORMAT: Final = 6
 
 
 class Source(BaseModel):
@@ -89,7 +89,7 @@ class Origin(BaseModel):
 class Job(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format: Literal[1, 2, 3, 5] = JOB_FORMAT
+    format: Literal[1, 2, 3, 5, 6] = JOB_FORMAT
     # Fixed by the run's first job. It keeps one run's export from replacing another's.
     run_id: str
     classes: list[PartClass]
@@ -120,6 +120,8 @@ class Job(BaseModel):
     earlier_choices: list[Choice] = []
     # By digest, the videos that keep an earlier command's higher rate. None is every frame. Format 4 has none.
     rates: dict[str, Fraction | None] = {}
+    # False while the dense source does all the work, so that the run has no plan. Formats 1 to 5 always have one.
+    uses_proposer: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -155,7 +157,7 @@ class Job(BaseModel):
         """The fingerprint of each model that ran on the footage, by its name."""
         if self.detector:
             return {self.detector.architecture: self.detector.digest}
-        first = self.recipe.models * (self.first_source in self.candidate_sources)
+        first = self.first_models * (self.first_source in self.candidate_sources)
         fitted = {name: revision for fit in self.fits.values() for name, revision in fit.models.items()}
         return {name: self.revisions[name] for name in first} | fitted
 
@@ -165,8 +167,13 @@ class Job(BaseModel):
 
     @property
     def first_source(self) -> str:
-        """The source of candidates that needs no known frame. It labels each class that has not been tried."""
-        return "detector" if self.detector else "proposer"
+        """The source of candidates that labels each class that has not been tried, and that embeds the templates."""
+        return "detector" if self.detector else "proposer" if self.uses_proposer else "dense"
+
+    @property
+    def first_models(self) -> list[str]:
+        """Those that the first source needs."""
+        return self.recipe.models if self.uses_proposer else [self.recipe.dense.model]
 
     def weight_of(self, source: str, class_id: int) -> float:
         own = self.choice.by_class.get(class_id)
@@ -185,7 +192,7 @@ class Job(BaseModel):
 
     @property
     def plan_key(self) -> str:
-        """The name of the folder that holds the proposer's evidence."""
+        """The name of the folder that holds the embedded templates, and the proposer's evidence."""
         return self.reused_plan or self.own_plan_key
 
     @property
@@ -199,7 +206,7 @@ class Job(BaseModel):
                 "crops": [sorted(part.crops) for part in self.classes],
                 "look_alikes": sorted(self.look_alikes),
                 "prompts": [recipe.prompts.get(name) for name in self.class_names],
-                "models": [self.revisions[name] for name in recipe.models],
+                "models": [self.revisions[name] for name in self.first_models],
                 "proposer": [recipe.proposer.kind, recipe.proposer.tiling],
                 "crop_size": recipe.embedder.crop_size,
                 "questions": recipe.captioner.questions if recipe.captioner.model else None,

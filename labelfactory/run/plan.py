@@ -41,6 +41,15 @@ class TemplateEmbeddings:
     usable: Array
     pictures: Array
 
+    def save(self, path: Path) -> None:
+        """For a run that has no plan to hold them."""
+        save_arrays(path, {"digests": self.digests}, {key: own for key, own in vars(self).items() if key != "digests"})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        header, arrays = load_arrays(path)
+        return cls(header["digests"], **arrays)
+
 
 @dataclass(frozen=True)
 class ProposalCalibration:

@@ -67,6 +67,10 @@ class CandidateSource(ABC):
     def fit(self, frames: TrialFrames, progress: Progress) -> HeldOut:
         """Label each fold without learning from it, and then learn from all of them."""
 
+    def glance(self, frames: TrialFrames) -> HeldOut:
+        """Label the other frames in a fraction of a fit's time, if it has a way to."""
+        return HeldOut()
+
     @abstractmethod
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         """Each frame's candidates in its camera's region, with an `embedding` and whatever the scorer needs."""

@@ -19,6 +19,11 @@ def sources_for(job: Job) -> list[str]:
     return [name for name, source in SOURCES.items() if source.applies_to(job)]
 
 
+def learning_sources(job: Job) -> list[str]:
+    """Those that are fitted on the known frames."""
+    return sources_for(job)[job.uses_proposer :]
+
+
 @contextmanager
 def opened(run: Run, job: Job, names: Sequence[str]) -> Iterator[list[CandidateSource]]:
     with closing(Resources(run, job.recipe)) as resources:

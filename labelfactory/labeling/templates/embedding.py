@@ -11,11 +11,12 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.progress import Progress
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.similarity import TemplateSimilarity
-from labelfactory.labeling.templates.folder import Crop
+from labelfactory.labeling.templates.folder import Crop, Templates
 from labelfactory.run.plan import LOOK_ALIKE, TemplateEmbeddings
 
 if TYPE_CHECKING:
     from labelfactory.models.embedders import Embedder
+    from labelfactory.models.patch_tokens import Backbone
 
 _CROP_SIDES = (84, 224)
 _PICTURE_SIDE = 96
@@ -43,8 +44,13 @@ def distinct_crops(by_class: Mapping[int, Sequence[Crop]]) -> list[tuple[int, Cr
     return [(class_id, unique[class_id, digest]) for class_id, digest in sorted(unique)]
 
 
+def listed_crops(classes: Mapping[int, str], templates: Templates) -> list[tuple[int, Crop]]:
+    by_class = {class_id: templates.classes[name] for class_id, name in classes.items()}
+    return distinct_crops(by_class | {LOOK_ALIKE: templates.look_alikes})
+
+
 def embed_templates(
-    crops: Sequence[tuple[int, Crop]], embedder: "Embedder", side: int, progress: Progress
+    crops: Sequence[tuple[int, Crop]], embedder: "Embedder | Backbone", side: int, progress: Progress
 ) -> TemplateEmbeddings:
     rows = []
     with progress.stage("Embedding templates", len(crops), "crops") as advance:

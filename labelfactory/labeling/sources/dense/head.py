@@ -1,9 +1,13 @@
 """The head: from tokens to a heat map and four distances for each class, at two cells a patch."""
 
+from typing import Self
+
 import torch
 from torch import nn
 from torch.nn import functional
 
+from labelfactory.core.arrays import Array
+from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import PATCH
 
 CELL = PATCH // 2
@@ -41,6 +45,15 @@ class Head(nn.Module):
         fine = self.expand(_activated(features)).view(count, rows, columns, 2, 2, -1).transpose(2, 3)
         outputs: torch.Tensor = self.output(fine.relu().reshape(count, 4 * rows * columns, -1))
         return outputs.float()
+
+    def to_arrays(self, prefix: str) -> dict[str, Array]:
+        return {f"{prefix}.{name}": value.cpu().numpy() for name, value in self.state_dict().items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], prefix: str, device: Device) -> Self:
+        head = cls(len(arrays[f"{prefix}.mean"]), (len(arrays[f"{prefix}.output.bias"]) - 4) // 5)
+        head.load_state_dict({name: torch.tensor(arrays[f"{prefix}.{name}"]) for name in head.state_dict()})
+        return head.to(device.name).eval()
 
     def distances(self, outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Pixels from each of some cells to the left, top, right and bottom of a box of the given class."""

@@ -1,12 +1,11 @@
 """A fitted source of candidates, and its stored form."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import cv2
 import numpy as np
-import torch
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
@@ -56,17 +55,14 @@ class DenseModel:
         return np.concatenate(embeddings)
 
     def to_arrays(self) -> dict[str, Array]:
-        weights = {f"head.{name}": value.cpu().numpy() for name, value in self.head.state_dict().items()}
-        scale = np.array([self.scale.side, self.scale.window, self.scale.levels])
-        return {"scale": scale, "prototypes": self.prototypes, "thresholds": self.thresholds, **weights}
+        own = {"scale": np.array(astuple(self.scale)), "prototypes": self.prototypes, "thresholds": self.thresholds}
+        return own | self.head.to_arrays("head")
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], device: Device) -> Self:
-        head = Head(len(arrays["head.mean"]), len(arrays["thresholds"]))
-        head.load_state_dict({name: torch.tensor(arrays[f"head.{name}"]) for name in head.state_dict()})
-        side, window, levels = arrays["scale"].tolist()
-        scale = Scale(side, int(window), int(levels))
-        return cls(scale, head.to(device.name).eval(), arrays["prototypes"], arrays["thresholds"])
+        side, window, levels, *zoom = arrays["scale"].tolist()
+        scale, head = Scale(side, int(window), int(levels), *zoom), Head.from_arrays(arrays, "head", device)
+        return cls(scale, head, arrays["prototypes"], arrays["thresholds"])
 
 
 def _alone(crop: Array, patches: float) -> Array:

@@ -16,6 +16,9 @@ _SMALL_PART, _SMALLEST_CLASS, _LARGE_PART = 2.5, 1.5, 10
 _CHEAP_SIDE, _MIN_SIDE, _MAX_SIDE = 34, 16, 150
 _MAX_ENLARGEMENT = 1.75
 _MIN_WINDOW, _MAX_WINDOW = 14, 28
+_MIN_ZOOM, _MAX_ZOOM = 1.3, 2.2
+# In halvings: a little over one step of the side.
+_NEAR = 0.4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Scale:
     side: float  # Of a frame, in patches. It is relative, so a camera's resolution may change within a job.
     window: int  # In patches.
     levels: int  # Each further level halves the frame, for parts too large for a window.
+    zoom: float = _MIN_ZOOM  # Windows are enlarged or shrunk by up to this factor.
+
+    def serves_for(self, ideal: "Scale") -> bool:
+        """Whether it is near enough that a head fitted at this scale is worth keeping."""
+        ratios = np.array([self.side / ideal.side, self.window / ideal.window, self.zoom / ideal.zoom])
+        return self.levels >= ideal.levels and bool(np.abs(np.log2(ratios)).max() <= _NEAR)
 
 
 def choose_scale(examples: Sequence[Example]) -> Scale:
@@ -39,7 +48,9 @@ def choose_scale(examples: Sequence[Example]) -> Scale:
     lengths = shapes.max(axis=1) * side
     window = int(np.clip(1.6 * np.percentile(lengths, 90), _MIN_WINDOW, _MAX_WINDOW))
     levels = 1 + max(0, int(np.ceil(np.log2(lengths.max() / _MAX_WINDOW))))
-    return Scale(float(side), window, levels)
+    # Parts whose size varies among the examples will vary more in the footage.
+    spread = np.mean([np.log(sizes[labels == label]).std() for label in np.unique(labels)])
+    return Scale(float(side), window, levels, round(float(np.clip(np.exp(1.8 * spread), _MIN_ZOOM, _MAX_ZOOM)), 1))
 
 
 def resized(picture: Array, width: int, height: int) -> Array:

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array, is_intact, load_arrays, save_arrays
 from labelfactory.core.boxes import Boxes
+from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.core.wording import counted
@@ -20,6 +22,7 @@ from labelfactory.labeling.deciding.reviewed import Lesson, lessons_since_fit
 from labelfactory.labeling.deciding.scorer import Scorer, proposal_scores
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, in_region
 from labelfactory.labeling.sources.base import CandidateSource
+from labelfactory.labeling.templates.embedding import crop_side_for, embed_templates, listed_crops
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.labeling.trial import HeldOut, TrialFrames
 from labelfactory.models.store import require_revisions, revision
@@ -37,6 +40,10 @@ if TYPE_CHECKING:
     from labelfactory.models.patch_tokens import Backbone
 
 
+# The templates are only checked and compared, for which this is detail enough.
+_MAX_CROP_SIDE = 112
+
+
 class DenseSource(CandidateSource):
     name, title = "dense", "the dense source"
 
@@ -45,14 +52,17 @@ class DenseSource(CandidateSource):
         return job.recipe.fits_dense and not job.detector
 
     def fit(self, frames: TrialFrames, progress: Progress) -> HeldOut:
-        job, settings, known = self.job, self.job.recipe.dense, frames.known
+        settings, known = self.job.recipe.dense, frames.known
         taught = [
             [own.source.content_key, own.index, own.parts, own.rejected, own.unsettled, own.guessed, own.complete]
             for own in known
         ]
         models = {settings.model: revision(settings.model)}
-        key = fingerprint([job.plan_key, taught, models, settings.effort])
-        if not Fit.is_stored(path := self.run.fit_folder(self.name, key) / FIT_NAME):
+        turn, last, earlier = self._turn, self._fitted, None
+        key = fingerprint([taught, models, settings.effort, turn])
+        if last and last.models == models and self.is_stored and not Fit.is_stored(self._path_of(key)):
+            key, earlier = fingerprint([key, "refit"]), self._fit
+        if not Fit.is_stored(path := self._path_of(key)):
             from labelfactory.labeling.sources.dense.training import fit_and_try  # It imports torch.
 
             shutil.rmtree(path.parent, ignore_errors=True)  # Shards mean nothing without their head.
@@ -61,14 +71,30 @@ class DenseSource(CandidateSource):
                 f"Fitting the dense source on {counted(parts, 'known part')} in {counted(len(known), 'frame')} "
                 f"({complete} complete)."
             )
-            turn, backbone = PartClassifier(self._templates).turns > 1, self.resources.models.backbone
-            fit_and_try(frames, self.resources.footage, backbone, turn, settings.effort, progress).save(path)
+            footage, backbone = self.resources.footage, self.resources.models.backbone
+            fit_and_try(frames, footage, backbone, turn, settings.effort, progress, earlier).save(path)
         fit = Fit.load(path)
         return HeldOut(fit.held_out, Fitted(key=key, models=models, fit_s=fit.fit_s, frame_s=fit.frame_s))
 
-    @cached_property
+    def glance(self, frames: TrialFrames) -> HeldOut:
+        from labelfactory.labeling.sources.dense.training import label_quickly  # It imports torch.
+
+        return label_quickly(frames, self.resources.footage, self.resources.models.backbone, self._turn)
+
+    def _path_of(self, key: str) -> Path:
+        return self.run.fit_folder(self.name, key) / FIT_NAME
+
+    @property
     def _templates(self) -> TemplateEmbeddings:
-        return self.run.plan(self.job).examples
+        return self.run.templates(self.job)
+
+    @property
+    def _turn(self) -> bool:
+        return PartClassifier(self._templates).turns > 1
+
+    @property
+    def _fitted(self) -> Fitted | None:
+        return self.job.choice.fits.get(self.name)
 
     @cached_property
     def _fit(self) -> Fit:
@@ -92,11 +118,26 @@ class DenseSource(CandidateSource):
 
     @property
     def is_prepared(self) -> bool:
-        return is_intact(self.run.templates_file(self.job, self.name))
+        has_templates = self.run.stored_templates(self.job) is not None
+        return has_templates and (not self._fitted or is_intact(self.run.templates_file(self.job, self.name)))
 
     def prepare(self, templates: Templates | None, progress: Progress) -> None:
-        embeddings = self.embed([Image.fromarray(unpadded(picture)) for picture in self._templates.pictures])
-        save_arrays(self.run.templates_file(self.job, self.name), {}, {"embeddings": embeddings})
+        """Where it is the first source, it also embeds the templates, so that the run needs no other model."""
+        run, job = self.run, self.job
+        if run.stored_templates(job) is None:
+            if templates is None:
+                raise InputError(f"{run.plan_file(job)} is damaged or missing. Run the same `expand` again.")
+            crops, backbone = listed_crops(job.present_classes, templates), self.resources.models.backbone
+            embed_templates(crops, backbone, min(crop_side_for(crops), _MAX_CROP_SIDE), progress).save(
+                run.plan_file(job)
+            )
+        if self._fitted and self.is_stored:
+            embeddings = self.embed([Image.fromarray(unpadded(picture)) for picture in self._templates.pictures])
+            save_arrays(run.templates_file(job, self.name), {}, {"embeddings": embeddings})
+
+    def describe(self) -> str:
+        backbone = self.resources.models.backbone
+        return f"Models: {', '.join(self.job.models)} ({'cpu, int8' if backbone.is_int8 else backbone.device})."
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         model, backbone = self._networks

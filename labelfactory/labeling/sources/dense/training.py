@@ -5,18 +5,21 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
+from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import Progress
 from labelfactory.labeling.extraction.candidates import in_region
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.decoding import decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
+from labelfactory.labeling.sources.dense.head import Head
 from labelfactory.labeling.sources.dense.model import DenseModel, fit_prototypes
 from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
 from labelfactory.labeling.sources.dense.scales import choose_scale
@@ -24,7 +27,8 @@ from labelfactory.labeling.sources.dense.separability import bearable
 from labelfactory.labeling.sources.dense.targets import make_targets
 from labelfactory.labeling.sources.dense.validation import compare, thresholds_by_f1
 from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
-from labelfactory.labeling.trial import HeldOut, TrialFrames
+from labelfactory.labeling.trial import FOLDS, HeldOut, TrialFrames
+from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import Backbone
 from labelfactory.run.fit import Fit
 from labelfactory.run.footage import Footage
@@ -46,49 +50,145 @@ class _Effort:
 
 # Partly labelled frames spend their time on a second round, which learns from the first one's guesses.
 _COMPLETE, _PARTIAL = _Effort(130_000, 1, 270, 450), _Effort(80_000, 2, 200, 250)
+_QUICK_TOKENS, _QUICK_STEPS = 36_000, 150
+# A quick fit has no folds to choose a threshold on.
+_QUICK_THRESHOLD = 0.4
+# A refit takes the share of the steps that its new frames have of the windows, and at least this.
+_MIN_REFIT_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class _Heads:
+    """A fitted model, with all that a refit needs to go on from it."""
+
+    model: DenseModel
+    of_folds: list[Head]
+    allowed: Augmentations
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = self.model.to_arrays() | {"allowed": np.array(self.allowed)}
+        for fold, head in enumerate(self.of_folds):
+            arrays |= head.to_arrays(f"fold{fold}")
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], device: Device) -> Self:
+        folds = [Head.from_arrays(arrays, f"fold{fold}", device) for fold in range(FOLDS)]
+        return cls(DenseModel.from_arrays(arrays, device), folds, Augmentations(*arrays["allowed"].tolist()))
+
+
+def quick_fit(
+    backbone: Backbone, examples: Sequence[Example], classes: int, start: DenseModel | None = None, turn: bool = False
+) -> DenseModel:
+    """A model for a first look, in seconds. It is not tested. It goes on from `start`, if that suits the examples."""
+    scale = choose_scale(examples)
+    if start and start.head.classes == classes and start.scale.serves_for(scale):
+        scale, head, steps = start.scale, start.head, _QUICK_STEPS // 2
+    else:
+        head, steps = None, _QUICK_STEPS
+    windows = make_windows(
+        backbone, examples, scale, _QUICK_TOKENS, Augmentations(turn, *bearable(backbone, examples, turn))
+    )
+    targets = make_targets(windows, examples, classes)
+    head = fit_head(windows, targets, np.arange(len(targets)), steps, backbone.device, start=head)
+    features = list(extract_features(backbone, [example.picture for example in examples], scale))
+    prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
+    return DenseModel(scale, head, prototypes, np.full(classes, _QUICK_THRESHOLD))
+
+
+def label_quickly(frames: TrialFrames, footage: Footage, backbone: Backbone, turn: bool) -> HeldOut:
+    """The boxes of a quick fit on the frames of which nothing is known."""
+    reader = _Reader(footage)
+    class_ids, examples = reader.examples_of(reader.affordable(frames)[0].known)
+    model, found = quick_fit(backbone, examples, len(class_ids), turn=turn), HeldOut()
+    for frame in reader.readable(frames.others):
+        reader.hold(found, frame, next(model.propose(backbone, [reader.pictures[frame.key]])), class_ids)
+    return found
 
 
 def fit_and_try(
-    frames: TrialFrames, footage: Footage, backbone: Backbone, turn: bool, effort: float, progress: Progress
+    frames: TrialFrames,
+    footage: Footage,
+    backbone: Backbone,
+    turn: bool,
+    effort: float,
+    progress: Progress,
+    earlier: Fit | None = None,
 ) -> Fit:
-    """Leave out `turn` where pose is what separates the classes."""
-    started, pictures = time.perf_counter(), dict[FrameKey, Array]()
-
-    def readable(wanted: Sequence[KnownFrame], max_pixels: float = math.inf) -> list[KnownFrame]:
-        for frame in wanted:
-            if frame.key not in pictures and sum(own.size for own in pictures.values()) <= 3 * max_pixels:
-                with suppress(InputError, OSError):  # Extraction reports these.
-                    pictures[frame.key] = np.asarray(footage.picture(frame.source, frame.index))
-        return [frame for frame in wanted if frame.key in pictures]
-
-    def examples_of(wanted: Sequence[KnownFrame]) -> tuple[list[int], list[Example]]:
-        if not (class_ids := sorted({class_id for frame in wanted for _, class_id in frame.parts})):
-            raise InputError("None of the frames with known parts can be read.")
-        return class_ids, [Example.of(frame, pictures[frame.key], class_ids) for frame in wanted]
-
-    first = readable(frames.known, _MAX_PIXELS)
-    count = max(_MIN_FRAMES, int(_MAX_TOKENS / choose_scale(examples_of(first)[1]).side ** 2))
-    fits_in_memory = sum(own.size for own in pictures.values()) <= 3 * _MAX_PIXELS
-    frames = replace(frames, known=readable(frames.narrowed(count if fits_in_memory else min(count, len(first))).known))
-    known, folds = zip(*frames.folds, strict=True)
-    class_ids, examples = examples_of(known)
-    model, found, frame_s = _fit(backbone, examples, np.array(folds), len(class_ids), turn, effort, progress)
-    fit_s, held_out = time.perf_counter() - started, HeldOut()
-
-    def hold(frame: KnownFrame, boxes: Boxes) -> None:
-        boxes = boxes.with_columns(class_id=np.array(class_ids)[boxes["label"]], accepted=boxes["strength"] >= 1)
-        held_out.add(frame, in_region(boxes.take(boxes["accepted"]), frame.source, pictures[frame.key].shape[1::-1]))
-
+    """Leave out `turn` where pose is what separates the classes. It goes on from the `earlier` fit, if it can."""
+    started, reader = time.perf_counter(), _Reader(footage)
+    frames, count = reader.affordable(frames)
+    kept_folds = _folds_to_keep(earlier, frames.known, effort) if earlier else {}
+    known, folds = zip(*replace(frames, kept_folds=kept_folds).folds, strict=True)
+    class_ids, examples = reader.examples_of(known)
+    start = _Heads.from_arrays(earlier.arrays, backbone.device) if earlier and kept_folds else None
+    is_new = np.array([frame.key not in kept_folds for frame in known])
+    heads, found, frame_s = _fit(
+        backbone, examples, np.array(folds), len(class_ids), turn, effort, progress, start, is_new
+    )
+    model, fit_s, held_out = heads.model, time.perf_counter() - started, HeldOut()
     for frame, boxes in zip(known, found, strict=True):
-        hold(frame, boxes)
+        reader.hold(held_out, frame, boxes, class_ids)
     for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3)):
-        for frame in readable([frames.others[at]]):
-            hold(frame, next(model.propose(backbone, [pictures[frame.key]])))
-            del pictures[frame.key]
+        for frame in reader.readable([frames.others[at]]):
+            reader.hold(held_out, frame, next(model.propose(backbone, [reader.pictures[frame.key]])), class_ids)
+            del reader.pictures[frame.key]
     sides = np.concatenate([np.sqrt(example.boxes.sizes.prod(axis=1)) for example in examples])
     lengths = np.concatenate([example.boxes.sizes.max(axis=1) / example.side for example in examples])
     part_side, part_patches = float(np.quantile(sides, 0.25)), float(np.median(lengths) * model.scale.side)
-    return Fit(class_ids, part_side, part_patches, model.to_arrays(), held_out.boxes, fit_s, frame_s)
+    taught = [
+        (frame.source.digest, frame.index, fold, _fingerprint_of(frame, effort))
+        for frame, fold in zip(known, folds, strict=True)
+    ]
+    return Fit(class_ids, part_side, part_patches, heads.to_arrays(), held_out.boxes, fit_s, frame_s, taught)
+
+
+def _fingerprint_of(frame: KnownFrame, effort: float) -> str:
+    return fingerprint([sorted(frame.parts), frame.complete, frame.span, effort])
+
+
+def _folds_to_keep(earlier: Fit, known: Sequence[KnownFrame], effort: float) -> dict[FrameKey, int]:
+    """None, unless all that the earlier fit learnt still holds: a head cannot forget an undone box or a test frame."""
+    present = {(*frame.key, _fingerprint_of(frame, effort)) for frame in known}
+    folds = {(digest, index): fold for digest, index, fold, _ in earlier.taught}
+    holds = all((digest, index, own) in present for digest, index, _, own in earlier.taught)
+    has_same_classes = earlier.class_ids == sorted({class_id for frame in known for _, class_id in frame.parts})
+    return folds if holds and has_same_classes and len(set(folds.values())) == FOLDS else {}
+
+
+class _Reader:
+    """The pictures of known frames. One that cannot be read is passed over, since extraction reports it."""
+
+    def __init__(self, footage: Footage) -> None:
+        self._footage, self.pictures = footage, dict[FrameKey, Array]()
+
+    def readable(self, wanted: Sequence[KnownFrame], max_pixels: float = math.inf) -> list[KnownFrame]:
+        for frame in wanted:
+            if frame.key not in self.pictures and self._pixels <= max_pixels:
+                with suppress(InputError, OSError):
+                    self.pictures[frame.key] = np.asarray(self._footage.picture(frame.source, frame.index))
+        return [frame for frame in wanted if frame.key in self.pictures]
+
+    def affordable(self, frames: TrialFrames) -> tuple[TrialFrames, int]:
+        """Those that fit in memory with their tokens, and how many would."""
+        first = self.readable(frames.known, _MAX_PIXELS)
+        count = max(_MIN_FRAMES, int(_MAX_TOKENS / choose_scale(self.examples_of(first)[1]).side ** 2))
+        narrowed = frames.narrowed(count if self._pixels <= _MAX_PIXELS else min(count, len(first)))
+        return replace(frames, known=self.readable(narrowed.known)), count
+
+    def examples_of(self, wanted: Sequence[KnownFrame]) -> tuple[list[int], list[Example]]:
+        if not (class_ids := sorted({class_id for frame in wanted for _, class_id in frame.parts})):
+            raise InputError("None of the frames with known parts can be read.")
+        return class_ids, [Example.of(frame, self.pictures[frame.key], class_ids) for frame in wanted]
+
+    def hold(self, held_out: HeldOut, frame: KnownFrame, boxes: Boxes, class_ids: Sequence[int]) -> None:
+        boxes = boxes.with_columns(class_id=np.array(class_ids)[boxes["label"]], accepted=boxes["strength"] >= 1)
+        size = self.pictures[frame.key].shape[1::-1]
+        held_out.add(frame, in_region(boxes.take(boxes["accepted"]), frame.source, size))
+
+    @property
+    def _pixels(self) -> int:
+        return sum(own.size for own in self.pictures.values()) // 3
 
 
 def _fit(
@@ -99,16 +199,22 @@ def _fit(
     turn: bool,
     effort: float,
     progress: Progress,
-) -> tuple[DenseModel, list[Boxes], float]:
+    start: _Heads | None = None,
+    is_new: Array | None = None,
+) -> tuple[_Heads, list[Boxes], float]:
     """Also return each example's candidates from a head that has not seen it, and the backbone's seconds a frame."""
     device, scale = backbone.device, choose_scale(examples)
     on_complete = sum(len(example.boxes) for example in examples if example.complete)
     mostly_complete = 2 * on_complete >= sum(len(example.boxes) for example in examples)
     budget = _COMPLETE if mostly_complete else _PARTIAL
-    fold_steps, final_steps = math.ceil(effort * budget.fold_steps), math.ceil(effort * budget.final_steps)
-    with progress.stage("Fitting the dense source", 3 + budget.rounds * (folds.max() + 1), "parts") as advance:
+    with progress.stage("Fitting the dense source", 3 + budget.rounds * (folds.max() + 1), "steps") as advance:
         allowed = Augmentations(turn, *bearable(backbone, examples, turn))
+        if start and not (start.allowed == allowed and start.model.scale.serves_for(scale)):
+            start = None
+        scale = start.model.scale if start else scale
         windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
+        share = max(_MIN_REFIT_SHARE, is_new[windows.sources].mean()) if start and is_new is not None else 1
+        fold_steps, final_steps = (math.ceil(effort * share * own) for own in (budget.fold_steps, budget.final_steps))
         advance(1)
         started = time.perf_counter()
         features = list(extract_features(backbone, [example.picture for example in examples], scale))
@@ -120,9 +226,8 @@ def _fit(
         for _ in range(budget.rounds):
             targets, heads = make_targets(windows, taught, classes), []
             for fold in range(folds.max() + 1):
-                heads.append(
-                    fit_head(windows, targets, np.flatnonzero(folds[windows.sources] != fold), fold_steps, device)
-                )
+                rows, first = np.flatnonzero(folds[windows.sources] != fold), start.of_folds[fold] if start else None
+                heads.append(fit_head(windows, targets, rows, fold_steps, device, start=first))
                 advance(1)
             found = [decode(heads[fold], frame, device) for fold, frame in zip(folds, features, strict=True)]
             held = compare(found, examples, classes)
@@ -130,10 +235,11 @@ def _fit(
             taught = with_guesses(examples, found, held, crowded)
 
         targets = make_targets(windows, taught, classes)
-        head = fit_head(windows, targets, np.arange(len(targets)), final_steps, device, start=heads[0])
+        first = start.model.head if start else heads[0]
+        head = fit_head(windows, targets, np.arange(len(targets)), final_steps, device, start=first)
         advance(1)
     prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
     thresholds = thresholds_by_f1(held) if mostly_complete else thresholds_by_recall(held, crowded)
     model = DenseModel(scale, head, prototypes, thresholds)
     held_out = list(map(model.with_strength, found, features))
-    return replace(model, thresholds=thresholds + _SURER * mostly_complete), held_out, frame_s
+    return _Heads(replace(model, thresholds=thresholds + _SURER * mostly_complete), heads, allowed), held_out, frame_s

@@ -1,7 +1,9 @@
 """Zoomed, turned and relit windows of the examples. They go through the backbone once, and serve every fit."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count, islice
 from typing import NamedTuple
 
 import cv2
@@ -13,10 +15,11 @@ from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.scales import Scale, resized
 from labelfactory.models.patch_tokens import PATCH, Backbone
 
-_BATCH_TOKENS = 700
+_BATCH_TOKENS = 20_000
 _MIN_WINDOWS = 16
 _ON_A_PART = 0.75
-_MIN_ZOOM, _MAX_ZOOM = 1.3, 2.2
+# A part's odds of being shown are its class's size to this power.
+_RARITY = -0.7
 _STRETCH = 1.15
 _TURNED, _TILTED, _MAX_TILT = 0.5, 0.4, 12
 _RECOLOURED = 0.25
@@ -43,34 +46,46 @@ class Windows:
 def make_windows(
     backbone: Backbone, examples: Sequence[Example], scale: Scale, budget: int, allowed: Augmentations
 ) -> Windows:
-    """`budget` is the number of tokens in all of them."""
-    random = np.random.default_rng(0)
-    side = scale.window * PATCH
-    owners = np.concatenate([np.full(len(example.boxes), at) for at, example in enumerate(examples)])
-    xyxy = np.concatenate([example.boxes.xyxy for example in examples])
-    labels = np.concatenate([example.boxes["label"] for example in examples])
-    odds = np.bincount(labels)[labels] ** -0.7
-    zoom = _zoom_range(np.concatenate([example.boxes.sizes / example.side for example in examples]), labels)
-    drawn = []
-    for _ in range(max(budget // scale.window**2, _MIN_WINDOWS)):
-        part = random.choice(len(xyxy), p=odds / odds.sum())
-        source, box = int(owners[part]), xyxy[part]
-        if random.random() > _ON_A_PART:
-            source = int(random.integers(len(examples)))
-            known = examples[source].rejected.xyxy
-            anywhere = np.tile(random.random(2) * examples[source].picture.shape[1::-1], 2)
-            box = random.choice(known) if len(known) and random.random() < 0.5 else anywhere
-        example = examples[source]
-        factor = scale.side * PATCH / example.side * zoom ** random.uniform(-1, 1)
+    """`budget` is the number of tokens in all of them.
+
+    Each frame has its own endless series of windows, and gives the first few. So a smaller budget, or a fit with more
+    frames, takes windows that the cache of tokens has seen.
+    """
+    odds = np.bincount(np.concatenate([example.boxes["label"] for example in examples])).clip(1) ** _RARITY
+    weights = np.array([odds[example.boxes["label"]].sum() for example in examples])
+    shares = _ON_A_PART * weights / weights.sum() + (1 - _ON_A_PART) / len(examples)
+    counts = np.ceil(shares * max(budget // scale.window**2, _MIN_WINDOWS)).astype(int)
+    drawn = [
+        (source, *window)
+        for source, example in enumerate(examples)
+        for window in islice(_windows_of(example, odds, scale, allowed), counts[source])
+    ]
+    sources, pixels, transforms = (np.array(column) for column in zip(*drawn, strict=True))
+    first = backbone.tokens(pixels[:1])
+    tokens, step = first.new_empty((len(pixels), *first.shape[1:])), _BATCH_TOKENS // scale.window**2
+    for at in range(0, len(pixels), step):
+        tokens[at : at + step] = backbone.tokens(pixels[at : at + step])
+    return Windows(tokens, sources, transforms)
+
+
+def _windows_of(example: Example, odds: Array, scale: Scale, allowed: Augmentations) -> Iterator[tuple[Array, Array]]:
+    """Each window's pixels and transform. `odds` are those of a part of each class."""
+    side, seed, boxes = scale.window * PATCH, zlib.crc32(example.picture[::8, ::8].tobytes()), example.boxes
+    for number in count():
+        random, lottery = np.random.default_rng([seed, number]).spawn(2)
+        if lottery.random() < _ON_A_PART and len(boxes):
+            # Unlike a draw from summed odds, this seldom picks another part when the odds change a little.
+            box = boxes.xyxy[np.argmax(np.log(odds[boxes["label"]]) + lottery.gumbel(size=len(boxes)))]
+        elif lottery.random() < 0.5 and len(example.rejected):
+            box = lottery.choice(example.rejected.xyxy)
+        else:
+            box = np.tile(lottery.random(2) * example.picture.shape[1::-1], 2)
+        factor = scale.side * PATCH / example.side * scale.zoom ** random.uniform(-1, 1)
         if scale.levels > 1:
             factor /= 2 ** random.integers(scale.levels) if random.random() < 0.3 else 1
         factor = min(factor, side / max(*(box[2:] - box[:2]), 1))
         transform = _place(_pose(random, allowed) * factor, box, example.picture, side, random)
-        drawn.append((_relit(_warped(example.picture, transform, side), random, allowed), source, transform))
-    pixels, sources, transforms = (np.array(column) for column in zip(*drawn, strict=True))
-    step = max(1, _BATCH_TOKENS // scale.window**2) * (1 if backbone.device.is_cpu else 32)
-    tokens = torch.cat([backbone.tokens(pixels[at : at + step]) for at in range(0, len(pixels), step)])
-    return Windows(tokens, sources, transforms)
+        yield _relit(_warped(example.picture, transform, side), random, allowed), transform
 
 
 def project(xyxy: Array, transform: Array) -> Array:
@@ -79,13 +94,6 @@ def project(xyxy: Array, transform: Array) -> Array:
     centres = (xyxy[:, :2] + sizes / 2) @ linear.T + transform[:, 2]
     halves = (0.3 * sizes @ np.abs(linear).T + 0.7 * np.sqrt(sizes**2 @ (linear**2).T)) / 2
     return np.hstack([centres - halves, centres + halves])
-
-
-def _zoom_range(shapes: Array, labels: Array) -> float:
-    """Parts whose size varies among the examples will vary more in the footage."""
-    sizes = np.log(shapes).mean(axis=1)
-    spread = np.mean([sizes[labels == label].std() for label in np.unique(labels)])
-    return float(np.clip(np.exp(1.8 * spread), _MIN_ZOOM, _MAX_ZOOM))
 
 
 def _pose(random: np.random.Generator, allowed: Augmentations) -> Array:

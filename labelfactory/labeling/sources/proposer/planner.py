@@ -13,14 +13,14 @@ from labelfactory.labeling.similarity import TemplateSimilarity
 from labelfactory.labeling.sources.proposer import prompts as mining
 from labelfactory.labeling.sources.proposer.calibration import PasteScorer, PasteTrial, calibrate_proposals
 from labelfactory.labeling.sources.proposer.scenes import Backdrop, count_pastes, paste_scenes
-from labelfactory.labeling.templates.embedding import crop_side_for, distinct_crops, embed_templates
+from labelfactory.labeling.templates.embedding import crop_side_for, embed_templates, listed_crops
 from labelfactory.labeling.templates.folder import Crop, Templates, part_sides_of
 from labelfactory.media.cameras import region_in_pixels
 from labelfactory.models.model_set import ModelSet
 from labelfactory.models.tiling import views_of
 from labelfactory.run.footage import Footage, Selection, thinned
 from labelfactory.run.job import Job
-from labelfactory.run.plan import CANDIDATE_FLOOR, LOOK_ALIKE, Plan
+from labelfactory.run.plan import CANDIDATE_FLOOR, Plan
 
 _BACKDROPS = 8
 _MAX_PASTED_CROPS = 20
@@ -31,7 +31,7 @@ def make_plan(
     job: Job, templates: Templates, footage: Footage, selection: Selection, models: ModelSet, progress: Progress
 ) -> Plan:
     recipe = job.recipe
-    by_class, listed = _crops_by_class(job, templates), _listed(job, templates)
+    by_class, listed = job.present_classes, listed_crops(job.present_classes, templates)
     side = recipe.embedder.crop_size or crop_side_for(listed)
     examples = embed_templates(listed, models.embedder, side, progress)
 
@@ -75,15 +75,8 @@ def make_plan(
 
 def with_templates(plan: Plan, job: Job, templates: Templates, models: ModelSet, progress: Progress) -> Plan:
     """The same plan, whose evidence therefore still serves, to be decided with other templates."""
-    return replace(plan, examples=embed_templates(_listed(job, templates), models.embedder, plan.crop_side, progress))
-
-
-def _crops_by_class(job: Job, templates: Templates) -> dict[int, list[Crop]]:
-    return {class_id: templates.classes[name] for class_id, name in job.present_classes.items()}
-
-
-def _listed(job: Job, templates: Templates) -> list[tuple[int, Crop]]:
-    return distinct_crops(_crops_by_class(job, templates) | {LOOK_ALIKE: templates.look_alikes})
+    listed = listed_crops(job.present_classes, templates)
+    return replace(plan, examples=embed_templates(listed, models.embedder, plan.crop_side, progress))
 
 
 def _backdrops(
