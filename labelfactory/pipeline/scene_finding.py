@@ -16,6 +16,9 @@ from labelfactory.run.outcomes import State, states
 from labelfactory.run.scenes import NamedFrame, Scene, Scenes, scene_name
 from labelfactory.run.verdicts.resolve import FrameKey
 
+# Each frame's time and look.
+Looks = dict[FrameKey, tuple[float, Array]]
+
 _SAMPLE, _MAX_SAMPLE = 1000, 3000
 
 
@@ -30,14 +33,12 @@ class SampledFrame:
     has_boxes: bool
 
 
-def sample_of(
-    decisions: Decisions, labeled: Mapping[FrameKey, Source]
-) -> tuple[list[SampledFrame], dict[FrameKey, tuple[float, Array]]]:
+def sample_of(decisions: Decisions, labeled: Mapping[FrameKey, Source]) -> tuple[list[SampledFrame], Looks]:
     """Half of each file's share is spread evenly, and half lies furthest from that, so that a short scene is seen.
 
     Also return the time and the look of each labelled frame.
     """
-    looks: dict[FrameKey, tuple[float, Array]] = {}
+    looks: Looks = {}
     sample, share = [], max(2, _SAMPLE // len(decisions.index.files))
     for file in decisions.files():
         summaries, times, sources = (

@@ -14,7 +14,7 @@ from labelfactory.detector.limits import stored_familiarity
 from labelfactory.labeling.extraction.candidates import look_at
 from labelfactory.labeling.known import MAX_KNOWN_FRAMES, labeled_frames
 from labelfactory.media.looks import summary_of
-from labelfactory.pipeline.scene_finding import SampledFrame, sample_of, scenes_in
+from labelfactory.pipeline.scene_finding import Looks, SampledFrame, sample_of, scenes_in
 from labelfactory.quality.familiarity import Familiarity
 from labelfactory.quality.stretches import stretches_in
 from labelfactory.review.next_frames import next_frames
@@ -45,10 +45,11 @@ def survey(run: Run, later: Results, decisions: Decisions, file: Path) -> Survey
     names_used = list(earlier.survey.names_used) if earlier else []
     scenes, numbers = scenes_in(sample, earlier, names_used)
     unsampled = _unsampled_looks(run, {key: own for key, own in labeled.items() if key not in looks}, earlier)
+    homes = _nearest_scenes(looks | unsampled, sample, numbers)
     if job.detector:
         known = stored_familiarity(run.plan_folder(job), job.detector.digest)
     else:
-        known = _familiarity(looks | unsampled, sample, numbers)
+        known = _familiarity(looks | unsampled, homes)
     frames = np.concatenate([_placed(decisions, own, sample, numbers, known) for own in decisions.files()])
     found = Survey(scenes=scenes, names_used=names_used)
     by_source = _by_source(decisions, frames)
@@ -58,7 +59,7 @@ def survey(run: Run, later: Results, decisions: Decisions, file: Path) -> Survey
         digest: spans_of(frames["index"][rows], frames["scene"][rows], np.zeros(len(rows), bool))
         for digest, rows in by_source.items()
     }
-    _add_labels_and_tests(Scenes(file.parent, job, found, {}), decisions, list(labeled), later)
+    _add_labels_and_tests(Scenes(file.parent, job, found, {}), decisions, list(labeled), homes, later)
     is_unfamiliar = _judge(scenes, frames)
     for digest, rows in by_source.items():
         own, source = frames[rows], job.sources[frames["source"][rows[0]]]
@@ -74,9 +75,7 @@ def survey(run: Run, later: Results, decisions: Decisions, file: Path) -> Survey
     return found
 
 
-def _unsampled_looks(
-    run: Run, frames: Mapping[FrameKey, Source], earlier: Scenes | None
-) -> dict[FrameKey, tuple[float, Array]]:
+def _unsampled_looks(run: Run, frames: Mapping[FrameKey, Source], earlier: Scenes | None) -> Looks:
     """These are read from the media once, and are then handed from each survey to the next."""
     stored, looks, keys = earlier.stored[1] if earlier else {}, {}, sorted(frames)
     with run.footage() as footage:
@@ -88,23 +87,21 @@ def _unsampled_looks(
     return looks
 
 
-def _familiarity(
-    labeled: Mapping[FrameKey, tuple[float, Array]], sample: Sequence[SampledFrame], scenes: Array
-) -> Familiarity | None:
+def _nearest_scenes(labeled: Looks, sample: Sequence[SampledFrame], scenes: Array) -> dict[FrameKey, int]:
+    summaries = np.array([own.summary for own in sample])
+    return {key: scenes[distances(summary_of(look[None]), summaries).argmin()] for key, (_, look) in labeled.items()}
+
+
+def _familiarity(labeled: Looks, scenes: Mapping[FrameKey, int]) -> Familiarity | None:
     """A frame that is the only labelled one of its scene is far from the rest, and must not widen the limits."""
     if not labeled:
         return None
-    looks = np.array([look for _, look in labeled.values()])
-    moments = [f"{digest} {time_s // _MOMENT_S}" for (digest, _), (time_s, _) in labeled.items()]
-    summaries = np.array([own.summary for own in sample])
-    own = scenes[
-        np.concatenate(
-            [distances(summary_of(looks[at : at + 512]), summaries).argmin(axis=1) for at in range(0, len(looks), 512)]
-        )
-    ].tolist()
-    company = Counter(scene for scene, _ in set(zip(own, moments, strict=True)))
+    moments = {key: f"{key[0]} {time_s // _MOMENT_S}" for key, (time_s, _) in labeled.items()}
+    company = Counter(scene for scene, _ in {(scenes[key], moment) for key, moment in moments.items()})
     return Familiarity.of(
-        looks, np.unique(moments, return_inverse=True)[1], np.array([company[scene] > 1 for scene in own])
+        np.array([look for _, look in labeled.values()]),
+        np.unique(list(moments.values()), return_inverse=True)[1],
+        np.array([company[scenes[key]] > 1 for key in labeled]),
     )
 
 
@@ -133,15 +130,19 @@ def _by_source(decisions: Decisions, frames: Array) -> dict[str, Array]:
     return found
 
 
-def _add_labels_and_tests(scenes: Scenes, decisions: Decisions, labeled: Sequence[FrameKey], later: Results) -> None:
+def _add_labels_and_tests(
+    scenes: Scenes, decisions: Decisions, labeled: Sequence[FrameKey], homes: Mapping[FrameKey, int], later: Results
+) -> None:
+    """A tested frame that is not among the media speaks for the scene that it looks most like."""
+
     def add(totals: dict[int, Tested], class_id: int, tested: Tested) -> None:
         totals[class_id] = Tested.total([totals.get(class_id, Tested()), tested])
 
     for scene in filter(None, (scenes.scene_of(*key) for key in labeled)):
         scene.labeled_frames += 1
     for key, by_class in (*decisions.job.choice.results().items(), *later.items()):
-        for class_id, tested in by_class.items():
-            if own := scenes.scene_of(*key):
+        if own := scenes.scene_of(*key) or (scenes.all[homes[key]] if key in homes else None):
+            for class_id, tested in by_class.items():
                 add(own.tested, class_id, tested)
     for class_id, tested in (pair for by_class in later.values() for pair in by_class.items()):
         add(scenes.survey.later, class_id, tested)

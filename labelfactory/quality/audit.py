@@ -67,6 +67,12 @@ class Audit(Precision):
     test_frames: int = 0
     # The audits of earlier labels, the latest first. They are for grading, and are not shown.
     earlier: list["Audit"] = Field(default_factory=list, exclude=True)
+    # Also for grading: the part of the sample that lies in each scene.
+    by_scene: dict[str, "Audit"] = Field(default_factory=dict, exclude=True)
+
+    def of_scene(self, name: str) -> "Audit":
+        latest, *earlier = (own.by_scene.get(name, Audit()) for own in (self, *self.earlier))
+        return latest.model_copy(update={"earlier": earlier})
 
 
 def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFAULT_TARGET) -> Audit:
@@ -112,16 +118,29 @@ def _with_precision(audit: Audit, decisions: Decisions, labels_key: str, queues:
     answered = {box.box_id for box, _ in checks}
     unanswered = [box for box in sample.values() if box.box_id not in answered]
     overall = _estimate(checks, unanswered)
-    audit = audit.model_copy(update=dict(Precision.of(overall)) | {"by_class": {}})
-    for class_id, name in sorted(enumerate(decisions.job.class_names), key=lambda pair: pair[1]):
-        if own := [check for check in checks if check[0].machine_class_id == class_id]:
-            rest = [box for box in unanswered if box.machine_class_id == class_id]
-            audit.by_class[name] = Precision.of(_estimate(own, rest))
+    audit = _with_figures(audit, checks, unanswered, decisions.job.class_names)
     audit.stale, audit.population = labels_key != decisions.index.labels_key, queues[0].population
+    scenes = decisions.scenes
+    for name in scenes.names if len(scenes.names) > 1 else ():
+        if own := [check for check in checks if scenes.name_of(*check[0].frame_key) == name]:
+            rest = [box for box in unanswered if scenes.name_of(*box.frame_key) == name]
+            audit.by_scene[name] = _with_figures(Audit(stale=audit.stale), own, rest, decisions.job.class_names)
     audit.sampled, audit.unanswered = len(sample), len(unanswered)
     if not audit.stale and overall.share > audit.target:
         more = checks_needed(overall, audit.target, audit.population)
         audit.more_checks = more and max(more, len(unanswered))
+    return audit
+
+
+def _with_figures(
+    audit: Audit, checks: Sequence[tuple[QueuedBox, bool]], unanswered: Sequence[QueuedBox], class_names: Sequence[str]
+) -> Audit:
+    figures = dict(Precision.of(_estimate(checks, unanswered)))
+    audit = audit.model_copy(update=figures | {"by_class": {}, "by_scene": {}})
+    for class_id, name in sorted(enumerate(class_names), key=lambda pair: pair[1]):
+        if own := [check for check in checks if check[0].machine_class_id == class_id]:
+            rest = [box for box in unanswered if box.machine_class_id == class_id]
+            audit.by_class[name] = Precision.of(_estimate(own, rest))
     return audit
 
 
