@@ -35,7 +35,7 @@ def replayed(recording: Recording) -> dict:
     job = run.job().updated(choice=Choice(), earlier_choices=[])
     with Worker(run.folder, job) as worker, tempfile.TemporaryDirectory() as scratch:
         job = with_hard_classes(run, choose_sources(run, job, recording.request(), worker, LOCAL, SILENT))
-        decisions = decide(run, job, SILENT, into=Path(scratch))
+        decisions = decide(run, job, SILENT, into=Path(scratch), with_scenes=True)
         grades = {name: own.grade for name, own in grades_of(decisions, Audit()).items()}
         return scored(decisions, grades, recording.data / "truth.json") | {"sources": job.candidate_sources}
 

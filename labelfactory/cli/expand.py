@@ -46,7 +46,7 @@ def demo(
 
     if only != "assembly":
         summary, evaluation = run_demo(out, TerminalProgress())
-        show_summary(summary)
+        show_summary(summary, asks_for_frames=False)
         show()
         show_evaluation(evaluation)
         show()
@@ -108,7 +108,7 @@ def expand(
 
     Example: labelfactory expand line3/ --templates crops/ --out runs/line3 --sample 40
     """
-    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.console import TerminalProgress
     from labelfactory.cli.tables import show_forecast, show_share, show_summary
     from labelfactory.core.recipe import load_recipe
     from labelfactory.pipeline import expand as pipeline
@@ -137,8 +137,9 @@ def expand(
             engine=engine,
             share=share,
         )
-    (show_share if share else show_summary)(summary)
-    if sampling.is_pilot and not share:
+    if share:
+        show_share(summary)
+    elif sampling.is_pilot:
         kept = {
             "--templates": templates,
             "--labels": labels,
@@ -157,10 +158,11 @@ def expand(
         ]
         words += [word for flag, value in kept.items() if value is not None for word in (flag, value)]
         command = shlex.join(["labelfactory", "expand", *map(str, words)])
-        show(f"\nNext: look at the report. The full run reuses this work:\n  {command}")
-    elif not share:
+        show_summary(summary, f"Next: look at the report. The full run reuses this work:\n  {command}")
+    else:
         command = shlex.join(["labelfactory", "review", "open", str(out)])
-        show(f"\nNext: look at the report. A few minutes of review improve the labels, and measure them:\n  {command}")
+        advice = "Next: look at the report. A few minutes of review improve the labels, and measure them:"
+        show_summary(summary, f"{advice}\n  {command}")
     if summary.failed and not share:
         raise typer.Exit(CLASS_FAILED)
     if summary.problems:

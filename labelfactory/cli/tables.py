@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 from labelfactory.cli.console import show, show_table
+from labelfactory.cli.scene_tables import show_next_frames, show_scenes
 from labelfactory.core.wording import counted
 from labelfactory.export.dataset import DatasetCounts
 from labelfactory.pipeline.summary import RunSummary
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from labelfactory.pipeline.forecast import Forecast
 
 
-def show_summary(summary: RunSummary) -> None:
+def show_summary(summary: RunSummary, next_step: str = "", asks_for_frames: bool = True) -> None:
     result = summary.result
     if result is None and summary.finished:
         show("The run was finished, but its results cannot be read.")
@@ -27,6 +28,7 @@ def show_summary(summary: RunSummary) -> None:
         show("Unless it is still running, run the same `expand` or `detect` again to resume.")
     else:
         total = result.total
+        show_scenes(summary)
         _show_grades(summary)
         frames = f"{counted(total.frames, 'frame')}{' of a pilot' * summary.pilot}"
         show(f"{counted(total.accepted, 'box')} accepted, on {total.frames_with_boxes:,} of {frames}.")
@@ -56,6 +58,10 @@ def show_summary(summary: RunSummary) -> None:
     _show_problems(summary)
     for note in summary.notes:
         show(f"Note: {note}")
+    if next_step:
+        show(f"\n{next_step}")
+    if asks_for_frames:
+        show_next_frames(summary)
 
 
 def _show_grades(summary: RunSummary) -> None:

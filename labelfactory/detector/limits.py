@@ -16,7 +16,6 @@ from labelfactory.quality.familiarity import Familiarity
 from labelfactory.run.pictures import IGNORE_COLOUR
 
 LIMITS_NAME = "familiarity.safetensors"
-CANNOT_TELL = f"This model cannot tell unfamiliar footage, since it has no sound {LIMITS_NAME}. Train it again."
 _MAX_IMAGES = 600
 # The frames of a dataset are in time order, and so many neighbours are left out together.
 _NEIGHBOURS = 3

@@ -1,7 +1,7 @@
 """The dataset card: what an export holds, how good it is, and where it came from."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import yaml
 
@@ -9,6 +9,7 @@ from labelfactory.core.wording import counted
 from labelfactory.export.lineage import settings_of, without_paths
 from labelfactory.quality.audit import Audit
 from labelfactory.quality.grades import advice_on, grades_of
+from labelfactory.quality.scene_table import scene_summaries, scene_table
 from labelfactory.quality.statements import interval, provenance, share, statements
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.shapes import Shapes
@@ -19,9 +20,15 @@ _MAX_LISTED_SOURCES = 200
 
 
 def dataset_card(
-    decisions: Decisions, audit: Audit, holds: str, shapes: Shapes | None = None, version: str = ""
+    decisions: Decisions,
+    audit: Audit,
+    holds: str,
+    shapes: Shapes | None = None,
+    version: str = "",
+    pictures: Mapping[str, str] | None = None,
 ) -> str:
-    """`holds` says in a sentence what the export holds."""
+    """`holds` says in a sentence what the export holds. `pictures` are data URLs, by the name of their scene."""
+    pictures = pictures or {}
     job, counts = decisions.job, decisions.counts
     classes = []
     for class_id, name in job.present_classes.items():
@@ -33,6 +40,7 @@ def dataset_card(
     parts = [
         "# Dataset card",
         provenance(audit),
+        _scenes(decisions, audit, list(pictures)),
         *_grades(decisions, audit),
         holds + f" Its labels are those of version {version}." * bool(version),
         *filter(None, [job.pilot_notice]),
@@ -56,7 +64,21 @@ def dataset_card(
     ]
     if len(sources) > _MAX_LISTED_SOURCES:
         parts.append(f"Only the first {_MAX_LISTED_SOURCES} are listed.")
+    parts += [f"[scene {number}]: {url}" for number, url in enumerate(pictures.values(), 1)]
     return "\n\n".join(parts).encode(errors="replace").decode() + "\n"
+
+
+def _scenes(decisions: Decisions, audit: Audit, pictured: Sequence[str]) -> str:
+    """The pictures themselves go last, so that the card can still be read as text."""
+    header, rows = scene_table(scene_summaries(decisions, audit))
+    lines = _table(header, rows).split("\n")
+    links = [
+        f"![scene][scene {pictured.index(name) + 1}]" if name in pictured else "" for name in decisions.scenes.names
+    ]
+    cells = ["picture", "---", *links]
+    return (
+        "\n".join(f"{line} {cell} |" for line, cell in zip(lines, cells, strict=True)) if pictured else "\n".join(lines)
+    )
 
 
 def _grades(decisions: Decisions, audit: Audit) -> list[str]:

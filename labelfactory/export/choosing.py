@@ -24,6 +24,7 @@ TEST_FRAME = "a test frame, or within a second of one"
 REPEATS_TEST_FRAME = "near-duplicate of a test frame"
 HELD_BACK = "held back for a doubtful box"
 MAYBE_NOT_EMPTY = "no box, but a weak class may have been missed"
+UNFAMILIAR_EMPTY = "no box, but unlike any labelled frame"
 REPEATED = "near-duplicate of another frame"
 IN_GAP = "in the gap between train and val"
 OVER_LIMIT = "over --max-images"
@@ -115,6 +116,7 @@ def _usable(
         test_frames.add(frame, in_state(frame.boxes, State.ACCEPTED))
     for position, (source, frame) in enumerate(decisions.frames()):
         item = _item(source, frame)
+        seems_empty = not len(item.labels) and (source.digest, frame.index) not in verdicts.complete
         if source.is_video:
             copies.see(source.digest, frame)
         if verdicts.is_held_out(source.digest, frame.time_s):
@@ -123,8 +125,10 @@ def _usable(
             left_out[REPEATS_TEST_FRAME] += 1
         elif len(item.ignore_regions) and not _can_be_ignored(item, settings):
             left_out[HELD_BACK] += 1
-        elif not len(item.labels) and misses_parts and (source.digest, frame.index) not in verdicts.complete:
+        elif seems_empty and misses_parts:
             left_out[MAYBE_NOT_EMPTY] += 1
+        elif seems_empty and decisions.scenes.may_hide_parts(source.digest, frame.index):
+            left_out[UNFAMILIAR_EMPTY] += 1
         elif settings.near_duplicates == "drop" and duplicates.is_repeat(frame, item.labels):
             left_out[REPEATED] += 1
         else:

@@ -26,6 +26,7 @@ from labelfactory.export.lineage import Lineage
 from labelfactory.formats import FORMATS
 from labelfactory.formats.image import LabeledImage
 from labelfactory.quality.audit import Audit
+from labelfactory.report.scene_pictures import scene_pictures
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import WITHHELD_ENTRY
 from labelfactory.run.footage import Footage
@@ -83,7 +84,8 @@ def write_dataset(
                 f"It holds {counted(counts.train, 'training image')} and {counted(counts.val, 'validation image')}, "
                 f"with {counted(counts.boxes, 'box')}."
             )
-            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds, shapes, lineage.version))
+            pictures = scene_pictures(decisions, footage)
+            _put_text(ledger, CARD_NAME, dataset_card(decisions, audit, holds, shapes, lineage.version, pictures))
             for name, text in layout.label_files(_AsLabeled(items, shapes), class_names, decisions.job.pilot_notice):
                 _put_text(ledger, name, text)
             ledger.retire(WITHHELD_ENTRY, layout.ENTRY)

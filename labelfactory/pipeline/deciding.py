@@ -7,17 +7,20 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from labelfactory.core.progress import Progress
+from labelfactory.core.progress import SILENT, Progress
 from labelfactory.labeling.decider import Decider
 from labelfactory.labeling.deciding.batch import CandidateBatch, sample_of
 from labelfactory.labeling.sources.registry import opened
 from labelfactory.models.search import SimilarityIndex
+from labelfactory.pipeline.later_frames import later_results
+from labelfactory.pipeline.surveying import survey
 from labelfactory.review.ranking import ranks_in, uncertainty
 from labelfactory.run.decisions import Decisions, write_decisions, write_next_round
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import count_frames
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Job, Source
+from labelfactory.run.scenes import Survey
 from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 
 # What a large run decides again for its next queue.
@@ -42,9 +45,17 @@ def fit_decider(
 
 
 def decide(
-    run: Run, job: Job, progress: Progress, into: Path | None = None, verdicts: ResolvedVerdicts | None = None
+    run: Run,
+    job: Job,
+    progress: Progress,
+    into: Path | None = None,
+    verdicts: ResolvedVerdicts | None = None,
+    with_scenes: bool = False,
 ) -> Decisions:
-    """Learn from `verdicts`, or else from all so far. Replace the run's decisions, or those in the folder `into`."""
+    """Learn from `verdicts`, or else from all so far. Replace the run's decisions, or those in the folder `into`.
+
+    The run's own are always surveyed for scenes, and others only `with_scenes`.
+    """
     verdicts, evidence, selection = verdicts or run.verdicts(job), run.all_evidence(job), run.selection(job)
     samples = samples_of(run, job, verdicts)
     decider = fit_decider(run, job, verdicts, progress, samples)
@@ -59,9 +70,14 @@ def decide(
                     yield source, frame.with_boxes(frame.boxes, source.name)
                     advance(1)
 
+    def surveyed(decisions: Decisions, file: Path) -> Survey:
+        later = later_results(run, job, verdicts, decider, lambda fewer: fit_decider(run, job, fewer, SILENT, samples))
+        return survey(run, later, decisions, file)
+
     # A batch is too little work for several threads, and idle ones would spin against each other.
     with threadpool_limits(1):
-        decisions = write_decisions(into or run.decisions_folder, job, decider.thresholds, decided(), verdicts)
+        folder, surveying = into or run.decisions_folder, surveyed if with_scenes or into is None else None
+        decisions = write_decisions(folder, job, decider.thresholds, decided(), verdicts, surveying)
     if decisions.is_large:
         decisions.keep_samples(samples)
     return decisions

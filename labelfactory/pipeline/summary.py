@@ -10,6 +10,7 @@ from labelfactory.export.dataset import DatasetCounts, read_contents
 from labelfactory.pipeline.versions import open_run
 from labelfactory.quality.audit import Audit, audit_of
 from labelfactory.quality.grades import ClassGrade, Grade, advice_on, grades_of
+from labelfactory.quality.scene_table import SceneSummary, scene_summaries, scene_table
 from labelfactory.quality.statements import statements
 from labelfactory.report.pages import render
 from labelfactory.run.decisions import DECIDE_AGAIN, Counts, Decisions, Tally, Thresholds
@@ -17,6 +18,7 @@ from labelfactory.run.folder import Run
 from labelfactory.run.footage import count_frames
 from labelfactory.run.job import Job
 from labelfactory.run.plan import Prompt
+from labelfactory.run.scenes import NextFrame, Stretch
 from labelfactory.run.versions.past import PastRun
 
 _UNFREEZE = "Add footage, or release the test set with `labelfactory review unfreeze`."
@@ -45,6 +47,7 @@ class RunResult(KeepsKeys):
 
 class RunSummary(KeepsKeys):
     run: Path
+    scenes: list[SceneSummary] = []
     # Each class's grade, with the evidence and the advice for it. They are empty until the run is finished.
     grades: dict[str, Grade] = {}
     grade_details: dict[str, ClassGrade] = {}
@@ -63,6 +66,14 @@ class RunSummary(KeepsKeys):
     problems: dict[str, str]
     notes: list[str]
     result: RunResult | None
+    # It is a run of `detect`.
+    is_detected: bool = False
+    unfamiliar_stretches: list[Stretch] = []
+    next_frames: list[NextFrame] = []
+
+    @property
+    def has_unfamiliar_footage(self) -> bool:
+        return bool(self.unfamiliar_stretches) or any(scene.has_unfamiliar_footage for scene in self.scenes)
 
     @property
     def failed(self) -> list[str]:
@@ -70,7 +81,11 @@ class RunSummary(KeepsKeys):
 
     def _repr_html_(self) -> str:
         return render(
-            "summary.html", summary=self, statements=statements, advice=advice_on(self.grade_details)
+            "summary.html",
+            summary=self,
+            statements=statements,
+            table=scene_table(self.scenes),
+            advice=advice_on(self.grade_details),
         ).decode()
 
 
@@ -97,6 +112,7 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
         problems={source.name: source.problem for source in job.sources if source.problem},
         notes=[],
         result=None,
+        is_detected=job.detector is not None,
     )
     summary.notes += [
         f"{path} is damaged, and is passed over. It holds no verdict, so you may delete it."
@@ -114,7 +130,10 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
         audit = audit_of(decisions, run.queues.read())
         summary.problems, summary.grade_details = counts.problems, grades_of(decisions, audit)
         summary.grades = {name: own.grade for name, own in summary.grade_details.items()}
-        summary.notes += notes_on(job, counts, dataset)
+        summary.scenes = scene_summaries(decisions, audit)
+        summary.unfamiliar_stretches = decisions.scenes.survey.stretches
+        summary.next_frames = [] if summary.is_past else decisions.listed_frames()
+        summary.notes += notes_on(job, counts, dataset) + notes_on_scenes(decisions)
         if not (summary.is_past or has_current_dataset(run, decisions)):
             cause = "older than some verdicts" if contents else "damaged or missing"
             summary.notes.append(f"The dataset is {cause}. Run `labelfactory review pull`, which makes it again.")
@@ -141,6 +160,18 @@ def has_current_dataset(run: Run, decisions: Decisions | None) -> bool:
     if (contents := read_contents(run.dataset)) is None:
         return bool(decisions.job.detector and not decisions.verdicts.batches)  # Such a run has no dataset.
     return contents.log_key == decisions.index.log_key
+
+
+def notes_on_scenes(decisions: Decisions) -> list[str]:
+    """Why it cannot be told whether some footage is familiar."""
+    if all(scene.familiar is not None for scene in decisions.scenes.all):
+        return []
+    if not decisions.job.detector:
+        return ["Frames that an earlier release stored are not grouped into scenes. Run the same `expand` again."]
+    return [
+        "The detector cannot tell whether footage is unfamiliar, since its folder or this run does not hold what it "
+        "was trained on. Train it again, and run `detect` again."
+    ]
 
 
 def notes_on(job: Job, counts: Counts, dataset: DatasetCounts | None) -> list[str]:

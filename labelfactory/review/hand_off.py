@@ -19,7 +19,6 @@ from labelfactory.export.ledger import EDITED_FOLDER, Ledger
 from labelfactory.formats import coco, cvat, label_studio
 from labelfactory.formats.image import Images, LabeledImage
 from labelfactory.formats.pairing import frame_name, plain_name
-from labelfactory.review.next_frames import is_open
 from labelfactory.review.sent_frames import as_sent, keep_sent
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
@@ -54,7 +53,7 @@ class HandOff:
 def at_random(decisions: Decisions, size: int) -> set[int]:
     """A test set needs these, since the most worthwhile frames are also the hardest."""
     frames = enumerate(decisions.frames())
-    positions = [at for at, (source, frame) in frames if is_open(decisions, source, frame.index, frame.time_s)]
+    positions = [at for at, (source, frame) in frames if decisions.is_open(source, frame.index, frame.time_s)]
     return set(random.Random(decisions.job.run_id).sample(positions, min(size, len(positions))))
 
 

@@ -17,7 +17,6 @@ from labelfactory.review.ranking import ranks_in, uncertainty
 from labelfactory.run.choice import Tested
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.frames import FrameFile
-from labelfactory.run.job import Source
 from labelfactory.run.outcomes import Reason, State, states
 from labelfactory.run.scenes import NextFrame, Scene
 
@@ -45,22 +44,9 @@ class _Candidate:
     class_ids: set[int]
 
 
-def is_open(decisions: Decisions, source: Source, index: int, time_s: float | None) -> bool:
-    """Whether a person could still be asked to label the frame."""
-    verdicts = decisions.verdicts
-    is_settled = (source.digest, index) in verdicts.complete or verdicts.is_held_out(source.digest, time_s)
-    return source.name in decisions.distinct_sources and not is_settled
-
-
-def listed_frames(decisions: Decisions) -> list[NextFrame]:
-    """Those that were chosen when the run was decided, and that nobody has completed since. It reads no file."""
-    listed = decisions.scenes.survey.next_frames
-    return [own for own in listed if is_open(decisions, decisions.sources[own.source], own.index, own.time_s)]
-
-
 def next_frames(decisions: Decisions, size: int = USUAL_SIZE) -> list[NextFrame]:
     """The best comes first. A longer list begins with the frames that the run's summary names."""
-    if len(chosen := listed_frames(decisions)) >= size:
+    if len(chosen := decisions.listed_frames()) >= size:
         return chosen[:size]
     examples, scenes = _labeled_parts(decisions), {scene.name: scene for scene in decisions.scenes.all}
     pool, labeled = _pool(decisions, examples, max(_POOL, _POOL_TIMES * size), chosen)
@@ -127,7 +113,7 @@ def _pool(
             time_s = times[at] if source.is_video else None
             if (source.digest, index) in decisions.verdicts.complete and len(labeled) < _MAX_LABELED:
                 labeled.append(vectors[at].copy())
-            if not is_open(decisions, source, index, time_s) or not (scene := scenes.scene_of(source.digest, index)):
+            if not decisions.is_open(source, index, time_s) or not (scene := scenes.scene_of(source.digest, index)):
                 continue
             is_unfamiliar = scenes.is_unfamiliar(source.digest, index)
             group = scene.name, is_unfamiliar and scene.has_unfamiliar_footage

@@ -21,7 +21,7 @@ from labelfactory.core.wording import counted
 from labelfactory.run.frames import Frame, FrameFile, Shortcut, load_frames, save_frames
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason, State, reviewed, states, with_failed
-from labelfactory.run.scenes import Scenes, Survey
+from labelfactory.run.scenes import NextFrame, Scenes, Survey
 from labelfactory.run.verdicts.apply import apply_verdicts
 from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 
@@ -145,6 +145,17 @@ class Decisions:
     @cached_property
     def source_numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.sources)}
+
+    def is_open(self, source: Source, index: int, time_s: float | None) -> bool:
+        """Whether a person could still be asked to label the frame."""
+        verdicts = self.verdicts
+        is_settled = (source.digest, index) in verdicts.complete or verdicts.is_held_out(source.digest, time_s)
+        return source.name in self.distinct_sources and not is_settled
+
+    def listed_frames(self) -> list[NextFrame]:
+        """The frames that were chosen to be labelled next, and that nobody has completed since."""
+        listed = self.scenes.survey.next_frames
+        return [own for own in listed if self.is_open(self.sources[own.source], own.index, own.time_s)]
 
     def with_survey(self, survey: Survey) -> "Decisions":
         return Decisions(self._folder, self.index.model_copy(update={"survey": survey}), self.verdicts)

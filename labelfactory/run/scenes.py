@@ -119,6 +119,19 @@ class Scenes:
     def is_unfamiliar(self, digest: str, index: int) -> bool:
         return self._state_of(digest, index).endswith(_UNFAMILIAR)
 
+    def may_hide_parts(self, digest: str, index: int) -> bool:
+        """Whether a frame with no box could be one on which the machine sees nothing at all."""
+        scene = self.scene_of(digest, index)
+        return self.is_unfamiliar(digest, index) or (scene is not None and scene.familiar is False)
+
+    def entry_of(self, digest: str, index: int) -> dict[str, object]:
+        """What a file says of a frame."""
+        if not self.is_surveyed:
+            return {}
+        scene = self.scene_of(digest, index)
+        familiar = None if scene is None or scene.familiar is None else not self.is_unfamiliar(digest, index)
+        return {"scene": self.name_of(digest, index), "familiar": familiar, "novelty": self.novelty_of(digest, index)}
+
     def _state_of(self, digest: str, index: int) -> str:
         starts, states = _parsed(self.survey.spans.get(digest, ""))
         return states[max(bisect_right(starts, index) - 1, 0)] if states else ""
