@@ -25,6 +25,9 @@ def show_scenes(summary: RunSummary) -> None:
 def show_next_frames(summary: RunSummary) -> None:
     if not summary.next_frames or (summary.is_detected and not summary.has_unfamiliar_footage):
         return
-    show("\nLabel these next:")
+    show()
+    if curve := summary.learning_curve:
+        show(curve.advice)
+    show("If you do go on, label these next:" if curve and curve.can_stop else "Label these next:")
     show_table(("frame", "scene", "why"), [(own.in_words, own.scene, own.reason) for own in summary.next_frames])
-    show(f"  {shlex.join(['labelfactory', 'review', 'open', str(summary.run), '--next'])}")
+    show(f"  labelfactory review export {shlex.quote(str(summary.run))} --format coco --size 6 --out next")

@@ -16,7 +16,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.labeling.known import KnownFrame, covering
 from labelfactory.quality.grades import AGREEING, GOOD_RECALL, SURE_RECALL, is_blind, is_clear_cut
 from labelfactory.quality.matching import right_boxes
-from labelfactory.run.choice import ClassChoice, Fitted, TrialCounts
+from labelfactory.run.choice import ClassChoice, Fitted, Tested, TrialCounts
 from labelfactory.run.job import Job
 from labelfactory.run.verdicts.resolve import FrameKey
 
@@ -87,20 +87,20 @@ class Trial:
         self.frames = TrialFrames(known, [frame for frame in self.frames.others if frame.key in held_out.boxes])
 
     def counts(self, source: str, class_id: int) -> TrialCounts:
-        """Only on a complete frame is a box wrong because it lies on no known part."""
-        counts = TrialCounts()
+        total = Tested.total(self.by_frame(source, class_id).values())
+        counts = TrialCounts(
+            examples=total.parts, found=total.found, right=total.right, boxes_and_parts=total.boxes_and_parts
+        )
         for frame in (*self.frames.known, *self.frames.others):
-            boxes, true = self.held_out[source].boxes[frame.key], frame.boxes.take(frame.boxes["class_id"] == class_id)
-            accepted = self._accepted(source, frame, class_id)
-            is_right = right_boxes(accepted, true)
-            right, accepted = int(is_right.sum()), accepted.take(is_right | ~frame.is_unsettled(accepted))
-            counts.examples += len(true)
-            counts.found += right
-            counts.accepted += len(accepted)
+            boxes, accepted = self.held_out[source].boxes[frame.key], self._accepted(source, frame, class_id)
+            counts.accepted += int((right_boxes(accepted, frame.boxes) | ~frame.is_unsettled(accepted)).sum())
             counts.doubtful += int((~boxes["accepted"] & (boxes["class_id"] == class_id)).sum())
-            counts.right += right * frame.complete
-            counts.boxes_and_parts += (len(accepted) + len(true)) * frame.complete
         return counts
+
+    def by_frame(self, source: str, class_id: int) -> dict[str, Tested]:
+        """For each known frame that says something of the class."""
+        tested = ((own, own.test(self._accepted(source, own, class_id), class_id)) for own in self.frames.known)
+        return {f"{frame.source.digest} {frame.index}": own for frame, own in tested if any(own)}
 
     def agreement(self, sources: Sequence[str], class_id: int) -> float:
         """The F1 of one source's boxes against another's."""
@@ -161,6 +161,8 @@ def choose(job: Job, trial: Trial, among: Collection[str] | None = None) -> dict
         for class_id, own in by_class.items():
             share = either if (given := shares[class_id]) is None else float(given)
             own.weights = {name: (1 - share) * weight for name, weight in own.weights.items()} | {source: share}
+    for class_id, own in by_class.items():
+        own.by_frame = trial.by_frame(own.leader, class_id)
     return by_class
 
 

@@ -7,7 +7,7 @@ from labelfactory.core.progress import Progress
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.export.dataset import DatasetCounts, write_dataset
 from labelfactory.pipeline.frozen_frames import frozen_frames, score_on_test_set
-from labelfactory.pipeline.summary import notes_on
+from labelfactory.pipeline.summary import notes_on, notes_on_scenes
 from labelfactory.pipeline.versions import store_version
 from labelfactory.quality.audit import audit_of
 from labelfactory.quality.evaluation import Evaluation
@@ -48,7 +48,8 @@ def publish(
 def write_run_report(run: Run, decisions: Decisions, dataset: DatasetCounts | None) -> None:
     job, audit = decisions.job, audit_of(decisions, run.queues.read())
     plan, templates = run.stored_plan(job), run.stored_templates(job)
-    notes, counts = notes_on(job, decisions.counts, dataset), dataset.model_dump() if dataset else None
+    notes = notes_on(job, decisions.counts, dataset) + notes_on_scenes(decisions)
+    counts = dataset.model_dump() if dataset else None
     try:
         truth = frozen_frames(run, decisions) if decisions.verdicts.test else None
         test_set: Evaluation | str | None = score_on_test_set(run, decisions, run, truth, None) if truth else None

@@ -9,6 +9,7 @@ from labelfactory.export.choosing import HELD_BACK, REPEATS_TEST_FRAME, TEST_FRA
 from labelfactory.export.dataset import DatasetCounts, read_contents
 from labelfactory.pipeline.versions import open_run
 from labelfactory.quality.audit import Audit, audit_of
+from labelfactory.quality.curve import LearningCurve, learning_curve
 from labelfactory.quality.grades import ClassGrade, Grade, advice_on, grades_of
 from labelfactory.quality.scene_table import SceneSummary, scene_summaries, scene_table
 from labelfactory.quality.statements import statements
@@ -68,12 +69,10 @@ class RunSummary(KeepsKeys):
     result: RunResult | None
     # It is a run of `detect`.
     is_detected: bool = False
+    has_unfamiliar_footage: bool = False
     unfamiliar_stretches: list[Stretch] = []
     next_frames: list[NextFrame] = []
-
-    @property
-    def has_unfamiliar_footage(self) -> bool:
-        return bool(self.unfamiliar_stretches) or any(scene.has_unfamiliar_footage for scene in self.scenes)
+    learning_curve: LearningCurve | None = None
 
     @property
     def failed(self) -> list[str]:
@@ -131,6 +130,8 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
         summary.problems, summary.grade_details = counts.problems, grades_of(decisions, audit)
         summary.grades = {name: own.grade for name, own in summary.grade_details.items()}
         summary.scenes = scene_summaries(decisions, audit)
+        summary.learning_curve = None if job.detector else learning_curve(decisions.job, summary.scenes)
+        summary.has_unfamiliar_footage = decisions.scenes.has_unfamiliar_footage
         summary.unfamiliar_stretches = decisions.scenes.survey.stretches
         summary.next_frames = [] if summary.is_past else decisions.listed_frames()
         summary.notes += notes_on(job, counts, dataset) + notes_on_scenes(decisions)

@@ -20,8 +20,8 @@ _MIN_EXAMPLES, _SEEING_RECALL, SURE_RECALL = 5, 0.4, 0.9
 # Doubtful boxes for each accepted one.
 _CLEAR_CUT, _MUDDLED = 0.1, 0.5
 _MOSTLY_WRONG, _FEW_EXAMPLES = 0.5, 3
-# Under this mean IoU, boxes only just count as right.
-_LOOSE_IOU = 0.65
+# Under the first mean IoU, boxes only just count as right. Three or four parts vouch for a class only over the second.
+_LOOSE_IOU, _TIGHT_IOU = 0.65, 0.8
 # A class is good only if under these shares of the footage are unfamiliar or poor, and are familiar but untested.
 _MAX_POOR_SHARE, _MAX_UNTESTED_SHARE = 0.02, 0.25
 _DRAW = "Box every part on a few more frames and mark them complete, either in review or in a file for --labels."
@@ -72,7 +72,9 @@ def _graded(own: ClassChoice, last_is_sure: bool) -> Grade:
     is_astray = _FEW_EXAMPLES <= leading.examples < max(trial.accepted for trial in trials) and best <= _FAILED_SCORE
     if (is_astray or (leading.examples >= _MIN_EXAMPLES and best < _FAILED_SCORE)) and own.agreement < _UNRELATED:
         return Grade.FAILED
-    if leading.examples < _MIN_EXAMPLES or _is_loose(Tested.total(own.by_frame.values())):
+    tested = Tested.total(own.by_frame.values())
+    is_flawless = own.is_complete and leading.f1 == 1 and tested.overlap >= _TIGHT_IOU * tested.found
+    if leading.examples < (_FEW_EXAMPLES if is_flawless else _MIN_EXAMPLES) or _is_loose(tested):
         return Grade.WEAK
     if own.is_complete:
         return Grade.GOOD if leading.f1 >= _GOOD_F1 else Grade.WEAK

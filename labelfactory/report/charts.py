@@ -40,6 +40,8 @@ class Chart:
     y: Axis
     lines: dict[str, str]
     marker: float | None = None
+    # Where there are few points, each is marked.
+    has_dots: bool = False
 
     @classmethod
     def of(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
@@ -9,10 +10,14 @@ from PIL import Image
 from labelfactory.core.files import write_atomically
 from labelfactory.quality import statements
 from labelfactory.quality.audit import Audit
+from labelfactory.quality.curve import Point, learning_curve
 from labelfactory.quality.evaluation import Evaluation
 from labelfactory.quality.grades import advice_on, grades_of
+from labelfactory.quality.scene_table import scene_summaries, scene_table
+from labelfactory.report.charts import Chart
 from labelfactory.report.pages import render
 from labelfactory.report.samples import take_samples
+from labelfactory.report.scene_pictures import frame_pictures, scene_pictures
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.footage import Footage
 from labelfactory.run.outcomes import State
@@ -39,8 +44,18 @@ def write_report(
 
     `test_set` is its score, or the reason why it has none.
     """
+    scenes = scene_summaries(decisions, audit)
+    curve = None if decisions.job.detector else learning_curve(decisions.job, scenes)
+    listed = decisions.listed_frames() if curve or decisions.scenes.has_unfamiliar_footage else []
     page = render(
         "run_report.html",
+        scenes=scenes,
+        scene_rows=scene_table(scenes),
+        scene_pictures=scene_pictures(decisions, footage),
+        stretches=decisions.scenes.survey.stretches if decisions.job.detector else [],
+        next_frames=list(zip(listed, frame_pictures(decisions, footage, listed), strict=True)),
+        curve=curve,
+        curve_chart=_chart_of(curve.points) if curve and curve.points else None,
         grades=(grades := grades_of(decisions, audit)),
         advice=advice_on(grades),
         audit=audit,
@@ -60,6 +75,12 @@ def write_report(
         colours=STATE_COLOURS,
     )
     write_atomically(path, page)
+
+
+def _chart_of(points: Sequence[Point]) -> Chart:
+    frames, scores = [own.frames for own in points], [own.f1 for own in points]
+    chart = Chart.of("F1 on left-out frames", "labelled frames", frames, {"F1": scores}, 1)
+    return replace(chart, has_dots=True)
 
 
 def template_pictures(examples: TemplateEmbeddings | None) -> dict[int, list[tuple[str, bool]]]:

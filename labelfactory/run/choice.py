@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+# From this F1 on left-out frames, more labelled frames have little to add.
+NEAR_PERFECT_F1 = 0.95
+
 
 class TrialCounts(BaseModel):
     """How a source of candidates did for one class, on frames that it was not fitted on."""
@@ -87,6 +90,8 @@ class Fitted(BaseModel):
     # What the fit took, and what it takes for a frame, in seconds.
     fit_s: float = 0.0
     frame_s: float = 0.0
+    # For the learning curve: the F1 on left-out frames of a fit on half as many. Format 5 has none.
+    half_f1: float | None = None
 
 
 class Choice(BaseModel):

@@ -109,6 +109,10 @@ class Scenes:
         self.all: Sequence[Scene] = self.survey.scenes
         self.names = [scene.name for scene in self.all]
 
+    @property
+    def has_unfamiliar_footage(self) -> bool:
+        return bool(self.survey.stretches) or any(scene.has_unfamiliar_footage for scene in self.all)
+
     def scene_of(self, digest: str, index: int) -> Scene | None:
         """A frame that was not sampled goes with the last that was. A source that is not the run's has none."""
         return self.all[int(state.rstrip(_UNFAMILIAR))] if (state := self._state_of(digest, index)) else None
@@ -123,14 +127,6 @@ class Scenes:
         """Whether a frame with no box could be one on which the machine sees nothing at all."""
         scene = self.scene_of(digest, index)
         return self.is_unfamiliar(digest, index) or (scene is not None and scene.familiar is False)
-
-    def entry_of(self, digest: str, index: int) -> dict[str, object]:
-        """What a file says of a frame."""
-        if not self.is_surveyed:
-            return {}
-        scene = self.scene_of(digest, index)
-        familiar = None if scene is None or scene.familiar is None else not self.is_unfamiliar(digest, index)
-        return {"scene": self.name_of(digest, index), "familiar": familiar, "novelty": self.novelty_of(digest, index)}
 
     def _state_of(self, digest: str, index: int) -> str:
         starts, states = _parsed(self.survey.spans.get(digest, ""))

@@ -88,6 +88,7 @@ def weights_of(*choices):
     trial = SimpleNamespace(
         held_out=["first", "second"], of_class=choices.__getitem__, agreement=lambda _, at: choices[at].agreement
     )
+    trial.by_frame = lambda *_: {}
     by_class = choose(SimpleNamespace(present_classes=range(len(choices))), trial)
     assert all(sum(own.weights.values()) == pytest.approx(1) for own in by_class.values())
     return [own.weights["second"] for own in by_class.values()]
