@@ -80,6 +80,10 @@ def expand(
         Path | None,
         typer.Option("--labels", metavar="LABELS", help="Every part on a few frames, as COCO or YOLO labels."),
     ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME", help="A part to find by its name alone. Repeat it for each class."),
+    ] = None,
     fps: Fps = None,
     every_frame: EveryFrame = False,
     start: Start = "0",
@@ -125,12 +129,13 @@ def expand(
     job = (media, templates, out, settings, sampling, TerminalProgress())
     with resumable():
         if plan:
-            show_forecast(forecast(*job, labels=labels, carry=not no_carry, engine=engine))
+            show_forecast(forecast(*job, labels=labels, classes=classes or (), carry=not no_carry, engine=engine))
             return
         summary = pipeline.expand(
             *job,
             verdicts or [],
             labels=labels,
+            classes=classes or (),
             refit=refit,
             shrink=shrink,
             carry=not no_carry,
@@ -153,6 +158,7 @@ def expand(
         }
         words = [
             *media,
+            *(word for name in classes or () for word in ("--class", name)),
             *["--every-frame"] * every_frame,
             *["--no-carry"] * no_carry,
         ]

@@ -23,7 +23,7 @@ from labelfactory.quality.grades import failed_classes
 from labelfactory.run.decisions import Thresholds
 from labelfactory.run.frames import PROVENANCE, Frame
 from labelfactory.run.job import Job
-from labelfactory.run.outcomes import Reason, with_failed
+from labelfactory.run.outcomes import Reason, State, states, with_failed
 from labelfactory.run.plan import LOOK_ALIKE
 
 # How far the greatest strictness raises the acceptance threshold.
@@ -38,6 +38,7 @@ class Decider:
         settings = job.recipe.deciding
         self._sources = [SourceDecider(scorer, settings.strictness, settings.tracks) for scorer in scorers]
         self.thresholds, self._failed = self._sources[0].thresholds, sorted(failed_classes(job))
+        self._unsure = job.unsure_classes
         self._accepts = np.array([source.thresholds.accept for source in self._sources])
         self._weights = np.array(
             [[job.weight_of(name, class_id) for name in job.candidate_sources] for class_id in range(len(job.classes))]
@@ -51,7 +52,14 @@ class Decider:
             if len(frames) > 1 and not frame.problem:
                 boxes = average([own.boxes for own in frames], self._accepts, self._weights)
                 frame = replace(frame, boxes=boxes, passed_over=sum(own.passed_over for own in frames))
+            if self._unsure and not frame.problem:
+                frame = frame.with_boxes(_in_doubt(frame.boxes, self._unsure))
             yield frame.with_boxes(with_failed(frame.boxes, self._failed)) if self._failed else frame
+
+
+def _in_doubt(boxes: Boxes, class_ids: Sequence[int]) -> Boxes:
+    is_unsure = (states(boxes) == State.ACCEPTED) & np.isin(boxes["class_id"], class_ids)
+    return boxes.with_columns(reason=np.where(is_unsure, Reason.CLASS_UNCLEAR, boxes["reason"]).astype(np.int16))
 
 
 class SourceDecider:

@@ -130,7 +130,8 @@ def with_hard_classes(run: Run, job: Job) -> Job:
         return job
     by_class = {class_id: own for class_id, own in job.choice.by_class.items() if own.leading.examples}
     with opened(run, job, [job.first_source]) as (source,):
-        if (untried := job.present_classes.keys() - by_class.keys()) and (hard := untried & source.hard_classes()):
+        given = {class_id for class_id in job.present_classes if job.classes[class_id].guess_is_sure is None}
+        if (untried := given - by_class.keys()) and (hard := untried & source.hard_classes()):
             frames = [own for own in _spread_over(run, job, _UNKNOWN_FRAMES) if not own.source.unfinished]
             trial = Trial(TrialFrames([], frames))
             trial.add(source.name, source.fit(trial.frames, SILENT))

@@ -12,6 +12,7 @@ from labelfactory.media.sources import Media
 from labelfactory.pipeline.fuller_work import turn_to_pilot
 from labelfactory.pipeline.given_labels import import_labels
 from labelfactory.pipeline.job import describe_job, start_job
+from labelfactory.pipeline.naming import with_named_classes
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.summary import RunSummary, summarise
 from labelfactory.pipeline.update import update
@@ -30,6 +31,7 @@ def expand(
     verdicts: StrPath | Iterable[StrPath] = (),
     *,
     labels: StrPath | None = None,
+    classes: str | Iterable[str] = (),
     refit: bool = False,
     shrink: bool = False,
     carry: bool = True,
@@ -38,7 +40,8 @@ def expand(
 ) -> RunSummary:
     """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing.
 
-    It needs `templates`, or `labels` for some of the frames, or both. `refit` fits the dense source again.
+    It needs `templates`, `labels` for some of the frames, or the names of `classes`, in any mix. `refit` fits the dense
+    source again.
     A finished run keeps the frames that it has, unless `shrink` drops those that this call leaves out.
     The run learns from its own verdicts, and from those of the runs in `verdicts`. With a `share`, it only extracts
     candidates from that part of the frames, while other calls do theirs.
@@ -47,8 +50,9 @@ def expand(
         raise TypeError("expand() needs `out`, the run folder.")
     run, lenders = Run(out), [Run.open(folder) for folder in paths_of(verdicts)]
     runner = engine_for(engine, run.folder, progress)
-    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress, shrink)
+    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress, shrink, classes)
     with RunLock(run, bool(share), progress) as lock, runner:
+        request = with_named_classes(run, request, runner, progress)
         job = describe_job(run, request, runner, progress)
         if turn_to_pilot(lock, job, progress):
             job = describe_job(lock.run, request, runner, progress)

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +27,7 @@ from labelfactory.media.sources import Media
 from labelfactory.pipeline.deciding import fit_decider
 from labelfactory.pipeline.given_labels import import_labels
 from labelfactory.pipeline.job import describe_job
+from labelfactory.pipeline.naming import with_named_classes
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.update import with_sources
 from labelfactory.pipeline.worker import Extract, Worker
@@ -83,6 +84,7 @@ def forecast(
     progress: Progress = SILENT,
     *,
     labels: StrPath | None = None,
+    classes: str | Iterable[str] = (),
     carry: bool = True,
     engine: EngineName = "local",
 ) -> Forecast:
@@ -91,8 +93,9 @@ def forecast(
         raise TypeError("forecast() needs `out`, the run folder.")
     out = Path(out)
     runner = engine_for(engine, out, progress)
-    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress)
+    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress, classes=classes)
     with Run(out).writing() as run, runner:
+        request = with_named_classes(run, request, runner, progress)
         job = describe_job(run, request, runner, progress)
         selection = run.selection(job)
         if (request.labeled or request.picked) and not run.has_decisions:

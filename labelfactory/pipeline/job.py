@@ -47,7 +47,9 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
                 f"The recipe gives prompts for '{name}', which is no class. {suggest(name, request.templates.classes)}"
             )
     given = [
-        PartClass(name=name, crops=sorted({crop.digest for crop in crops}))
+        PartClass(
+            name=name, crops=sorted({crop.digest for crop in crops}), guess_is_sure=request.templates.guessed.get(name)
+        )
         for name, crops in request.templates.classes.items()
     ]
     run_id, earlier_classes = (earlier.run_id, earlier.classes) if earlier else run.log.restore_ids(given)

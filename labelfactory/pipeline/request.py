@@ -1,6 +1,7 @@
 """The arguments of `expand`, read and checked before the run folder is touched."""
 
 import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +13,22 @@ from labelfactory.core.remote import Location
 from labelfactory.formats.pairing import Paired, pair, spelt_as
 from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.templates.cutting import with_crops_from
-from labelfactory.labeling.templates.folder import Templates, load_templates
+from labelfactory.labeling.templates.folder import (
+    FRAMES_FOLDER,
+    LOOK_ALIKE_FOLDER,
+    MAX_CLASSES,
+    Templates,
+    check_class_name,
+    load_templates,
+)
 from labelfactory.labeling.templates.picked import PickedFrame, read_picked
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
 from labelfactory.pipeline.fuller_work import files_to_keep, job_to_keep
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
+
+_MAX_NAME_LENGTH = 60
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,8 @@ class Request:
     # The finished job that this one adds to, and those of its files that were not given again.
     kept_job: Job | None
     kept_files: list[MediaFile]
+    # The classes of --class, which need no templates.
+    names: Sequence[str] = ()
 
     @property
     def unsaved_crops(self) -> set[str]:
@@ -55,11 +67,13 @@ def read_request(
     carry: bool,
     progress: Progress,
     shrink: bool = False,
+    classes: str | Iterable[str] = (),
 ) -> Request:
     locations, settings, folder = locations_of(media), recipe_of(recipe), None if templates is None else Path(templates)
-    if folder is None and labels is None:
+    names = [name.strip() for name in ([classes] if isinstance(classes, str) else classes)]
+    if folder is None and labels is None and not names:
         raise InputError(
-            "Say what to find, with --templates, --labels or both. `labelfactory templates pick` makes them."
+            "Say what to find, with --templates, --labels or --class. `labelfactory templates pick` makes the first."
         )
     if folder and Path(out).resolve().is_relative_to(folder.resolve()):
         raise InputError(
@@ -72,12 +86,31 @@ def read_request(
     sampling = (sampling or Sampling()).checked()
     kept_files = files_to_keep(Run(out), kept := job_to_keep(Run(out), sampling, shrink), files)
     crops, labeled = load_templates(folder) if folder else Templates({}, []), []
+    names = _new_names(names, crops)
     if given := None if labels is None else read_labels(Path(labels)):
-        labeled = spelt_as(pair(given, [*files, *kept_files], progress), crops.classes)
+        labeled = spelt_as(pair(given, [*files, *kept_files], progress), [*crops.classes, *names])
         crops = with_crops_from(crops, labeled, given.path)
     picked = read_picked(folder) if folder else []
     has_tracks = bool(given and given.has_tracks)
-    return Request(files, crops, labeled, picked, has_tracks, folder, settings, sampling, carry, kept, kept_files)
+    return Request(
+        files, crops, labeled, picked, has_tracks, folder, settings, sampling, carry, kept, kept_files, names
+    )
+
+
+def _new_names(names: Sequence[str], templates: Templates) -> list[str]:
+    """Each class once, in whatever letter case it is typed, and none that has templates."""
+    new: dict[str, str] = {}
+    for name in names:
+        check_class_name(name)
+        if name.casefold() in (LOOK_ALIKE_FOLDER, FRAMES_FOLDER) or "," in name or len(name) > _MAX_NAME_LENGTH:
+            raise InputError(
+                f"--class takes the name of one part, of up to {_MAX_NAME_LENGTH} characters, and not '{name[:80]}'. "
+                "Repeat the option for each class."
+            )
+        new.setdefault(name.casefold(), name)
+    if len(new) + len(templates.classes) > MAX_CLASSES:
+        raise InputError(f"With --class there are over {MAX_CLASSES} classes. Share them among several runs.")
+    return [name for folded, name in new.items() if folded not in map(str.casefold, templates.classes)]
 
 
 def moved_media(media: Media, root: Path, run: Run) -> list[Location]:

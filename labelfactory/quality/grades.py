@@ -135,7 +135,7 @@ def _where_tested(decisions: Decisions) -> dict[str, ClassGrade]:
     job, grades, tried = decisions.job, {}, graded(decisions.job.choice)
     for class_id, name in ({} if job.detector else job.present_classes).items():
         own = job.choice.by_class.get(class_id)
-        grade = _from_trials(own, tried[class_id]) if own else _untested(job, decisions.counts.by_class[name])
+        grade = _from_trials(own, tried[class_id]) if own else _untested(job, class_id, decisions.counts.by_class[name])
         grades[name] = _with_later(grade, own, decisions.scenes.survey.later.get(class_id, Tested()))
     return grades
 
@@ -253,8 +253,17 @@ def _from_trials(own: ClassChoice, grade: Grade) -> ClassGrade:
     )
 
 
-def _untested(job: Job, tally: Tally) -> ClassGrade:
+def _untested(job: Job, class_id: int, tally: Tally) -> ClassGrade:
     """However sure its scores are, they may be sure of the wrong thing."""
+    if (is_sure := job.classes[class_id].guess_is_sure) is not None:
+        found = (
+            "It was found by its name alone"
+            if is_sure
+            else "Its name finds nothing for sure, so its boxes are doubtful"
+        )
+        return ClassGrade(
+            grade=Grade.WEAK, evidence=f"{found}. Nothing has been tested.", advice=_DRAW, misses_parts=True
+        )
     if not job.recipe.fits_dense:
         reason, advice = "the recipe turns off the dense source, and the trial with it", "An audit measures its labels."
     elif job.choice.is_waiting:

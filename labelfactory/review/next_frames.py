@@ -95,7 +95,8 @@ def _labeled_parts(decisions: Decisions) -> Array:
     """By class id. The crops that were cut from labels are among the verdicts, so the greater count is taken."""
     job, verdicts = decisions.job, decisions.verdicts
     taught = [own.class_id for own in verdicts if own.class_id is not None and verdicts.teaches(own)]
-    return np.asarray(np.maximum(np.bincount(taught, minlength=len(job.classes)), [len(o.crops) for o in job.classes]))
+    crops = [len(part.crops) * (part.guess_is_sure is None) for part in job.classes]
+    return np.asarray(np.maximum(np.bincount(taught, minlength=len(job.classes)), crops))
 
 
 def _pool(

@@ -64,6 +64,8 @@ class PartClass(BaseModel):
     crops: list[str]
     # The class that some of its first crops were moved out of.
     split_from: int | None = None
+    # Set where its crops are the proposer's guesses from its name, and false if those were poor. Format 5 has none.
+    guess_is_sure: bool | None = None
 
 
 class TrainedDetector(KeepsKeys):
@@ -142,6 +144,12 @@ class Job(BaseModel):
         return {
             class_id: part.name for class_id, part in enumerate(self.classes) if part.crops or part.name in detected
         }
+
+    @property
+    def unsure_classes(self) -> list[int]:
+        """Those whose name found nothing for sure, and that no labelled frame has taught since."""
+        tried = {class_id for class_id, own in self.choice.by_class.items() if own.leading.examples}
+        return [key for key in self.present_classes if self.classes[key].guess_is_sure is False and key not in tried]
 
     @property
     def sampling_in_words(self) -> str:

@@ -36,7 +36,7 @@ def check_templates(
     `unsaved` names the crops that were cut from labels in memory, so that the user has no file to move or replace.
     """
     names = dict(enumerate(class_names)) | {LOOK_ALIKE: LOOK_ALIKE_FOLDER}
-    groups = templates.classes | {LOOK_ALIKE_FOLDER: templates.look_alikes}
+    groups = templates.given.classes | {LOOK_ALIKE_FOLDER: templates.look_alikes}
     classifier = PartClassifier(examples)
     # Each crop that is left out, and the class that it is nearest to.
     odd = {

@@ -3,8 +3,8 @@
 import math
 import os
 import unicodedata
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +53,14 @@ class Templates:
     look_alikes: list[Crop]
     # Pictures among the crops whose format is not read.
     unread: Sequence[str] = ()
+    # The classes whose crops the proposer cut for their names, and whether it was sure of them.
+    guessed: Mapping[str, bool] = field(default_factory=dict)
+
+    @property
+    def given(self) -> "Templates":
+        """Without the classes whose crops are guesses."""
+        classes = {name: crops for name, crops in self.classes.items() if name not in self.guessed}
+        return Templates(classes, self.look_alikes, self.unread)
 
     @property
     def crops(self) -> list[Crop]:

@@ -50,7 +50,7 @@ def locate_templates(
     `pictures` are labelled frames that are not among the media.
     """
     crops, digests = (
-        {crop.digest: crop for crop in templates.crops},
+        {crop.digest: crop for crop in templates.given.crops},
         {source.digest for source in (*job.sources, *pictures)},
     )
     origins = [origin for origin in job.origins if origin.crop in crops and origin.digest in digests]
