@@ -3,12 +3,21 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import AsJson, Engine, MaxImages, MaxSize, MediaRoot, RunFolder
+from labelfactory.cli.options import CLASS_FAILED, AsJson, Engine, MaxImages, MaxSize, MediaRoot, RunFolder
 from labelfactory.cli.stopping import resumable
+from labelfactory.core.errors import InputError
+
+if TYPE_CHECKING:
+    from labelfactory.quality.comparing import Comparison
+    from labelfactory.quality.evaluation import Evaluation
+
+Page = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="The page of pictures.  [default: in or beside what is given]")
+]
 
 
 def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None) -> None:
@@ -72,6 +81,10 @@ def evaluate(
     test_set: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run whose test set to score on.  [default: the first run's]")
     ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="RUN|MODEL|LABELS", help="Exit with 4 if what is scored is worse than this.")
+    ] = None,
+    page: Page = None,
     as_json: AsJson = False,
     media_root: MediaRoot = None,
 ) -> None:
@@ -79,17 +92,55 @@ def evaluate(
 
     Example: labelfactory eval runs/line3 --truth checked.json
 
-    Example: labelfactory eval models/old models/new --test-set runs/line3
+    Example: labelfactory eval models/new --baseline models/old --test-set runs/line3
     """
-    from labelfactory.cli.console import TerminalProgress
+    from labelfactory.cli.console import TerminalProgress, show, show_table
     from labelfactory.cli.tables import show_comparison, show_evaluation
-    from labelfactory.pipeline.evaluate import score_all
+    from labelfactory.pipeline.evaluate import comparison_of, scorings_of
+    from labelfactory.pipeline.pages import comparison_tables, errors_page, write_page
+    from labelfactory.report.changes import require_free
 
-    results = score_all(scored, truth, test_set, media_root, TerminalProgress())
+    if len(scored) > 1 and (baseline or page):
+        raise InputError(
+            f"{'--baseline' if baseline else '--page'} is for one run, model or file of predictions at a time."
+        )
+    if page:
+        require_free(page)
+    progress, paths = TerminalProgress(), [*scored, *filter(None, [baseline])]
+    with scorings_of(paths, truth, test_set, media_root, progress) as scorings:
+        comparison = comparison_of(*scorings) if baseline else None
+        results = {str(path): own.evaluation for path, own in zip(paths, scorings, strict=True)}
+        pages = {
+            str(path): write_page(errors_page(str(path), own, comparison), page, path, "errors", progress)
+            for path, own in zip(scored, scorings, strict=False)
+        }
     if as_json:
-        details = {str(path): (entry := asdict(result)).pop("overall") | entry for path, result in results.items()}
-        print(json.dumps(details if len(scored) > 1 else details[str(scored[0])], indent=1))
-    elif len(scored) > 1:
-        show_comparison({str(path): result for path, result in results.items()})
+        details = {name: _scores_in(results[name]) | {"page": own and str(own)} for name, own in pages.items()}
+        print(json.dumps(details if len(scored) > 1 else details[str(scored[0])] | _verdict_in(comparison), indent=1))
     else:
-        show_evaluation(results[scored[0]])
+        if len(paths) > 1:
+            show_comparison(results, by_class=comparison is None)
+        else:
+            show_evaluation(results[str(scored[0])])
+        for table in comparison_tables(comparison) if comparison else ():
+            show()
+            show_table(*table)
+        show("\n".join(["", *(comparison.statements if comparison else ())]))
+        for written in filter(None, pages.values()):
+            show(f"Errors: {written}")
+    if comparison and comparison.verdict == "worse":
+        raise typer.Exit(CLASS_FAILED)
+
+
+def _scores_in(evaluation: "Evaluation") -> dict[str, object]:
+    entry = asdict(evaluation)
+    return dict(entry.pop("overall") | entry)
+
+
+def _verdict_in(comparison: "Comparison | None") -> dict[str, object]:
+    if comparison is None:
+        return {}
+    differences, verdict = asdict(comparison.differences), {"verdict": comparison.verdict}
+    difference = differences.pop("overall") | verdict | differences
+    baseline = _scores_in(comparison.baseline)
+    return {"baseline": baseline, "difference": difference, **verdict, "statements": comparison.statements}

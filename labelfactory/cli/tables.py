@@ -142,16 +142,15 @@ def show_evaluation(evaluation: Evaluation) -> None:
         show(f"Not scored: {phrase}.")
 
 
-def show_comparison(evaluations: Mapping[str, Evaluation]) -> None:
+def show_comparison(evaluations: Mapping[str, Evaluation], by_class: bool = True) -> None:
     show_scores("", {name: evaluation.overall for name, evaluation in evaluations.items()})
     classes = sorted({name for evaluation in evaluations.values() for name in evaluation.by_class})
     rows = [
         [name, *(e.by_class[name].f1 if name in e.by_class else "" for e in evaluations.values())] for name in classes
     ]
-    show()
-    show_table(("F1 by class", *evaluations), rows)
-    if len({(evaluation.frames, evaluation.overall.true) for evaluation in evaluations.values()}) > 1:
-        show("\nThese were not scored on the same boxes.")
+    if by_class:
+        show()
+        show_table(("F1 by class", *evaluations), rows)
     for name, evaluation in evaluations.items():
         if evaluation.not_scored:
             show(f"Not scored for {name}: {'; '.join(evaluation.not_scored)}.")

@@ -1,9 +1,15 @@
-"""`versions`."""
+"""`versions` and `diff`."""
 
 import json
 from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
 
-from labelfactory.cli.options import AsJson, RunFolder
+import typer
+
+from labelfactory.cli.options import AsJson, MediaRoot, RunFolder
+from labelfactory.cli.results import Page
 
 
 def versions(run: RunFolder, as_json: AsJson = False) -> None:
@@ -35,6 +41,37 @@ def versions(run: RunFolder, as_json: AsJson = False) -> None:
             for own in listed
         ]
         show_table(("version", "time", "train", "val", "boxes", "grades", "cause"), rows)
+
+
+def diff(
+    old: Annotated[
+        Path, typer.Argument(metavar="OLD", help="A run, RUN@VERSION, or labels in any format that is read.")
+    ],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The same.")],
+    page: Page = None,
+    as_json: AsJson = False,
+    media_root: MediaRoot = None,
+) -> None:
+    """Count the boxes that were added, removed, moved and reclassed, and write a page that shows some.
+
+    Example: labelfactory diff runs/line3@3f9c2a71be runs/line3
+    """
+    from labelfactory.cli.console import TerminalProgress, show, show_table
+    from labelfactory.pipeline.diff import diff_with_page
+    from labelfactory.pipeline.pages import write_page
+    from labelfactory.report.changes import require_free
+
+    if page:
+        require_free(page)
+    with diff_with_page(old, new, media_root, progress := TerminalProgress()) as (result, content):
+        written = write_page(content, page, new, "diff", progress)
+    if as_json:
+        print(json.dumps(asdict(result) | {"page": written and str(written)}, indent=1))
+        return
+    for table in result.tables:
+        show_table(*table)
+        show()
+    show("\n".join([*result.statements, *[f"Pictures: {written}"] * bool(written)]))
 
 
 def _in_brief(grades: dict[str, str]) -> str:

@@ -3,7 +3,7 @@
 
 def counted(count: int, noun: str) -> str:
     """Such as '1 box' or '2,000 boxes'."""
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("x") else "s")
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("x", "ch")) else "s")
 
 
 def duration(seconds: float) -> str:

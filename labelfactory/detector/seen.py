@@ -55,6 +55,10 @@ class SeenFrames:
             if digest in videos or not index
         )
 
+    @property
+    def has_pictures(self) -> bool:
+        return bool(self._labels)
+
     def has_copy(self, picture: Image.Image, parts: Array) -> bool:
         """Small parts barely show in a thumbnail, so most of the picture's `parts` must lie where the other's did."""
         if not (len(parts) and self._labels):

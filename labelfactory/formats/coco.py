@@ -4,19 +4,25 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.shapes import NO_SHAPE, Segmentation, Shape
 from labelfactory.formats.image import Images, LabeledImage, Labels, Part, image_of, split_named
 
 FOLDERS = ("images/train", "images/val", "annotations")
 ENTRY = "annotations/instances_train.json"
+# An annotation with any other key that is set may be more than a box.
+_PLAIN_KEYS = {"id", "image_id", "category_id", "bbox", "area", "score"}
+_PLAIN_KEYS |= {"box_id", "track_id", "carried", "reviewed", "handed_over"}
 
 
 class _Entry(BaseModel):
@@ -73,7 +79,8 @@ def is_results(content: object) -> bool:
 
 
 def read(content: Any, path: Path) -> Labels:
-    coco = _Coco.model_validate(content)
+    plain = _plain_boxes(content)
+    coco = _Coco.model_validate(content if plain is None else content | {"annotations": []})
     names, parts = {category.id: category.name for category in coco.categories}, defaultdict(list)
     labels, images = Labels(path, class_names=list(names.values())), {image.id: image for image in coco.images}
     if len(images) < len(coco.images) or len(names) < len(coco.categories):
@@ -87,18 +94,54 @@ def read(content: Any, path: Path) -> Labels:
         else:
             labels.left_out["annotation with no box or outline"] += 1
     edges = [edge for own in parts.values() for part in own for edge in part.corners]
-    if edges and 0 < max(edges) <= 1.5 and all(image.width != 1 for image in coco.images):
+    farthest = max(edges, default=0) if plain is None else plain.xyxy.max()
+    if 0 < farthest <= 1.5 and all(image.width != 1 for image in coco.images):
         raise InputError(f"{path}: COCO boxes are in pixels, and these look like shares of the picture.")
     subset = path.stem.partition("_")[2] or path.stem
     folders = [path.parent / own for own in ("", "images", "data", f"../images/{subset}", f"../{subset}", "../images")]
     split = split_named(path.stem if subset.casefold() != "annotations.coco" else path.parent.name)
-    for image in coco.images:
-        own = image_of(image.file_name, parts[image.id], (image.width, image.height))
-        places = tuple(folder / own.file_name for folder in folders)
-        details = image.model_dump(include={"frame_index", "template_source"})
+    counts = [] if plain is None else np.bincount(plain["image"], minlength=len(images)).tolist()
+    of_images = [] if plain is None else plain.only("name", "score").split(counts)
+
+    # Making these is most of the work for an image, and a video's frames share them.
+    @lru_cache(1)
+    def blank_of(file_name: str, width: float | None, height: float | None) -> LabeledImage:
+        own = image_of(file_name, [], (width, height))
+        return replace(own, places=tuple(folder / own.file_name for folder in folders))
+
+    for at, image in enumerate(coco.images):
+        own = blank = blank_of(image.file_name, image.width, image.height)
+        if parts.get(image.id):
+            own = image_of(image.file_name, parts[image.id], (image.width, image.height))
         time_s = image.time_s if isinstance(image.time_s, int | float) and math.isfinite(image.time_s) else None
-        labels.images.append(replace(own, split=split, places=places, time_s=time_s, **details))
+        details: dict[str, Any] = {"frame_index": image.frame_index, "template_source": image.template_source}
+        details |= {"boxes": of_images[at] if of_images else own.boxes, "time_s": time_s}
+        labels.images.append(replace(own, split=split, places=blank.places, label_file=path, **details))
     return labels
+
+
+def _plain_boxes(content: Any) -> Boxes | None:
+    """A file of nothing but sound, level boxes is read all at once, and any other is None here.
+
+    They are in the order of their images, whose positions are the column `image`.
+    """
+    with suppress(KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        entries = content["annotations"]
+        if any(any(own.get(key) for own in entries) for key in set().union(*entries) - _PLAIN_KEYS):
+            return None
+        positions = {image["id"]: at for at, image in enumerate(content["images"])}
+        numbers = {category["id"]: at for at, category in enumerate(content["categories"])}
+        names = np.array([str(category["name"]) for category in content["categories"]])
+        places = np.array([own["bbox"] for own in entries], float).reshape(len(entries), 4)
+        boxes = Boxes(
+            np.hstack([places[:, :2], places[:, :2] + places[:, 2:]]),
+            name=names[[numbers[own["category_id"]] for own in entries]],
+            score=np.array([own.get("score", 1) for own in entries], float),
+            image=np.array([positions[own["image_id"]] for own in entries]),
+        )
+        is_sound = len(boxes) and (places[:, 2:] > 0).all() and np.isfinite(boxes["score"]).all()
+        return boxes.take(np.argsort(boxes["image"], kind="stable")) if is_sound else None
+    return None
 
 
 def read_results(results: Any, truth: Any, path: Path) -> Labels:

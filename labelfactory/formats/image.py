@@ -50,6 +50,8 @@ class LabeledImage:
     time_s: float | None = None
     # Its position among the images that were read, by which it is known again after pairing.
     number: int = -1
+    # The file that holds its labels, or for YOLO would hold them.
+    label_file: Path | None = None
 
     def at_size(self, size: tuple[int, int]) -> "LabeledImage":
         """The same labels on a picture of this many pixels. They may have been drawn on a resized copy."""

@@ -28,6 +28,10 @@ _FRAME_OF_A_TASK = re.compile(r"frame_(?P<index>\d{6,})")
 _EXPORTED = re.compile(r"(?P<readable>.*)-(?P<digest>[0-9a-f]{10})(?P<copy>c\d+)?(-(?P<index>\d{7,}))?")
 
 
+class NothingPairedError(InputError):
+    """The labels are all about other pictures."""
+
+
 class Named(Protocol):
     @property
     def name(self) -> str: ...
@@ -106,7 +110,7 @@ def pair(
     if not images:
         raise InputError(f"{labels.path} has no frame that is marked as done. Submit the work in its tool first.")
     if not pairs:
-        raise InputError(
+        raise NothingPairedError(
             f"No picture of {labels.path} is among the media. It has names such as {lost[0]}, "
             f"and the media has {sources[0].name if sources else 'none'}."
         )

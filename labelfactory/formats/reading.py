@@ -1,5 +1,6 @@
 """Reading a file, folder or zip of labels, whose format is known from its content."""
 
+import gc
 import json
 import tempfile
 import zipfile
@@ -91,7 +92,25 @@ def _read_folder(folder: Path, truth: Labels | None, has_yolo: bool) -> dict[str
 
 def _read_file(path: Path, truth: Labels | None) -> tuple[str, Labels] | None:
     """The format's name and the labels, or None for a file that is about something else."""
-    content = _parsed(path)
+    with without_collecting_garbage():
+        if (found := _read_content(_parsed(path), path, truth)) and found[0] != _COCO:
+            found[1].images = [replace(image, label_file=path) for image in found[1].images]
+    return found
+
+
+@contextmanager
+def without_collecting_garbage() -> Iterator[None]:
+    """Millions of new objects that are all in use would be gone through again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _read_content(content: Any, path: Path, truth: Labels | None) -> tuple[str, Labels] | None:
     name = next((name for name, (is_own, _) in _FORMATS.items() if is_own(content)), None)
     with _explained(path, name or _COCO):
         if name == _LABEL_STUDIO:

@@ -111,7 +111,7 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
         name = os.path.relpath(picture or file, folder)
         image = image_of(name, [next(parts) for _ in own or []], IN_SHARES)
         image = replace(image, split=split or split_named(str(Path(name).parent)), places=(picture,) if picture else ())
-        labels.images.append(replace(image, status="implied") if own is None else image)
+        labels.images.append(replace(image, status="implied" if own is None else "done", label_file=file))
     return labels
 
 

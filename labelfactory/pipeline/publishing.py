@@ -6,7 +6,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.export.dataset import DatasetCounts, write_dataset
-from labelfactory.pipeline.frozen_frames import frozen_frames, score_on_test_set
+from labelfactory.pipeline.frozen_frames import frozen_frames, on_test_set
 from labelfactory.pipeline.summary import notes_on, notes_on_scenes
 from labelfactory.pipeline.versions import store_version
 from labelfactory.quality.audit import audit_of
@@ -50,12 +50,12 @@ def write_run_report(run: Run, decisions: Decisions, dataset: DatasetCounts | No
     plan, templates = run.stored_plan(job), run.stored_templates(job)
     notes = notes_on(job, decisions.counts, dataset) + notes_on_scenes(decisions)
     counts = dataset.model_dump() if dataset else None
-    try:
-        truth = frozen_frames(run, decisions) if decisions.verdicts.test else None
-        test_set: Evaluation | str | None = score_on_test_set(run, decisions, run, truth, None) if truth else None
-    except InputError as error:
-        test_set = str(error)
     with run.footage() as footage:
+        try:
+            truth = frozen_frames(run, decisions, footage) if decisions.verdicts.test else None
+            test_set: Evaluation | str | None = on_test_set(run, decisions, truth, None).evaluation if truth else None
+        except InputError as error:
+            test_set = str(error)
         write_report(
             run.report, decisions, audit, plan, templates, footage, counts, notes, run.shapes(decisions), test_set
         )

@@ -1,8 +1,9 @@
 """Found boxes against true ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,19 +12,25 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import Overlaps
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.wording import counted
-from labelfactory.formats.image import LabeledImage, Labels
+from labelfactory.formats.image import Labels
 from labelfactory.formats.pairing import pair
 from labelfactory.formats.reading import read_labels
+from labelfactory.quality.changes import changes_between, side_by_side
 from labelfactory.quality.coco_metrics import CocoMetrics
-from labelfactory.quality.matching import MATCH_IOU, average_precision, right_boxes
+from labelfactory.quality.matching import average_precision
+from labelfactory.quality.scoring import FrameRef, Judged, ScoredFrame, class_ids_of, scene_in
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.footage import Footage
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, in_state
 from labelfactory.run.shapes import Frames, Shapes
+
+ALL_LEARNT = "The detector was trained on or beside every frame of {truth}. Label other footage."
+# A wrong box that overlaps a missed part of its class by this much is a bad box of that part.
+_BAD_BOX_IOU = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,9 @@ class Evaluation:
     frames_not_sampled: int = 0
     template_frames: int = 0
     learnt_frames: int = 0
+    # In a comparison: frames that could not score another, and its own classes that the truth says nothing of.
+    unshared_frames: int = 0
+    unlabelled_classes: list[str] = field(default_factory=list)
 
     @property
     def not_scored(self) -> list[str]:
@@ -70,89 +80,135 @@ class Evaluation:
             "of the truth that it did not sample": self.frames_not_sampled,
             "that templates were cut from": self.template_frames,
             "that it has learnt from, or beside": self.learnt_frames,
+            "that could not score what it is compared with": self.unshared_frames,
         }
+        classes = {"that it lacks": self.other_classes, "that the truth lacks": self.unlabelled_classes}
         phrases = [f"{counted(count, 'frame')} {reason}" for reason, count in frames.items() if count]
-        return phrases + [f"classes that it lacks ({', '.join(self.other_classes)})"] * bool(self.other_classes)
+        return phrases + [f"classes {reason} ({', '.join(own)})" for reason, own in classes.items() if own]
 
 
 @dataclass(frozen=True)
-class ScoredFrame:
-    size: tuple[int, int]
-    # With the columns `class_id` and `score`.
-    found: Boxes
-    truth: LabeledImage
-    camera: str = "default"
+class Scoring:
+    """The frames that score one model, and the counts of those that do not."""
+
+    frames: list[ScoredFrame]
+    # The classes that are scored.
+    names: list[str]
+    truth_name: str
+    # Those that the truth labels, even if it has no box of them.
+    true_names: Collection[str]
+    frames_not_sampled: int = 0
+    template_frames: int = 0
+    learnt_frames: int = 0
+    unshared_frames: int = 0
+    unlabelled_classes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        used = sorted({name for frame in self.frames for name in frame.truth.boxes["name"].tolist()})
+        if used and (class_ids_of(used, self.names) < 0).all():
+            raise InputError(
+                f"{self.truth_name} has the classes {', '.join(used)}, "
+                f"and what is scored has {', '.join(self.names)}. Make the names agree."
+            )
+
+    @cached_property
+    def judged(self) -> list[Judged]:
+        return [Judged.of(frame, self.names) for frame in self.frames]
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        scores = _scores_of(self)
+        by_class, by_camera = (
+            {name: score for (kind, name), score in scores.items() if kind == wanted_kind}
+            for wanted_kind in ("class", "camera")
+        )
+        others = sorted({name for own in self.judged for name in own.other_classes})
+        left_out = self.frames_not_sampled, self.template_frames, self.learnt_frames, self.unshared_frames
+        overall = scores["all", ""]
+        return Evaluation(overall, by_class, by_camera, len(self.frames), others, *left_out, [*self.unlabelled_classes])
+
+    def errors(self) -> Boxes:
+        """As changes from the true boxes that were not found to the found ones that are not right."""
+        missed = [own.wanted.take(~own.wanted["is_found"]) for own in self.judged]
+        wrong = [own.found.take(~own.found["right"]) for own in self.judged]
+        return changes_between(side_by_side(missed, "class_id"), side_by_side(wrong, "class_id", "score"), _BAD_BOX_IOU)
 
 
-def score_against(
+def read_truth(path: Path) -> Labels:
+    labels = read_labels(path)
+    return replace(labels, images=[replace(image, number=number) for number, image in enumerate(labels.images)])
+
+
+def classes_in(labels: Labels) -> set[str]:
+    return {*labels.class_names, *(name for image in labels.images for name in image.boxes["name"].tolist())}
+
+
+def score_against(decisions: Decisions, truth: Path) -> Evaluation:
+    return run_scoring(decisions, read_truth(truth)).evaluation
+
+
+def run_scoring(
     decisions: Decisions,
-    truth: Path | Labels,
+    labels: Labels,
+    footage: Footage | None = None,
     is_template_frame: Callable[[Source, Frame, Boxes], bool] | None = None,
+    is_learnt: Callable[[Source, Frame, Boxes], bool] | None = None,
     make_shapes: Callable[[Frames], Shapes] | None = None,
     progress: Progress = SILENT,
-) -> Evaluation:
-    """Score the accepted boxes, reviewers' included, on the frames that both the run and the truth have.
+) -> Scoring:
+    """The accepted boxes, reviewers' included, on the frames that both the run and the truth have.
 
     Frames that templates were cut from are left out. `is_template_frame` is asked unless the truth marks them.
     With `make_shapes`, the masks are scored too, and the boxes stay as they were decided.
     """
-    labels = read_labels(truth) if isinstance(truth, Path) else truth
     pairs = pair(labels, [source for source in decisions.job.sources if source.readable], progress, with_implied=True)
     images = {(own.source.name, own.index): own.image for own in pairs if not own.image.template_source}
-    marked, found = sum(image.template_source for image in labels.images), []
+    marked, found, learnt, scored = sum(image.template_source for image in labels.images), 0, 0, []
 
     def frames() -> Iterator[tuple[Source, Frame]]:
         return decisions.frames(lambda source, index: (source.name, index) in images)
 
-    def shared(shapes: Shapes | None) -> Iterator[ScoredFrame]:
-        for source, frame in frames():
-            true, boxes = images[source.name, frame.index], in_state(frame.boxes, State.ACCEPTED)
-            if is_template_frame and not marked and is_template_frame(source, frame, true.at_size(frame.size).boxes):
-                found.append(frame.index)
-            else:
-                boxes = shapes.of(source, frame).with_xyxy(boxes.xyxy) if shapes else boxes
-                yield ScoredFrame(frame.size, boxes, true, source.camera)
-
-    result = score_frames(shared(make_shapes and make_shapes(frames)), decisions.job.class_names, str(labels.path))
-    if found and not result.frames:
+    shapes = make_shapes(frames) if make_shapes else None
+    for source, frame in frames():
+        true, boxes = images[source.name, frame.index], in_state(frame.boxes, State.ACCEPTED)
+        if is_template_frame and not marked and is_template_frame(source, frame, true.at_size(frame.size).boxes):
+            found += 1
+        elif is_learnt and is_learnt(source, frame, true.at_size(frame.size).boxes):
+            learnt += 1
+        else:
+            boxes = shapes.of(source, frame).with_xyxy(boxes.xyxy) if shapes else boxes
+            ref = FrameRef.of_source(
+                source, frame.index, frame.time_s, footage, scene_in(decisions, source, frame.index)
+            )
+            scored.append(ScoredFrame(frame.size, boxes, true, source.camera, ref, true.number))
+    if learnt and not scored:
+        raise InputError(ALL_LEARNT.format(truth=labels.path))
+    if found and not scored:
         raise InputError(
             f"Every frame of {labels.path} shows one of the run's templates, pixel for pixel. Label other frames, "
             'or mark the ones that templates were cut from with "template_source": true.'
         )
-    if not result.frames:
+    if not scored:
         raise InputError(
             f"No frame of {labels.path} is among the run's sampled frames. Check its file_name and frame_index."
         )
-    template_frames, listed = marked + len(found), sum(image.status != "not done" for image in labels.images)
-    return replace(result, template_frames=template_frames, frames_not_sampled=listed - template_frames - result.frames)
+    others = sum(image.status != "not done" for image in labels.images) - marked - found - learnt - len(scored)
+    names = decisions.job.class_names
+    return Scoring(scored, names, str(labels.path), classes_in(labels), others, marked + found, learnt)
 
 
-def score_frames(frames: Iterable[ScoredFrame], names: Sequence[str], truth_name: str) -> Evaluation:
-    """A box is right at IoU 0.5 with the right class. One that lies on a crowd is neither right nor wrong."""
+def _scores_of(scoring: Scoring) -> dict[tuple[str, str], FullScore]:
     marks: dict[tuple[str, str], list[tuple[float, bool]]] = defaultdict(list)
     true: Counter[tuple[str, str]] = Counter()
-    metrics, cameras, other_classes = CocoMetrics(), [], set()
-    for frame in frames:
-        image, found = frame.truth.at_size(frame.size), frame.found
-        labelled, crowds = with_class_ids(image.boxes, names), _crowds_by_class(image.crowds, names)
-        other_classes.update(labelled["name"][labelled["class_id"] < 0].tolist())
-        wanted = labelled.take(labelled["class_id"] >= 0)
-        metrics.add(frame.size, found, wanted, crowds)
-        cameras.append(frame.camera)
-        for class_id in wanted["class_id"].tolist():
+    metrics, names, cameras = CocoMetrics(), scoring.names, [frame.camera for frame in scoring.frames]
+    for frame, judged in zip(scoring.frames, scoring.judged, strict=True):
+        metrics.add(frame.size, frame.found, judged.wanted, judged.crowds)
+        for class_id in judged.wanted["class_id"].tolist():
             true.update(_groups(names[class_id], frame.camera))
-        pairs = Overlaps(found.xyxy, crowds.xyxy)
-        alike = found["class_id"][pairs.own] == crowds["class_id"][pairs.other]
-        found = found.with_columns(right=right_boxes(found, wanted))
-        found = found.take(found["right"] | ~pairs.any(alike & (pairs.inside >= MATCH_IOU)))
+        found = judged.found
         for class_id, score, right in zip(found["class_id"], found["score"], found["right"], strict=True):
             for group in _groups(names[class_id], frame.camera):
                 marks[group].append((float(score), bool(right)))
-    if other_classes and not true:
-        raise InputError(
-            f"{truth_name} has the classes {', '.join(sorted(other_classes))}, "
-            f"and what is scored has {', '.join(names)}. Make the names agree."
-        )
 
     def precisions(camera: str | None = None) -> list[Array]:
         places = [at for at, own in enumerate(cameras) if camera in (None, own)]
@@ -169,26 +225,7 @@ def score_frames(frames: Iterable[ScoredFrame], names: Sequence[str], truth_name
         return FullScore(**asdict(Score.of(marks[group], true[group])), map=box_map, mask_map=mask_map)
 
     overall = precisions()
-    scores = {group: scored(group) for group in sorted({("all", ""), *marks, *true})}
-    by_class, by_camera = (
-        {name: score for (kind, name), score in scores.items() if kind == wanted_kind}
-        for wanted_kind in ("class", "camera")
-    )
-    return Evaluation(scores["all", ""], by_class, by_camera, len(cameras), sorted(other_classes))
-
-
-def with_class_ids(boxes: Boxes, names: Sequence[str]) -> Boxes:
-    """-1 for a class that is not among the names. Letter case counts only to break a tie."""
-    ids = {name.casefold(): at for at, name in enumerate(names)} | {name: at for at, name in enumerate(names)}
-    class_ids = [ids.get(name, ids.get(name.casefold(), -1)) for name in boxes["name"].tolist()]
-    return boxes.with_columns(class_id=np.array(class_ids, int))
-
-
-def _crowds_by_class(crowds: Boxes, names: Sequence[str]) -> Boxes:
-    """A region with no class is a crowd of each."""
-    named, unnamed = with_class_ids(crowds, names).only("class_id"), crowds.take(crowds["name"] == "").xyxy
-    of_each = Boxes(np.tile(unnamed, (len(names), 1)), class_id=np.repeat(np.arange(len(names)), len(unnamed)))
-    return Boxes.join([named.take(named["class_id"] >= 0), of_each])
+    return {group: scored(group) for group in sorted({("all", ""), *marks, *true})}
 
 
 def _mean(values: Array) -> float | None:

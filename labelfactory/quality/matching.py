@@ -12,10 +12,10 @@ MATCH_IOU = 0.5
 
 def right_boxes(found: Boxes, truth: Boxes) -> Array:
     """Mark the found boxes that match a true one of their class, which no box with a higher `score` has taken."""
-    return np.asarray(_partners(found, truth) >= 0)
+    return np.asarray(partners_of(found, truth) >= 0)
 
 
-def _partners(found: Boxes, truth: Boxes) -> Array:
+def partners_of(found: Boxes, truth: Boxes) -> Array:
     pairs = Overlaps(found.xyxy, truth.xyxy)
     alike = found["class_id"][pairs.own] == truth["class_id"][pairs.other]
     return match(pairs, alike & (pairs.iou >= MATCH_IOU), found["score"])
@@ -23,7 +23,7 @@ def _partners(found: Boxes, truth: Boxes) -> Array:
 
 def tested_on(found: Boxes, truth: Boxes, is_complete: bool, is_excused: Array) -> Tested:
     """One frame's result. A box that `is_excused` lies where people are in doubt, and counts only if it is right."""
-    partners = _partners(found, truth)
+    partners = partners_of(found, truth)
     is_right = partners >= 0
     right, boxes = int(is_right.sum()), int((is_right | ~is_excused).sum())
     overlap = round(float(paired_iou(found.xyxy[is_right], truth.xyxy[partners[is_right]]).sum()), 2)

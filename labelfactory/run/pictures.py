@@ -66,16 +66,23 @@ def crop_of(picture: Image.Image, box: Array) -> Image.Image:
     return ImageOps.pad(picture.crop(pixel_bounds(box)), (_CROP_SIDE, _CROP_SIDE), color="white")
 
 
-def in_context(picture: Image.Image, box: Array, side: int = _CONTEXT_SIDE) -> Image.Image:
-    """A box drawn amid its surroundings, which show whether it fits the part. Its outline shows on any colour."""
+def in_context(
+    picture: Image.Image, box: Array, side: int = _CONTEXT_SIDE, outlines: Sequence[tuple[Array, str]] = ()
+) -> Image.Image:
+    """A box drawn amid its surroundings, which show whether it fits the part. Its outline shows on any colour.
+
+    `outlines` are boxes within it, with their colours, to draw in its place. The first is outermost.
+    """
     reach = min(max(_CONTEXT * (box[2:] - box[:2]).max(), _MIN_CONTEXT_PX), max(picture.size))
     room = np.subtract(picture.size, reach)
     corner = np.clip((box[:2] + box[2:] - reach) / 2, np.minimum(room / 2, 0), np.maximum(room, room / 2))
     left, top, right, bottom = pixel_bounds(np.concatenate([corner, corner + reach]))
     square = picture.crop((left, top, right, bottom)).resize((side, side), Image.Resampling.BICUBIC)
-    drawn, pen = (box - (left, top) * 2) * side / np.tile((right - left, bottom - top), 2), ImageDraw.Draw(square)
-    for colour, out, width in (("black", 3, 4), ("#ffe600", 2, 2)):
-        pen.rectangle((drawn + np.array([-out, -out, out, out])).tolist(), outline=colour, width=width)
+    pen = ImageDraw.Draw(square)
+    for depth, (own, colour) in enumerate(reversed(outlines or [(box, "#ffe600")])):
+        drawn = (own - (left, top) * 2) * side / np.tile((right - left, bottom - top), 2)
+        for ink, out, width in (("black", 3 + 3 * depth, 4), (colour, 2 + 3 * depth, 2)):
+            pen.rectangle((drawn + np.array([-out, -out, out, out])).tolist(), outline=ink, width=width)
     return square
 
 
