@@ -28,6 +28,8 @@ BENCHMARKS = {
     "quick_commands": ("data/boxes", "expand"),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),
+    "belts": ("", ""),
+    "live_day": ("", ""),
     "batches": ("data/boxes", "detector"),
     "doubtful": ("data/boxes", "expand"),
     "runtimes": ("data/boxes", "detector"),

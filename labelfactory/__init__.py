@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from labelfactory.core.steps import Step, read_steps, write_steps
     from labelfactory.detector.detector import Detector
     from labelfactory.detector.training import DetectorSettings
+    from labelfactory.media.retiming import retime
     from labelfactory.media.sampling import Sampling
     from labelfactory.pipeline.count import count
     from labelfactory.pipeline.detect import detect
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from labelfactory.pipeline.review import audit, redo, review_history, take_verdicts, undo, write_queue
     from labelfactory.pipeline.round_trip import export_for_review, import_review
     from labelfactory.pipeline.summary import RunSummary, summarise
+    from labelfactory.pipeline.totals import live_totals
     from labelfactory.pipeline.train import train_detector
     from labelfactory.pipeline.versions import list_versions, open_run
     from labelfactory.procedure.building import build as build_procedure
@@ -91,11 +93,13 @@ __all__ = [
     "import_review",
     "learn",
     "list_versions",
+    "live_totals",
     "load_recipe",
     "open_run",
     "pretrain",
     "read_steps",
     "redo",
+    "retime",
     "review_history",
     "segment",
     "summarise",
@@ -145,6 +149,8 @@ _ORIGINS = {
     "detect": "pipeline.detect.detect",
     "count": "pipeline.count.count",
     "Watcher": "pipeline.live.Watcher",
+    "live_totals": "pipeline.totals.live_totals",
+    "retime": "media.retiming.retime",
     "Detector": "detector.detector.Detector",
     "DetectorSettings": "detector.training.DetectorSettings",
     "find_hands": "actions.hands.extracting.find_hands",

@@ -17,6 +17,7 @@ from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.steps import Step
 from labelfactory.media.prefetch import prefetched
+from labelfactory.media.streams import MAX_GAP_S
 
 # Each moment is voted on by the windows within this share of a window's length, either way.
 _VOTING_REACH = 0.25
@@ -59,10 +60,13 @@ class Recognizer:
 
 
 def at_even_rate(timed: Iterable[tuple[float, Array]], fps: float) -> Iterator[Array]:
-    """Blend neighbouring frames, as the windows in training do."""
+    """Blend neighbouring frames, as the windows in training do. During an outage, there is no hand."""
     tick, before = 0, None
     for time, points in timed:
         earlier_time, earlier = before or (time - 1, points)
+        while time - earlier_time > MAX_GAP_S and tick / fps < time - 1e-6:
+            yield np.full_like(points, np.nan)
+            tick += 1
         while tick / fps <= time + 1e-6:
             yield blended(earlier, points, np.float32((tick / fps - earlier_time) / max(time - earlier_time, 1e-6)))
             tick += 1

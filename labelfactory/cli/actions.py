@@ -1,13 +1,25 @@
 """`hands`, `train actions`, `pretrain`, `classify` and `recognize`."""
 
 import shlex
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut, needs
-from labelfactory.cli.stopping import resumable, until_stopped
+from labelfactory.cli.options import (
+    SOURCES_SKIPPED,
+    CameraSize,
+    Device,
+    Iterations,
+    ModelOut,
+    Networks,
+    Seed,
+    TableOut,
+    needs,
+    size_of,
+)
+from labelfactory.cli.stopping import resumable, stop_on_signals
 from labelfactory.core.wording import counted
 
 if TYPE_CHECKING:
@@ -219,7 +231,9 @@ def classify(
 @needs("actions")
 def recognize(
     model: ActionModel,
-    source: Annotated[str, typer.Argument(metavar="VIDEO", help="A video, or a camera's number, such as 0.")],
+    source: Annotated[
+        str, typer.Argument(metavar="VIDEO", help="A video, a camera's number or device, or an RTSP address.")
+    ],
     out: Annotated[Path | None, typer.Option(metavar="TABLE", help="Also write the step table here.")] = None,
     detector: HandDetector = None,
     trigger: Annotated[
@@ -231,6 +245,7 @@ def recognize(
     every: Every = 1,
     cotracker: CoTracker = None,
     networks: Networks = None,
+    camera_size: CameraSize = None,
 ) -> None:
     """Print the hands' actions in a video or from a camera as they happen, as a step table.
 
@@ -246,13 +261,14 @@ def recognize(
 
     if out:
         require_unedited(out)
-    name, stream, damage = open_stream(source)
-    progress = TerminalProgress()
+    progress, stopped = TerminalProgress(), threading.Event()
+    name, stream, damage = open_stream(source, progress, stopped.is_set, size_of(camera_size))
     recognizer = Recognizer(model, _hands(detector, trigger, networks, cotracker, every), progress)
     if damage:
         progress.damaged(f"{name}: {damage}.")
     started = time.monotonic()
-    steps = recognizer.actions(until_stopped(stream), name)
+    stop_on_signals(stopped.set)
+    steps = recognizer.actions(stream, name)
     for line in written_as_they_come(steps, out, Path(source).is_file()) if out else step_lines(steps):
         print(line, end="", flush=True)
     say(f"{counted(recognizer.frames, 'frame')}, at {recognizer.frames / (time.monotonic() - started):.0f} a second.")

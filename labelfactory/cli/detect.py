@@ -1,11 +1,10 @@
 """`detect` and `count`."""
 
-import json
 import shlex
-import signal
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -13,6 +12,7 @@ import typer
 
 from labelfactory.cli.options import (
     SOURCES_SKIPPED,
+    CameraSize,
     End,
     Engine,
     EveryFrame,
@@ -26,13 +26,13 @@ from labelfactory.cli.options import (
     Start,
     sampling_of,
     share_of,
+    size_of,
 )
-from labelfactory.cli.stopping import resumable
+from labelfactory.cli.stopping import resumable, stop_on_signals
 from labelfactory.core.errors import InputError
 
 if TYPE_CHECKING:
-    from labelfactory.detector.runtimes import RuntimeName
-    from labelfactory.media.sampling import Sampling
+    from labelfactory.pipeline.live import Watcher
     from labelfactory.tracking.counting import Totals
     from labelfactory.tracking.places import Place
 
@@ -45,18 +45,18 @@ Zones = Annotated[
     typer.Option("--zone", metavar="X1,Y1,X2,Y2,X3,Y3...", help="Count entries to this polygon, and exits from it."),
 ]
 Video = Annotated[bool, typer.Option("--video", help="Also write each video with its tracks and counts drawn.")]
-_EVENTS_TABLE, _EVENTS_LOG = "events.csv", "events.jsonl"
+_EVENTS_TABLE = "events.csv"
 
 
 def detect(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder, the --out of train detector.")],
     media: Annotated[
         list[str],
-        typer.Argument(metavar="MEDIA", help="Videos, photos, folders and URLs, or one camera number or RTSP address."),
+        typer.Argument(metavar="MEDIA", help="Videos, photos, folders and URLs, or one camera or RTSP address."),
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="RUN", help="The run folder. The same command resumes it. Live, it is optional."),
+        typer.Option(metavar="RUN", help="The run folder. The same command resumes it. Live, it keeps the totals."),
     ] = None,
     fps: Fps = None,
     every_frame: EveryFrame = False,
@@ -71,6 +71,7 @@ def detect(
     engine: Engine = "local",
     shard: Shard = None,
     shrink: Shrink = False,
+    camera_size: CameraSize = None,
 ) -> None:
     """Run a trained detector on videos, photos or a live camera, and track and count what it finds.
 
@@ -81,6 +82,7 @@ def detect(
     from labelfactory.core.recipe import load_recipe
     from labelfactory.media.live import is_live
     from labelfactory.pipeline import detect as pipeline
+    from labelfactory.pipeline.live import Watcher
     from labelfactory.run.folder import Run
     from labelfactory.tracking.places import places_of
 
@@ -90,7 +92,9 @@ def detect(
     if len(media) == 1 and is_live(media[0]):
         if video or sample or shard or sampling.start or engine != "local" or recipe != "default":
             raise InputError("A live source takes none of --video, --sample, --start, --shard, --engine and --recipe.")
-        return _watch(model, media[0], lines or [], zones or [], runtime, out, sampling, fps is not None)
+        size, progress = size_of(camera_size), TerminalProgress()
+        watcher = Watcher(model, media[0], lines or [], zones or [], runtime, progress, out=out, camera_size=size)
+        return _watch(watcher, float(sampling.end or 0), float(sampling.fps or 0) * (fps is not None))
     if out is None:
         raise InputError("Say where the run goes, with --out.")
     share, settings, progress = share_of(shard), load_recipe(recipe), TerminalProgress()
@@ -145,51 +149,70 @@ def count(
     progress.exit_if_damaged()
 
 
-def _watch(
-    model: Path,
-    source: str,
-    lines: list[str],
-    zones: list[str],
-    runtime: "RuntimeName",
-    out: Path | None,
-    sampling: "Sampling",
-    is_limited: bool,
+def totals(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of detect on a live source.")],
+    shifts: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--shift", metavar="NAME=START[-END]", help="By these shifts, such as early=06:00, and not by hour."
+        ),
+    ] = None,
+    time_zone: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as Europe/Berlin.  [default: this machine's]")
+    ] = None,
+    first_day: Annotated[
+        datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], metavar="DAY", help="Begin on this day.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="TABLE", help="Also write the totals to this CSV file.")] = None,
 ) -> None:
-    """Standard output has the events alone."""
-    from labelfactory.cli.console import TerminalProgress, say
-    from labelfactory.pipeline.count import COLUMNS
-    from labelfactory.pipeline.live import Watcher
+    """Give a live count's totals by hour or by shift, with the time that was not watched.
 
-    watcher = Watcher(model, source, lines, zones, runtime, TerminalProgress())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: watcher.stop())
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    for at, event in watcher.events(float(sampling.end or 0), float(sampling.fps or 0) * is_limited):
-        line = json.dumps({"time": at.isoformat(timespec="milliseconds"), **dict(zip(COLUMNS, event, strict=True))})
-        if out:
-            with (out / _EVENTS_LOG).open("a") as log:
-                print(line, file=log)
-        print(line, flush=True)
+    Example: labelfactory totals counts/line3 --shift early=06:00 --shift late=14:00 --shift night=22:00
+    """
+    from labelfactory.cli.console import TerminalProgress, show_table
+    from labelfactory.pipeline.totals import live_totals, table_of
+
+    progress = TerminalProgress()
+    header, *rows = table_of(
+        live_totals(folder, shifts or [], time_zone, first_day and first_day.date(), out, progress)
+    )
+    show_table(list(map(str, header)), [[round(own) if isinstance(own, float) else own for own in row] for row in rows])
+    progress.exit_if_damaged()
+
+
+def _watch(watcher: "Watcher", seconds: float, fps: float) -> None:
+    """Standard output has the events alone."""
+    from labelfactory.cli.console import say
+    from labelfactory.run.live_log import line_of
+
+    stop_on_signals(watcher.stop)
+    with closing(watcher.events(seconds, fps)) as events:
+        for at, event in events:
+            print(line_of(at, event), flush=True)
     say(f"Processed {watcher.processed:,} of the {watcher.source.received:,} frames that came.")
+    if watcher.since:
+        watched, unwatched = (f"{own:,.1f} s" for own in (watcher.totals.watched_s, watcher.totals.unwatched_s))
+        say(f"Since {watcher.since:%Y-%m-%d %H:%M:%S}, {watched} were watched and {unwatched} were not watched.")
     with redirect_stdout(sys.stderr):
         _show_totals(watcher.places, watcher.totals)
+    if watcher.outages:
+        raise typer.Exit(SOURCES_SKIPPED)
 
 
-def _show_totals(places: Sequence["Place"], totals: "Totals") -> None:
+def _show_totals(places: Sequence["Place"], counts: "Totals") -> None:
     from labelfactory.cli.console import show, show_table
 
     crossings: list[tuple[object, ...]] = []
     visits: list[tuple[object, ...]] = []
     for place in places:
         events = place.event(True), place.event(False)
-        for name in sorted({name for where, _, name in totals.events if where == place.name}) or ["(none)"]:
-            there, back = (totals.events[place.name, event, name] for event in events)
+        for name in sorted({name for where, _, name in counts.events if where == place.name}) or ["(none)"]:
+            there, back = (counts.events[place.name, event, name] for event in events)
             if place.is_line:
                 ways = (event.removeprefix("cross ") for event in events)
                 crossings.append((place.name, name, there + back, "{2:,} {0}, {3:,} {1}".format(*ways, there, back)))
             else:
-                seconds = totals.seconds.get((place.name, name), 0)
+                seconds = counts.seconds.get((place.name, name), 0)
                 visits.append((place.name, name, there, back, f"{seconds:.1f}", f"{seconds / max(there, 1):.1f}"))
     for header, rows in (
         (("line", "class", "crossings", "by direction"), crossings),

@@ -14,6 +14,7 @@ from labelfactory.cli import (
     machine,
     procedure,
     results,
+    retime,
     review,
     segmenting,
     steps,
@@ -39,6 +40,8 @@ app.command()(machine.doctor)
 app.command()(expand.expand)
 app.command()(detect.detect)
 app.command()(detect.count)
+app.command()(detect.totals)
+app.command()(retime.retime)
 app.command()(results.status)
 app.command()(results.export)
 app.command("eval")(results.evaluate)

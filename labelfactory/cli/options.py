@@ -70,6 +70,9 @@ Iterations = Annotated[int | None, typer.Option(min=1, metavar="N", help="Train 
 Seed = Annotated[int, typer.Option(min=0, max=2**31, metavar="N")]
 Device = Annotated[str, typer.Option(metavar="NAME", callback=checked_device, help="auto, cpu, mps, cuda or cuda:N.")]
 Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="A pilot on N frames spread over the media.")]
+CameraSize = Annotated[
+    str | None, typer.Option(metavar="WIDTHxHEIGHT", help="The size of picture to ask a USB camera for, as 1280x720.")
+]
 TableOut = Annotated[Path, typer.Option("--out", metavar="TABLE", help="The step table to write.")]
 
 
@@ -97,6 +100,14 @@ def share_of_percent(option: str, typed: str, low: float, high: float) -> float:
     if not low <= percent <= high:
         raise InputError(f"{option} is a percentage from {low:g} to {high:g}, not '{typed}'.")
     return round(percent / 100, 8)
+
+
+def size_of(typed: str | None) -> tuple[int, int] | None:
+    if typed is None:
+        return None
+    if not (given := re.fullmatch(r"\s*([1-9]\d{1,4})\s*[xX*,\N{MULTIPLICATION SIGN}]\s*([1-9]\d{1,4})\s*", typed)):
+        raise InputError(f"--camera-size is a width and a height in pixels, as in 1280x720. It is not '{typed}'.")
+    return int(given[1]), int(given[2])
 
 
 def share_of(shard: str | None) -> "Share | None":

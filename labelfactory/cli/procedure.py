@@ -1,13 +1,14 @@
 """`procedure`, and `train classifier`."""
 
 import shlex
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, Device, ModelOut, RecipeName, TableOut, needs
-from labelfactory.cli.stopping import resumable, until_stopped
+from labelfactory.cli.options import SOURCES_SKIPPED, CameraSize, Device, ModelOut, RecipeName, TableOut, needs, size_of
+from labelfactory.cli.stopping import resumable, stop_on_signals
 from labelfactory.core.wording import counted
 
 if TYPE_CHECKING:
@@ -103,12 +104,15 @@ def render(folder: Folder, device: Device = "auto") -> None:
 @needs("steps")
 def follow(
     folder: Folder,
-    source: Annotated[str, typer.Argument(metavar="VIDEO", help="A video, or a camera's number, such as 0.")],
+    source: Annotated[
+        str, typer.Argument(metavar="VIDEO", help="A video, a camera's number or device, or an RTSP address.")
+    ],
     out: TableOut,
     live: Annotated[
         bool, typer.Option("--live", help="Use only past frames, and print each step and the next as they come.")
     ] = False,
     device: Device = "auto",
+    camera_size: CameraSize = None,
 ) -> None:
     """Check an attempt: which steps were done, missed, not sure, out of order or slow, and which objects were missing.
 
@@ -116,21 +120,25 @@ def follow(
     """
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.procedure_tables import show_check
+    from labelfactory.media.live import is_live
     from labelfactory.media.streams import open_stream
     from labelfactory.procedure.following import Follower, report_paths
 
-    follower = Follower(folder, out, device)
-    if live or (source.isdecimal() and not Path(source).is_file()):
-        name, stream, damage = open_stream(source)
-        check = follower.follow_live(until_stopped(stream), name, _tell, damage)
+    size, follower, progress = size_of(camera_size), Follower(folder, out, device), TerminalProgress()
+    if live or is_live(source):
+        stopped = threading.Event()
+        name, stream, damage = open_stream(source, progress, stopped.is_set, size)
+        stop_on_signals(stopped.set)
+        check = follower.follow_live(stream, name, _tell, damage)
         show()
     else:
         with resumable():
-            check = follower.follow(Path(source), TerminalProgress())
+            check = follower.follow(Path(source), progress)
     show_check(check)
     show(f"\nTable:  {out}\nReport: {report_paths(out)[0]}")
     if check.damage:
         raise typer.Exit(SOURCES_SKIPPED)
+    progress.exit_if_damaged()
 
 
 def _tell(change: "StepChange") -> None:

@@ -1,15 +1,10 @@
 """Stopping a long command on Ctrl-C, or on the SIGTERM that a scheduler sends before it kills."""
 
 import signal
-import threading
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
-from itertools import takewhile
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import typer
-
-Item = TypeVar("Item")
 
 
 class _Terminated(KeyboardInterrupt):
@@ -32,14 +27,7 @@ def resumable(kept: str = "Finished work") -> Iterator[None]:
         raise typer.Exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)) from None
 
 
-def until_stopped(items: Generator[Item, None, None]) -> Generator[Item, None, None]:
-    """End the items at Ctrl-C or SIGTERM, which is how a camera's stream ends, so that what is in hand is finished."""
-    stopped = threading.Event()
+def stop_on_signals(stop: Callable[[], None]) -> None:
+    """Ctrl-C or SIGTERM is how a camera's stream ends, so what is in hand is then finished."""
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopped.set())
-
-    def taken() -> Generator[Item, None, None]:
-        with closing(items):
-            yield from takewhile(lambda _: not stopped.is_set(), items)
-
-    return taken()
+        signal.signal(number, lambda *_: stop())

@@ -53,6 +53,8 @@ class DetectorCard(KeepsKeys):
     # Older models have neither of these: the videos among those sources, and each dataset that it was trained on.
     videos_seen: dict[str, Video] = Field(default_factory=dict)
     trained_on: list[Lineage] = Field(default_factory=list)
+    # The commonest size of its footage, which a camera is asked for. Older models do not say.
+    frame_size: tuple[int, int] | None = None
 
 
 def read_card(folder: Path) -> DetectorCard:

@@ -58,4 +58,5 @@ class Detector:
 
         tracker = Tracker()
         for now, picture in prefetched(timed()):
-            yield picture, tracker.update(self.find(picture), now)
+            size = picture.size if isinstance(picture, Image.Image) else (picture.shape[1], picture.shape[0])
+            yield picture, tracker.update(self.find(picture), now, size=size)

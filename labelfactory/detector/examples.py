@@ -67,6 +67,8 @@ class Examples:
     videos: dict[str, Video]
     # Some dataset is a pilot's.
     from_pilot: bool
+    # The commonest, before a dataset shrank or tiled its frames.
+    frame_size: tuple[int, int] | None = None
 
     @property
     def checked(self) -> list[Example]:
@@ -118,7 +120,10 @@ def read_examples(
             videos[origin.digest] = Video(name=origin.file_name, fps=fps)
     from_pilot = any((own := read_contents(_folder_of(entry))) and own.pilot for entry in entries)
     key = fingerprint([classes, contents])
-    examples = Examples(classes, by_split["train"], by_split["val"], key, dict(frames), videos, from_pilot)
+    sizes = Counter((own.width, own.height) for known in origins.values() for own in known.values() if own.width)
+    sizes = sizes or Counter(example.size for example in by_split["train"])
+    size = max(sizes, key=sizes.__getitem__, default=None)
+    examples = Examples(classes, by_split["train"], by_split["val"], key, dict(frames), videos, from_pilot, size)
     _require_boxes(examples, entries)
     return examples
 
@@ -195,6 +200,8 @@ class _Origin(BaseModel):
     time_s: float = 0
     file_name: str = ""
     frame_index: int | None = None
+    width: int = 0
+    height: int = 0
 
 
 def _without_leaks(listed: list[_Listed], origins: dict[Path, dict[Path, _Origin]]) -> list[_Listed]:

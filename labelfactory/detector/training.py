@@ -151,6 +151,7 @@ def _describe(
         training=history,
         frames_seen=examples.frames,
         videos_seen=examples.videos,
+        frame_size=examples.frame_size,
         trained_on=list(lineage),
     )
     write_seen(work / SEEN_NAME, [*examples.train, *examples.val])

@@ -20,7 +20,7 @@ from PIL import Image
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.media.depth import FULL_WHITE
-from labelfactory.media.streams import camera_frames
+from labelfactory.media.usb import camera_frames, is_camera, lasting_name
 from labelfactory.media.video import RawFrame
 
 PASSWORD_VARIABLE = "LABELFACTORY_STREAM_PASSWORD"
@@ -44,33 +44,39 @@ class LiveFrame(NamedTuple):
     taken: float
     # Converting costs as much as decoding, and most frames may be dropped.
     picture: Callable[[], Image.Image]
+    # It is another number after each break.
+    connection: int = 0
 
 
 def is_live(source: str) -> bool:
-    return bool(_ADDRESS.fullmatch(source)) or (source.isdecimal() and not Path(source).exists())
+    return bool(_ADDRESS.fullmatch(source)) or is_camera(source)
 
 
 class LiveSource:
-    def __init__(self, source: str, progress: Progress) -> None:
-        """`source` is an RTSP address, or a camera's number."""
+    def __init__(self, source: str, progress: Progress, camera_size: tuple[int, int] | None = None) -> None:
+        """`source` is an RTSP address, or a camera's number or device. Only a camera can be asked for a size."""
         self._connect: Callable[[], Generator[LiveFrame, None, None]]
         if found := _ADDRESS.fullmatch(source):
             # Some cameras take their password in the path or the query, so neither is in the name.
-            self.name, self._connect = (
-                f"{found['scheme'].lower()}://{found['host']}",
-                partial(_rtsp_frames, _url(found), _tls_options() if found["scheme"].lower() == "rtsps" else {}),
-            )
-        elif source.isdecimal():
-            self.name, self._connect = f"camera {source}", partial(_camera_frames, int(source))
+            self.name, is_secure = f"{found['scheme'].lower()}://{found['host']}", found["scheme"].lower() == "rtsps"
+            self._connect = partial(_rtsp_frames, _url(found), _tls_options() if is_secure else {}, self._count)
+            self._advice = "Check its address and password." + _TLS_ADVICE * is_secure
+        elif source.isdecimal() or is_camera(source):
+            self.name, self._advice = f"camera {source}", "Check that it is plugged in, and that you may use it."
+            self._connect = partial(self._camera_frames, lasting_name(source), camera_size)
         else:
-            raise InputError("A live source is a camera's number, or an address that begins with rtsp://.")
-        self._progress, self._changed, self._stopped = progress, threading.Condition(), threading.Event()
+            raise InputError("A live source is a camera's number or device, or an address that begins with rtsp://.")
+        self._progress, self._changed = progress, threading.Condition()
         self._newest: LiveFrame | Exception | None = None
-        self.received = 0
+        # The frames that were sent, whether or not they were decoded, and the connections that gave any.
+        self.received = self._connections = 0
+        # Why it is lost, for as long as it is.
+        self.trouble = ""
 
     def frames(self) -> Generator[LiveFrame | None, None, None]:
         """Frames that came while the caller was busy are dropped. While none comes, it yields None now and then."""
-        reader = threading.Thread(target=self._read, daemon=True)
+        stopped = threading.Event()
+        reader = threading.Thread(target=self._read, args=[stopped], daemon=True)
         reader.start()
         try:
             while True:
@@ -81,36 +87,50 @@ class LiveSource:
                     raise newest
                 yield newest
         finally:
-            self._stopped.set()
+            stopped.set()
             reader.join(_MAX_LAG_S)
 
-    def _read(self) -> None:
-        wait_s, is_lost = _FIRST_WAIT_S, False
-        while not self._stopped.is_set():
+    def _read(self, stopped: threading.Event) -> None:
+        wait_s = _FIRST_WAIT_S
+        while not stopped.is_set():
             try:
                 with closing(self._connect()) as frames:
-                    for frame in frames:
-                        if self._stopped.is_set():
+                    for number, frame in enumerate(frames):
+                        if stopped.is_set():
                             return
-                        if is_lost:
+                        if self.trouble:
                             self._progress.say(f"{self.name} is back.")
-                        wait_s, is_lost, self.received = _FIRST_WAIT_S, False, self.received + 1
-                        self._offer(frame)
+                        wait_s, self.trouble, self._connections = _FIRST_WAIT_S, "", self._connections + (not number)
+                        self._offer(frame._replace(connection=self._connections))
                 cause = "it sends no frames"
             except (av.FFmpegError, OSError) as error:
                 # Its whole message would give the address.
                 cause = "it does not answer" if isinstance(error, av.ExitError) else str(error.strerror)
-            except InputError:
-                cause = "it is unplugged, or in use"
+            except InputError as error:
+                cause = str(error)
             except Exception as error:
                 return self._offer(error)
-            if not self.received:
-                advice = "Check its address and password." + _TLS_ADVICE * self.name.startswith("rtsps")
-                return self._offer(InputError(f"{self.name} cannot be read: {cause}. {advice}"))
-            if not is_lost:
-                self._progress.say(f"{self.name} is lost ({cause}). Nothing is counted until it is back.")
-            self._stopped.wait(wait_s)
-            wait_s, is_lost = min(2 * wait_s, _LONGEST_WAIT_S), True
+            if not self._connections:
+                return self._offer(InputError(f"{self.name} cannot be read: {cause}. {self._advice}"))
+            if not self.trouble:
+                self._progress.say(f"{self.name} is lost ({cause}). Nothing is seen until it is back.")
+            self.trouble = self.trouble or cause
+            stopped.wait(wait_s)
+            wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
+
+    def _camera_frames(self, device: str | int, size: tuple[int, int] | None) -> Generator[LiveFrame, None, None]:
+        with closing(camera_frames(device, size)) as frames:
+            for taken, pixels in frames:
+                if size and not self.received and (given := pixels.shape[1::-1]) != size:
+                    self._progress.say(
+                        f"{self.name} was asked for {size[0]} x {size[1]}, and gives {given[0]} x {given[1]}. Its view "
+                        "may differ from that of your footage, and lines and zones are in these pixels."
+                    )
+                self._count()
+                yield LiveFrame(taken, partial(Image.fromarray, pixels))
+
+    def _count(self) -> None:
+        self.received += 1
 
     def _offer(self, newest: LiveFrame | Exception) -> None:
         with self._changed:
@@ -135,12 +155,7 @@ def _tls_options() -> dict[str, str]:
     return {"tls_verify": "1"} | {name: value for name, value in chosen.items() if value}
 
 
-def _camera_frames(number: int) -> Generator[LiveFrame, None, None]:
-    with closing(camera_frames(number)) as frames:
-        yield from (LiveFrame(time.monotonic(), partial(Image.fromarray, frame.pixels)) for frame in frames)
-
-
-def _rtsp_frames(url: str, tls_options: dict[str, str]) -> Generator[LiveFrame, None, None]:
+def _rtsp_frames(url: str, tls_options: dict[str, str], count: Callable[[], None]) -> Generator[LiveFrame, None, None]:
     """Frames come in bursts, so their times are the camera's own, laid on our clock."""
     # FFmpeg would otherwise hold back the first seconds, to measure the frame rate.
     options = {
@@ -152,7 +167,7 @@ def _rtsp_frames(url: str, tls_options: dict[str, str]) -> Generator[LiveFrame, 
     with av.open(url, options=options | tls_options, timeout=_SILENCE_S) as container:
         for stream in container.streams.video[:1]:
             aspect = stream.sample_aspect_ratio or Fraction(1)
-            for packet, offset in _in_time(container.demux(stream)):
+            for packet, offset in _in_time(container.demux(stream), count):
                 with suppress(av.InvalidDataError):
                     for frame in packet.decode():
                         if isinstance(frame, av.VideoFrame) and not frame.is_corrupt:
@@ -161,11 +176,13 @@ def _rtsp_frames(url: str, tls_options: dict[str, str]) -> Generator[LiveFrame, 
                             yield LiveFrame(taken, RawFrame(frame, aspect, None, FULL_WHITE).picture)
 
 
-def _in_time(packets: Iterator[Any]) -> Iterator[tuple[Any, float]]:
+def _in_time(packets: Iterator[Any], count: Callable[[], None]) -> Iterator[tuple[Any, float]]:
     """Each packet that is worth decoding, with our clock's lead over the camera's."""
     offset, is_behind, asked = float("inf"), False, time.monotonic()
     for packet in packets:
         now = time.monotonic()
+        if packet.size:
+            count()
         if packet.dts is not None and packet.time_base:
             lead = now - float(packet.dts * packet.time_base)
             has_drifted = now - asked > _AWAITED_S and lead - offset > _CLOCK_SLACK_S

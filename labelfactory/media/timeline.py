@@ -4,13 +4,15 @@ import io
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from fractions import Fraction
 from typing import NamedTuple
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
@@ -22,6 +24,11 @@ from labelfactory.core.times import parse_time
 from labelfactory.media.colours import require_convertible
 
 _RATE_WHEN_UNSTATED = Fraction(25)
+# From here up, what a header states is the rate of its clock, and not of its frames.
+MAX_RATE = 1000
+_UNSTAMPED = np.iinfo(np.int64).min
+# So many spans between timestamps say more than a stated rate. One that is off by this share is not a usual one.
+_MIN_SPANS, _UNEVEN = 3, 0.5
 # Timestamps that step back more often than this are in decoding order, and say nothing of display times.
 _MAX_RESTART_SHARE = 0.1
 # FFmpeg's own limit.
@@ -43,6 +50,8 @@ class Timeline:
     # False where the file's own timestamps cannot name a frame, so frames are counted from the start.
     seekable: bool
     damage: str = ""
+    # When its tags say that it was made, in seconds since 1970.
+    created_s: float | None = None
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -87,7 +96,7 @@ def open_video(path: Location) -> tuple[InputContainer, VideoStream]:
 
 def decode(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
     """Yield what can be decoded from the current position, passing over broken packets."""
-    for packet in _packets(container, stream):
+    for packet in packets_of(container, stream):
         try:
             yield from stream.decode(packet)
         except av.FFmpegError:
@@ -111,15 +120,17 @@ def read_timeline(path: Location) -> Timeline:
         scan = _scan_packets(container, stream)
         if container.format.name == "mpegts" and _changes_track(path):
             scan = scan._replace(damage="it joins recordings with different tracks or codecs, so give them apart")
-        stamps = scan.stamps
+        stamps, created_s = scan.stamps, _created_s(container)
         # AVI stores decoding order only, and paired fields are two packets to a frame.
         trusted = not (container.format.name == "avi" and reorders) and not first.interlaced_frame
         if stamps is not None and trusted and first.pts is not None and first.pts in stamps and stream.time_base:
-            return Timeline(stamps[stamps >= first.pts], stream.time_base, seekable=True, damage=scan.damage)
-    return _count_frames(path, scan)
+            is_guessed = _is_raw(container) and len(stamps) > 1 and not _stated_rate(container, stream)
+            damage = _with_guess(scan.damage) if is_guessed else scan.damage
+            return Timeline(stamps[stamps >= first.pts], stream.time_base, True, damage, created_s)
+    return replace(_count_frames(path, scan), created_s=created_s)
 
 
-def _packets(container: InputContainer, stream: VideoStream) -> "Iterator[av.Packet[VideoStream]]":
+def packets_of(container: InputContainer, stream: VideoStream) -> "Iterator[av.Packet[VideoStream]]":
     try:
         yield from (packet for packet in container.demux(stream) if packet.size)
     except (av.FFmpegError, IndexError):
@@ -130,7 +141,7 @@ def _scan_packets(container: InputContainer, stream: VideoStream) -> _Scan:
     stamps, usable, end, last_dts = array("q"), True, 0, None
     corrupt, leaps = list[int](), []
     can_be_joined = container.format.name == "mpegts"
-    for number, packet in enumerate(_packets(container, stream)):
+    for number, packet in enumerate(packets_of(container, stream)):
         # A join breaks the count of a transport stream's packets, so FFmpeg flags a whole frame just before it.
         at_a_join = can_be_joined and packet.is_keyframe and bool(corrupt) and number - corrupt[-1] <= 2
         if at_a_join:
@@ -175,6 +186,8 @@ def _shortfall(container: InputContainer, stream: VideoStream, end: int) -> str:
         declared = stream.frames * base
     elif container.format.name == "asf" and len(container.streams) > 1:
         return ""  # Each track claims the longest one's duration.
+    elif container.format.name == "mpeg":
+        return ""  # It states no duration, and FFmpeg's estimate is rough.
     elif stream.duration:
         declared = stream.duration * base
     else:
@@ -192,18 +205,66 @@ def _count_frames(path: Location, scan: _Scan) -> Timeline:
     container, stream = open_video(path)
     with container:
         stream.thread_type = "AUTO"
-        stamps = np.fromiter((frame.pts or 0 for frame in decode(container, stream)), np.int64)
-        steps, damage = np.diff(stamps), scan.damage
-        if (
-            container.format.name != "avi"
-            and stream.time_base
-            and (steps > 0).any()
-            and (steps < 0).mean() < _MAX_RESTART_SHARE
-        ):
-            # Carry on after a restart of the clock, and part repeated times by one tick.
-            steps[(steps < 0) | np.isin(stamps[1:], scan.leaps)] = np.median(steps[steps > 0])
-            count = np.arange(len(stamps))
-            rising = np.maximum.accumulate(np.concatenate([[0], steps.cumsum()]) - count) + count
-            return Timeline(rising, stream.time_base, seekable=False, damage=damage)
-        rate = stream.guessed_rate or stream.average_rate or _RATE_WHEN_UNSTATED
-        return Timeline(np.arange(len(stamps)), 1 / rate, seekable=False, damage=damage)
+        stamps = np.fromiter(
+            (_UNSTAMPED if own.pts is None else own.pts for own in decode(container, stream)), np.int64
+        )
+        rate, base, count = _stated_rate(container, stream), stream.time_base, np.arange(len(stamps))
+        if base and not _is_raw(container):
+            is_avi = container.format.name == "avi"
+            # AVI's times are in decoding order. They serve only to show where the recorder dropped frames.
+            steps = _steps(np.sort(stamps) if is_avi else stamps, float(1 / (rate * base)) if rate else None)
+            usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
+            if usual and (steps.max() > 2 * usual if is_avi else (steps < 0).mean() < _MAX_RESTART_SHARE):
+                # Carry on after a restart of the clock, and part repeated times by one tick.
+                steps[(steps < is_avi) | np.isin(stamps[1:], scan.leaps)] = usual
+                ticks = np.concatenate([[0], steps.cumsum()]).round().astype(np.int64)
+                return Timeline(np.maximum.accumulate(ticks - count) + count, base, seekable=False, damage=scan.damage)
+        damage = scan.damage if rate or len(stamps) < 2 else _with_guess(scan.damage)
+        return Timeline(count, 1 / (rate or _RATE_WHEN_UNSTATED), seekable=False, damage=damage)
+
+
+def _steps(stamps: Array, stated_step: float | None) -> Array:
+    """The ticks from each frame to the next. MPEG's streams need stamp only a frame or two in each second.
+
+    The others share the time between two stamps evenly. If it is far from their usual time, the clock has paused or
+    restarted, and that is taken to be just before the later stamp.
+    """
+    stamped = np.flatnonzero(stamps != _UNSTAMPED)
+    if len(stamped) < len(stamps):  # FFmpeg may give a stamp to the frame before its own as well.
+        values, counts = np.unique(stamps[stamped], return_counts=True)
+        stamped = stamped[np.isin(stamps[stamped], values[counts == 1])]
+    spans, frames = np.diff(stamps[stamped]), np.diff(stamped)
+    if not len(each := (spans / frames)[spans > 0]):
+        return np.zeros(0)
+    usual = stated_step if stated_step and len(each) < _MIN_SPANS else float(np.median(each))
+    steps, is_even = np.full(len(stamps) - 1, usual), np.abs(spans / frames / usual - 1) < _UNEVEN
+    steps[stamped[0] : stamped[-1]] = np.repeat(np.where(is_even, spans / frames, usual), frames)
+    steps[stamped[1:][~is_even] - 1] = (spans - (frames - 1) * usual)[~is_even]
+    return steps
+
+
+def _is_raw(container: InputContainer) -> bool:
+    """A stream with no container has no clock. FFmpeg makes up its times, and its mean rate."""
+    return bool(Flags(container.format.flags) & Flags.no_timestamps) or container.format.name.endswith("_pipe")
+
+
+def _stated_rate(container: InputContainer, stream: VideoStream) -> Fraction | None:
+    of_container = [] if _is_raw(container) else [stream.guessed_rate, stream.average_rate]
+    # From the few timestamps of MPEG's streams, FFmpeg may guess any rate.
+    rates = [stream.codec_context.framerate] * (container.format.name != "avi") + of_container
+    return next((rate for rate in rates if rate and rate < MAX_RATE), None)
+
+
+def _with_guess(damage: str) -> str:
+    return f"{damage}, and " * bool(damage) + (
+        f"it has no timestamps and states no frame rate, so its times rest on a guess of {_RATE_WHEN_UNSTATED} frames "
+        "a second. Give the true rate with `labelfactory retime FILE --fps N --out DIR`"
+    )
+
+
+def _created_s(container: InputContainer) -> float | None:
+    with suppress(ValueError, OverflowError):
+        tags = {name.casefold(): value for name, value in container.metadata.items()}
+        at = datetime.fromisoformat(tags.get("creation_time", ""))
+        return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
+    return None

@@ -9,6 +9,7 @@ from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.replacing import require_unedited, with_receipt
 from labelfactory.core.table import table_line
+from labelfactory.core.wording import counted
 from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.pipeline.versions import open_run
 from labelfactory.report.videos import write_videos
@@ -16,11 +17,9 @@ from labelfactory.run.counted import counted_frames
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
 from labelfactory.run.track_check import TrackCheck
-from labelfactory.tracking.counting import Event, Totals
+from labelfactory.tracking.counting import COLUMNS, Event, Totals
 from labelfactory.tracking.places import Place, Typed, places_of
 from labelfactory.tracking.tracker import MAX_HIDDEN_S
-
-COLUMNS = ("video", "time_s", "where", "event", "class", "track_id")
 
 
 @dataclass(frozen=True)
@@ -54,17 +53,25 @@ def count(
         require_unedited(Path(out))
     decisions = decisions_of(run, Need.LEARNT, progress)
     _require_countable(run, decisions, places, progress)
-    by_video: dict[str, tuple[list[Event], Totals]] = {}
-    check = TrackCheck()
-    with progress.stage("Counting", decisions.counts.total.frames, "frames") as advance:
-        for own in check.watching(counted_frames(decisions, places)):
-            by_video.setdefault(own.source.name, ([], own.totals))[0].extend(own.events)
-            advance(1)
+    by_video: dict[str, list[Event]] = {}
+    check, sequence_totals = TrackCheck(), list[Totals]()
     with run.footage() as footage:
+        with progress.stage("Counting", decisions.counts.total.frames, "frames") as advance:
+            for own in check.watching(counted_frames(decisions, places, footage)):
+                if not sequence_totals or own.totals is not sequence_totals[-1]:
+                    sequence_totals.append(own.totals)
+                by_video.setdefault(own.source.name, [])
+                for event in own.events:
+                    by_video[event.video].append(event)
+                advance(1)
         check.require_sound(footage, progress)
-    result = Counted(places, [], Totals(), dict(decisions.counts.problems), decisions.job.pilot_notice)
-    for events, totals in by_video.values():
-        result.events.extend(sorted(events, key=lambda event: event.time_s))
+    if joined := len(by_video) - len(sequence_totals):
+        progress.say(
+            f"Tracks go on from one file into the next at {counted(joined, 'cut')} between {len(by_video):,} videos."
+        )
+    events = [event for own in by_video.values() for event in sorted(own, key=lambda event: event.time_s)]
+    result = Counted(places, events, Totals(), dict(decisions.counts.problems), decisions.job.pilot_notice)
+    for totals in sequence_totals:
         result.totals.events.update(totals.events)
         for key, seconds in totals.seconds.items():
             result.totals.seconds[key] += seconds
@@ -76,9 +83,10 @@ def count(
     return result
 
 
-def _write_events(path: Path, counted: Counted) -> None:
-    header, notice = (["pilot"], [counted.pilot]) if counted.pilot else ([], [])
-    lines = [table_line([*COLUMNS, *header]), *(table_line([*event, *notice]) for event in counted.events)]
+def _write_events(path: Path, result: Counted) -> None:
+    header, notice = (["pilot"], [result.pilot]) if result.pilot else ([], [])
+    lines = [table_line([*COLUMNS, *header])]
+    lines += (table_line([*event[:5], str(event.track_id), *notice]) for event in result.events)
     with with_receipt(path) as partial:
         partial.write_bytes("".join(lines).encode(errors="replace"))
 

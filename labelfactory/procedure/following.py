@@ -15,6 +15,7 @@ from labelfactory.core.replacing import require_replaceable, require_unedited
 from labelfactory.core.steps import NOT_SURE, Step, write_predictions
 from labelfactory.core.stored import write_stored
 from labelfactory.media.prefetch import prefetched
+from labelfactory.media.streams import MAX_GAP_S
 from labelfactory.media.ticks import Ticks
 from labelfactory.models.store import RESNET_18
 from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align_recording
@@ -89,6 +90,9 @@ class Follower:
         rows: list[tuple[int, float, Array, Array]] = []
         latest: NumberedStep | None = None
         for tick, picture in _at_ticks(stream):
+            if rows and (gap := tick - len(rows)) > MAX_GAP_S * FPS:
+                damage = damage or f"it has no frames for {gap / FPS:.0f} s from {len(rows) / FPS:.0f} s on"
+                rows += [(NO_MATCH, 0.0, np.zeros_like(in_view), np.zeros_like(rows[-1][3]))] * gap
             if finder and tick >= detected_at + detection_interval(finder):
                 in_view, detected_at = objects_in(picture, finder), tick
             label, probability = aligner.step(features.step(picture), in_view)

@@ -39,7 +39,7 @@ def write_videos(
                     yield own.frame.time or Fraction(0), _drawn(picture, own, places, decisions.job.class_names)
                 advance(1)
 
-        for source, frames in groupby(counted_frames(decisions, places), key=lambda own: own.source):
+        for source, frames in groupby(counted_frames(decisions, places, footage), key=lambda own: own.source):
             mark_as_output(folder)
             name = f"{PurePosixPath(source.name).stem[:60]}-{source.digest[:10]}{source.copy_tag}.mp4"
             write_video(folder / name, drawn(frames))

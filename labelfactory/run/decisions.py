@@ -6,6 +6,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
@@ -204,6 +205,13 @@ class Decisions:
             for at, (name, index) in enumerate(file.keys):
                 if wanted is None or wanted(self.sources[name], index):
                     yield self.sources[name], file.frame(at)
+
+    def frames_of(self, source: Source, file_numbers: Sequence[int]) -> Iterator[tuple[Source, Frame]]:
+        """Those of one source, out of turn. Only the files that have these places among `files` are read."""
+        names = [name for at in file_numbers for name in self.index.files[at : at + 1]]
+        own = copy(self)
+        own.index = self.index.model_copy(update={"files": names})
+        return own.frames(lambda other, _: other.name == source.name)
 
     def frames_at(self, positions: Container[int]) -> Iterator[tuple[Source, Frame]]:
         """Those of `frames` that have these positions among all of them."""

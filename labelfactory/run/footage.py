@@ -160,10 +160,11 @@ class Footage:
         path = self._run_folder / "evidence" / "timelines" / f"{source.digest}.safetensors"
         with suppress(DamagedFileError):
             header, arrays = load_arrays(path)
-            return Timeline(arrays["stamps"], Fraction(header["time_base"]), header["seekable"], header["damage"])
+            details = header["seekable"], header["damage"], header.get("created_s")
+            return Timeline(arrays["stamps"], Fraction(header["time_base"]), *details)
         timeline = read_timeline(self.locate(source))
         header = {"time_base": str(timeline.time_base), "seekable": timeline.seekable, "damage": timeline.damage}
-        save_arrays(path, header, {"stamps": timeline.stamps})
+        save_arrays(path, header | {"created_s": timeline.created_s}, {"stamps": timeline.stamps})
         return timeline
 
 

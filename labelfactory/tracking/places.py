@@ -1,5 +1,6 @@
 """The lines and zones that parts are counted at, as users type them."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from labelfactory.core.errors import InputError
 # As text, such as `200,0,200,576` or `gate=200,0,200,576`, or as numbers or pairs of numbers.
 Typed = str | Sequence[float] | Sequence[Sequence[float]]
 _MAX_POINTS = 200
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +42,23 @@ class Place:
         """Each box's length across the line, or else its shorter side."""
         return np.asarray(sizes @ np.abs(self._normal) if self.is_line else sizes.min(axis=1))
 
-    def holds_crossing(self, point: Array) -> bool:
-        """A part may pass beyond the ends of a line."""
-        start, step = self.points[0], self.points[1] - self.points[0]
-        return not self.is_line or bool(0 <= (point - start) @ step <= step @ step)
+    def passes(self, start: Array, end: Array, depth: float, end_depth: float) -> list[tuple[float | None, float]]:
+        """For each stretch of a straight way between edges: the share of the way at which it begins, and its depth.
+
+        The last has `end_depth`. The share is None where no edge is passed, as when a part goes round a line's end.
+        """
+        has_changed = (depth > 0) != (end_depth > 0)
+        if not has_changed and (self.is_line or abs(depth + end_depth) > math.dist(start, end)):
+            return [(None, end_depth)]
+        corners = self.points[: 1 if self.is_line else None]
+        edges, way = np.roll(self.points, -1, axis=0)[: len(corners)] - corners, end - start
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares, along = (_cross(corners - start, own) / _cross(way, edges) for own in (edges, way))
+        is_met = (np.abs(shares - 0.5) <= 0.5 + _ROUNDING) & (np.abs(along - 0.5) <= 0.5 + _ROUNDING)
+        if not len(shares := np.unique(shares[is_met].clip(0, 1).round(9))):
+            return [(None if self.is_line else 0, end_depth)]
+        between = self.depth(start + (shares[:-1] + shares[1:])[:, None] / 2 * way)
+        return list(zip(shares.tolist(), [*between.tolist(), end_depth], strict=True))
 
     def event(self, to_positive: bool) -> str:
         if not self.is_line:
@@ -87,4 +102,48 @@ def _place(kind: str, number: int, typed: Typed) -> Place:
         raise InputError(f"The {kind} '{text}' looks like shares of the picture. Give it in pixels.")
     if np.linalg.matrix_rank(points - points[0]) < (1 if kind == "line" else 2):
         raise InputError(f"The {kind} '{text}' has no {'length' if kind == 'line' else 'area'}. Check its points.")
+    if _crosses_itself(points):
+        meant = ",".join(word for at in _untangled(points) for word in words[2 * at : 2 * at + 2])
+        raise InputError(
+            f"The edges of the zone '{text}' cross each other. Give its corners in their order round it, "
+            f"which is probably {meant}"
+        )
     return Place(name.strip() or f"{kind} {number}", points)
+
+
+def _crossing_edges(points: Array) -> Array:
+    """Which edges of a polygon pass through which. Edges that only touch do not."""
+    edges, offsets = np.roll(points, -1, axis=0) - points, points - points[:, None]
+    sides = _cross(edges[:, None], offsets)
+    straddles = sides * np.roll(sides, -1, axis=1) < -_ROUNDING
+    return np.asarray(straddles & straddles.T)
+
+
+def _crosses_itself(points: Array) -> bool:
+    """Edges may also cross at a corner, or go round twice. Some place is then circled twice, or the other way round."""
+    if len(points) < 4 or _crossing_edges(points).any():
+        return len(points) >= 4
+    edges = np.roll(points, -1, axis=0) - points
+    beside = np.vstack([points + edges * 0.4321 + side * edges[:, ::-1] * (1, -1) for side in (1e-5, -1e-5)])
+    bearings = (points - beside[:, None]) @ (1, 1j)
+    turns = np.rint(np.angle(np.roll(bearings, -1, axis=1) * bearings.conj()).sum(axis=1) / (2 * np.pi))
+    return bool(np.ptp(turns[np.tile(edges.any(axis=1), 2)]) > 1)
+
+
+def _untangled(points: Array) -> list[int]:
+    """An order in which no edges cross. Turning round the corners between two that do makes the outline shorter."""
+    order = list(range(len(points)))
+    for _ in order:
+        if not len(crossing := np.argwhere(_crossing_edges(points[order]))):
+            break
+        first, second = crossing[0] + 1
+        order[first:second] = order[first:second][::-1]
+    if _crosses_itself(points[order]):
+        distinct = np.sort(np.unique(points, axis=0, return_index=True)[1])
+        bearings = (points[distinct] - points[distinct].mean(axis=0)) @ (1, 1j)
+        return list(distinct[np.argsort((np.angle(bearings) - np.angle(bearings[0])) % (2 * np.pi))])
+    return order
+
+
+def _cross(first: Array, second: Array) -> Array:
+    return np.asarray(first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0])

@@ -1,4 +1,5 @@
 import math
+import os
 from contextlib import closing
 from fractions import Fraction
 
@@ -8,7 +9,8 @@ import pytest
 from footage import belt_with, difference, number_of, numbered, write_video
 from PIL import Image
 
-from labelfactory.core.errors import UnreadableError
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.media.retiming import retime
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.ticks import Ticks
 from labelfactory.media.timeline import Timeline, read_timeline
@@ -158,3 +160,37 @@ def test_a_repeated_timestamp_keeps_the_other_times(tmp_path):
 def test_ticks_in_a_gap_show_the_last_frame_and_never_a_later_one(tmp_path):
     video = write_video(tmp_path / "gap.mp4", [*map(numbered, range(5))], stamps=[0, 500, 3000, 3500, 4000])
     assert [*map(number_of, Ticks(video, 2).pictures(range(8)))] == [0, 1, 1, 1, 1, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.mpg", 15), ("a.vob", 12), ("a.h264", 10), ("a.h264", 25)])
+def test_frames_with_no_timestamp_get_their_times_from_the_others_or_from_the_stated_rate(tmp_path, name, rate):
+    timeline = read_timeline(write_video(tmp_path / name, [*map(numbered, range(150))], rate, options=B_FRAMES))
+    assert [float(timeline.time(at)) for at in range(150)] == pytest.approx(np.arange(150) / rate, abs=1e-4)
+    assert not timeline.damage
+
+
+def test_frames_that_a_recorder_dropped_leave_a_gap_in_an_avi_with_b_frames(tmp_path):
+    stamps = [100 * at + 3000 * (at >= 20) for at in range(40)]
+    path = write_video(tmp_path / "a.avi", [*map(numbered, range(40))], stamps=stamps, options=B_FRAMES)
+    timeline = read_timeline(path)
+    assert float(timeline.time(30) - timeline.time(10)) == pytest.approx(5)
+
+
+UNTIMED = {
+    "a.mjpeg": {"codec": "mjpeg", "pixels": "yuvj420p"},
+    "a.hevc": {"codec": "libx265", "options": {"x265-params": "log-level=none:vui-timing-info=0:bframes=3:b-adapt=0"}},
+}
+
+
+@pytest.mark.parametrize("name", [*UNTIMED, "interlaced.mts", "open-gop.mp4"])
+def test_a_rate_that_is_a_guess_is_reported_and_a_copy_gets_the_given_one(tmp_path, name):
+    path = write_video(tmp_path / "in" / name, [*map(numbered, range(30))], **(UNTIMED | KINDS)[name])
+    os.utime(path, (1e9, 1e9))
+    assert ("guess of 25 frames a second" in read_timeline(path).damage) == (name in UNTIMED)
+    (copy,) = retime(tmp_path / "in", 12.5, tmp_path / "out")
+    timeline = read_timeline(copy)
+    assert [timeline.time(at) for at in range(len(timeline))] == [Fraction(2 * at, 25) for at in range(30)]
+    assert [*map(number_of, read(copy, range(30)))] == list(range(30))
+    assert (timeline.damage, copy.stat().st_mtime) == ("", 1e9)
+    with pytest.raises(InputError, match="would be overwritten"):
+        retime(tmp_path / "in", 10, tmp_path / "out")

@@ -64,20 +64,25 @@ class _Session(socketserver.StreamRequestHandler):
     def _play(self):
         server, started, sequence = self.server, time.monotonic(), count()
         server.plays += 1
-        for number, units in enumerate(server.frames):
-            time.sleep(max(0, started + number / server.rate - time.monotonic()))
+        for number, shown in enumerate(next(server.unpaced, ()) if server.unpaced else range(len(server.frames))):
+            units = server.frames[shown % len(server.frames)]
+            if not server.unpaced:
+                time.sleep(max(0, started + number / server.rate - time.monotonic()))
             for at, unit in enumerate(units, 1):
                 marker, stamp = 128 * (at == len(units)), 90_000 * number // server.rate
-                packet = struct.pack("!BBHII", 128, 96 | marker, next(sequence) % 2**16, stamp, 1) + unit
+                packet = struct.pack("!BBHII", 128, 96 | marker, next(sequence) % 2**16, stamp % 2**32, 1) + unit
                 self.wfile.write(struct.pack("!cBH", b"$", 0, len(packet)) + packet)
         self.connection.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
-def camera(pictures, login, rate=10, tls=None):
-    """It plays the pictures to each client, and then hangs up. `tls` is a file with its certificate and key."""
+def camera(pictures, login, rate=10, tls=None, unpaced=None):
+    """It plays the pictures to each client, and then hangs up. `tls` is a file with its certificate and key.
+
+    `unpaced` gives each client in turn some numbers of the looped pictures, which are sent as fast as they are read.
+    """
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Session) as server:
-        server.requests = []
+        server.requests, server.unpaced = [], unpaced
         if tls:
             (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tls)
             server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)

@@ -28,7 +28,7 @@ def events_of(frames, lines=(LINE,), zones=(), fps=10):
     for number, centres in enumerate(frames):
         centres = np.reshape(centres, (-1, 2))
         boxes = Boxes(np.hstack([centres - 20, centres + 20]), class_id=np.zeros(len(centres), int))
-        events += counter.update(boxes, number / fps, np.zeros(len(boxes), bool))[1]
+        events += counter.update(boxes, number / fps, np.zeros(len(boxes), bool), (1000, 1000))[1]
     return [(own.event, own.time_s, own.track_id) for own in events + counter.finish()], totals
 
 
@@ -83,8 +83,35 @@ def test_like_parts_on_a_belt_are_each_counted_once_through_jitter_and_missed_bo
 def test_the_depth_in_any_zone_is_opencvs(seed):
     random = np.random.default_rng(seed)
     corners, points = random.uniform(0, 99, (7, 2)).round(1), random.uniform(0, 99, (50, 2))
+    corners = corners[np.argsort(np.angle((corners - corners.mean(axis=0)) @ (1, 1j)))]
     expected = [cv2.pointPolygonTest(corners.astype(np.float32), point, True) for point in points.tolist()]
     assert places_of(zones=[corners])[0].depth(points) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "zone", ["0,0,90,0,90,90,0,90,0,0", "0,0,50,0,90,0,90,90,90,90,0,90", "0,0,30,0,30,60,60,60,60,0,90,0,90,90,0,90"]
+)
+def test_a_zone_may_be_closed_repeat_a_corner_or_have_a_notch(zone):
+    assert places_of(zones=[zone])[0].depth(np.array([[10.0, 50]])) == 10
+
+
+@pytest.mark.parametrize(
+    ("zone", "times"),
+    [
+        ("202,0,206,0,206,100,202,100", [0.44, 0.453]),
+        ("195,0,215,0,205,100", [0.433, 0.467]),
+        ("150,52,250,-48,300,52", [0.273, 0.763]),
+    ],
+    ids=["narrower than a step", "a corner", "beside an edge"],
+)
+def test_a_zone_gives_the_moments_at_which_the_way_between_frames_meets_its_edges(zone, times):
+    assert events_of(along(*range(70, 400, 30)), (), [zone])[0] == [("enter", times[0], 0), ("exit", times[1], 0)]
+
+
+def test_a_part_that_passes_a_notch_in_a_zone_while_hidden_visits_it_twice():
+    frames = along(*(None if 110 < x < 290 else x for x in range(10, 400, 20)))
+    events = events_of(frames, (), ["100,0,150,0,150,90,250,90,250,0,300,0,300,100,100,100"])[0]
+    assert [own[:2] for own in events] == [("enter", 0.45), ("exit", 0.7), ("enter", 1.2), ("exit", 1.45)]
 
 
 @pytest.mark.parametrize("typed", ["200, 0, 200, 100", "(200,0) (200,100)", "200;0;200.0;100", (200, 0, 200, 100)])
@@ -102,6 +129,10 @@ def test_a_line_may_be_typed_in_several_ways(typed):
         (["9,9,9,9"], [], "no length"),
         ([], ["0,0,5,5,9,9"], "no area"),
         ([], [LINE], "X3,Y3"),
+        ([], ["128,4,256,4,128,84,256,84"], "cross each other.*probably 128,4,256,4,256,84,128,84$"),
+        ([], ["0,0,90,90,90,0,0,90"], "probably 0,0,90,0,90,90,0,90$"),
+        ([], ["0,0,50,50,100,100,100,0,50,50,0,100"], "cross each other"),
+        ([], ["0,0,9,0,9,9,0,9,0,0,9,0,9,9,0,9"], "probably 0,0,9,0,9,9,0,9$"),
         ([f"a={LINE}"], [f"a={ZONE}"], "one name"),
     ],
 )
@@ -143,7 +174,8 @@ def test_count_writes_the_events_and_prints_the_totals(run, cli, tmp_path):
 def test_a_rejected_box_is_not_counted(run):
     for position in range(14, 25):
         answer(run, dict.fromkeys(ids_on(run, position)[:-1], "reject"))
-    assert [own.events for own in counted_frames(run.decisions(), places_of(["80,0,80,96"])) if own.events] == []
+    with run.footage() as footage:
+        assert not any(own.events for own in counted_frames(run.decisions(), places_of(["80,0,80,96"]), footage))
 
 
 def test_a_line_outside_the_picture_and_a_run_of_photos_are_refused(run, tmp_path):

@@ -114,7 +114,8 @@ class _DetectionScorer(Scorer):
             if frame.time is not None and not frame.problem:
                 boxes = frame.boxes.take(alive[rows])
                 is_weak = boxes["score"] < self.prior.accept
-                scored["track"][rows][alive[rows]] = self._motion.update(boxes, frame.time, is_weak)["track"]
+                tracked = self._motion.update(boxes, frame.time, is_weak, size=frame.size)
+                scored["track"][rows][alive[rows]] = tracked["track"]
 
 
 def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Iterator[Frame]:
