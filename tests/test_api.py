@@ -131,7 +131,7 @@ def test_boxes_go_to_supervision_and_back(count):
     assert not lf.Boxes.from_supervision(supervision.Detections(boxes.xyxy)).columns
 
 
-def test_a_tracker_follows_each_box_and_keeps_classes_apart():
+def test_a_tracker_follows_each_box_also_when_its_class_wavers():
     tracker, corners = lf.Tracker(), np.array([[0, 0, 20, 20], [100, 0, 120, 20]])
     assert tracker.update(lf.Boxes(corners, class_id=[0, 0]), 0)["track"].tolist() == [0, 1]
-    assert tracker.update(lf.Boxes(corners[::-1] + 3, class_id=[0, 1]), 0.1)["track"].tolist() == [1, 2]
+    assert tracker.update(lf.Boxes(corners[::-1] + 3, class_id=[0, 1]), 0.1)["track"].tolist() == [1, 0]

@@ -18,6 +18,8 @@ _LOST_SHARE = 0.7
 # Evenly spaced parts also fit a shift by one whole place more or less. So however many boxes agree, they count as only
 # this many, and each size that a shift is long costs so much of their log likelihood.
 _WITNESSES, _LENGTH_COST = 2.5, 3.0
+# Going back at the same speed costs so much, which is less than other changes of that size.
+_REVERSAL_COST = 4.0
 # Two shifts fit as well as each other if their log likelihoods differ by less than this.
 _AS_WELL = 3.0
 # The least share of a frame's speed in the belt's.
@@ -121,6 +123,7 @@ class Belt:
         lengths = np.hypot(*moves.T)
         scores = log_likelihoods - _LENGTH_COST * lengths
         prior = _log_prior(tried, min(_USUAL_SURPRISE * self._unseen_s / seconds, _GREATEST_SURPRISE))
+        prior = np.maximum(prior, _log_prior(2 * moves - tried, _USUAL_SURPRISE) - _REVERSAL_COST)
         best = int((scores + prior).argmax())
         is_rival = (lengths < lengths[best]) & (np.hypot(*(moves - moves[best]).T) > 3 * JITTER)
         is_rival &= log_likelihoods > log_likelihoods[best] - _AS_WELL
