@@ -12,7 +12,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import load_recipe
 from labelfactory.demo.conveyor import render_conveyor
 from labelfactory.media.sampling import Sampling
-from labelfactory.pipeline.evaluate import evaluate_on_test_set
+from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.expand import expand
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import freeze_test_set
@@ -129,10 +129,10 @@ def test_a_frozen_test_set_is_kept_from_learning_and_training_and_scores_any_run
     scores = json.loads(cli("eval", run.folder, "--json").stdout)
     assert (scores["found"], scores["true"], scores["precision"]) == (parts, parts + 1, 1)
     with pytest.raises(InputError, match="has learnt from"):
-        evaluate_on_test_set(learner, run)
+        evaluate(learner.folder, test_set=run.folder)
     shutil.rmtree(learner.review)
     expand([conveyor / "media"], conveyor / "templates", learner.folder, sampling=Sampling(end=2))
-    overall = evaluate_on_test_set(learner, run).overall
+    overall = evaluate(learner.folder, test_set=run.folder).overall
     assert (overall.found, overall.true, overall.precision) == (parts, parts + 1, 1)
 
 
