@@ -26,6 +26,8 @@ BENCHMARKS = {
     "large_run": ("", ""),
     "crowded": ("", ""),
     "quick_commands": ("data/boxes", "expand"),
+    "versions": ("data/boxes", "expand"),
+    "gate": ("", ""),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),
     "belts": ("", ""),

@@ -63,7 +63,14 @@ def on_disk(finished: Path, truth: Path, work: Path) -> list:
     versions, decisions, kept = list_versions(run), size_of(run.decisions_folder), size_of(run.versions.folder)
     fits = sum("new fit" in own.cause for own in versions)
     sizes = [f"{decisions / 1000:,.0f} kB", f"{kept / 1000:,.0f} kB", f"{kept / decisions:.2f}"]
-    return [f"{versions[-1].boxes:,}", len(versions), f"{verdicts:,}", fits, *sizes, cpu_seconds("versions", run.folder)]
+    return [
+        f"{versions[-1].boxes:,}",
+        len(versions),
+        f"{verdicts:,}",
+        fits,
+        *sizes,
+        cpu_seconds("versions", run.folder),
+    ]
 
 
 def random_boxes(random: np.random.Generator) -> Boxes:
@@ -126,7 +133,9 @@ def main() -> None:
         [name, *on_disk(finished(name), options.shared / "data" / "boxes" / name / "truth.json", work / name)]
         for name in options.sets
     ]
-    table(["set", "boxes", "versions", "verdicts", "new fits", "decisions", "all versions", "ratio", "`versions`"], rows)
+    table(
+        ["set", "boxes", "versions", "verdicts", "new fits", "decisions", "all versions", "ratio", "`versions`"], rows
+    )
     if options.no_diff:
         return
     shutil.rmtree(work / "large", ignore_errors=True)

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from labelfactory.media.sampling import Sampling
     from labelfactory.pipeline.count import count
     from labelfactory.pipeline.detect import detect
-    from labelfactory.pipeline.evaluate import evaluate
+    from labelfactory.pipeline.diff import diff
+    from labelfactory.pipeline.evaluate import compare, evaluate
     from labelfactory.pipeline.expand import expand
     from labelfactory.pipeline.export import export_dataset
     from labelfactory.pipeline.forecast import forecast
@@ -82,8 +83,10 @@ __all__ = [
     "audit",
     "build_procedure",
     "classify",
+    "compare",
     "count",
     "detect",
+    "diff",
     "evaluate",
     "expand",
     "export_dataset",
@@ -134,6 +137,8 @@ _ORIGINS = {
     "summarise": "pipeline.summary.summarise",
     "export_dataset": "pipeline.export.export_dataset",
     "evaluate": "pipeline.evaluate.evaluate",
+    "compare": "pipeline.evaluate.compare",
+    "diff": "pipeline.diff.diff",
     "list_versions": "pipeline.versions.list_versions",
     "open_run": "pipeline.versions.open_run",
     "audit": "pipeline.review.audit",
