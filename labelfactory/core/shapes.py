@@ -1,6 +1,6 @@
 """Masks, outlines and oriented boxes. Coordinates are pixel edges, as a box's are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -205,12 +205,35 @@ class Shape:
     def scaled(self, scale: tuple[float, float]) -> "Shape":
         if scale == (1, 1):
             return self
-        polygons = tuple(polygon * scale for polygon in self.polygons)
-        oriented = None if self.oriented is None else self.oriented * scale
-        return Shape(self.mask and self.mask.scaled(scale), polygons, oriented, self.disagrees)
+        return self._with_points(self.mask and self.mask.scaled(scale), lambda points: np.multiply(points, scale))
+
+    def moved(self, left: int, top: int) -> "Shape":
+        mask = self.mask and Mask(self.mask.left + left, self.mask.top + top, self.mask.pixels)
+        return self._with_points(mask, lambda points: np.add(points, (left, top)))
+
+    def reoriented(self, is_transposed: bool, mirrors: tuple[int, int]) -> "Shape":
+        """As `reoriented` does to points."""
+        mask = self.mask
+        if mask:
+            left, top = bounds_of(reoriented(np.reshape(mask.bounds, (2, 2)), is_transposed, mirrors))[:2].astype(int)
+            pixels = mask.pixels.T if is_transposed else mask.pixels
+            mask = Mask(int(left), int(top), pixels[:: -1 if mirrors[1] else 1, :: -1 if mirrors[0] else 1])
+        return self._with_points(mask, lambda points: reoriented(points, is_transposed, mirrors))
+
+    def _with_points(self, mask: Mask | None, change: Callable[[Array], Array]) -> "Shape":
+        if not self.has_outline and self.oriented is None:
+            return self
+        oriented = None if self.oriented is None else change(self.oriented)
+        return Shape(mask, tuple(map(change, self.polygons)), oriented, self.disagrees)
 
 
 NO_SHAPE = Shape()
+
+
+def reoriented(points: Array, is_transposed: bool, mirrors: tuple[int, int]) -> Array:
+    """x and y may change places. Then each whose entry in `mirrors` is not 0 is measured back from that."""
+    points = points[..., ::-1] if is_transposed else points
+    return np.where(mirrors, mirrors - points, points)
 
 
 def shapes_of(boxes: Boxes) -> list[Shape]:

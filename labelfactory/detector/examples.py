@@ -18,6 +18,7 @@ from labelfactory.core.recipe import Region
 from labelfactory.export.dataset import CONTENTS_NAME, read_contents
 from labelfactory.export.lineage import Lineage
 from labelfactory.formats.image import IN_SHARES, LabeledImage
+from labelfactory.formats.names import Disk
 from labelfactory.formats.pictures import with_pictures
 from labelfactory.formats.reading import read_labels
 from labelfactory.formats.yolo import DATA_FILES
@@ -151,8 +152,8 @@ def _entry_of(path: Path) -> Path:
     if path.is_file():
         return path
     for name in _ENTRY_NAMES:
-        if (path / name).is_file():
-            return path / name
+        if (entry := Disk().spelt(path / name)).is_file():
+            return entry
     if (path / "run.json").is_file():
         raise InputError(f"{path} has no dataset yet. Finish its `expand`, or if `detect` made it, review it first.")
     return path
@@ -167,7 +168,7 @@ def _read_dataset(
     entry: Path, media_root: Path | None, progress: Progress
 ) -> tuple[list[str], dict[_Listed, LabeledImage]]:
     """Its class names, and its pictures with their labels."""
-    labels = read_labels(entry, by_splits=True)
+    labels = read_labels(entry, by_splits=True, is_ours=read_contents(_folder_of(entry)) is not None)
     if labels.images and all(image.size == IN_SHARES and len(image.places) == 1 for image in labels.images):
         return labels.class_names, {(entry, image.split, image.places[0]): image for image in labels.images}
     if not labels.images:

@@ -11,6 +11,7 @@ from labelfactory.core.recipe import DatasetSettings
 from labelfactory.export.duplicates import CopyFinder, DuplicateFinder
 from labelfactory.export.items import DatasetImage
 from labelfactory.export.splits import GAP, SplitEntry, assign_splits
+from labelfactory.export.tiles import tiles_of
 from labelfactory.quality.audit import Audit
 from labelfactory.quality.grades import Grade, grades_of
 from labelfactory.run.decisions import Decisions
@@ -62,7 +63,12 @@ class DatasetImages:
                 max_size=self.settings.max_size,
                 paints=self.settings.doubtful == "mask",
                 split=self.splits[position],
+                tiles=tiles_of(frame.size, item.labels.xyxy, self.settings.max_size),
             )
+
+    def images(self, shapes: Shapes | None = None) -> Iterator[DatasetImage]:
+        """With the tiles of a very long frame in its place."""
+        return (image for item in self.with_shapes(shapes) for image in item.images())
 
     def drop(self, numbers: Iterable[int]) -> None:
         """Leave out the items that came at these places in a pass."""

@@ -109,7 +109,7 @@ class _AsLabeled:
 
     def __iter__(self) -> Iterator[LabeledImage]:
         class_names = self.items.decisions.job.class_names
-        return (item.labeled(class_names) for item in self.items.with_shapes(self.shapes))
+        return (item.labeled(class_names) for item in self.items.images(self.shapes))
 
 
 class Contents(BaseModel):
@@ -144,7 +144,7 @@ def _contents(
     opening |= {"lineage": lineage.model_dump(exclude={"name"})}
     opening |= {"pilot": notice} if (notice := items.decisions.job.pilot_notice) else {}
     yield json.dumps(opening, indent=1).removesuffix("\n}") + ',\n "images": {'
-    for number, item in enumerate(items.with_shapes(shapes)):
+    for number, item in enumerate(items.images(shapes)):
         yield f"{',' * bool(number)}\n  {json.dumps(name_of(item))}: {json.dumps(_origin(item))}"
     yield "\n }\n}"
 
@@ -154,6 +154,7 @@ def _origin(item: DatasetImage) -> dict[str, Any]:
     rows = [row for row, shape in enumerate(shapes_of(item.labels)) if shape.disagrees]
     return (
         frame_entry(item.source, item.frame)
+        | ({} if item.tile is None else {"tile": item.window})
         | ({"mask_disagrees": rows} if rows else {})
         | {
             "digest": item.source.digest,
@@ -168,7 +169,7 @@ def _origin(item: DatasetImage) -> dict[str, Any]:
 
 def _count(items: DatasetImages, left_out: Counter[str]) -> DatasetCounts:
     totals: Counter[str] = Counter()
-    for item in items:
+    for item in items.images():
         totals.update({item.split: 1, "boxes": len(item.labels), "masked_boxes": len(item.ignore_regions)})
     return DatasetCounts(
         **{name: totals[name] for name in ("train", "val", "boxes", "masked_boxes")}, left_out=left_out

@@ -37,11 +37,12 @@ def write_images(
     progress: Progress,
 ) -> list[int]:
     """Return the places among `items` of those that cannot be decoded."""
-    unreadable, named = [], (_Wanted(number, name_of(item), item) for number, item in enumerate(items))
+    named = (_Wanted(number, name_of(own), own) for number, item in enumerate(items) for own in item.images())
+    unreadable = set()
     with progress.stage("Writing images", len(items), "images") as advance:
         while batch := list(islice(named, _IMAGES_A_ROUND)):
             wanted = [image for image in batch if not ledger.keeps(image.name, _key(image.item))]
-            advance(len(batch) - len(wanted))
+            advance(_frames_in(batch) - _frames_in(wanted))
             tasks = list(_tasks(wanted))
             staged = dict(engine.map(partial(_stage_images, footage, ledger.staging), tasks, "cpu", advance))
             if len(staged) < len(tasks):
@@ -51,8 +52,8 @@ def write_images(
                     if image.name in digests:
                         ledger.takes(image.name, _key(image.item), digests[image.name])
                     else:
-                        unreadable.append(image.number)
-    return unreadable
+                        unreadable.add(image.number)
+    return sorted(unreadable)
 
 
 def _tasks(wanted: Sequence[_Wanted]) -> Iterator[list[_Wanted]]:
@@ -64,15 +65,23 @@ def _tasks(wanted: Sequence[_Wanted]) -> Iterator[list[_Wanted]]:
 
 def _stage_images(footage: Footage, staging: Path, task: list[_Wanted], advance: Advance) -> dict[str, str]:
     digests = {}
-    for _, name, item in task:
+    for (source, index), own in groupby(task, key=lambda image: (image.item.source, image.item.frame.index)):
+        images = list(own)
         with suppress(UnreadableError):
-            buffer = io.BytesIO()
-            item.painted(footage.picture(item.source, item.frame.index)).save(buffer, "JPEG", quality=95)
-            digests[name] = stage(staging / name, [buffer.getvalue()])
-        advance(1)
+            picture = footage.picture(source, index)
+            for _, name, item in images:
+                item.painted(picture).save(buffer := io.BytesIO(), "JPEG", quality=95)
+                digests[name] = stage(staging / name, [buffer.getvalue()])
+        advance(_frames_in(images))
     return digests
+
+
+def _frames_in(images: Sequence[_Wanted]) -> int:
+    return sum(not image.item.tile for image in images)
 
 
 def _key(item: DatasetImage) -> str:
     painted = [item.painted_regions.tolist(), item.labels.xyxy.tolist()] if len(item.painted_regions) else None
-    return fingerprint([item.source.content_key, item.frame.index, item.size, painted])
+    return fingerprint(
+        [item.source.content_key, item.frame.index, item.size, painted, *[item.window] * bool(item.tiles)]
+    )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
@@ -31,7 +31,7 @@ class _Entry(BaseModel):
 
 class _Image(_Entry):
     id: str
-    file_name: str
+    file_name: str = Field(validation_alias=AliasChoices("file_name", "coco_url", "url"))
     width: float | None = None
     height: float | None = None
     frame_index: int | None = None
@@ -44,6 +44,8 @@ class _Attributes(_Entry):
 
     rotation: float | None = 0
     occluded: Any = None
+    truncated: Any = None
+    difficult: Any = None
     doubtful: Any = None
 
 
@@ -54,6 +56,8 @@ class _Annotation(_Entry):
     segmentation: Segmentation | list[float] | list[list[list[float]]] | Literal[""] | None = None
     oriented_box: list[float] | None = None
     iscrowd: bool | None = False
+    # What converters make of Pascal VOC's `difficult`.
+    ignore: Any = None
     score: float | None = None
     attributes: _Attributes | list[Any] | None = None
 
@@ -189,6 +193,7 @@ def _part(annotation: _Annotation, name: str) -> Part | None:
     # CVAT calls every painted mask a crowd.
     is_crowd = bool(annotation.iscrowd) and attributes.occluded is None
     score = 1 if annotation.score is None else annotation.score
+    part = part.flagged((vars(attributes) | {"difficult": annotation.ignore or attributes.difficult}).get)
     return replace(part, score=score, is_crowd=is_crowd, flag=attributes.doubtful)
 
 

@@ -124,10 +124,17 @@ def _interpolated(stretch: _Stretch) -> Iterator[tuple[int, Element]]:
         between = {key: (1 - share) * number(shape, key) + share * number(following, key) for key in keys}
         turn = (number(following, "rotation", 0) - number(shape, "rotation", 0) + 180) % 360 - 180
         between["rotation"] = number(shape, "rotation", 0) + share * turn
-        yield index, Element("box", {key: str(value) for key, value in between.items()})
+        filled_in = Element("box", shape.attrib | {key: str(value) for key, value in between.items()})
+        filled_in.extend(shape)
+        yield index, filled_in
 
 
 def _part(shape: Element, name: str, labels: Labels) -> Part | None:
+    part = _area(shape, name, labels)
+    return part and part.flagged(lambda flag: shape.get(flag) or shape.findtext(f"attribute[@name='{flag}']"))
+
+
+def _area(shape: Element, name: str, labels: Labels) -> Part | None:
     rotation = number(shape, "rotation", 0)
     match shape.tag:
         case "box":

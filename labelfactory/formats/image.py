@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol
@@ -12,7 +12,18 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.shapes import NO_SHAPE, Shape, bounds_of, require_picture_size, shapes_of, turned, with_shapes
+from labelfactory.core.shapes import (
+    NO_SHAPE,
+    Shape,
+    bounds_of,
+    reoriented,
+    require_picture_size,
+    shapes_of,
+    turned,
+    with_shapes,
+)
+from labelfactory.formats.names import is_address, name_in
+from labelfactory.media.stored_pixels import StoredPixels
 
 # The size of an image whose boxes are in shares of it, as YOLO's are.
 IN_SHARES = (1, 1)
@@ -29,7 +40,8 @@ Status = Literal["done", "implied", "not done"]
 class LabeledImage:
     file_name: str
     # With the column `name`, for the class. They may have `shape`, `score` and `doubtful`. Those that were read have
-    # `cleared` where the flag is there and is off.
+    # `cleared` where the flag is there and is off, `difficult` where a score is to pass over the part, and
+    # `obscured` where it is not all to be seen.
     boxes: Boxes
     # What the boxes are measured in. None stands for the picture's own pixels, whatever its size is.
     size: tuple[int, int] | None = None
@@ -52,23 +64,64 @@ class LabeledImage:
     number: int = -1
     # The file that holds its labels, or for YOLO would hold them.
     label_file: Path | None = None
+    # Its tool says that the copy that was labelled had been stretched to another shape.
+    is_stretched: bool = False
+    # Says how its picture is stored. It is asked only if the labels are for another shape than the picture is shown in.
+    stored: Callable[[], StoredPixels | None] | None = field(default=None, compare=False, repr=False)
 
     def at_size(self, size: tuple[int, int]) -> "LabeledImage":
-        """The same labels on a picture of this many pixels. They may have been drawn on a resized copy."""
-        width, height = self.size or size
-        if self.size != IN_SHARES and abs(width * size[1] / (height * size[0]) - 1) > _SAME_SHAPE + 1 / min(size):
-            raise InputError(
-                f"The labels of {self.file_name} are for a picture of {width} x {height}, and upright it is "
-                f"{size[0]} x {size[1]}. Label it again as it is shown, or correct its width and height in the labels."
-            )
+        """The same labels on a picture of this many pixels.
+
+        They may have been drawn on a resized copy, or on the stored pixels of one that is shown stretched or turned.
+        """
+        own, stated = self, self.size or size
+        if self.size != IN_SHARES and not self.is_stretched and not _has_same_shape(stated, size):
+            stored = self.stored and self.stored()
+            if not (stored and _has_same_shape(stated, stored.size)):
+                raise InputError(
+                    f"The labels of {self.file_name} are for a picture of {stated[0]} x {stated[1]}, and upright it "
+                    f"is {size[0]} x {size[1]}. Label it again as it is shown, or correct its width and height in "
+                    "the labels."
+                )
+            own = self._upright(stated, stored)
+        width, height = own.size or size
         scale = (size[0] / width, size[1] / height)
-        shapes = [shape.near_picture((width, height)).scaled(scale) for shape in shapes_of(self.boxes)]
-        boxes = with_shapes(self.boxes.moved(scale), shapes)
-        return replace(self, boxes=boxes.clipped(*size), crowds=self.crowds.moved(scale), size=size)
+        shapes = [shape.near_picture((width, height)).scaled(scale) for shape in shapes_of(own.boxes)]
+        boxes = with_shapes(own.boxes.moved(scale), shapes)
+        return replace(own, boxes=boxes.clipped(*size), crowds=own.crowds.moved(scale), size=size)
+
+    def _upright(self, stated: tuple[int, int], stored: StoredPixels) -> "LabeledImage":
+        width, height = stated[::-1] if stored.is_on_its_side else stated
+        farthest = self.boxes.xyxy[:, 2:].max(axis=0, initial=0) / (1 + _SAME_SHAPE)
+        # Some tools show the picture upright, and copy its size from the header. Their boxes may pass that size.
+        if (farthest > stated).any() and (farthest <= (width, height)).all():
+            return replace(self, size=(width, height))
+        turn = stored.is_on_its_side, (width * stored.is_reversed[0], height * stored.is_reversed[1])
+        boxes, crowds = (
+            own.with_xyxy(np.sort(reoriented(own.xyxy.reshape(-1, 2, 2), *turn), axis=1).reshape(-1, 4))
+            for own in (self.boxes, self.crowds)
+        )
+        shapes = [shape.reoriented(*turn) for shape in shapes_of(boxes)]
+        return replace(self, boxes=with_shapes(boxes, shapes), crowds=crowds, size=(width, height))
+
+    def has_same_labels(self, other: "LabeledImage") -> bool:
+        ours, theirs = ((own.size, own.crowds.xyxy.tolist(), sorted(own.row_keys())) for own in (self, other))
+        return ours == theirs
+
+    def row_keys(self) -> list[str]:
+        """Rows with one key say the same."""
+        scores = self.boxes.get("score").tolist()
+        return [
+            str([name, at, shape.content, score]) for (name, at, shape), score in zip(self.rows(), scores, strict=True)
+        ]
 
     def rows(self) -> Iterator[tuple[str, list[float], Shape]]:
         """The class, corners and shape of each box."""
         return zip(self.boxes["name"].tolist(), self.boxes.xyxy.tolist(), shapes_of(self.boxes), strict=True)
+
+
+def _has_same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    return abs(first[0] * second[1] / (first[1] * second[0]) - 1) <= _SAME_SHAPE + 1 / min(second)
 
 
 @dataclass
@@ -85,6 +138,10 @@ class Labels:
     lists_empty_frames: bool = True
     # It is made of tracks, which give boxes on every frame of a video.
     has_tracks: bool = False
+    # Rows that only repeated another, and are taken once.
+    repeated_rows: int = 0
+    # What Roboflow says that it did to the pictures, in one of its exports.
+    roboflow_notes: str = ""
 
     def add(self, other: "Labels") -> None:
         self.images += other.images
@@ -107,6 +164,16 @@ class Part:
     is_crowd: bool = False
     # The flag `doubtful` of a hand-off, in whatever way its tool writes true and false.
     flag: object = None
+    difficult: bool = False
+    obscured: bool = False
+
+    def flagged(self, flag_of: Callable[[str], object]) -> "Part":
+        """With Pascal VOC's flags, which other formats have taken over. Each is written in its tool's own way."""
+        difficult, *hidden = (
+            str(flag_of(name)).strip().lower() in ("1", "1.0", "true", "yes")
+            for name in ("difficult", "occluded", "truncated")
+        )
+        return replace(self, difficult=difficult, obscured=any(hidden)) if difficult or any(hidden) else self
 
     @classmethod
     def box(cls, name: str, corners: Sequence[float], degrees: float = 0, pivot: Array | None = None) -> "Part":
@@ -146,8 +213,12 @@ def image_of(file_name: str, parts: Sequence[Part], size: tuple[float | None, fl
     flags = np.array([str(part.flag).strip().lower() for part in single], str)
     if np.isin(flags, ["true", "false"]).any():
         boxes = boxes.with_columns(doubtful=flags == "true", cleared=flags == "false")
+    for flag in (flag for flag in ("difficult", "obscured") if any(getattr(part, flag) for part in single)):
+        boxes = boxes.with_columns(**{flag: [getattr(part, flag) for part in single]})
     return LabeledImage(
-        file_name.replace("\\", "/").removeprefix("./"),
+        name_in(file_name.strip())
+        if is_address(file_name.strip())
+        else file_name.replace("\\", "/").removeprefix("./"),
         with_shapes(boxes, [part.shape for part in single]),
         known,
         crowds=Boxes([part.corners for part in crowds], name=np.array([part.name for part in crowds], str)),

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
 from labelfactory.core.errors import InputError
 from labelfactory.formats.image import IN_SHARES, Images, LabeledImage, Labels, Part, image_of
+from labelfactory.formats.names import name_in
 from labelfactory.formats.xml import as_text
 from labelfactory.media.photos import PHOTO_SUFFIXES
 
@@ -58,11 +59,8 @@ def _in_full(task: dict[str, Any]) -> dict[str, Any]:
 
 
 def _picture_of(data: dict[str, Any], where: str) -> str:
-    urls = [urlsplit(value) for value in data.values() if isinstance(value, str)]
-    paths = [parse_qs(url.query).get("d", [unquote(url.path)])[0].replace("\\", "/") for url in urls]
-    # The folders of an upload are the server's own.
-    paths = [PurePosixPath(own).name if "/upload/" in f"/{own}" else own for own in paths]
-    pictures = [own.lstrip("/") for own in paths if PurePosixPath(own).suffix.lower() in PHOTO_SUFFIXES]
+    names = [name_in(value.strip()) for value in data.values() if isinstance(value, str)]
+    pictures = [own for own in names if PurePosixPath(own).suffix.lower() in PHOTO_SUFFIXES]
     if len({PurePosixPath(own).name for own in pictures}) != 1:
         raise InputError(
             f"{where} names {len(pictures)} pictures, and boxes are read only from tasks that show one. "

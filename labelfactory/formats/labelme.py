@@ -26,6 +26,9 @@ class _Shape(BaseModel):
     group_id: str | None = None
     mask: str | None = None
     score: float | None = None
+    flags: dict[str, Any] | None = None
+    # X-AnyLabeling's.
+    difficult: Any = None
 
 
 class _File(BaseModel):
@@ -47,6 +50,7 @@ def read(content: Any, path: Path) -> Labels:
         elif shape.label == _IGNORED_REGION:
             parts.append(replace(part, name="", is_crowd=True))
         else:
+            part = part.flagged(({"difficult": shape.difficult} | (shape.flags or {})).get)
             parts.append(replace(part, group=shape.group_id, score=1 if shape.score is None else shape.score))
     image = image_of(file.imagePath, parts, (file.imageWidth, file.imageHeight))
     labels.images.append(named_after(path, image, ("",)))

@@ -4,18 +4,22 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 from unicodedata import normalize
+from urllib.parse import unquote
 
 import numpy as np
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
-from labelfactory.core.wording import counted
+from labelfactory.core.wording import counted, folded, tidied
+from labelfactory.formats import roboflow
 from labelfactory.formats.image import LabeledImage, Labels
 from labelfactory.media.names import NameFinder
 from labelfactory.media.sources import MEDIA_SUFFIXES
+from labelfactory.media.stored_pixels import stored_pixels
 from labelfactory.media.video import VIDEO_SUFFIXES
 
 # Folders that say what kind of file lies in them, and not which picture it is.
@@ -101,11 +105,15 @@ def pair(
     wanted = ("done", "implied") if with_implied else ("done",)
     finder, images = _Finder(sources, labels.path), [image for image in labels.images if image.status in wanted]
     found = _without_namesakes(list(map(finder.find, images, as_before_upload(images))))
-    pairs = [own for own in found if own]
-    for (name, index), count in Counter((own.source.name, own.index) for own in pairs).most_common(1):
-        if count > 1:
-            where = f"frame {index} of {name}" if index else name
-            raise InputError(f"{labels.path} has {count} entries that could be {where}. Give each with its folder.")
+    distinct: dict[tuple[str, int], Paired[Target]] = {}
+    for own in _fitted_to_originals([own for own in found if own], labels):
+        first = distinct.setdefault((own.source.name, own.index), own)
+        if first is not own and not first.image.has_same_labels(own.image):
+            where = f"frame {own.index} of {own.source.name}" if own.index else own.source.name
+            raise InputError(
+                f"{labels.path} has entries with different boxes that could both be {where}. Give each with its folder."
+            )
+    pairs = list(distinct.values())
     lost = [image.file_name for image, own in zip(images, found, strict=True) if not own]
     if not images:
         raise InputError(f"{labels.path} has no frame that is marked as done. Submit the work in its tool first.")
@@ -120,14 +128,25 @@ def pair(
 
 
 def spelt_as(pairs: Sequence[Paired[Target]], names: Iterable[str]) -> list[Paired[Target]]:
-    """A class of the labels is one of `names`, in whatever letter case it is typed."""
-    spellings = {_folded(name): name for name in names} | {name: name for name in names}
+    """A class of the labels is one of `names`, whatever its letter case and its spaces."""
+    spellings = {folded(name): name for name in names} | {name: name for name in names}
 
     def spelt(image: LabeledImage) -> LabeledImage:
-        own = [spellings.get(name, spellings.get(_folded(name), name)) for name in image.boxes["name"].tolist()]
+        own = [spellings.get(name, spellings.get(folded(name), name)) for name in image.boxes["name"].tolist()]
         return replace(image, boxes=image.boxes.with_columns(name=np.array(own, str)))
 
     return [replace(own, image=spelt(own.image)) for own in pairs]
+
+
+def _fitted_to_originals(pairs: list[Paired[Target]], labels: Labels) -> list[Paired[Target]]:
+    """Roboflow's labels are for its own copies. Where those are not the media, they may have to change."""
+    rows = [at for at, own in enumerate(pairs) if _is_renamed(own)]
+    images = (
+        roboflow.for_originals([pairs[at].image for at in rows], labels.roboflow_notes, labels.path) if rows else []
+    )
+    for at, image in zip(rows, images, strict=True):
+        pairs[at] = replace(pairs[at], image=image)
+    return pairs
 
 
 def _omissions(labels: Labels, lost: Sequence[str], wanted: Sequence[str]) -> Iterator[str]:
@@ -140,6 +159,8 @@ def _omissions(labels: Labels, lost: Sequence[str], wanted: Sequence[str]) -> It
         yield f"Left out, since only boxes and outlines are read: {kind} ({count:,})."
     if flat := sum(int((~(image.boxes.sizes > 0).all(axis=1)).sum()) for image in labels.images):
         yield f"Left out: {counted(flat, 'box')} of no width or height."
+    if labels.repeated_rows:
+        yield f"Left out: {counted(labels.repeated_rows, 'box')} that only repeated another."
     if crowds := sum(len(image.crowds) for image in labels.images):
         yield f"Not taken as single parts: {counted(crowds, 'region')} marked as a crowd or as ignored."
 
@@ -164,7 +185,31 @@ class _Finder(Generic[Target]):
         if place and (source := self._by_place.get(place.resolve())):
             return self._paired(source, image.frame_index, image)
         names = [normalize("NFC", image.file_name), former_name, image.other_name]
-        return next(filter(None, (self._find(name, image) for name in dict.fromkeys(filter(None, names)))), None)
+        names = list(dict.fromkeys(filter(None, [*names, *(tidied(unquote(name)) for name in names)])))
+        found = next(filter(None, (self._find(name, image) for name in names)), None)
+        return found or next(filter(None, (self._find_original(name, image) for name in names)), None)
+
+    def _find_original(self, name: str, image: LabeledImage) -> Paired[Target] | None:
+        """Roboflow keeps no folder, and of a name only its letters and digits are sure to last."""
+        if not (original := roboflow.original_name(name)):
+            return None
+        stem = _stem(original)
+        alike = self._by_letters.get(_letters(stem), [])
+        for fits in (lambda own: PurePosixPath(own.name).name == original, lambda own: _stem(own.name) == stem, bool):
+            if source := self._only([own for own in alike if not own.is_video and fits(own)], name):
+                return self._paired(source, None, image)
+        if frame := _HANDED_OFF_FRAME.fullmatch(stem):
+            videos = [own for own in self._videos if _letters(PurePosixPath(own.name).name) == _letters(frame["video"])]
+            if source := self._only(videos, name):
+                return self._paired(source, int(frame["index"]), image)
+        return self._find(original, image) if _EXPORTED.fullmatch(stem) else None
+
+    @cached_property
+    def _by_letters(self) -> dict[str, list[Target]]:
+        sources = defaultdict(list)
+        for source in self._by_name.values():
+            sources[_letters(_stem(source.name))].append(source)
+        return sources
 
     def _find(self, name: str, image: LabeledImage) -> Paired[Target] | None:
         if found := self._names.find(name):
@@ -204,7 +249,9 @@ class _Finder(Generic[Target]):
         if source.is_video and index is None:
             raise InputError(f"{self._path}: {source.name} is a video, so each of its images needs a frame_index.")
         index = (index or 0) * source.is_video
-        return Paired(source, index, replace(image, frame_index=index if source.is_video else None))
+        place = getattr(source, "location", _place_of(source))
+        stored = partial(stored_pixels, place, source.is_video) if place else None
+        return Paired(source, index, replace(image, frame_index=index if source.is_video else None, stored=stored))
 
 
 def _without_namesakes(found: list[Paired[Target] | None]) -> list[Paired[Target] | None]:
@@ -215,13 +262,13 @@ def _without_namesakes(found: list[Paired[Target] | None]) -> list[Paired[Target
         theirs, real = (PurePosixPath(_key(name)).parent.name for name in names)
         return theirs, real
 
-    pairs = [folders(own) if own and not own.is_painted else ("", "") for own in found]
+    pairs = [folders(own) if own and not own.is_painted and not _is_renamed(own) else ("", "") for own in found]
     if not any(theirs and theirs == real for theirs, real in pairs):
         return found
     return [own if theirs in ("", real) else None for own, (theirs, real) in zip(found, pairs, strict=True)]
 
 
-def _place_of(source: Named) -> object:
+def _place_of(source: Named) -> Any:
     return getattr(source, "path", None)
 
 
@@ -241,5 +288,9 @@ def _without_ending(name: str) -> str:
     return name.removesuffix(ending) if ending.lower() in {*MEDIA_SUFFIXES, ".txt"} else name
 
 
-def _folded(name: str) -> str:
-    return normalize("NFC", name).strip().casefold()
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", folded(name))
+
+
+def _is_renamed(own: Paired[Target]) -> bool:
+    return bool(roboflow.original_name(own.image.file_name)) and _stem(own.image.file_name) != _stem(own.source.name)

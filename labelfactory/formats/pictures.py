@@ -1,17 +1,23 @@
 """Finding the pictures of a set of labels, where no media was named beside them."""
 
+from itertools import chain
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.formats.image import Labels
+from labelfactory.formats.names import Disk
 from labelfactory.formats.pairing import Paired, pair
 from labelfactory.media.sources import MEDIA_SUFFIXES, MediaFile, is_clutter
 
 
 def with_pictures(labels: Labels, media_root: Path | None, progress: Progress) -> list[Paired[MediaFile]]:
     """They are where the format says, or else under `media_root` or the labels' own folder."""
-    places = [next((place for place in image.places if place.is_file()), None) for image in labels.images]
+    disk = Disk()
+    places = [
+        next((place for place in chain(image.places, map(disk.spelt, image.places)) if place.is_file()), None)
+        for image in labels.images
+    ]
     paths = {place.resolve() for place in places if place and not media_root}
     if labels.path.suffix.lower() == ".zip" and not media_root:
         raise InputError(

@@ -13,15 +13,19 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 from pydantic import ValidationError
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import read_text
-from labelfactory.formats import coco, cvat, label_studio, labelme, voc, yolo
-from labelfactory.formats.image import Labels, split_named
+from labelfactory.core.wording import tidied
+from labelfactory.formats import coco, cvat, label_studio, labelme, roboflow, voc, yolo
+from labelfactory.formats.image import LabeledImage, Labels, split_named
+from labelfactory.formats.names import Disk
 from labelfactory.media.sources import MEDIA_SUFFIXES, is_clutter, walk
 
 MAX_FILE_MB = 500
+_ROW_BYTES = 4 * np.float32().nbytes
 _STRUCTURED = frozenset({".json", ".xml"})
 _KNOWN = "COCO, YOLO, Pascal VOC, LabelMe, CVAT's XML or Label Studio's JSON"
 _COCO, _YOLO, _LABEL_STUDIO = "COCO", "YOLO", "Label Studio"
@@ -39,11 +43,39 @@ class _UnparsedError(InputError):
     """A file is not the JSON or XML that its ending says."""
 
 
-def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False) -> Labels:
+def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False, is_ours: bool = False) -> Labels:
     """Given the `truth`, these are a detector's predictions, which may lean on it for their ids and class names.
 
-    With `by_splits`, a YOLO dataset gives just the pictures that its data.yaml lists.
+    With `by_splits`, a YOLO dataset gives just the pictures that its data.yaml lists. Class names lose their stray
+    spaces, unless the dataset `is_ours`, and so has them as its run does.
     """
+    labels = _as_written(path, truth, by_splits)
+    for at, image in enumerate(labels.images if not is_ours else ()):
+        labels.images[at] = _without_repeats(_with_tidy_names(image))
+        labels.repeated_rows += len(image.boxes) - len(labels.images[at].boxes)
+    labels.class_names = list(dict.fromkeys(labels.class_names if is_ours else map(tidied, labels.class_names)))
+    labels.roboflow_notes = labels.roboflow_notes or roboflow.notes_near(path)
+    return labels
+
+
+def _with_tidy_names(image: LabeledImage) -> LabeledImage:
+    for key, boxes in (("boxes", image.boxes), ("crowds", image.crowds)):
+        names = boxes["name"].tolist()
+        if any(tidied(name) != name for name in set(names)):
+            changed: dict[str, Any] = {key: boxes.with_columns(name=np.array(list(map(tidied, names)), str))}
+            image = replace(image, **changed)
+    return image
+
+
+def _without_repeats(image: LabeledImage) -> LabeledImage:
+    """Tools repeat a row when a file is saved twice, or two are joined."""
+    corners = image.boxes.xyxy.tobytes()
+    if len({corners[at : at + _ROW_BYTES] for at in range(0, len(corners), _ROW_BYTES)}) == len(image.boxes):
+        return image
+    return replace(image, boxes=image.boxes.take(np.sort(np.unique(image.row_keys(), return_index=True)[1])))
+
+
+def _as_written(path: Path, truth: Labels | None, by_splits: bool) -> Labels:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.suffix.lower() == ".zip":
@@ -54,7 +86,7 @@ def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False
             raise InputError(f"{path} is not a file of labels in {_KNOWN}.")
         return found[1]
     read_yolo = partial(yolo.read, path, truth.class_names if truth and not truth.lists_empty_frames else (), by_splits)
-    if path.is_file() or (by_splits and any((path / name).is_file() for name in yolo.DATA_FILES)):
+    if path.is_file() or (by_splits and any(Disk().spelt(path / name).is_file() for name in yolo.DATA_FILES)):
         return read_yolo()
     has_yolo = any(map(yolo.has_rows, walk(path, frozenset({".txt"}))))
     by_format = _read_folder(path, truth, has_yolo)
@@ -69,7 +101,10 @@ def read_labels(path: Path, truth: Labels | None = None, by_splits: bool = False
 
 def _read_folder(folder: Path, truth: Labels | None, has_yolo: bool) -> dict[str, Labels]:
     by_format: dict[str, Labels] = defaultdict(lambda: Labels(folder))
-    lists = [(split, file) for split in ("test", "val") for file in folder.glob(f"ImageSets/Main/{split}*.txt")]
+    sets = Disk().spelt(folder / "ImageSets" / "Main")
+    lists = [
+        (split, file) for split in ("test", "val") for file in sets.glob("*") if file.name.lower().startswith(split)
+    ]
     listed = {stem: split for split, file in lists for stem in read_text(file, MAX_FILE_MB).split()}
     for file in walk(folder, _STRUCTURED):
         try:

@@ -27,7 +27,7 @@ def read(root: Element, path: Path) -> Labels:
         if number(element, "deleted", 0):
             continue
         if part := _part(element, (element.findtext("name") or "").strip()):
-            parts.append(part)
+            parts.append(part.flagged(element.findtext))
         else:
             labels.left_out["object with no box"] += 1
     sides = (("size/width", "imagesize/ncols"), ("size/height", "imagesize/nrows"))

@@ -16,6 +16,7 @@ from labelfactory.core.files import read_text
 from labelfactory.core.shapes import Shape
 from labelfactory.core.yaml_file import YamlFile
 from labelfactory.formats.image import IN_SHARES, Labels, Part, image_of, split_named
+from labelfactory.formats.names import Disk
 from labelfactory.media.photos import PHOTO_SUFFIXES
 from labelfactory.media.sources import walk
 
@@ -85,19 +86,21 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
 
     With `by_splits`, it gives just the pictures that the data.yaml lists, and each of its splits must be there.
     """
-    folder = path if path.is_dir() else path.parent
+    folder, disk = path if path.is_dir() else path.parent, Disk()
     is_one_file = path.is_file() and is_label_file(path)
     is_named = path.is_file() and path.suffix.lower() != ".txt"
-    names_file = path if is_named else _names_file_for(folder)
+    names_file = path if is_named else _names_file_for(folder, disk)
     settings = _settings_in(names_file) if names_file else None
     names = settings.names if settings else dict(enumerate(class_names))
     listed = []
     if settings and names_file and names_file.parent == folder and not is_one_file:
         splits = ("train", "val") if by_splits else ("train", "val", "test")
-        listed = [(own, picture) for own in splits for picture in _pictures(names_file, settings, own, by_splits)]
-    entries: list[tuple[Path, str | None, Path | None]] = [(_label_file_of(own), split, own) for split, own in listed]
+        listed = [(own, picture) for own in splits for picture in _pictures(names_file, settings, own, by_splits, disk)]
+    entries: list[tuple[Path, str | None, Path | None]] = [
+        (_label_file_of(own, disk), split, own) for split, own in listed
+    ]
     if not (by_splits and listed):
-        labels_folder = folder / "labels" if (folder / "labels").is_dir() else folder
+        labels_folder = inner if (inner := disk.spelt(folder / "labels")).is_dir() else folder
         files = [path] if is_one_file else filter(is_label_file, walk(labels_folder, frozenset({".txt"})))
         # A picture may be listed for both splits, and a label file for neither.
         distinct: dict[str, tuple[Path, str | None, Path | None]] = {}
@@ -115,9 +118,9 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
     return labels
 
 
-def _names_file_for(folder: Path) -> Path | None:
+def _names_file_for(folder: Path, disk: Disk) -> Path | None:
     places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
-    if usual := next((place for place in places if place.is_file()), None):
+    if usual := next((place for place in map(disk.spelt, places) if place.is_file()), None):
         return usual
     named = [own for own in folder.glob("*.y*ml") if re.search(r"^names:", read_text(own, _MAX_FILE_MB), re.MULTILINE)]
     if len(named) > 1:
@@ -138,33 +141,41 @@ def _settings_in(path: Path) -> DataYaml:
     return content
 
 
-def _pictures(entry: Path, settings: DataYaml, split: str, must_exist: bool) -> Iterator[Path]:
+def _pictures(entry: Path, settings: DataYaml, split: str, must_exist: bool, disk: Disk) -> Iterator[Path]:
     """A split is a folder, a list of pictures in a text file, or several of these."""
     for name in (name.replace("\\", "/") for name in getattr(settings, split)):
         # `path` is often another machine's.
-        place = _nearest(entry.parent / (settings.path or ""), name, whole=True) or _nearest(entry.parent, name)
+        place = _nearest(entry.parent / (settings.path or ""), name, disk, True) or _nearest(entry.parent, name, disk)
         if place is None and must_exist:
             raise InputError(f"{entry} names '{name}' as its {split} images, and that does not exist.")
         if place and place.is_dir():
             yield from walk(place, PHOTO_SUFFIXES)
         elif place:
             lines = [line.strip() for line in read_text(place, _MAX_LIST_MB).replace("\\", "/").splitlines()]
-            found = (_nearest(place.parent, line) or (must_exist and place.parent / line) for line in lines if line)
+            found = (
+                _nearest(place.parent, line, disk) or (must_exist and place.parent / line) for line in lines if line
+            )
             yield from filter(None, found)
 
 
-def _nearest(folder: Path, name: str, whole: bool = False) -> Path | None:
+def _nearest(folder: Path, name: str, disk: Disk, whole: bool = False) -> Path | None:
     """Roboflow writes ../train/images and CVAT data/images/a.png, for what lies beside the file without those."""
     parts = Path(name).parts
     tails = [Path(*parts[start:]) for start in range(1 if whole else max(1, len(parts) - 1))]
-    return next((folder / tail for tail in tails if (folder / tail).exists()), None)
+    return next((place for tail in tails if (place := disk.spelt(folder / tail)).exists()), None)
 
 
-def _label_file_of(picture: Path) -> Path:
+def _label_file_of(picture: Path, disk: Disk) -> Path:
+    def spelt(file: Path) -> Path:
+        own = disk.spelt(file)
+        is_anothers = own.stem != picture.stem and picture.with_stem(own.stem).exists()
+        return own.with_name(file.name) if is_anothers else own
+
     beside = picture.with_suffix(".txt")
-    before, found, after = f"/{beside.as_posix()}".rpartition("/images/")
-    apart = Path(f"{before}/labels/{after}"[1:])
-    return apart if found and (apart.is_file() or not beside.is_file()) else beside
+    if not (found := re.fullmatch(r"(.*)/images/(.*)", f"/{beside.as_posix()}", re.IGNORECASE | re.DOTALL)):
+        return spelt(beside)
+    apart = spelt(Path(f"{found[1]}/labels/{found[2]}"[1:]))
+    return apart if apart.is_file() or not (beside := spelt(beside)).is_file() else beside
 
 
 def _rows(path: Path, names: dict[int, str]) -> Iterator[_Row]:

@@ -11,6 +11,8 @@ import yaml
 from labelfactory.core.shapes import Shape, as_one_polygon
 from labelfactory.formats.image import IN_SHARES, Images, LabeledImage
 
+_STEPS = 1_000_000
+
 
 @dataclass(frozen=True)
 class YoloFormat:
@@ -46,12 +48,18 @@ class YoloFormat:
 
 def label_lines(rows: Iterable[tuple[int, Sequence[float]]], size: tuple[int, int]) -> str:
     """Each row is a class id, and corners in pixels."""
-    width, height = size
-    return "".join(
-        f"{class_id} {(left + right) / 2 / width:.6f} {(top + bottom) / 2 / height:.6f} "
-        f"{(right - left) / width:.6f} {(bottom - top) / height:.6f}\n"
-        for class_id, (left, top, right, bottom) in rows
-    )
+    lines = []
+    for class_id, (left, top, right, bottom) in rows:
+        (x, width), (y, height) = _span(left / size[0], right / size[0]), _span(top / size[1], bottom / size[1])
+        lines.append(f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n")
+    return "".join(lines)
+
+
+def _span(low: float, high: float) -> tuple[float, float]:
+    """Its centre and length, rounded so that a reader who adds them up stays within 0 to 1, in float32 too."""
+    low, high = max(low, 0), min(high, 1)
+    centre = min(max(round((low + high) / 2 * _STEPS), 1), _STEPS - 1)
+    return centre / _STEPS, max(1, min(round((high - low) * _STEPS), 2 * centre, 2 * (_STEPS - centre) - 1)) / _STEPS
 
 
 def _quoted(name: str) -> str:

@@ -69,6 +69,12 @@ def photo_size(path: Location) -> tuple[int, int]:
         raise UnreadableError("it is not a picture in a known format") from None
 
 
+def photo_turn(path: Location) -> Image.Transpose | None:
+    """What makes the stored pixels of a readable photo upright."""
+    with path.open("rb") as file, Image.open(file) as image:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
 def unread_pages(path: Location) -> str:
     """What is lost by reading only the first page of a TIFF. A second page of another size is a preview."""
     if path.suffix.lower() in (".tif", ".tiff"):

@@ -82,7 +82,7 @@ def _deep_values(frame: av.VideoFrame) -> Array:
     return frame.to_ndarray(format="gray16le" if frame.format.name.startswith("gray") else "rgb48le", threads=1)
 
 
-def _turn_of(frame: av.VideoFrame) -> Image.Transpose | None:
+def turn_of(frame: av.VideoFrame) -> Image.Transpose | None:
     if (matrix := frame.side_data.get(Type.DISPLAYMATRIX)) is None:
         return None
     a, b, _, c, d = np.sign(np.round(np.frombuffer(bytes(matrix), np.int32)[:5] / 65536)).astype(int).tolist()
@@ -100,7 +100,7 @@ class VideoReader:
         self._open()
         self._advance()
         # A turn that is in the video's own stream comes with its keyframes only.
-        self._first_turn = _turn_of(self._frame) if self._frame else None
+        self._first_turn = turn_of(self._frame) if self._frame else None
 
     def read(self, index: int) -> Image.Image | None:
         """Return frame `index`, or None where it cannot be decoded."""
@@ -111,7 +111,7 @@ class VideoReader:
         if (frame := self._decoded(index)) is None:
             return None
         aspect = self._aspects.get((frame.width, frame.height)) or self._stream.sample_aspect_ratio or Fraction(1)
-        turn, white = _turn_of(frame), self._white if _may_be_narrow(frame) else FULL_WHITE
+        turn, white = turn_of(frame), self._white if _may_be_narrow(frame) else FULL_WHITE
         return RawFrame(frame, aspect, self._first_turn if turn is None else turn, white)
 
     def close(self) -> None:

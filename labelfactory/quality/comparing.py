@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from labelfactory.core.errors import InputError
-from labelfactory.core.wording import counted
+from labelfactory.core.wording import counted, folded
 from labelfactory.quality.evaluation import Evaluation, Scoring
 from labelfactory.quality.gate import LOSS_THAT_MATTERS, Difference, Differences, PairedCounts, Verdict, differences_of
 from labelfactory.quality.scoring import USUAL_FPS, FrameRef, ScoredFrame, class_ids_of
@@ -105,17 +105,15 @@ def compared(new: Scoring, baseline: Scoring, scenes: Sequence[str]) -> Comparis
 
 def _shared_classes(scorings: Sequence[Scoring]) -> tuple[list[str], list[str]]:
     """Also return those that only some have and the truth does not label, which would count against them."""
-    known = [{name.casefold() for name in own.names} for own in scorings]
-    wanted = set.intersection(*known) | {name.casefold() for name in scorings[0].true_names}
+    known = [{folded(name) for name in own.names} for own in scorings]
+    wanted = set.intersection(*known) | {folded(name) for name in scorings[0].true_names}
     names = [
         name
         for at, own in enumerate(scorings)
         for name in own.names
-        if not any(name.casefold() in earlier for earlier in known[:at])
+        if not any(folded(name) in earlier for earlier in known[:at])
     ]
-    return [name for name in names if name.casefold() in wanted], [
-        name for name in names if name.casefold() not in wanted
-    ]
+    return [name for name in names if folded(name) in wanted], [name for name in names if folded(name) not in wanted]
 
 
 def _order(ref: FrameRef) -> tuple[str, int, int, str]:

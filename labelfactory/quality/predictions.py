@@ -6,9 +6,11 @@ from pathlib import Path
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT, Progress
+from labelfactory.core.wording import folded
 from labelfactory.formats.image import IN_SHARES, LabeledImage, Labels
 from labelfactory.formats.pairing import as_before_upload, pair, video_and_index
 from labelfactory.formats.reading import read_labels
+from labelfactory.formats.roboflow import original_name
 from labelfactory.quality.evaluation import Scoring, classes_in
 from labelfactory.quality.scoring import UNKNOWN_SIZE, FrameRef, Pictures, ScoredFrame, with_class_ids
 
@@ -32,13 +34,13 @@ def predictions_scoring(path: Path, truth: Labels, pictures: Pictures | None, pr
     )
     used = {name for labels in (truth, predictions) for image in labels.images for name in image.boxes["name"].tolist()}
     theirs = classes_in(predictions)
-    true_names = {name.casefold() for image in truth.images for name in image.boxes["name"].tolist()}
-    if theirs and true_names and true_names.isdisjoint(map(str.casefold, theirs)):
+    true_names = {folded(name) for image in truth.images for name in image.boxes["name"].tolist()}
+    if theirs and true_names and true_names.isdisjoint(map(folded, theirs)):
         raise InputError(
             f"{path} has the classes {', '.join(sorted(theirs))}, and the truth has {', '.join(sorted(true_names))}. "
             "Make the names agree. YOLO labels take theirs from a classes.txt or data.yaml beside them."
         )
-    names = list({name.casefold(): name for name in sorted(used)}.values())
+    names = list({folded(name): name for name in sorted(used)}.values())
     nothing = LabeledImage("", Boxes([], name=[], score=[]))
 
     frames = []
@@ -61,8 +63,12 @@ def predictions_scoring(path: Path, truth: Labels, pictures: Pictures | None, pr
 
 
 def common_sources(first: Labels, second: Labels) -> list[_Named]:
-    """The side that names the videos is the one that the other's frames can be found in."""
-    return max(_sources_of(first), _sources_of(second), key=lambda own: sum(each.is_video for each in own))
+    """The side that names the videos is the one that the other's frames can be found in. So is one that keeps names."""
+
+    def rank(sources: list[_Named]) -> tuple[int, bool]:
+        return sum(own.is_video for own in sources), not any(original_name(own.name) for own in sources)
+
+    return max(_sources_of(first), _sources_of(second), key=rank)
 
 
 def _sources_of(labels: Labels) -> list[_Named]:
@@ -74,7 +80,7 @@ def _sources_of(labels: Labels) -> list[_Named]:
 
 
 def common_size(true: LabeledImage, found: LabeledImage) -> tuple[int, int]:
-    sizes = [true.size, found.size]
+    sizes = [own.size for own in sorted((true, found), key=lambda own: own.is_stretched)]
     if known := next((size for size in sizes if size and size != IN_SHARES), None):
         return known
     if IN_SHARES in sizes and None in sizes:

@@ -13,6 +13,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import Overlaps
+from labelfactory.core.wording import folded
 from labelfactory.formats.image import LabeledImage
 from labelfactory.formats.pairing import video_and_index
 from labelfactory.quality.matching import MATCH_IOU, partners_of
@@ -94,7 +95,11 @@ class Judged:
     @classmethod
     def of(cls, frame: ScoredFrame, names: Sequence[str]) -> "Judged":
         image, found = frame.truth.at_size(frame.size), frame.found
-        labelled, crowds = with_class_ids(image.boxes, names), _crowds_by_class(image.crowds, names)
+        # As in Pascal VOC, a difficult part need not be found, and a box on it is not wrong.
+        is_difficult, crowds = image.boxes.get("difficult"), image.crowds
+        if is_difficult.any():
+            crowds = Boxes.join([crowds, image.boxes.take(is_difficult).only("name")])
+        labelled, crowds = with_class_ids(image.boxes.take(~is_difficult), names), _crowds_by_class(crowds, names)
         wanted = labelled.take(labelled["class_id"] >= 0)
         partners, pairs = partners_of(found, wanted), Overlaps(found.xyxy, crowds.xyxy)
         on_crowd = (found["class_id"][pairs.own] == crowds["class_id"][pairs.other]) & (pairs.inside >= MATCH_IOU)
@@ -119,13 +124,13 @@ def scene_in(decisions: Decisions, source: Source, index: int) -> str:
 
 
 def with_class_ids(boxes: Boxes, names: Sequence[str]) -> Boxes:
-    """-1 for a class that is not among the names. Letter case counts only to break a tie."""
+    """-1 for a class that is not among the names. Letter case and spaces count only to break a tie."""
     return boxes.with_columns(class_id=class_ids_of(boxes["name"].tolist(), names))
 
 
 def class_ids_of(wanted: Sequence[str], names: Sequence[str]) -> Array:
-    ids = {name.casefold(): at for at, name in enumerate(names)} | {name: at for at, name in enumerate(names)}
-    ids |= {name: ids.get(name.casefold(), -1) for name in set(wanted) - ids.keys()}
+    ids = {folded(name): at for at, name in enumerate(names)} | {name: at for at, name in enumerate(names)}
+    ids |= {name: ids.get(folded(name), -1) for name in set(wanted) - ids.keys()}
     return np.fromiter(map(ids.__getitem__, wanted), int, len(wanted))
 
 

@@ -1,7 +1,6 @@
 """A table of box ids and verdicts. It is taken whole or not at all."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.table import read_table
+from labelfactory.core.wording import folded
 from labelfactory.review.recording import shown_boxes
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.job import Source
@@ -58,27 +58,23 @@ def verdict_on(box: ShownBox, class_id: int | None, **details: object) -> Verdic
 
 def _meaning_of(verdict: str, classes: Mapping[int, str]) -> tuple[int | None, bool]:
     """The class id, and whether it is a bad box. A class that is called so comes first."""
-    if _folded(verdict) == BAD_BOX and BAD_BOX not in map(_folded, classes.values()):
+    if folded(verdict) == BAD_BOX and BAD_BOX not in map(folded, classes.values()):
         return None, True
     return class_id_of(verdict, classes), False
 
 
 def class_id_of(verdict: str, classes: Mapping[int, str]) -> int | None:
     """None for `reject`. Letter case matters only where it tells two classes apart."""
-    if _folded(verdict) == REJECT:
+    if folded(verdict) == REJECT:
         return None
     exact = [class_id for class_id, name in classes.items() if name == verdict]
-    found = exact or [class_id for class_id, name in classes.items() if _folded(name) == _folded(verdict)]
+    found = exact or [class_id for class_id, name in classes.items() if folded(name) == folded(verdict)]
     if len(found) > 1:
         raise InputError(f"'{verdict}' could be {' or '.join(classes[class_id] for class_id in found)}.")
     if not found:
         shown = verdict[:80]
         raise InputError(f"'{shown}' is neither a class nor '{REJECT}'. {suggest(shown, [*classes.values(), REJECT])}")
     return found[0]
-
-
-def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def _find_boxes(ids: Collection[str], decisions: Decisions, queues: list[Queue], reviewer: str) -> dict[str, ShownBox]:

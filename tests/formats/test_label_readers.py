@@ -4,11 +4,14 @@ import base64
 import io
 import json
 import zipfile
+from contextlib import nullcontext
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from decided import write_photos
-from footage import numbered, write_video
+from footage import numbered, overlap, write_video
 from PIL import Image
 
 from labelfactory.core.errors import InputError
@@ -17,6 +20,9 @@ from labelfactory.core.shapes import Mask, bounds_of, turned
 from labelfactory.detector.examples import read_examples
 from labelfactory.formats.pairing import pair
 from labelfactory.formats.reading import read_labels
+from labelfactory.formats.yolo_writing import label_lines
+from labelfactory.labeling.templates.cutting import choose_cuts
+from labelfactory.media.photos import read_photo
 from labelfactory.media.sources import find_media
 from labelfactory.pipeline.evaluate import evaluate
 
@@ -399,3 +405,142 @@ def test_a_very_long_cvat_task_gives_only_the_frames_that_its_tracks_span(tmp_pa
 def test_a_few_keyframes_that_stand_for_too_many_boxes_are_refused(tmp_path, last_box):
     with pytest.raises(InputError, match=r"a\.xml .*stop_frame"):
         read_labels(long_task(tmp_path, last_box))
+
+
+HASHES = "3fa85c1e" * 4, "b7d2094a" * 4
+ROW, MIRRORED_ROW = "0 .35 .4 .3 .4", "0 .65 .4 .3 .4"
+IN_A_BUCKET = base64.urlsafe_b64encode(b"s3://parts/media/a b.png").decode().rstrip("=")
+
+
+def roboflow(*rows, notes="", split="train"):
+    files = {f"{split}/labels/a-b_png.rf.{name}.txt": row for name, row in zip(HASHES, rows, strict=False)} | NAMES
+    return files | {"README.roboflow.txt": f"The following pre-processing was applied to each image:\n{notes}"}
+
+
+FLIPPED = "The following augmentation was applied:\n* 50% probability of horizontal flip"
+AS_TOOLS_WRITE = {
+    "roboflow": roboflow(ROW),
+    "roboflow, twice": coco(f"a-b_png-rf-{HASHES[0]}_jpg.rf.{HASHES[1]}.jpg"),
+    "roboflow, copies that differ in colour": roboflow(ROW, ROW),
+    "roboflow, never augmented": roboflow(ROW, notes=FLIPPED, split="valid"),
+    "roboflow, stretched": coco(f"a-b_png.rf.{HASHES[0]}.jpg", (640, 640), bbox=[128, 128, 192, 256])
+    | {"README.roboflow.txt": roboflow(notes="* Resize to 640x640 (Stretch)")["README.roboflow.txt"]},
+    "signed address": coco("https://store.invalid/parts/media/a%20b.png?Expires=60&Signature=a%2Fb"),
+    "address with an encoded path": coco("https://store.invalid/o/media%2Fa%20b.png?alt=media"),
+    "local files": coco("/data/local-files/?d=media%5Ca%20b.png"),
+    "upload in a query": {
+        "t.json": [task(RECTANGLE, url="/storage-data/uploaded/?filepath=upload/7/3fa85c1e-a_b.png")]
+    },
+    "base64": {"t.json": [task(RECTANGLE, url=f"/tasks/1/resolve/?fileuri={IN_A_BUCKET}")]},
+    "encoded file name": {"labels/3fa85c1e__a%20b.txt": ROW} | NAMES,
+    "repeated row": {"labels/a b.txt": f"{ROW}\n{ROW}0\n"} | NAMES,
+    "repeated task": {"t.json": [task(RECTANGLE)] * 2},
+    "spaces in a file's name": coco(" a\u00a0b.png "),
+    "spaces in a class": {"x.json": coco()["x.json"] | {"categories": [{"id": 0, "name": "\ufeffnut\u00a0 "}]}},
+    "capitals": {"Labels/a b.TXT": ROW, "Classes.txt": "nut"},
+}
+
+
+@pytest.mark.parametrize("files", AS_TOOLS_WRITE.values(), ids=AS_TOOLS_WRITE)
+def test_a_box_as_tools_really_write_it(paired, files):
+    assert the_part(paired(files))[0] == pytest.approx(BOX, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (roboflow(ROW, MIRRORED_ROW), "2 copies of a-b.png whose boxes differ"),
+        (roboflow(MIRRORED_ROW, notes=FLIPPED), "horizontal flip"),
+        (roboflow(ROW, notes="* Resize to 640x640 (Fit (black edges))"), "black edges"),
+    ],
+)
+def test_roboflows_labels_are_refused_for_originals_that_they_do_not_fit(paired, files, cause):
+    with pytest.raises(InputError, match=cause):
+        paired(files)
+
+
+def test_roboflows_labels_score_predictions_on_the_original_pictures(tmp_path):
+    saved(tmp_path / "truth", AS_TOOLS_WRITE["roboflow, stretched"])
+    assert evaluate(saved(tmp_path / "found", coco()), tmp_path / "truth").overall.f1 == 1
+
+
+def test_class_names_that_look_the_same_are_one_class(tmp_path):
+    for side, name in (("truth", "hex\u00a0bolt "), ("found", "Hex  bolt")):
+        saved(tmp_path / side, {"x.json": coco()["x.json"] | {"categories": [{"id": 0, "name": name}]}})
+    assert evaluate(tmp_path / "found", tmp_path / "truth").overall.f1 == 1
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+@pytest.mark.parametrize("as_mask", [False, True])
+def test_labels_on_a_photos_stored_pixels_are_turned_with_it(tmp_path, orientation, as_mask):
+    outline = Mask.from_polygons([np.array(TRIANGLE, float)], SIZE)
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(outline.window((0, 0, *SIZE)) * np.uint8(255)).save(tmp_path / "a b.png", exif=exif)
+    files = coco(segmentation=outline.to_rle(SIZE) if as_mask else [np.ravel(TRIANGLE).tolist()])
+    (own,) = pair(read_labels(saved(tmp_path / "given", files)), find_media(tmp_path / "a b.png"), Said())
+    shown = Mask.trimmed(np.asarray(read_photo(tmp_path / "a b.png").convert("L")) > 0)
+    ((_, corners, shape),) = own.image.at_size(SIZE[::-1]).rows()
+    assert corners == pytest.approx(shown.bounds, abs=1)
+    assert overlap(*(mask.window((0, 0, 100, 200)) for mask in (shape.pixels(SIZE[::-1]), shown))) > 0.95
+
+
+def test_labels_on_a_videos_stored_pixels_are_stretched_with_it(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
+
+    write_video(tmp_path / "belt.mp4", [numbered(0, SIZE)] * 2, prepare=widen)
+    for size, is_stored in ((SIZE, True), ((200, 200), False)):
+        files = coco("belt.mp4_frame_000001.jpg", size)
+        (own,) = pair(read_labels(saved(tmp_path / "given", files)), find_media(tmp_path / "belt.mp4"), Said())
+        with nullcontext() if is_stored else pytest.raises(InputError, match="upright it is 300 x 100"):
+            assert own.image.at_size((300, 100)).boxes.xyxy.tolist() == [[60, 20, 150, 60]]
+
+
+VOC_BOX = "<bndbox><xmin>40</xmin><ymin>20</ymin><xmax>100</xmax><ymax>60</ymax></bndbox>"
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        voc(f"{VOC_BOX}<difficult>1</difficult>"),
+        coco(ignore=1),
+        coco(attributes={"difficult": True}),
+        labelme(("rectangle", [BOX[:2], BOX[2:]], {"flags": {"difficult": True}})),
+        cvat(CVAT_BOX.format("").replace("/>", '><attribute name="difficult">true</attribute></box>')),
+    ],
+)
+def test_a_difficult_part_is_learnt_from_but_counts_neither_way_in_a_score(paired, tmp_path, truth):
+    assert the_part(paired(truth))[0] == BOX
+    scores = evaluate(saved(tmp_path / "found", coco()), tmp_path / "given").overall
+    assert (scores.found, scores.true) == (0, 0)
+
+
+def test_a_template_is_cut_from_a_part_that_its_label_does_not_call_hidden(paired, tmp_path):
+    clear = CVAT_BOX.format('occluded="0"').replace('"40"', '"140"').replace('"100"', '"190"')
+    hidden = [CVAT_BOX.format('occluded="1"'), '<box label="nut" xtl="1" ytl="1" xbr="30" ybr="30" occluded="1"/>']
+    pairs = paired(
+        cvat("".join([*hidden, clear]) + hidden[1].replace('ytl="1"', 'ytl="70"').replace('ybr="30"', 'ybr="99"'))
+    )
+    assert [cut.image.boxes.xyxy[0, 0] for cut in choose_cuts(pairs, tmp_path, 1)] == [140]
+
+
+@pytest.mark.parametrize(
+    ("files", "picture"),
+    [
+        ({"Train/Labels/a b.txt": ROW, "data.yaml": "names: [nut]\ntrain: Train/Images"}, "Train/Images/a b.png"),
+        ({"TRAIN/labels/A B.txt": ROW, "Data.yaml": "names: [nut]\ntrain: train/images"}, "TRAIN/Images/a b.png"),
+    ],
+)
+def test_a_dataset_from_a_disk_that_ignores_letter_case_is_learnt_from(tmp_path, files, picture):
+    write_photos(saved(tmp_path, files), [picture], SIZE)
+    assert read_examples([tmp_path], [], Said()).train[0].boxes.xyxy.round(2).tolist() == [BOX]
+
+
+@pytest.mark.parametrize("number", [Decimal, float, np.float32])
+def test_no_yolo_row_passes_the_pictures_edge(number):
+    sides = np.random.default_rng(0).uniform(1, 300, 500)
+    rows = [(0, corners) for side in sides for corners in ((0, 0, side, side), (641 - side, 479 - side, 641, 479))]
+    values = np.array([[*map(number, line.split()[1:])] for line in label_lines(rows, (641, 479)).splitlines()])
+    edges = np.hstack([values[:, :2] - values[:, 2:] / 2, values[:, :2] + values[:, 2:] / 2])
+    assert 0 <= edges.min() < edges.max() <= 1
+    assert edges.astype(float) * (641, 479, 641, 479) == pytest.approx(np.array([own for _, own in rows]), abs=0.002)

@@ -52,7 +52,7 @@ class StudentFinder:
 def changed_cells(detector: Detector, frame: FrameInput) -> dict[View, Proposed]:
     """Each cell with the boxes whose centre it holds: found anew where the picture has changed, or else as before."""
     size, framing, cells = frame.picture.size, detector.card.preprocessing, dict(frame.cache.views)
-    part_side, whole = framing.part_side * max(size) / framing.long_side, np.array([0, 0, *size])
+    part_side, whole = framing.part_side / framing.scale(size), np.array([0, 0, *size])
 
     def widened(bounds: Sequence[int] | Array) -> tuple[int, int, int, int]:
         return pixel_bounds((bounds + part_side * _OUTWARDS).clip(0, size * 2))

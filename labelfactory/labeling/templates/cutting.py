@@ -39,6 +39,7 @@ class CropRequest:
     file: MediaFile
     # With the one box.
     image: LabeledImage
+    # Another box overlaps it, or its label says that it is hard to see.
     crowded: bool = False
 
     @property
@@ -158,7 +159,8 @@ def remove_crop(path: Path) -> None:
 def _cuts_of(file: MediaFile, image: LabeledImage) -> Iterator[CropRequest]:
     boxes = image.boxes.take(np.isfinite(image.boxes.xyxy).all(axis=1) & (image.boxes.sizes > 0).all(axis=1))
     pairs = Overlaps(boxes.xyxy)
-    for row, is_crowded in enumerate(pairs.any(pairs.inside > _CROWDED).tolist()):
+    is_unclear = pairs.any(pairs.inside > _CROWDED) | boxes.get("difficult") | boxes.get("obscured")
+    for row, is_crowded in enumerate(is_unclear.tolist()):
         yield CropRequest(file, replace(image, boxes=boxes.take(slice(row, row + 1))), is_crowded)
 
 
