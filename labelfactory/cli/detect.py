@@ -12,6 +12,7 @@ import typer
 
 from labelfactory.cli.options import (
     SOURCES_SKIPPED,
+    UNFAMILIAR_FOOTAGE,
     CameraSize,
     End,
     Engine,
@@ -78,6 +79,7 @@ def detect(
     Example: labelfactory detect models/line3 tuesday.mp4 --out runs/tuesday --every-frame --video
     """
     from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.scene_tables import show_next_frames
     from labelfactory.cli.tables import show_share, show_summary
     from labelfactory.core.recipe import load_recipe
     from labelfactory.media.live import is_live
@@ -112,7 +114,10 @@ def detect(
             engine=engine,
             share=share,
         )
-    (show_share if share else show_summary)(summary)
+    if share:
+        show_share(summary)
+    else:
+        show_summary(summary, asks_for_frames=False)
     out = summary.run
     if places and not share:
         show()
@@ -122,6 +127,9 @@ def detect(
     if not share:
         command = ["labelfactory", "export", str(out), "--format", "boxes", "--out", f"{out.absolute().name}.json"]
         show(f"\nNext: look at the report. For the boxes and their tracks:\n  {shlex.join(command)}")
+        show_next_frames(summary)
+    if summary.has_unfamiliar_footage and not share:
+        raise typer.Exit(UNFAMILIAR_FOOTAGE)
     if summary.problems:
         raise typer.Exit(SOURCES_SKIPPED)
 
@@ -195,6 +203,9 @@ def _watch(watcher: "Watcher", seconds: float, fps: float) -> None:
         say(f"Since {watcher.since:%Y-%m-%d %H:%M:%S}, {watched} were watched and {unwatched} were not watched.")
     with redirect_stdout(sys.stderr):
         _show_totals(watcher.places, watcher.totals)
+    if watcher.unfamiliar_stretches:
+        say("For some of that time, the view was unlike what the detector was trained on.")
+        raise typer.Exit(UNFAMILIAR_FOOTAGE)
     if watcher.outages:
         raise typer.Exit(SOURCES_SKIPPED)
 

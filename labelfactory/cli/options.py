@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from labelfactory.media.sampling import Sampling
     from labelfactory.run.shards import Share
 
-SOURCES_SKIPPED, CLASS_FAILED = 3, 4
+SOURCES_SKIPPED, CLASS_FAILED, UNFAMILIAR_FOOTAGE = 3, 4, 4
 Given = ParamSpec("Given")
 
 

@@ -20,15 +20,23 @@ Page = Annotated[
 ]
 
 
-def status(run: RunFolder, as_json: AsJson = False, media_root: MediaRoot = None) -> None:
+def status(
+    run: RunFolder,
+    as_json: AsJson = False,
+    frames: Annotated[bool, typer.Option("--frames", help="List each frame's scene and novelty instead.")] = False,
+    media_root: MediaRoot = None,
+) -> None:
     """Say how far a run has come, and what it found.
 
     Example: labelfactory status runs/line3
     """
+    from labelfactory.cli.scene_tables import show_frames
     from labelfactory.cli.tables import show_summary
     from labelfactory.pipeline.summary import summarise
     from labelfactory.pipeline.versions import open_run
 
+    if frames:
+        return show_frames(open_run(run, media_root).decisions(), as_json)
     summary = summarise(open_run(run, media_root))
     if as_json:
         print(json.dumps(summary.model_dump(), indent=1, default=str))

@@ -1,13 +1,16 @@
 """A run's scenes, its unfamiliar footage and the frames to label next, as text."""
 
+import json
 import shlex
 
 from labelfactory.cli.console import show, show_table
 from labelfactory.core.wording import counted
 from labelfactory.pipeline.summary import RunSummary
 from labelfactory.quality.scene_table import scene_table
+from labelfactory.run.decisions import Decisions
 
 _MAX_STRETCHES = 10
+_FRAME_KEYS = ("file_name", "frame_index", "time_s", "scene", "familiar", "novelty")
 
 
 def show_scenes(summary: RunSummary) -> None:
@@ -20,6 +23,20 @@ def show_scenes(summary: RunSummary) -> None:
     if summary.is_detected and summary.has_unfamiliar_footage:
         show("The detector was not trained on footage like that, so do not rely on its boxes there.")
     show()
+
+
+def show_frames(decisions: Decisions, as_json: bool) -> None:
+    scenes, rows = decisions.scenes, []
+    for file in decisions.files():
+        for (name, index), time_s in zip(file.keys, file.times_s(), strict=True):
+            key = decisions.sources[name].digest, index
+            seen = scenes.name_of(*key), scenes.is_familiar(*key), scenes.novelty_of(*key)
+            rows.append((name, *((index, time_s) if decisions.sources[name].is_video else (None, None)), *seen))
+    if as_json:
+        print(json.dumps([dict(zip(_FRAME_KEYS, row, strict=True)) for row in rows], indent=1))
+    else:
+        cells = [[{True: "yes", False: "no"}[own] if isinstance(own, bool) else own for own in row] for row in rows]
+        show_table(_FRAME_KEYS, [["" if own is None else own for own in row] for row in cells])
 
 
 def show_next_frames(summary: RunSummary) -> None:

@@ -12,6 +12,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.files import StrPath
 from labelfactory.detector.card import MODEL_NAME, read_card
 from labelfactory.detector.inference import find_boxes
+from labelfactory.detector.limits import Limits
 from labelfactory.detector.runtimes import RuntimeName, load_runtime
 from labelfactory.media.prefetch import prefetched
 from labelfactory.tracking.tracker import Tracker
@@ -30,14 +31,17 @@ class Detector:
         `device` is as in a recipe. It runs on the CPU unless ONNX Runtime has CUDA.
         """
         self.card, self.callers = read_card(Path(folder)), callers
+        self.limits = Limits.load(Path(folder), self.card.model_digest)
         self.runtime, self._infer = load_runtime(Path(folder, MODEL_NAME), runtime, callers, device)
 
     def find(self, picture: Picture, threshold: float | None = None) -> Boxes:
         """Return boxes, best first, with the columns `score` and `class_id`. `threshold` replaces the card's."""
-        image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
-        image = image if image.mode == "RGB" else image.convert("RGB")
         threshold = self.card.threshold if threshold is None else threshold
-        return find_boxes(image, self._infer, self.card.preprocessing, threshold)
+        return find_boxes(_as_rgb(picture), self._infer, self.card.preprocessing, threshold)
+
+    def novelty(self, picture: Picture) -> float | None:
+        """How far a picture lies from its training images. Over 1 is unfamiliar. An older model gives None."""
+        return self.limits and float(self.limits.known.novelty(self.limits.look_of(_as_rgb(picture))[None])[0])
 
     def find_within(self, picture: Image.Image, bounds: tuple[int, int, int, int], threshold: float) -> Boxes:
         """Look at only a piece of an RGB picture, at the scale that the whole would have."""
@@ -60,3 +64,8 @@ class Detector:
         for now, picture in prefetched(timed()):
             size = picture.size if isinstance(picture, Image.Image) else (picture.shape[1], picture.shape[0])
             yield picture, tracker.update(self.find(picture), now, size=size)
+
+
+def _as_rgb(picture: Picture) -> Image.Image:
+    image = picture if isinstance(picture, Image.Image) else Image.fromarray(picture)
+    return image if image.mode == "RGB" else image.convert("RGB")

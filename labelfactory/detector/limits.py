@@ -1,8 +1,11 @@
 """What a detector was trained on, kept in its folder so that it can tell footage of another kind."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageChops
@@ -16,32 +19,56 @@ from labelfactory.quality.familiarity import Familiarity
 from labelfactory.run.pictures import IGNORE_COLOUR
 
 LIMITS_NAME = "familiarity.safetensors"
-_MAX_IMAGES = 600
+_MAX_IMAGES, _MAX_REGIONS = 600, 4
 # The frames of a dataset are in time order, and so many neighbours are left out together.
 _NEIGHBOURS = 3
 # In grey levels: what saving as JPEG does to flat paint.
 _PAINT_TOLERANCE = 12
+_WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
-def familiarity_of(examples: Sequence[Example]) -> Familiarity:
-    looks = np.array([_look_of(read_photo(examples[at].path)) for at in spread(len(examples), _MAX_IMAGES)])
-    return Familiarity.of(looks, np.arange(len(looks)) // (_NEIGHBOURS if len(looks) > 2 * _NEIGHBOURS else 1))
+@dataclass(frozen=True)
+class Limits:
+    known: Familiarity
+    # In shares of a frame, the cameras' regions of interest. A dataset is painted grey outside them.
+    regions: list[tuple[float, ...]]
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> Self:
+        looks, regions = [], Counter[tuple[float, ...]]()
+        for at in spread(len(examples), _MAX_IMAGES):
+            picture = read_photo(examples[at].path)
+            regions[region := _unpainted(picture)] += 1
+            looks.append(_look_within(picture, region))
+        moments = np.arange(len(looks)) // (_NEIGHBOURS if len(looks) > 2 * _NEIGHBOURS else 1)
+        usual = [region for region, count in regions.most_common(_MAX_REGIONS) if count > 1 and region != _WHOLE]
+        return cls(Familiarity.of(np.array(looks), moments), usual)
+
+    def look_of(self, picture: Image.Image) -> Array:
+        """For a frame whose region of interest is not given: that of the whole, or of the region that suits it best."""
+        looks = np.array([_look_within(picture, region) for region in (_WHOLE, *self.regions)])
+        return np.asarray(looks[self.known.novelty(looks).argmin() if self.regions else 0])
+
+    def save(self, folder: Path, model_digest: str) -> None:
+        save_arrays(folder / LIMITS_NAME, {"model_digest": model_digest, "regions": self.regions}, vars(self.known))
+
+    @classmethod
+    def load(cls, folder: Path, model_digest: str) -> Self | None:
+        """None for a model of an earlier release, and where the file is damaged or is another model's."""
+        with suppress(DamagedFileError):
+            header, arrays = load_arrays(folder / LIMITS_NAME)
+            if header["model_digest"] == model_digest:
+                return cls(Familiarity(**arrays), list(map(tuple, header["regions"])))
+        return None
 
 
-def _look_of(picture: Image.Image) -> Array:
-    """A dataset is painted grey outside a camera's region of interest, and `detect` looks only inside that."""
+def _unpainted(picture: Image.Image) -> tuple[float, ...]:
     paint = ImageChops.difference(picture, Image.new("RGB", picture.size, IGNORE_COLOUR)).convert("L")
-    return look_of(picture, paint.point(lambda level: 255 * (level > _PAINT_TOLERANCE)).getbbox())
+    bounds = paint.point(lambda level: 255 * (level > _PAINT_TOLERANCE)).getbbox()
+    shares = np.divide(bounds or (0, 0, *picture.size), picture.size * 2).round(2)
+    return tuple(shares.tolist()) if (shares[2:] > shares[:2]).all() else _WHOLE
 
 
-def store_familiarity(known: Familiarity, folder: Path, model_digest: str) -> None:
-    save_arrays(folder / LIMITS_NAME, {"model_digest": model_digest}, vars(known))
-
-
-def stored_familiarity(folder: Path, model_digest: str) -> Familiarity | None:
-    """None for a model of an earlier release, and where the file is damaged or is another model's."""
-    with suppress(DamagedFileError):
-        header, arrays = load_arrays(folder / LIMITS_NAME)
-        if header["model_digest"] == model_digest:
-            return Familiarity(**arrays)
-    return None
+def _look_within(picture: Image.Image, shares: Sequence[float]) -> Array:
+    left, top, right, bottom = np.multiply(shares, picture.size * 2).tolist()
+    return look_of(picture, (left, top, right, bottom))

@@ -19,6 +19,7 @@ from labelfactory.detector.card import MODEL_NAME, DetectorCard, Preprocessing
 from labelfactory.detector.examples import Examples, read_examples
 from labelfactory.detector.framing import Framing, framing_for
 from labelfactory.detector.inference import find_boxes
+from labelfactory.detector.limits import LIMITS_NAME, Limits
 from labelfactory.detector.reporting import write_detector_report
 from labelfactory.detector.runtimes import load_runtime
 from labelfactory.detector.seen import SEEN_NAME, write_seen
@@ -29,7 +30,7 @@ from labelfactory.training.history import Budget, History
 from labelfactory.training.model_folder import CARD_NAME, REPORT_NAME, training_in
 
 CPU_MINUTES = 15
-FILE_NAMES = (MODEL_NAME, SEEN_NAME, REPORT_NAME, CARD_NAME)
+FILE_NAMES = (MODEL_NAME, SEEN_NAME, LIMITS_NAME, REPORT_NAME, CARD_NAME)
 # On a GPU, with no time given: so many steps an image, within limits.
 _STEPS_AN_IMAGE, _STEP_RANGE = 10, (4000, 40_000)
 # Of the time given, this is kept for writing the model and the report.
@@ -155,6 +156,7 @@ def _describe(
         trained_on=list(lineage),
     )
     write_seen(work / SEEN_NAME, [*examples.train, *examples.val])
+    Limits.of([*examples.train, *examples.val]).save(work, card.model_digest)
     write_detector_report(work / REPORT_NAME, card, validation)
     write_stored(work / CARD_NAME, card)
     return card

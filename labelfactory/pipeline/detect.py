@@ -9,7 +9,7 @@ from labelfactory.core.files import StrPath, fingerprint
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.recipe import Recipe, recipe_of
 from labelfactory.detector.card import DetectorCard, read_card
-from labelfactory.detector.limits import store_familiarity, stored_familiarity
+from labelfactory.detector.limits import Limits
 from labelfactory.detector.runtimes import RuntimeName, require_runtime
 from labelfactory.engine.base import Engine, EngineName
 from labelfactory.engine.choosing import engine_for
@@ -62,8 +62,8 @@ def detect(
             job = describe(lock.run)
         run = start_job(lock, job, [], progress)
         # The run keeps a copy, since it is decided again after review, when the model may be gone.
-        if known := stored_familiarity(model, card.model_digest):
-            store_familiarity(known, run.plan_folder(job), card.model_digest)
+        if limits := Limits.load(model, card.model_digest):
+            limits.save(run.plan_folder(job), card.model_digest)
         job = update(run, job, share=share, lock=lock, runtime=runtime, engine=runner, progress=progress)
         if share:
             return summarise(run, job)

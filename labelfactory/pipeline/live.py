@@ -6,13 +6,16 @@ from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
+from PIL import Image
+
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, sole_writer
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.detector.detector import DOUBTFUL_SHARE, Detector
 from labelfactory.detector.runtimes import RuntimeName
 from labelfactory.media.live import LiveFrame, LiveSource
-from labelfactory.run.live_log import BACK, LOST, LiveLog
+from labelfactory.quality.stretches import StretchFinder
+from labelfactory.run.live_log import BACK, FAMILIAR, LOST, UNFAMILIAR, LiveLog
 from labelfactory.tracking.counting import Event, EventCounter, Totals
 from labelfactory.tracking.places import Typed, places_of
 from labelfactory.tracking.tracker import HIDDEN_S, MAX_HIDDEN_S
@@ -21,6 +24,7 @@ from labelfactory.tracking.tracker import HIDDEN_S, MAX_HIDDEN_S
 _WHOLE_VIEW = "view=-99999,-99999,99999,-99999,99999,99999,-99999,99999"
 # A kill loses no event, but so much of the time that was watched.
 _SAVED_EVERY_S = 10.0
+_LOOKS_EVERY_S = 0.5
 _Timed = tuple[datetime, Event]
 
 
@@ -50,8 +54,9 @@ class Watcher:
         # On the clock of `time.monotonic`: the first frame's time, and that of the latest that was processed.
         self._started = self._seen = 0.0
         self._seen_at, self._size, self._connection = datetime.now(UTC), (0, 0), 0
-        # The frames that were processed, and the outages since the first of them.
-        self.processed = self.outages = 0
+        # The frames that were processed, and the outages and unfamiliar stretches since the first of them.
+        self.processed = self.outages = self.unfamiliar_stretches = 0
+        self._stretches, self._looked = StretchFinder(), -float("inf")
 
     @property
     def totals(self) -> Totals:
@@ -127,7 +132,19 @@ class Watcher:
         threshold = self._detector.card.threshold
         boxes = self._detector.find(picture, DOUBTFUL_SHARE * threshold)
         counted = self._counter.update(boxes, taken - self._started, boxes["score"] < threshold, picture.size)[1]
-        return events + self._logged(counted)
+        return events + self._logged(counted) + self._on_familiarity(picture, at, taken)
+
+    def _on_familiarity(self, picture: Image.Image, at: datetime, taken: float) -> list[_Timed]:
+        if taken - self._looked < _LOOKS_EVERY_S or (novelty := self._detector.novelty(picture)) is None:
+            return []
+        self._looked, was_unfamiliar = taken, self._stretches.current is not None
+        self._stretches.see(taken, novelty > 1)
+        if was_unfamiliar == (self._stretches.current is not None):
+            return []
+        if was_unfamiliar:
+            return self._notice(FAMILIAR, at, taken)
+        self.unfamiliar_stretches += 1
+        return self._notice(UNFAMILIAR, at, taken, "the view is unlike what the detector was trained on")
 
     def _begin(self, size: tuple[int, int], frame: LiveFrame) -> list[_Timed]:
         for place in self.places:
@@ -135,6 +152,8 @@ class Watcher:
         self._started = self._seen = frame.taken
         self._size = size
         self._progress.say(f"Watching {self.source.name}, at {size[0]} x {size[1]} ({self._detector.runtime}).")
+        if self._detector.limits is None:
+            self._progress.say("This model cannot tell whether the view is unfamiliar. Train it again, and it will.")
         if not self._log.until:
             return []
         self._progress.say(f"The totals go on from those of {self._log.until.astimezone():%Y-%m-%d %H:%M:%S}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from labelfactory.core.arrays import Array, distances, save_arrays, spread
-from labelfactory.detector.limits import stored_familiarity
+from labelfactory.detector.limits import Limits
 from labelfactory.labeling.extraction.candidates import look_at
 from labelfactory.labeling.known import MAX_KNOWN_FRAMES, labeled_frames
 from labelfactory.media.looks import summary_of
@@ -47,7 +47,7 @@ def survey(run: Run, later: Results, decisions: Decisions, file: Path) -> Survey
     unsampled = _unsampled_looks(run, {key: own for key, own in labeled.items() if key not in looks}, earlier)
     homes = _nearest_scenes(looks | unsampled, sample, numbers)
     if job.detector:
-        known = stored_familiarity(run.plan_folder(job), job.detector.digest)
+        known = limits.known if (limits := Limits.load(run.plan_folder(job), job.detector.digest)) else None
     else:
         known = _familiarity(looks | unsampled, homes)
     frames = np.concatenate([_placed(decisions, own, sample, numbers, known) for own in decisions.files()])

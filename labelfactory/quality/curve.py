@@ -11,8 +11,8 @@ from labelfactory.quality.scene_table import SceneSummary
 from labelfactory.run.choice import NEAR_PERFECT_F1, Choice, Tested
 from labelfactory.run.job import Job
 
-# The curve is flat if twice the frames gain less than this. Under so many frames, chance moves it further than that.
-_FLAT_GAIN, _MIN_FLAT_FRAMES = 0.01, 20
+# The curve is flat if twice the frames gain or lose less than these. Under so many frames, chance moves it further.
+_FLAT_GAIN, _DIP, _MIN_FLAT_FRAMES = 0.01, 0.03, 20
 # Points that are nearer than this ratio of frames say nothing of the slope.
 _MIN_RATIO = 1.4
 
@@ -56,15 +56,20 @@ def _verdict(points: Sequence[Point], scenes: Sequence[SceneSummary]) -> tuple[b
         return False, f"More labelled frames would help, since {', '.join(lacking)} has too few."
     last = points[-1]
     so_far = f"F1 is {last.f1:.2f} from {counted(last.frames, 'labelled frame')}"
+    is_good = all(grade == Grade.GOOD for scene in scenes for grade in scene.grades.values())
     if last.f1 >= NEAR_PERFECT_F1:
-        if all(grade == Grade.GOOD for scene in scenes for grade in scene.grades.values()):
+        if is_good:
             return True, f"You can stop labelling: {so_far}, and every scene is good."
         return False, f"{so_far}. More would help only the classes and scenes that are not yet good."
     if not (earlier := [own for own in points if _MIN_RATIO * own.frames <= last.frames]):
         return False, f"{so_far}. More would probably help, and the next ones will show by how much."
     before = f"{so_far}, and was {earlier[-1].f1:.2f} from {earlier[-1].frames:,}"
-    if (last.f1 - earlier[-1].f1) / math.log2(last.frames / earlier[-1].frames) >= _FLAT_GAIN:
+    if (gain := (last.f1 - earlier[-1].f1) / math.log2(last.frames / earlier[-1].frames)) >= _FLAT_GAIN:
         return False, f"More labelled frames would help: {before}."
     if last.frames < _MIN_FLAT_FRAMES:
         return False, f"{before}. That is too few frames to tell whether more would help, so label some more."
+    if gain < -_DIP:
+        return False, f"{before}. The later frames are harder, so more like them would help."
+    if not is_good:
+        return False, f"{before}. More frames have stopped helping, so check that the labels agree with one another."
     return True, f"You can stop labelling whole frames, since they have stopped helping: {before}."

@@ -6,6 +6,7 @@ such gaps, and so stays whole.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,22 @@ from labelfactory.media.looks import summary_of
 
 MAX_SCENES = 12
 _MIN_FRAMES, _PIECES_A_PLACE, _MAX_COMPARED = 4, 12, 3 * MAX_SCENES
-# Two groups are apart if each has so many frames, their centres are so far apart, and so much of the way is empty.
-# Pieces of one place were cut where they differ most, so it takes more to believe in a gap between them.
-_WITHIN_PLACE, _ACROSS_PLACES = (6, 10.0, 0.55), (_MIN_FRAMES, 5.0, 0.0)
 # So many of a group's frames may stray into the gap.
 _STRAYS = 0.1
+
+
+class _Gap(NamedTuple):
+    """What it takes for two groups to be apart."""
+
+    frames: int
+    # Between their centres: in the units of a look, and in radii of the larger group.
+    distance: float
+    radii: float
+    empty_share: float
+
+
+# Pieces of one place were cut where they differ most, so it takes more to believe in a gap between them.
+_WITHIN_PLACE, _ACROSS_PLACES = _Gap(6, 10, 1.5, 0.55), _Gap(_MIN_FRAMES, 5, 0, 0)
 
 
 def scene_names(looks: Array, places: Sequence[str]) -> list[str]:
@@ -33,13 +45,13 @@ def group_frames(summaries: Array, places: Array, weights: Array) -> Array:
     places = np.where(np.bincount(places)[places] < _MIN_FRAMES, -1, places)
 
     def are_apart(first: Array, second: Array) -> bool:
-        frames, distance, empty_share = (
-            _WITHIN_PLACE if np.isin(places[first], places[second]).any() else _ACROSS_PLACES
-        )
-        if min(weights[first].sum(), weights[second].sum()) < frames:
+        gap = _WITHIN_PLACE if np.isin(places[first], places[second]).any() else _ACROSS_PLACES
+        smaller, larger = sorted((first, second), key=lambda rows: weights[rows].sum())
+        if weights[smaller].sum() < gap.frames:
             return False
-        step = summaries[second].mean(axis=0) - summaries[first].mean(axis=0)
-        return bool(np.linalg.norm(step) > distance and _empty_share(summaries[first], summaries[second]) > empty_share)
+        step = np.linalg.norm(summaries[second].mean(axis=0) - summaries[first].mean(axis=0))
+        is_far = step > max(gap.distance, gap.radii * np.linalg.norm(summaries[larger].std(axis=0)))
+        return bool(is_far and _empty_share(summaries[first], summaries[second]) > gap.empty_share)
 
     pieces = []
     for place in np.unique(places):

@@ -64,12 +64,13 @@ def next_frames(decisions: Decisions, size: int = USUAL_SIZE) -> list[NextFrame]
     gaps = distances(vectors, np.array(labeled)).min(axis=1) if labeled else np.full(len(pool), np.inf)
     rows_of = {(own.frame.source, own.frame.index): row for row, own in enumerate(pool)}
     dealt, waiting = Counter[tuple[str, bool]](), [rows_of[own.source, own.index] for own in chosen]
+    is_detected = decisions.job.detector is not None
     while len(chosen) < size and (worth > 0).any():
         if waiting:
             row = waiting.pop()
         else:
             left = {group: rows for group, rows in groups.items() if (worth[rows] > 0).any()}
-            rows = left[max(left, key=lambda group: _need(scenes[group[0]], group[1], dealt[group]))]
+            rows = left[max(left, key=lambda group: _need(scenes[group[0]], group[1], dealt[group], is_detected))]
             row = rows[(worth[rows] * (1.001 - np.exp(-((gaps[rows] / reach[rows]) ** 2)))).argmax()]
             reason = _reason(pool[row], scenes[pool[row].frame.scene], examples, decisions)
             chosen.append(pool[row].frame.model_copy(update={"reason": reason}))
@@ -83,9 +84,11 @@ def _worth(merits: Array) -> Array:
     return np.asarray((0.1 + merits / (merits.mean(axis=0) + 1e-9)).mean(axis=1) ** 0.5)
 
 
-def _need(scene: Scene, is_unfamiliar: bool, dealt: int) -> float:
+def _need(scene: Scene, is_unfamiliar: bool, dealt: int, is_detected: bool) -> float:
     if is_unfamiliar:
         return float(_MOST_NEED * scene.unfamiliar_frames**0.5 / (1 + dealt))
+    if is_detected:  # It was trained on many frames like these.
+        return float(_LEAST_NEED * scene.frames**0.5 / (USUAL_SIZE + dealt))
     tested = Tested.total(scene.tested.values())
     need = np.clip((1 - tested.score) / _F1_STEP, _LEAST_NEED, _MOST_NEED) if tested.parts else _UNTESTED_NEED
     return float(need * (scene.frames - scene.unfamiliar_frames) ** 0.5 / (1 + scene.labeled_frames + dealt))

@@ -30,6 +30,9 @@ class LabeledFrame:
     size: tuple[int, int]
     # With the columns `class_id`, `name`, `score`, `track` (-1 for none) and `reviewed`.
     boxes: Boxes
+    scene: str
+    # How far it lies from the labelled frames, where over 1 is unfamiliar. None where that cannot be told.
+    novelty: float | None
     _decided: Boxes = field(repr=False)
     _class_names: Sequence[str] = field(repr=False)
     _footage: Callable[[], Footage] = field(repr=False)
@@ -47,11 +50,13 @@ class LabeledFrame:
 
 
 def labeled_frames(decisions: Decisions, footage: Callable[[], Footage]) -> Iterator[tuple[Source, LabeledFrame]]:
-    names = decisions.job.class_names
+    names, scenes = decisions.job.class_names, decisions.scenes
     for source, frame in decisions.frames():
         accepted = in_state(frame.boxes, State.ACCEPTED)
         boxes = _for_users(accepted, names)
-        yield source, LabeledFrame(source, frame.index, frame.time_s, frame.size, boxes, accepted, names, footage)
+        seen = scenes.name_of(source.digest, frame.index), scenes.novelty_of(source.digest, frame.index)
+        place = source, frame.index, frame.time_s, frame.size
+        yield source, LabeledFrame(*place, boxes, *seen, accepted, names, footage)
 
 
 def table_of(decisions: Decisions, accepted_only: bool) -> "pandas.DataFrame":

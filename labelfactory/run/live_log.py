@@ -14,7 +14,7 @@ from labelfactory.tracking.counting import COLUMNS, Event, Totals
 
 LOG_NAME, TOTALS_NAME = "events.jsonl", "totals.json"
 # Between these two notices, nothing was watched.
-LOST, BACK = "lost", "back"
+LOST, BACK, UNFAMILIAR, FAMILIAR = "lost", "back", "unfamiliar", "familiar"
 _REMEDY = f"Move it away, and the counts are added up again from {LOG_NAME}."
 
 

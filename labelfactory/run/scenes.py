@@ -123,6 +123,11 @@ class Scenes:
     def is_unfamiliar(self, digest: str, index: int) -> bool:
         return self._state_of(digest, index).endswith(_UNFAMILIAR)
 
+    def is_familiar(self, digest: str, index: int) -> bool | None:
+        """None where that cannot be told."""
+        scene = self.scene_of(digest, index)
+        return None if scene is None or scene.familiar is None else not self.is_unfamiliar(digest, index)
+
     def may_hide_parts(self, digest: str, index: int) -> bool:
         """Whether a frame with no box could be one on which the machine sees nothing at all."""
         scene = self.scene_of(digest, index)

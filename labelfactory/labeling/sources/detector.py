@@ -1,6 +1,7 @@
 """A trained detector as the source of candidates, for `detect`. It learns from verdicts by being trained again."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -120,7 +121,14 @@ class _DetectionScorer(Scorer):
 
 def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Iterator[Frame]:
     def detected(item: DecodedFrame) -> Frame:
-        return item.as_frame(Boxes([]) if item.picture is None else _candidates(detector, item.source, item.picture))
+        if item.picture is None:
+            return item.as_frame(Boxes([]))
+        frame, limits = item.as_frame(_candidates(detector, item.source, item.picture)), detector.limits
+        # What lay outside the regions of interest of its training would make every frame unfamiliar.
+        needs_region = item.source.roi is None
+        return (
+            replace(frame, look=limits.look_of(item.picture)) if limits and limits.regions and needs_region else frame
+        )
 
     return mapped_ahead(detected, decoded_frames(shard, footage), detector.callers)
 
