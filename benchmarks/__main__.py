@@ -28,6 +28,7 @@ BENCHMARKS = {
     "quick_commands": ("data/boxes", "expand"),
     "versions": ("data/boxes", "expand"),
     "gate": ("", ""),
+    "scenes": ("data/boxes", "record"),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),
     "belts": ("", ""),
