@@ -156,7 +156,7 @@ def _describe(
         trained_on=list(lineage),
     )
     write_seen(work / SEEN_NAME, [*examples.train, *examples.val])
-    Limits.of([*examples.train, *examples.val]).save(work, card.model_digest)
+    Limits.of([*examples.train, *examples.val], framing.short_side is not None).save(work, card.model_digest)
     write_detector_report(work / REPORT_NAME, card, validation)
     write_stored(work / CARD_NAME, card)
     return card

@@ -150,7 +150,9 @@ def _item(source: Source, frame: Frame) -> DatasetImage:
     labels = in_state(frame.boxes.only("class_id", "reason", "carried"), State.ACCEPTED)
     ignore_regions = in_state(frame.boxes.only("reason"), State.DOUBTFUL)
     # Without its views into the file that it came from, which would stay in memory with it.
-    return DatasetImage(source, replace(frame, boxes=_NO_BOXES, thumbnail=_NO_BOXES.xyxy), labels, ignore_regions)
+    return DatasetImage(
+        source, replace(frame, boxes=_NO_BOXES, thumbnail=_NO_BOXES.xyxy, look=None), labels, ignore_regions
+    )
 
 
 def _can_be_ignored(item: DatasetImage, settings: DatasetSettings) -> bool:

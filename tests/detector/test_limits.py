@@ -26,12 +26,12 @@ BELT = belt_pictures()
 AMBER = [Image.fromarray(np.uint8(np.asarray(own) * [1, 0.6, 0])) for own in BELT]
 
 
-def trained_on(folder, pictures):
+def trained_on(folder, pictures, is_for_scans=False):
     model = bar_detector(folder / "model")
     examples = [SimpleNamespace(path=folder / f"{number}.png") for number in range(len(pictures))]
     for example, picture in zip(examples, pictures, strict=True):
         picture.save(example.path)
-    Limits.of(examples).save(model, read_card(model).model_digest)
+    Limits.of(examples, is_for_scans).save(model, read_card(model).model_digest)
     return model
 
 
@@ -78,6 +78,13 @@ def test_what_lay_outside_the_region_of_interest_of_its_training_is_not_held_aga
     assert Detector(model).novelty(beside_a_wall[3]) < 1 < Detector(model).novelty(AMBER[3])
     write_video(tmp_path / "day.mp4", beside_a_wall, rate=Fraction(2), pixels="yuv444p")
     assert not detect(model, tmp_path / "day.mp4", tmp_path / "run").has_unfamiliar_footage
+
+
+def test_a_whole_line_scan_is_familiar_to_a_detector_that_was_trained_on_its_tiles(tmp_path):
+    scan = np.hstack([np.asarray(own) for own in BELT])
+    tiles = [Image.fromarray(scan[:, left : left + SIZE[0]]) for left in range(0, 900, 30)]
+    detector = Detector(trained_on(tmp_path, tiles, is_for_scans=True))
+    assert detector.novelty(scan) < 1 < detector.novelty(np.hstack([np.asarray(own) for own in AMBER]))
 
 
 def test_a_live_count_writes_an_event_when_the_view_turns_unfamiliar_and_when_it_is_back(model, tmp_path, monkeypatch):

@@ -124,11 +124,10 @@ def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Itera
         if item.picture is None:
             return item.as_frame(Boxes([]))
         frame, limits = item.as_frame(_candidates(detector, item.source, item.picture)), detector.limits
-        # What lay outside the regions of interest of its training would make every frame unfamiliar.
-        needs_region = item.source.roi is None
-        return (
-            replace(frame, look=limits.look_of(item.picture)) if limits and limits.regions and needs_region else frame
-        )
+        # The look must be of the piece that it was trained on, or every frame would be unfamiliar.
+        if limits and (limits.is_for_scans or (limits.regions and item.source.roi is None)):
+            return replace(frame, look=limits.look_of(item.picture))
+        return frame
 
     return mapped_ahead(detected, decoded_frames(shard, footage), detector.callers)
 
