@@ -46,8 +46,8 @@ class Detector:
     def find_within(self, picture: Image.Image, bounds: tuple[int, int, int, int], threshold: float) -> Boxes:
         """Look at only a piece of an RGB picture, at the scale that the whole would have."""
         piece, framing = picture.crop(bounds), self.card.preprocessing
-        side = max(1, round(framing.long_side * max(piece.size) / max(picture.size)))
-        found = find_boxes(piece, self._infer, framing.model_copy(update={"long_side": side}), threshold)
+        sides = {"long_side": max(1, round(framing.scale(picture.size) * max(piece.size))), "short_side": None}
+        found = find_boxes(piece, self._infer, framing.model_copy(update=sides), threshold)
         return found.moved(shift=bounds[:2])
 
     def follow(self, pictures: Iterable[Picture], fps: float | None = None) -> Iterator[tuple[Picture, Boxes]]:

@@ -17,6 +17,7 @@ from labelfactory.core.stored import write_stored
 from labelfactory.core.wording import counted
 from labelfactory.detector.card import MODEL_NAME, DetectorCard, Preprocessing
 from labelfactory.detector.examples import Examples, read_examples
+from labelfactory.detector.fixed_size import FIXED_NAME, fixed_size_for, write_fixed_size
 from labelfactory.detector.framing import Framing, framing_for
 from labelfactory.detector.inference import find_boxes
 from labelfactory.detector.limits import LIMITS_NAME, Limits
@@ -30,7 +31,7 @@ from labelfactory.training.history import Budget, History
 from labelfactory.training.model_folder import CARD_NAME, REPORT_NAME, training_in
 
 CPU_MINUTES = 15
-FILE_NAMES = (MODEL_NAME, SEEN_NAME, LIMITS_NAME, REPORT_NAME, CARD_NAME)
+FILE_NAMES = (MODEL_NAME, FIXED_NAME, SEEN_NAME, LIMITS_NAME, REPORT_NAME, CARD_NAME)
 # On a GPU, with no time given: so many steps an image, within limits.
 _STEPS_AN_IMAGE, _STEP_RANGE = 10, (4000, 40_000)
 # Of the time given, this is kept for writing the model and the report.
@@ -71,7 +72,7 @@ def train_on_datasets(
     examples = read_examples(datasets, settings.without, progress, media_root)
     if settings.ultralytics:
         require_same_classes(examples)
-    framing = framing_for(examples.train)
+    framing = framing_for(examples.train, examples.frame_size)
 
     # These import torch, which a mistake in the input should not wait for.
     from labelfactory.detector.fitting import fit, write_onnx
@@ -155,6 +156,7 @@ def _describe(
         frame_size=examples.frame_size,
         trained_on=list(lineage),
     )
+    write_fixed_size(work / MODEL_NAME, fixed_size_for(framing, examples.frame_size or examples.train[0].size))
     write_seen(work / SEEN_NAME, [*examples.train, *examples.val])
     Limits.of([*examples.train, *examples.val], framing.short_side is not None).save(work, card.model_digest)
     write_detector_report(work / REPORT_NAME, card, validation)

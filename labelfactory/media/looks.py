@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.arrays import Array
+from labelfactory.media.line_scans import is_line_scan, tile_length
 
 SIDE, _GRID = 128, 8
 # A cell's columns: its mean in CIELAB, its contrast at three scales, and its extremes of the two colour axes.
@@ -25,6 +26,11 @@ def miniature(picture: Image.Image, region: tuple[float, float, float, float] | 
 
 def look_of(picture: Image.Image, region: tuple[float, float, float, float] | None = None) -> Array:
     """Return (cells, columns) bytes for an RGB picture, or for a region of it."""
+    left, top, right, bottom = region or (0, 0, *picture.size)
+    if is_line_scan(size := (right - left, bottom - top)):
+        # A dataset has it in tiles, so it gets the look of the one in its middle.
+        x, y = (max(0, side - tile_length(size)) / 2 for side in size)
+        region = left + x, top + y, right - x, bottom - y
     lab = cv2.cvtColor(np.asarray(miniature(picture, region)), cv2.COLOR_RGB2LAB)
     light, contrasts = lab[..., 0].astype(np.float32), []
     for _ in range(3):

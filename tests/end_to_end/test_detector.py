@@ -11,7 +11,9 @@ from datetime import datetime
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
+import onnxruntime
 import pytest
 from decided import ACCEPTED, decided_run, write_photos
 from footage import belt_with, write_video
@@ -69,12 +71,32 @@ def test_the_detector_finds_and_tracks_parts_in_later_footage_without_torch(mode
 
 
 def test_the_folder_has_a_card_and_a_report_that_says_whose_labels_it_scores(model):
-    assert sorted(path.name for path in model.glob("[!.]*")) == ["card.json", "model.onnx", "report.html"]
+    assert sorted(path.name for path in model.glob("[!.]*")) == [
+        "card.json",
+        "familiarity.safetensors",
+        "model-fixed-size.onnx",
+        "model.onnx",
+        "pictures-seen.safetensors",
+        "report.html",
+    ]
     page = (model / "report.html").read_text()
     assert all(
         text in page for text in ("machine-made and were not reviewed", "<polyline", "Confusion matrix", "data:image")
     )
-    assert str(ROOT).encode() not in (model / "model.onnx").read_bytes()
+    assert not any(str(ROOT).encode() in own.read_bytes() for own in model.glob("*.onnx"))
+
+
+def require_same_in_opencv(model):
+    fixed = str(model / "model-fixed-size.onnx")
+    shape, framing = onnxruntime.InferenceSession(fixed).get_inputs()[0].shape, Detector(model).card.preprocessing
+    assert shape[3] == framing.long_side > shape[2]
+    (network := cv2.dnn.readNetFromONNX(fixed)).setInput(pixels := np.random.default_rng(0).random(shape, np.float32))
+    wanted = onnxruntime.InferenceSession(model / "model.onnx").run(None, {"images": pixels})[0]
+    np.testing.assert_allclose(network.forward(), wanted, rtol=1e-3, atol=1e-3)
+
+
+def test_opencv_runs_the_network_as_onnxruntime_does(model):
+    require_same_in_opencv(model)
 
 
 def test_the_manuals_example_runs_with_onnxruntime_alone(model, tmp_path):
@@ -168,6 +190,7 @@ def test_ultralytics_trains_a_model_that_detect_runs(finished_conveyor, later, t
         ["bracket", "gear"],
         "Ultralytics yolo11n (AGPL-3.0)",
     )
+    require_same_in_opencv(tmp_path / "model")
     # Random weights find nothing, but their faint boxes must still cover the picture in its own pixels.
     centres = detector.find(SCENE, threshold=1e-9).xyxy.reshape(-1, 2, 2).mean(axis=1)
     assert np.ptp(centres, axis=0) == pytest.approx(SCENE.size, rel=0.25)
