@@ -20,7 +20,7 @@ BENCHMARKS = {
     "sizing": ("", ""),
     "proposer_runtimes": ("data/boxes", ""),
     "review": ("data/boxes", "expand"),
-    "suggestions": ("data/boxes", ""),
+    "editor": ("data/boxes", ""),
     "keys": ("data/boxes", "expand"),
     "audit": ("", ""),
     "large_run": ("", ""),

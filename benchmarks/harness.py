@@ -12,6 +12,13 @@ from pathlib import Path
 
 from labelfactory.cli.options import CLASS_FAILED
 
+# Chromium then reaches nothing but the page under test.
+BROWSER_FLAGS = [
+    "--no-sandbox",
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
+]
+
 
 def parser_for(description: str, work: str = "") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)

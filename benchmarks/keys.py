@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from benchmarks.harness import parser_for, required, table
+from benchmarks.harness import BROWSER_FLAGS, parser_for, required, table
 from labelfactory.run.folder import Run
 
 VERDICTS = 50
@@ -20,14 +20,9 @@ WATCH = """() => { window.timed = new Promise((done) => addEventListener("keydow
 
 
 def times_of(address: str, pause_ms: int) -> list[float]:
-    offline = [
-        "--no-sandbox",
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
-    ]
     with (
         sync_playwright() as own,
-        own.chromium.launch(executable_path=shutil.which("chromium"), args=offline) as browser,
+        own.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS) as browser,
     ):
         page, times = browser.new_page(viewport={"width": 1280, "height": 720}), []
         page.goto(address)

@@ -34,6 +34,7 @@ _HOW_TO_LOAD = {
 @app.command("open")
 def open_app(
     run: RunFolder,
+    in_editor: Annotated[bool, typer.Option("--next", help="Open the editor on the frames to label next.")] = False,
     size: Size = 50,
     reviewer: Reviewer = None,
     port: Port = None,
@@ -50,14 +51,9 @@ def open_app(
     from labelfactory.run.folder import Run
 
     opened = Run.open(run, media_root)
-    logged = review_in_app(
-        opened,
-        announcer(not no_browser, "Press one key for each crop. Each verdict is saved at once."),
-        size,
-        reviewer,
-        port,
-        TerminalProgress(),
-    )
+    hint = "Correct each frame's boxes, and press Enter." if in_editor else "Press one key for each crop."
+    announce = announcer(not no_browser, f"{hint} Your work is saved at once.")
+    logged = review_in_app(opened, announce, size, reviewer, port, TerminalProgress(), in_editor)
     show(f"Verdicts and marks from the App: {logged:,}.")
     if logged or _is_behind(opened):
         _learn(opened)

@@ -47,4 +47,4 @@ def show_next_frames(summary: RunSummary) -> None:
         show(curve.advice)
     show("If you do go on, label these next:" if curve and curve.can_stop else "Label these next:")
     show_table(("frame", "scene", "why"), [(own.in_words, own.scene, own.reason) for own in summary.next_frames])
-    show(f"  labelfactory review export {shlex.quote(str(summary.run))} --format coco --size 6 --out next")
+    show(f"  labelfactory review open {shlex.quote(str(summary.run))} --next")

@@ -30,16 +30,15 @@ def pick(
     port: Port = None,
     no_browser: NoBrowser = False,
 ) -> None:
-    """Confirm or draw boxes on varied frames in the FiftyOne App. The crops and the frames are saved for `expand`.
+    """Confirm or draw boxes on varied frames, in the browser. The crops and the frames are saved for `expand`.
 
     Example: labelfactory templates pick line3/ --class bolt --class washer --out crops
     """
     from labelfactory.cli.announcing import announcer
     from labelfactory.cli.console import TerminalProgress, show
-    from labelfactory.pipeline.app import pick_templates
+    from labelfactory.pipeline.picking import pick_templates
 
-    hint = "Open a frame, choose Annotate, correct its boxes until each part has one, and press Complete. "
-    hint += "Do so for five to ten frames."
+    hint = "Give each part on a frame its box, and press Enter. The page says when you have done enough."
     saved, complete = pick_templates(
         media, out, classes or [], announcer(not no_browser, hint), frames, port, TerminalProgress(), not no_suggestions
     )

@@ -46,19 +46,31 @@ class Sam:
         return self.batcher.map(self._run, prompted)
 
     @torch.inference_mode()
-    def _run(self, prompted: Sequence[Prompted]) -> list[Array]:
-        pixels = normalised([picture for picture, _ in prompted], _MEAN, _STD, self._device.name)
+    def embed(self, pictures: Sequence[Image.Image]) -> list[torch.Tensor]:
+        """The costly half, which serves any number of prompts."""
         with self._device.autocast():
-            features = self._model.get_image_embeddings(pixels)
+            features = self._model.get_image_embeddings(normalised(pictures, _MEAN, _STD, self._device.name))
+        # The decoder stays in float32, since 16 bits would move the boxes' corners.
+        return [level.float() for level in features]
+
+    @torch.inference_mode()
+    def logits_in(self, embedded: list[torch.Tensor], xyxy: Array) -> Array:
+        """(pictures, boxes, 4, cells, cells), for boxes of the shape (pictures, boxes, 4)."""
+        boxes = torch.as_tensor(xyxy, dtype=torch.float32, device=self._device.name)
+        output = self._model(image_embeddings=embedded, input_boxes=boxes, multimask_output=False)
+        return np.asarray(output.pred_masks.cpu().numpy())
+
+    @torch.inference_mode()
+    def logits_at(self, embedded: list[torch.Tensor], point: Array) -> tuple[Array, Array]:
+        """Three readings of what lies at a point of one picture, such as a piece and its whole, and their scores."""
+        points = torch.as_tensor(point, dtype=torch.float32, device=self._device.name).view(1, 1, 1, 2)
+        output = self._model(image_embeddings=embedded, input_points=points, multimask_output=True)
+        return output.pred_masks[0, 0].cpu().numpy(), output.iou_scores[0, 0].cpu().numpy()
+
+    def _run(self, prompted: Sequence[Prompted]) -> list[Array]:
         most = max(len(xyxy) for _, xyxy in prompted)
         boxes = np.stack([np.resize(xyxy, (most, 4)) for _, xyxy in prompted])
-        # The decoder stays in float32, since 16 bits would move the boxes' corners.
-        output = self._model(
-            image_embeddings=[level.float() for level in features],
-            input_boxes=torch.as_tensor(boxes, dtype=torch.float32, device=self._device.name),
-            multimask_output=False,
-        )
-        masks = output.pred_masks.cpu().numpy()
+        masks = self.logits_in(self.embed([picture for picture, _ in prompted]), boxes)
         return [own[: len(xyxy)] for own, (_, xyxy) in zip(masks, prompted, strict=True)]
 
 

@@ -137,7 +137,7 @@ def _freeze(run: Run, decisions: Decisions, reviewer: str | None, again: bool) -
     if not marks:
         raise InputError(
             f"{run.folder} has no complete frame to add, that is free of disputes. In `labelfactory review open`, "
-            "correct the frames of the view 'Check in full', and press 'Complete'."
+            "complete the frames of the editor's list 'Check in full'."
         )
     if not (spare := spare_frames(decisions, sorted(marks, key=lambda mark: mark.frame_key not in at_random))):
         raise InputError(

@@ -37,7 +37,7 @@ def statements(audit: Audit) -> list[str]:
         )
     elif audit.random_frames_complete < audit.random_frames:
         lines.append(
-            "Recall is not measured until every frame of the view 'Check in full' is complete. "
+            "Recall is not measured until every frame of the editor's list 'Check in full' is complete. "
             f"So far that is {audit.random_frames_complete} of {audit.random_frames}."
         )
     return lines

@@ -233,6 +233,10 @@ const KEYS = {
   }],
   u: [() => !cover, undo],
   t: [() => !SHEET && isJudging() && current().hasTrack, () => showTrack(current().id)],
+  e: [() => !SHEET && isJudging(), () => {
+    const address = `editing?id=${encodeURIComponent(current().id)}&queue=${queue}`;
+    wait("Opening the frame", async () => setTimeout(() => location.replace(address)));
+  }],
   h: [() => !SHEET && !cover, showHistory],
   l: [() => !SHEET && !cover, learn],
   d: [() => Boolean(SHEET), sheet.save],

@@ -14,7 +14,10 @@ from labelfactory.run.job import Source
 
 
 def varied_frames(footage: Footage, selection: Selection, count: int, progress: Progress) -> list[tuple[Source, Frame]]:
-    """Start from the most usual frame, and keep taking the one least like those taken."""
+    """Start from the most usual frame, and keep taking the one least like those taken, and furthest from them.
+
+    They are returned in that order, so that the first few differ the most.
+    """
     frames = []
     with progress.stage("Reading frames", count_frames(selection), "frames") as advance:
         for source, index in ((source, index) for source, indices in selection for index in indices.tolist()):
@@ -28,10 +31,15 @@ def varied_frames(footage: Footage, selection: Selection, count: int, progress: 
         raise InputError("No frame of the media can be read. Check the files.")
     cells = np.array([frame.thumbnail.ravel() for _, frame in frames], np.float32)
     taken = [int(np.abs(cells - np.median(cells, axis=0)).sum(axis=1).argmin())]
-    apart = np.full(len(frames), np.inf)
+    positions, videos = np.arange(len(frames)), np.array([own.name * own.is_video for own, _ in frames])
+    apart, gaps, stretches = np.full(len(frames), np.inf), np.ones(len(frames)), positions * count // len(frames)
     while len(taken) < count:
-        apart = np.minimum(apart, np.linalg.norm(cells - cells[taken[-1]], axis=1))
-        if not apart.any():
+        apart = np.minimum(apart, np.linalg.norm(cells - cells[last := taken[-1]], axis=1))
+        # One event makes a run of frames that are unlike all others, so a stretch of video gives only one.
+        if (same := (videos == videos[last]) & (videos != "")).any():
+            gap = np.abs(positions - last) / same.sum() * (stretches != stretches[last])
+            gaps[same] = np.minimum(gaps, 2 * gap)[same]
+        if not (worth := apart * gaps).any():
             break
-        taken.append(int(apart.argmax()))
-    return [frames[position] for position in sorted(taken)]
+        taken.append(int(worth.argmax()))
+    return [frames[position] for position in taken]

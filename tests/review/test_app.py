@@ -11,20 +11,18 @@ import psutil
 import pymongo
 import pytest
 from browser import browsing, running, status_of, wait_until
+from editing import EditorPage
 from footage import numbered, write_video
-from PIL import Image
 from results import boxes_of, run_on
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import load_recipe
-from labelfactory.demo.conveyor import render_conveyor
-from labelfactory.labeling.templates.folder import load_templates
-from labelfactory.labeling.templates.picked import read_picked
 from labelfactory.review.app import mongod
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import box_ids
+from labelfactory.run.spare_frames import random_frames
 
-BESIDE_THE_BELT = (0.15, 0.02, 0.25, 0.12)
+BESIDE_THE_BELT = (100, 8, 160, 45)
 
 
 def verdicts_of(folder):
@@ -62,7 +60,10 @@ def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a
             tab.press("Class", "bracket")
             tab.sees(f"{gears - 2} patches")
             tab.show("frames")
-            tab.draw(1, BESIDE_THE_BELT, "gear")
+            tab.select(1)
+            tab.press("Edit")
+            (editor := EditorPage.in_app(tab)).drag(*BESIDE_THE_BELT)
+            editor.press("2")
             tab.wait_until(lambda: any(v.shown is None and v.class_id == 1 for v in verdicts_of(run)))
             assert all(url.startswith((app.origin, "blob:", "data:")) for url in tab.fetched)
         assert "Accepted boxes went from" in app.finish()  # Closing the tab ended it.
@@ -82,7 +83,7 @@ def test_a_box_rejected_one_reclassified_and_one_drawn_are_in_the_export_after_a
     assert any(line.startswith("1 ") and float(line.split()[2]) < 0.12 for line in label_file.read_text().splitlines())
 
 
-def test_the_other_buttons(conveyor, tmp_path, cli):
+def test_the_other_buttons_and_a_refit_in_the_background(conveyor, tmp_path, cli):
     # Learn fits the dense source on the complete frame. The rendered parts need a fraction of the default fit.
     (recipe := conveyor / "recipe.yaml").write_text("dense: {effort: 0.15}")
     run = run_on(conveyor, recipe=recipe).run
@@ -91,11 +92,18 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
         for source, frame in Run.open(run).decisions().frames()
         for box_id, track in zip(box_ids(source, frame, frame.boxes), frame.boxes["track"], strict=True)
     }
+    first_in_full = (indices := [own.index for own in random_frames(Run.open(run).decisions())])[0]
+    in_full = sorted(indices)
     with running(tmp_path / "log", "review", "open", run, "--size", 6) as app, browsing(app.address) as tab:
         tab.show("check-in-full")
-        tab.open(0)
-        tab.page.locator("[data-cy=modal]").get_by_text("Complete", exact=True).dblclick()
+        tab.press("Edit")
+        (editor := EditorPage.in_app(tab)).press("Enter")
+        editor.says("1 frame complete")
+        tab.press("Samples")
+        tab.show("check-in-full")
+        tab.open(in_full.index(first_in_full))
         tab.sees("This frame is complete")
+        assert not tab.page.get_by_text("Annotate", exact=True).count()
         tab.show("class-0-bracket")
         tab.select(4)
         with tab.new_grid():
@@ -109,7 +117,14 @@ def test_the_other_buttons(conveyor, tmp_path, cli):
         tab.show("class-1-gear")
         tab.press("Learn")
         tab.sees("Learning from your verdicts")
-        tab.sees("Accepted boxes went from")
+        tab.sees("A new fit goes on in the background")
+        tab.press("Review")
+        tab.screen_says("In the background")
+        tab.keys("m")
+        tab.screen_says("When the fit has ended")
+        tab.screen_says("The new fit is ready")
+        tab.keys("l")
+        tab.screen_says("Audit sample: 6 left")
         tab.show("audit-sample", "6 patches")
         tab.has_seen_crops(6)
         tab.press("Confirm rest")
@@ -198,65 +213,6 @@ def test_the_database_stops_when_its_command_is_killed(conveyor, tmp_path):
         server = server_of(app)
         app.send(signal.SIGKILL)
         assert wait_until(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE)
-
-
-@pytest.mark.slow
-def test_a_box_drawn_in_templates_pick_is_saved_however_soon_its_frame_or_the_app_is_closed(tmp_path):
-    render_conveyor(tmp_path / "media" / "conveyor.mp4", tmp_path / "truth.json", seconds=2)
-    out, arguments = tmp_path / "crops", ["--class", "nut", "--class", "M2.5 screw", "--frames", 4, "--no-suggestions"]
-    words = ["templates", "pick", tmp_path / "media", "--out", out, *arguments]
-    with running(tmp_path / "log", *words) as app, browsing(app.address) as tab:
-        tab.sees("4 samples")
-        # Each class is chosen just after a save, so the next one is still far off when the frame closes.
-        tab.draw(1, (0.3, 0.3, 0.5, 0.6), "nut")
-        tab.rename_once_saved("M2.5 screw")
-        assert tab.asks_before_closing()
-        tab.close_frame()
-        assert not tab.asks_before_closing()
-        tab.wait_until(lambda: [box.name for box in read_picked(out)[0].boxes] == ["M2.5 screw"])
-        tab.draw(0, (0.3, 0.3, 0.5, 0.6), "nut")
-        tab.rename_once_saved("M2.5 screw")
-        with tab.new_grid():
-            tab.press("Complete")
-            tab.wait_until(lambda: read_picked(out)[-1].complete_for)
-        assert status_of(f"{app.origin}/fiftyone") == 403
-        tab.draw(2, (0.3, 0.3, 0.5, 0.6), "nut")
-        tab.rename_once_saved("M2.5 screw")
-        app.send(signal.SIGINT)
-        assert "labelfactory expand" in app.finish()
-    assert [(frame.complete_for, [box.name for box in frame.boxes]) for frame in read_picked(out)] == [
-        ([], ["M2.5 screw"]),
-        (["M2.5 screw", "nut"], ["M2.5 screw"]),
-        ([], ["M2.5 screw"]),
-    ]
-    assert list(load_templates(out).classes) == ["M2.5 screw"]
-    assert [Image.open(crop).size for crop in out.glob("*/*.png")] == [pytest.approx((128, 115), rel=0.15)] * 3
-
-
-def test_suggestions_count_only_once_their_frame_is_complete_and_then_improve_the_others(finished_conveyor, tmp_path):
-    def shown_on(position):
-        tab.open(position)
-        tab.press("Annotate")
-        tab.sees("Labels")
-        tab.page.wait_for_timeout(1000)
-        return [tab.page.locator("[data-cy=modal]").get_by_text(name, exact=True).count() for name in names]
-
-    out, names = tmp_path / "crops", ("gear", "bracket")
-    arguments = ["--class", names[0], "--class", names[1], "--frames", 4]
-    with running(tmp_path / "log", "templates", "pick", finished_conveyor / "media", "--out", out, *arguments) as app:
-        with browsing(app.address) as tab:
-            assert shown_on(2)[0]
-            assert not out.exists()
-            tab.close_frame()
-            for position in (3, 2):
-                seen = shown_on(position)
-                tab.press("Complete")
-                tab.wait_until(lambda at=position: len(read_picked(out)) == 4 - at)
-                assert seen == [[box.name for box in read_picked(out)[-1].boxes].count(name) for name in names]
-                tab.page.locator("[data-cy=modal]").wait_for(state="hidden")
-        app.send(signal.SIGINT)
-        app.finish()
-    assert len(list(out.glob("*/*.png"))) == sum(len(frame.boxes) for frame in read_picked(out)) > 0
 
 
 def test_without_a_working_mongod_the_message_gives_the_command(monkeypatch, tmp_path):

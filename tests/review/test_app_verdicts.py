@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from browser import GLANCE_MS, LAPTOP, Tab, new_page, running, status_of
+from editing import EditorPage
 from places import unpack
 from results import boxes_of
 
@@ -177,43 +178,88 @@ def test_a_bad_box_stays_out_after_learning_until_it_is_redrawn(tab, run):
     assert reasons_of(run)[bad] == Reason.BAD_BOX
     tab.show("frames")
     tab.open(0)
-    tab.press("Complete")
-    tab.sees("marked as a bad box")
+    tab.press("Edit")
+    (editor := EditorPage.in_app(tab)).press("Enter")
+    editor.says("marked as a bad box")
     assert reasons_of(run)[bad] == Reason.BAD_BOX
     assert not run.decisions().verdicts.complete
 
 
-def test_a_bad_box_that_is_moved_on_its_frame_is_accepted_and_the_frame_can_be_completed(tab, run):
-    frame = boxes_of(run.folder)["images"][0]
-    boxes = [box for box in boxes_of(run.folder)["annotations"] if box["image_id"] == frame["id"]]
-    bad = max(boxes, key=lambda box: box["bbox"][2] * box["bbox"][3])
-    left, top, width, height = bad["bbox"]
-    tell(tab, "judge", id=bad["box_id"], kind="bad box")
-    tab.show("frames")
-    tab.open(0)
-    tab.press("Annotate")
-    tab.sees("Labels")
-    for _ in ("select", "move"):
-        tab.drag(((left + width / 2) / frame["width"], (top + height / 2) / frame["height"]))
-    tab.wait_until(lambda: counting(run)[-1].is_placed)
-    assert (counting(run)[-1].box_id, counting(run)[-1].class_id) == (bad["box_id"], bad["category_id"] - 1)
-    tab.press("Complete")
-    tab.wait_until(lambda: run.decisions().verdicts.complete)
+def test_a_crop_is_corrected_on_its_frame_and_the_queue_goes_on_without_it(tab, run):
+    tab.keys("ma")
+    asked, left = tab.crop_id(), len(queued(tab, "audit")) - 2
+    tab.keys("e")
+    (editor := EditorPage.in_app(tab, "Review")).press("ArrowDown")
+    editor.saved()
+    assert (counting(run)[-1].box_id, counting(run)[-1].is_placed) == (asked, True)
+    editor.press("Escape", "Escape")
+    tab.screen_says(f"Audit sample: {left} left")
+    assert tab.crop_id() != asked
+    tab.keys("r")
+    tab.wait_until(lambda: len(counting(run)) == 3)
 
 
-def test_undoing_a_drag_leaves_no_verdict_and_delete_rejects_an_open_crop(tab, run):
-    tab.show("rejected-boxes")
-    tab.open(0)
-    tab.press("Annotate")
-    tab.sees("Edit Detection")
-    tab.drag((0.5, 0.5))
+def test_a_crop_is_not_judged_once_the_editor_has_changed_its_frame(tab, run):
+    asked, editor = tab.crop_id(), tab.page.context.new_page()
+    editor.goto(f"{tab.page.url.split('/datasets')[0]}/labelfactory/editing?id={asked}")
+    EditorPage(editor).ready().press("Enter")
     tab.wait_until(lambda: counting(run))
-    assert counting(run)[0].class_id is not None
-    tab.page.keyboard.press("Control+z")
-    tab.wait_until(lambda: not list(run.decisions().verdicts))
+    editor.close()
+    before = counting(run)
+    tab.keys("r")
+    tab.screen_says("the frame has been edited")
+    assert counting(run) == before
+
+
+def test_delete_rejects_an_open_crop(tab, run):
+    tab.show("class-1-gear")
+    tab.open(0)
+    tab.page.wait_for_timeout(GLANCE_MS)
     tab.page.keyboard.press("Delete")
     tab.sees("Rejected 1.")
     assert [own.class_id for own in run.decisions().verdicts] == [None]
+
+
+def test_the_screen_fits_a_small_window_keeps_its_queue_and_says_what_it_undoes(tab, run):
+    tab.page.set_viewport_size({"width": 1024, "height": 600})
+    tab.keys("m")
+    asked = tab.crop_id()
+    tab.page.reload()
+    assert tab.crop_id() == asked
+    parts = [own.bounding_box() for own in tab.screen.locator("header, #crop, #classes, #said, footer").all()]
+    assert max(own["y"] + own["height"] for own in parts) <= 600
+    assert max(own["y"] + own["height"] for own in parts[1:3]) <= parts[3]["y"]
+    tell(tab, "judge", id=asked, kind="reject")
+    tab.keys("ru")
+    tab.screen_says("nothing to undo")
+    tab.keys("h")
+    tab.screen_says(f"{ask(tab, 'history')[0]['place']}. By")
+    assert ask(tab, "history")[0]["place"].split(", ")[0] in ("gear", "bracket")
+    assert tab.screen.locator("#actions img").first.evaluate("(own) => own.decode().then(() => own.naturalWidth)")
+    tab.show("frames")
+    last_tab, first_button = (tab.page.get_by_text(own, exact=True).bounding_box() for own in ("Editor", "Edit"))
+    assert last_tab["x"] + last_tab["width"] < first_button["x"]
+
+
+def test_a_class_is_found_by_its_name_in_the_app(tab, run):
+    def with_more_classes(route):
+        state = (answer := route.fetch()).json()
+        state["classes"] += [{"id": 9 + at, "name": f"part {at}", "templates": []} for at in range(10)]
+        route.fulfill(response=answer, json=state)
+
+    tab.page.route("**/labelfactory/state", with_more_classes, times=1)
+    tab.page.reload()
+    tab.keys("/")
+    tab.page.keyboard.type("gea\n")
+    tab.wait_until(lambda: counting(run))
+    assert [own.class_id for own in counting(run)] == [1]
+
+
+def test_frames_are_in_the_order_of_their_times(tab, run):
+    with tab.page.expect_response(lambda own: "paginateSamples" in (own.request.post_data or "")) as loaded:
+        tab.show("frames")
+    times = [edge["node"]["sample"]["time_s"] for edge in loaded.value.json()["data"]["samples"]["edges"]]
+    assert (times, len(times)) == (sorted(times), 10)
 
 
 @pytest.mark.parametrize(
@@ -299,6 +345,8 @@ def test_only_the_crops_that_a_filter_shows_are_judged(tab, run):
     tab.sees(f"{classes.count(1)} of {len(classes)} patches")
     tab.press("Reject")
     tab.sees("Rejected 1. A filter hides 1 more")
+    tab.sees(f"{classes.count(1) - 1} of {len(classes) - 1} patches")
+    assert not tab.page.locator("[data-cy=action-manage-selected]").count()
     tab.press("Confirm rest")
     tab.press("Confirm")
     tab.sees(f"Confirmed {classes.count(1) - 1}")

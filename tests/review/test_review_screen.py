@@ -14,6 +14,11 @@ from labelfactory.pipeline.review import review_history, take_verdicts, write_qu
 from labelfactory.run.folder import Run
 from labelfactory.run.outcomes import Reason
 
+# Of a canvas's pixels, those that are as light and as blue as a mask makes a part.
+_TINTED_SHARE = """(own) => own.getContext("2d").getImageData(0, 0, own.width, own.height).data
+    .filter((blue, at, all) => at % 4 === 2 && blue > 170 && all[at - 1] > 140 && blue - all[at - 2] > 50).length
+    / (own.width * own.height)"""
+
 
 def counting(run):
     return [verdict for batch in run.log.read().values() for verdict in batch.verdicts]
@@ -49,11 +54,12 @@ def test_each_key_gives_its_verdict_and_any_can_be_undone_even_after_learning_an
     assert (boxes_of(run.folder), [own.is_undone for own in review_history(run)]) == (before, [True] * 5)
 
 
-def test_a_track_is_judged_on_frames_that_are_not_loaded_too(conveyor, tmp_path):
+def test_a_long_track_is_judged_on_frames_that_are_not_loaded_and_a_large_run_learns_in_part(conveyor, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import os\nos.environ['FIFTYONE_DO_NOT_TRACK'] = 'true'\n"
         "from labelfactory.review.app import launching\nlaunching.users_server()\n"
-        "from labelfactory.review.app import loading\nloading._MAX_FRAMES = 1\n"
+        "from labelfactory.review.app import loading, screen_server\nfrom labelfactory.run import decisions\n"
+        "loading._MAX_FRAMES, screen_server._STRETCHES, decisions._LARGE_FROM_BOXES = 1, 2, 10\n"
     )
     run, before = Run(conveyor / "run"), boxes_of(conveyor / "run")["annotations"]
     words = ["review", "open", run.folder, "--size", 1]
@@ -61,15 +67,21 @@ def test_a_track_is_judged_on_frames_that_are_not_loaded_too(conveyor, tmp_path)
         assert "of 12 frames" in app.output
         tab.keys("m")
         (track,) = {box["track_id"] for box in before if box["box_id"] == tab.crop_id()}
-        tab.keys("tr")
+        tab.keys("t")
+        tab.screen_says("Each crop stands for the boxes around it")
+        tab.keys("r")
         tab.screen_says("along the track")
         assert {own.box_id for own in counting(run)} == {box["box_id"] for box in before if box["track_id"] == track}
         tab.keys("u")
         tab.screen_says("Undone")
         assert not counting(run)
+        tab.keys("qal")
+        tab.screen_says("only its most uncertain stretches have learnt")
+        tab.keys("m")
+        tab.screen_says("Open the App again for the sample")
 
 
-def test_masks_are_shown_and_their_boxes_can_still_be_moved(conveyor, tmp_path):
+def test_masks_are_drawn_on_their_frames(conveyor, tmp_path):
     export_dataset(conveyor / "run", "coco", tmp_path / "coco", max_images=2, shapes=True)
     with running(tmp_path / "log", "review", "open", conveyor / "run") as app, browsing(app.address) as tab:
         with tab.page.expect_response(lambda own: "paginateSamples" in (own.request.post_data or "")) as loaded:
@@ -80,6 +92,11 @@ def test_masks_are_shown_and_their_boxes_can_still_be_moved(conveyor, tmp_path):
         for sample in masked:
             assert all(own["mask"] for own in sample["masks"]["detections"])
             assert not any(own.get("mask") for own in sample["boxes"]["detections"])
+        tab.open(samples.index(masked[0]))
+        canvas = tab.page.locator("[data-cy=modal] canvas").last
+        tab.wait_until(lambda: canvas.evaluate(_TINTED_SHARE) > 0.005)
+        tab.page.locator("[data-cy=modal] [data-cy=checkbox-masks]").click()
+        tab.wait_until(lambda: canvas.evaluate(_TINTED_SHARE) < 0.002)
 
 
 @pytest.mark.slow

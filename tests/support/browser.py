@@ -67,11 +67,11 @@ class Command:
 
 
 @contextmanager
-def running(log, *arguments, **environment):
+def running(log, *arguments, program=("-m", "labelfactory"), **environment):
     require_marked("the App")
     with log.open("w") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "labelfactory", *map(str, arguments), "--no-browser"],
+            [sys.executable, *program, *map(str, arguments), "--no-browser"],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -94,7 +94,7 @@ class Tab:
         page.goto(address)
         self._crops = page.locator("[data-cy=fo-grid] [data-cy=looker]")
         self.screen = page.frame_locator("iframe[title=Review]")
-        self._crops.or_(page.locator("iframe[title=Review]")).first.wait_for()
+        self._crops.or_(page.locator("iframe")).first.wait_for()
         self._has_workspaces = "workspace=" in page.url
 
     def keys(self, keys):
@@ -128,9 +128,6 @@ class Tab:
         self.page.mouse.move(x - 5, y - 5)
         self.page.mouse.move(x, y, steps=3)
         self.page.mouse.click(x, y)
-
-    def asks_before_closing(self):
-        return not self.page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
 
     def close_frame(self):
         self.page.mouse.click(2, 2)
@@ -182,41 +179,6 @@ class Tab:
         if choice:
             self.page.get_by_role("radio", name=choice).click()
             self.press("Accept as this class")
-
-    def draw(self, position, shares, class_name):
-        """Open a frame and drag a box over it. `shares` are its corners, as shares of the canvas."""
-        self.open(position)
-        self.press("Annotate")
-        self.page.locator("[data-cy=detection-mode]").click()
-        canvas = self.page.locator("[data-cy=modal] canvas").last
-        left, top, right, bottom = shares
-
-        def drawn():
-            self.page.wait_for_timeout(1000)
-            area = canvas.bounding_box()
-            self.page.mouse.move(area["x"] + left * area["width"], area["y"] + top * area["height"])
-            self.page.mouse.down()
-            self.page.mouse.move(area["x"] + right * area["width"], area["y"] + bottom * area["height"], steps=8)
-            self.page.mouse.up()
-            self.page.wait_for_timeout(1500)
-            return self.page.get_by_role("radio").count()
-
-        wait_until(drawn)
-        self.page.get_by_role("radio", name=class_name).click()
-
-    def drag(self, shares):
-        """Move the box that the editor has selected, which lies at these shares of the canvas."""
-        area = self.page.locator("[data-cy=modal] canvas").last.bounding_box()
-        x, y = area["x"] + shares[0] * area["width"], area["y"] + shares[1] * area["height"]
-        self.page.wait_for_timeout(1500)
-        self.page.mouse.move(x, y)
-        self.page.mouse.down()
-        self.page.mouse.move(x - 15, y - 30, steps=6)
-        self.page.mouse.up()
-
-    def rename_once_saved(self, class_name):
-        self.page.locator("[data-cy=annotation-save-state][data-settled=true]").wait_for(state="attached")
-        self.page.get_by_role("radio", name=class_name).click()
 
 
 @contextmanager

@@ -11,18 +11,21 @@ from labelfactory.labeling.templates.folder import FRAMES_FILE
 
 
 class PickedBox(BaseModel):
+    id: str = ""
     name: str
     corners: Region
-    # The name of its crop's file.
-    crop: str
+    # The name of its crop's file, if it has one.
+    crop: str = ""
 
 
 class PickedFrame(BaseModel):
     digest: str
     index: int
-    boxes: list[PickedBox]
+    boxes: list[PickedBox] = []
+    # The suggestions that were turned down, so that they are not made again.
+    deleted: list[PickedBox] = []
     # The classes that it is completely labelled for, or none.
-    complete_for: list[str]
+    complete_for: list[str] = []
 
     @property
     def picture_name(self) -> str:
@@ -30,7 +33,9 @@ class PickedFrame(BaseModel):
 
 
 class PickedFrames(BaseModel):
-    format: Literal[1] = 1
+    """In format 1, every box has a crop and none has an id, and nothing is deleted."""
+
+    format: Literal[1, 2] = 2
     frames: list[PickedFrame] = []
 
 
@@ -44,7 +49,8 @@ def read_picked(folder: Path) -> list[PickedFrame]:
     for box in (box for frame in frames for box in frame.boxes if box.crop in class_of):
         successors.setdefault(box.name, set()).add(class_of[box.crop])
     for frame in frames:
-        for box in frame.boxes:
+        for number, box in enumerate(frame.boxes):
+            box.id = box.id or str(number)
             names = successors.get(box.name, set())
             box.name = class_of.get(box.crop) or (next(iter(names)) if len(names) == 1 else box.name)
         frame.complete_for = sorted({now for name in frame.complete_for for now in successors.get(name, {name})})

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import fiftyone as fo
-from bson import ObjectId
 from fiftyone import operators
 from fiftyone.operators import types
 from fiftyone.server.view import get_view
@@ -11,13 +10,12 @@ from fiftyone.server.view import get_view
 from labelfactory.core.errors import InputError
 from labelfactory.core.wording import counted
 from labelfactory.review.app.controller import AppController
-from labelfactory.review.app.datasets import collection_of
-from labelfactory.review.app.documents import COMPLETE, FIELD, Document
+from labelfactory.review.app.documents import FIELD, Document
 from labelfactory.review.app.edits import ACCEPT
-from labelfactory.review.app.loading import WORKSPACE
-from labelfactory.review.app.picker import Picker
-from labelfactory.review.app.seen import OutOfDateError, Seen, require_whole_frame_seen
-from labelfactory.review.app.views import AUDIT_VIEW, FIRST_VIEW, purpose_of_view
+from labelfactory.review.app.loading import EDITOR_WORKSPACE, WORKSPACE
+from labelfactory.review.app.seen import OutOfDateError, Seen
+from labelfactory.review.app.views import AUDIT_VIEW, FIRST_VIEW, IN_FULL_VIEW, purpose_of_view
+from labelfactory.review.editor.run_store import IN_FULL
 from labelfactory.review.verdict_table import REJECT
 
 # More than this cannot have been looked at.
@@ -52,8 +50,7 @@ class _Button(operators.Operator):  # type: ignore[misc]
 
     def is_ours(self, ctx: Any) -> bool:
         """The user's own server may hold other datasets."""
-        owner = AppController.current or Picker.current
-        return bool(owner and ctx.dataset_name == owner.dataset.name)
+        return bool(AppController.current and ctx.dataset_name == self.controller.dataset.name)
 
     def resolve_input(self, ctx: Any) -> Any:
         if not self.SUBMIT:
@@ -76,7 +73,8 @@ class _Button(operators.Operator):  # type: ignore[misc]
         try:
             if not self.is_ours(ctx):
                 raise InputError("This dataset is not the run that was opened for review.")
-            ctx.ops.notify(self.press(ctx), variant="success")
+            if done := self.press(ctx):
+                ctx.ops.notify(done, variant="success")
         except OutOfDateError as error:
             ctx.ops.close_sample()
             ctx.ops.notify(self.refreshed(ctx, str(error)), variant="warning")
@@ -89,7 +87,7 @@ class _Button(operators.Operator):  # type: ignore[misc]
 
     def refreshed(self, ctx: Any, message: str) -> str:
         if _shows_crops(ctx):
-            if AppController.current and not self.controller.crops.are_in(ctx.view):
+            if not self.controller.crops.are_in(ctx.view):
                 ctx.view.reload()  # A grid that the reviewer made is a copy of its own.
             # An open crop would go on showing its old state, and may have left the view.
             ctx.ops.close_sample()
@@ -219,38 +217,20 @@ class MoreLikeThis(_Button):
         return "Sorted by similarity."
 
 
-class FrameComplete(_Button):
-    """Pressing it twice is the same as pressing it once."""
-
-    NAME, LABEL = "frame_complete", "Complete"
+class Edit(_Button):
+    NAME, LABEL = "edit", "Edit"
 
     def applies(self, ctx: Any) -> bool:
-        return not _shows_crops(ctx)
+        return True
 
     def press(self, ctx: Any) -> str:
-        return self.mark(ctx, is_complete=True)
-
-    def mark(self, ctx: Any, is_complete: bool) -> str:
-        owner, frames = AppController.current or Picker.current, _frames_in_sight(ctx)
-        assert owner
-        if is_complete:
-            _require_frames_seen(ctx, frames)
-        owner.set_complete(frames, is_complete)
-        if owner is Picker.current:
-            ctx.ops.close_sample()  # The frames beside it have new suggestions, which only the grid loads.
-        return self.refreshed(ctx, f"Frames marked {'complete' if is_complete else 'not complete'}: {len(frames)}.")
-
-
-class FrameReopen(FrameComplete):
-    NAME, LABEL, SUBMIT = "frame_reopen", "Not complete", "Mark as not complete"
-
-    def ask(self, ctx: Any, inputs: Any) -> None:
-        if not (count := len(ctx.dataset.select(_frames_in_sight(ctx)).exists(COMPLETE))):
-            raise InputError("No such frame is marked complete.")
-        inputs.view("question", types.Notice(label=f"Take back the mark on {counted(count, 'frame')}?"))
-
-    def press(self, ctx: Any) -> str:
-        return self.mark(ctx, is_complete=False)
+        frames, box_id = self.controller.frames_of(_samples(ctx))
+        is_in_full = not frames and ctx.request_params.get("view_name") == IN_FULL_VIEW
+        self.controller.editing.offer(frames, **{"list": IN_FULL} if is_in_full else {"box": box_id})
+        ctx.ops.close_sample()
+        _clear_selection(ctx)
+        ctx.ops.set_spaces(name=EDITOR_WORKSPACE)
+        return ""
 
 
 class NextRound(_Button):
@@ -278,8 +258,7 @@ class NextRound(_Button):
         yield ctx.ops.notify(changes, variant="success")
 
 
-FOR_FRAMES = (FrameComplete, FrameReopen)
-FOR_REVIEW = (Accept, Reject, Reclassify, WholeTrack, ConfirmRest, MoreLikeThis, *FOR_FRAMES, NextRound)
+BUTTONS = (Accept, Reject, Reclassify, WholeTrack, ConfirmRest, MoreLikeThis, Edit, NextRound)
 
 
 def _samples(ctx: Any) -> list[str]:
@@ -303,13 +282,6 @@ def _unseen(count: int) -> str:
     return f" Not yet scrolled into sight, and so left alone: {count}." * bool(count)
 
 
-def _require_frames_seen(ctx: Any, sample_ids: list[str]) -> None:
-    if not _seen_samples(ctx).keys() >= set(sample_ids):
-        raise InputError("Some of the selected frames have not been on this screen, so nothing was done.")
-    for frame in collection_of(ctx.dataset).find({"_id": {"$in": [*map(ObjectId, sample_ids)]}}):
-        require_whole_frame_seen(_seen_on(ctx, str(frame["_id"])), frame)
-
-
 def _shows_crops(ctx: Any) -> bool:
     """Read from the view's description, since loading it for every button would slow each click."""
     return any(stage["_cls"].endswith(".ToPatches") for stage in ctx.request_params.get("view") or [])
@@ -321,16 +293,6 @@ def _in_sight(ctx: Any) -> fo.DatasetView:
     return get_view(
         ctx.dataset, stages=asked.get("view"), filters=asked.get("filters"), extended_stages=asked.get("extended")
     )
-
-
-def _frames_in_sight(ctx: Any) -> list[str]:
-    if _shows_crops(ctx) or not (frames := _samples(ctx)):
-        raise InputError("Open or select the frames on which every part has its box.")
-    if len(ctx.dataset.select(frames)) < len(frames):
-        raise OutOfDateError
-    if any(path.startswith(f"{FIELD}.") for path in ctx.request_params.get("filters") or {}):
-        raise InputError("A filter hides some of the boxes, and a complete frame accepts them all. Clear it first.")
-    return frames if ctx.current_sample else list(_in_sight(ctx).select(frames).values("id"))
 
 
 def _clear_selection(ctx: Any) -> None:

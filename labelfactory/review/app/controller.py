@@ -1,10 +1,10 @@
 """The run as it is loaded in the App, and what each key and button does to it."""
 
-import json
 import shutil
 import threading
 import uuid
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from copy import copy
 from itertools import count, groupby
 from pathlib import Path
 from typing import ClassVar
@@ -18,7 +18,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.core.stored import write_stored
 from labelfactory.review.app import loading
-from labelfactory.review.app.datasets import collection_of, set_complete, write_frames
+from labelfactory.review.app.datasets import collection_of, write_frames
 from labelfactory.review.app.documents import (
     FIELD,
     REJECTED_FIELD,
@@ -28,9 +28,9 @@ from labelfactory.review.app.documents import (
     boxes_in,
     completeness,
 )
+from labelfactory.review.app.editing import Editing
 from labelfactory.review.app.edits import (
     ACCEPT,
-    BEFORE_EDIT,
     ReviewSession,
     as_logged,
     hand_in,
@@ -38,20 +38,29 @@ from labelfactory.review.app.edits import (
     judged,
     logged_in,
 )
-from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.app.seen import OutOfDateError, Seen, require_as_seen
 from labelfactory.review.app.sessions import DATABASE_FOLDER, SESSION_FILE
 from labelfactory.review.app.views import Crops, purpose_of_view, save_views
+from labelfactory.review.editor.assistant import Assistant
+from labelfactory.review.editor.editor import Editor
+from labelfactory.review.editor.run_store import RunStore
+from labelfactory.review.editor.suggestions import Suggestions
 from labelfactory.review.history import Action, history, undo_action
 from labelfactory.review.issuing import audit_queue, learning_queue
 from labelfactory.review.learner import Learner, Round
+from labelfactory.review.pictures import Pictures
+from labelfactory.review.ranking import RankedBox
 from labelfactory.review.tracks import TrackBox, boxes_on_track
-from labelfactory.review.verdict_table import BAD_BOX, REJECT, verdict_on
+from labelfactory.review.verdict_table import REJECT, verdict_on
+from labelfactory.run.decisions import Decisions
 from labelfactory.run.evidence import appearances
 from labelfactory.run.folder import Run
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
+from labelfactory.run.outcomes import reviewed
+from labelfactory.run.verdicts.apply import apply_verdicts
 from labelfactory.run.verdicts.log import Purpose, ShownBox, Verdict
+from labelfactory.run.verdicts.resolve import FrameKey
 
 _ALIKE_SHOWN = 200
 
@@ -68,6 +77,7 @@ class AppController:
         size: int,
         pictures: Pictures,
         learner: Learner,
+        assistant: Assistant,
         progress: Progress,
     ) -> None:
         self._run, self._folder, self._reviewer, self._size = run, folder, reviewer, size
@@ -83,8 +93,11 @@ class AppController:
         self.crops = Crops(self.dataset)
         save_views(self.dataset, self.crops.view, job.present_classes, has_masks)
         self._collection = collection_of(self.dataset)
+        self._edited: set[FrameKey] = set()
         self._rounds = (folder / f"decisions-{number}" for number in count())
-        self._load(learner.next_round(next(self._rounds)))
+        self._begin(learner.next_round(next(self._rounds)))
+        store = RunStore(run, reviewer, self.note_edit)
+        self.editing = Editing(Editor(store, Suggestions(store, assistant)), store, learner)
 
     @property
     def last_action(self) -> int | None:
@@ -129,14 +142,35 @@ class AppController:
             self._hand_in(list(self._collection.find()) if everything else self._watcher.edited())
             self._restore_undone()
 
-    def before_edit(self, label_id: str) -> None:
-        """Note how a crop stands, so that an edit accepts it and undoing the edit does not."""
+    def note_edit(self, frame: FrameKey, count: int) -> None:
+        """The frame editor writes to the log alone, and the App is brought up to it when it is next looked at."""
+        self._edited.add(frame)
+        self.logged += count
+
+    def catch_up(self) -> None:
+        """Load the same decisions and queues again, with what the frame editor has logged."""
         with self.lock:
-            for frame in self.frames_with([label_id]):
-                for box in (box for box in boxes_in(frame) if str(box["_id"]) == label_id and not box.get(BEFORE_EDIT)):
-                    box[BEFORE_EDIT] = json.dumps({key: box[key] for key in ("bounding_box", "label")})
-                    box["purpose"] = box.get("purpose") or purpose_of_view()
-                self._collection.update_one({"_id": frame["_id"]}, {"$set": as_fields(boxes_in(frame), label_id)})
+            if not self._edited:
+                return
+            self.save(everything=True)
+            verdicts = self._run.verdicts(self.decisions.job)
+
+            def is_waiting(pick: RankedBox) -> bool:
+                return not reviewed(apply_verdicts(pick.frame, pick.source.digest, verdicts).boxes)[pick.row]
+
+            queues = {name: list(filter(is_waiting, picks)) for name, picks in self.queues.items()}
+            self._load(self.decisions, queues)
+
+    def frames_of(self, sample_ids: Sequence[str]) -> tuple[list[FrameKey], str]:
+        """Those that some frames or crops of the grid show, and the first crop's box id."""
+        frames = self.session.frames
+        crops = {
+            key: (frame.frame_key, own.box.box_id) for frame in frames.values() for key, own in frame.boxes.items()
+        }
+        if not all(key in frames or key in crops for key in sample_ids):
+            raise OutOfDateError
+        found = [crops.get(key) or (frames[key].frame_key, "") for key in sample_ids]
+        return [key for key, _ in found], found[0][1] if found else ""
 
     def judge(self, seen: Seen, said: str, class_id: int | None, purpose: Purpose) -> None:
         """A box is accepted as the class that it shows, unless `class_id` gives another."""
@@ -193,16 +227,6 @@ class AppController:
             self._act(seen, lambda box: change | {"whole_track": click_of[str(box["_id"])]}, unloaded, left)
         return len(boxes), len(left)
 
-    def set_complete(self, sample_ids: Collection[str], is_complete: bool) -> None:
-        with self.lock:
-            if not set(sample_ids) <= self.session.frames.keys():
-                raise OutOfDateError
-            self.save()
-            frames = self._collection.find({"_id": {"$in": [*map(ObjectId, sample_ids)]}})
-            if is_complete and self.bad_boxes(frames):
-                raise InputError("A box here is marked as a bad box. Move it onto its part, or delete it, first.")
-            self._hand_in(set_complete(self._collection, sample_ids, is_complete))
-
     def undo(self, number: int) -> Action:
         """The App was loaded with the actions of other rounds in its boxes, so undoing one of those loads it again."""
         with self.lock:
@@ -229,7 +253,7 @@ class AppController:
             self.save(everything=True)
             # Track numbers change whenever verdicts are learnt from, so each round has its own copy of the decisions.
             earlier = list(self._folder.glob("decisions-*"))
-            self._load(learnt := self.learner.next_round(next(self._rounds), self.decisions))
+            self._begin(learnt := self.learner.next_round(next(self._rounds), self.decisions))
             for folder in earlier:
                 shutil.rmtree(folder)
         return learnt.changes
@@ -244,6 +268,9 @@ class AppController:
         """Every key and button gives its verdict here. It is an action apart from any edit that was still waiting."""
         with self.lock:
             self.save()
+            if self._edited and not self._edited.isdisjoint(self.frames_of(list(seen))[0]):
+                self.catch_up()
+                raise OutOfDateError("the frame has been edited since this page showed it")
             require_as_seen(seen, self.frames_with(seen))
             self._edit(seen, change)
             self._watcher.edited()
@@ -260,24 +287,8 @@ class AppController:
         for problem in edits.problems - self._told:
             self._progress.say(problem)
         self._told |= edits.problems
-        self._show_states(frames)
         self.crops.follow(frames)
         return edits.batch
-
-    def _show_states(self, frames: Sequence[Document]) -> None:
-        """Colour the boxes that the editor changed by what the log says. A new time stamp would stop its next save."""
-        given = self.given_verdicts()
-        for frame in frames:
-            loaded = self.session.frames.get(str(frame["_id"]))
-            for box in (frame.get(FIELD) or {}).get("detections") or [] if loaded else []:
-                was = loaded.boxes.get(str(box["_id"])) if loaded else None
-                state = was.state.name.lower() if was else "accepted"
-                if was and (own := given.get(was.box.box_id)):
-                    said = BAD_BOX if own.bad_box else REJECT if own.class_id is None else ACCEPT
-                    state = judged(said, None, own.purpose)["state"]
-                if box.get("state") != state:
-                    box["state"], place = state, {"_id": frame["_id"], f"{FIELD}.detections._id": box["_id"]}
-                    self._collection.update_one(place, {"$set": {f"{FIELD}.detections.$.state": state}})
 
     def _restore_undone(self) -> None:
         batches, counting, session = self._run.log.entries(), self._run.log.read(), self.session
@@ -298,12 +309,18 @@ class AppController:
         write_stored(self._folder / SESSION_FILE, session)
         self._hand_in(self._watcher.edited())
 
-    def _load(self, learnt: Round) -> None:
+    def _begin(self, learnt: Round) -> None:
         run, reviewer, decisions, self.can_audit = self._run, self._reviewer, learnt.decisions, learnt.is_final
         queues = {"audit": audit_queue(run, decisions, self._size, reviewer, only_whole=True) if self.can_audit else []}
         queues["queue"] = learning_queue(run, decisions, self._size, reviewer)
+        self._load(decisions, queues)
+
+    def _load(self, decisions: Decisions, queues: dict[str, list[RankedBox]]) -> None:
         if self.frames:
             self.save(everything=True)  # A tag may have been given meanwhile.
+        run, reviewer, self._edited = self._run, self._reviewer, set()
+        decisions = copy(decisions)
+        decisions.verdicts = run.verdicts(decisions.job)
         self.dataset.clear()
         load = loading.load_frames(self.dataset, decisions, queues, self._pictures, run.shapes(decisions))
         write_frames(self._collection, load.documents)

@@ -1,15 +1,14 @@
-"""A FiftyOne dataset of frames with a field of boxes that the App can draw and edit."""
+"""A FiftyOne dataset of frames, with a field of boxes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import fiftyone as fo
-from bson import ObjectId
 from fiftyone.core.odm import get_db_conn
 from pymongo import UpdateOne
 
-from labelfactory.review.app.documents import COMPLETE, FIELD, Collection, Document, completeness
-from labelfactory.review.app.pictures import Pictures
+from labelfactory.review.app.documents import COMPLETE, FIELD, Collection, Document
+from labelfactory.review.pictures import Pictures
 from labelfactory.run.frames import Frame
 from labelfactory.run.job import Source
 
@@ -19,22 +18,12 @@ def new_dataset(name: str, classes: Sequence[str]) -> fo.Dataset:
     dataset.media_type = "image"
     dataset.add_sample_field(FIELD, fo.EmbeddedDocumentField, embedded_doc_type=fo.Detections)
     dataset.add_sample_field(COMPLETE, fo.EmbeddedDocumentField, embedded_doc_type=fo.Classification)
-    for path, kind in {"source": fo.StringField, "time_s": fo.FloatField}.items():
+    for path, kind in {"source": fo.StringField, "time_s": fo.FloatField, "position": fo.IntField}.items():
         dataset.add_sample_field(path, kind)
     dataset.classes = {FIELD: list(classes)}
     dataset.app_config.active_fields = fo.ActiveFields(paths=[FIELD, COMPLETE])
     dataset.info["labelfactory_buttons"] = True  # The plugin's bar shows only on such a dataset.
     dataset.save()
-    component = "radio" if len(classes) <= 8 else "dropdown"
-    schema = {
-        "type": "detections",
-        "component": component,
-        "classes": list(classes),
-        "default": classes[0],
-        "attributes": [],
-    }
-    dataset.set_label_schemas({FIELD: schema})
-    dataset.activate_label_schemas([FIELD])
     return dataset
 
 
@@ -51,8 +40,9 @@ def add_frames(dataset: fo.Dataset, frames: Sequence[tuple[Source, Frame]], pict
             metadata=fo.ImageMetadata(width=frame.size[0], height=frame.size[1], mime_type="image/jpeg"),
             source=source.name.encode(errors="replace").decode(),
             time_s=frame.time_s,
+            position=position,
         )
-        for source, frame in frames
+        for position, (source, frame) in enumerate(frames)
     ]
     return list(dataset.add_samples(samples))
 
@@ -63,11 +53,3 @@ def write_frames(collection: Collection, frames: Sequence[Document]) -> None:
     updates = [UpdateOne({"_id": frame["_id"]}, {"$set": frame | now}) for frame in frames]
     if updates:
         collection.bulk_write(updates)
-
-
-def set_complete(collection: Collection, sample_ids: Iterable[str], is_complete: bool) -> list[Document]:
-    """Return the frames as they then are."""
-    chosen = {"_id": {"$in": [ObjectId(key) for key in sample_ids]}}
-    # The frame's time stamp stays, or the editor's next save of a box just drawn would be refused.
-    collection.update_many(chosen, {"$set": completeness(is_complete)})
-    return list(collection.find(chosen))

@@ -11,14 +11,14 @@ from bson import ObjectId
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.recipe import Region
 
-# Rejected boxes have a field of their own. A filter could not hide them: the App's editor deletes what a view hides.
+# Rejected boxes have a field of their own, which is hidden until it is ticked.
 FIELD, REJECTED_FIELD = "boxes", "rejected"
-# So have masks, since the editor cannot move a box that has one.
+# So have masks, which can then be unticked.
 MASKS_FIELD = "masks"
 
 # A complete frame has a label in this field, which the App draws on it. Other frames have none.
 COMPLETE = "complete"
-# The App rounds a box to its canvas when it saves any other change.
+# The App holds a box as shares of its frame, which rounds it.
 UNMOVED_PX = 0.5
 
 Document = dict[str, Any]
@@ -38,16 +38,11 @@ def completeness(is_complete: object) -> Document:
     return {COMPLETE: label if is_complete else None}
 
 
-def as_fields(boxes: Sequence[Document], being_edited: str = "") -> Document:
-    """The editor looks only in the first field, so a box stays there while it is edited, even if it is rejected."""
-
-    def is_hidden(box: Document) -> bool:
-        return box.get("state") == "rejected" and str(box["_id"]) != being_edited
-
+def as_fields(boxes: Sequence[Document]) -> Document:
     return {
         name: {
             "_cls": "Detections",
-            "detections": [box for box in boxes if is_hidden(box) == rejected],
+            "detections": [box for box in boxes if (box.get("state") == "rejected") == rejected],
         }
         for name, rejected in ((FIELD, False), (REJECTED_FIELD, True))
     }

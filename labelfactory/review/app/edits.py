@@ -30,7 +30,8 @@ from labelfactory.run.verdicts.resolve import FrameKey
 
 Said = Literal["accept", "reject", "bad box"]
 ACCEPT: Said = "accept"
-# A box's corners and class when the editor first touched it, since its last verdict from a button.
+# A box's corners and class before FiftyOne's own editor touched it. Only the stored session of an App that had that
+# editor holds this, or a box that was drawn or moved, or a frame that was completed.
 BEFORE_EDIT = "before_edit"
 
 
@@ -165,7 +166,7 @@ def as_logged(
 def judged(said: str, class_name: str | None, purpose: Purpose) -> Document:
     """What a verdict changes in its box."""
     state = {ACCEPT: "accepted", REJECT: "rejected", BAD_BOX: "doubtful"}[said]
-    change = {"verdict": said, "state": state, "purpose": purpose, "whole_track": None, BEFORE_EDIT: None}
+    change = {"verdict": said, "state": state, "purpose": purpose, "whole_track": None}
     return change | ({"label": class_name} if class_name else {})
 
 

@@ -1,18 +1,15 @@
-"""Setting FiftyOne up: its settings, its database and its port. It keeps all three for the life of the process."""
+"""Setting FiftyOne up: its settings and its database. It keeps both for the life of the process."""
 
 import atexit
 import os
-import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
 from labelfactory.review.app.mongod import local_server, require_mongod
 
-LOOPBACK = "127.0.0.1"
-_USUAL_PORTS = range(5151, 5251)
 _SETTINGS = {
     "FIFTYONE_DO_NOT_TRACK": "true",
     "FIFTYONE_SERVER": "1",
@@ -73,11 +70,3 @@ def connected(folder: Path) -> Iterator[None]:
                 # FiftyOne tidies its database at exit, and would wait for a server that has gone.
                 atexit.unregister(database._delete_non_persistent_datasets_if_allowed)
                 database._disconnect()
-
-
-def listen(port: int | None) -> socket.socket:
-    """Take the port before any slow work. With none given, take the first usual one that is free."""
-    for candidate in [port] if port else _USUAL_PORTS:
-        with suppress(OSError):
-            return socket.create_server((LOOPBACK, candidate))
-    raise InputError(f"Port {port or _USUAL_PORTS[0]} is in use, or not yours to open. Choose another --port.")

@@ -1,6 +1,7 @@
 """Putting a run in the App: its queues, as much else as loads in a moment, and the saved views."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ from labelfactory.review.app.documents import (
     new_box,
 )
 from labelfactory.review.app.edits import LoadedBox, LoadedFrame
-from labelfactory.review.app.pictures import Pictures
+from labelfactory.review.pictures import Pictures
 from labelfactory.review.ranking import RankedBox
 from labelfactory.review.recording import shown_boxes
 from labelfactory.run.decisions import Decisions
@@ -37,6 +38,7 @@ from labelfactory.run.spare_frames import random_frames
 _MAX_FRAMES, _MAX_BOXES = 1000, 15_000
 _MASK_SIDE, _MASK_COLOUR = 96, "#4aa8ff"
 PANEL, WORKSPACE = "labelfactory_review", "review"
+EDITOR_PANEL, EDITOR_WORKSPACE = "labelfactory_editor", "editor"
 _ATTRIBUTES = {
     **dict.fromkeys(("state", "reason", "verdict", "purpose", "whole_track"), fo.StringField),
     **dict.fromkeys(("carried", "mask_disagrees"), fo.BooleanField),
@@ -73,10 +75,10 @@ def review_dataset(name: str, job: Job, has_masks: bool) -> fo.Dataset:
         + [{"path": MASKS_FIELD, "valueColors": [{"value": "mask", "color": _MASK_COLOUR}], "colorByAttribute": "kind"}]
         * has_masks,
     )
-    dataset.info[PANEL] = True  # It shows only on such a dataset.
+    dataset.info[PANEL] = True  # The panels show only on such a dataset.
     dataset.save()
-    tabs = [fo.Panel(type="Samples", pinned=True), fo.Panel(type=PANEL, pinned=True)]
-    for workspace, tab in zip(("samples", WORKSPACE), tabs, strict=True):
+    tabs = [fo.Panel(type=kind, pinned=True) for kind in ("Samples", PANEL, EDITOR_PANEL)]
+    for workspace, tab in zip(("samples", WORKSPACE, EDITOR_WORKSPACE), tabs, strict=True):
         dataset.save_workspace(workspace, fo.Space(children=tabs, active_child=tab.component_id))
     return dataset
 
@@ -154,4 +156,9 @@ def _choose(
         return chosen and source.name in decisions.distinct_sources
 
     frames = {(source.digest, frame.index): (source, frame.detached()) for source, frame in decisions.frames(wanted)}
-    return list(frames.values()), in_full
+    return sorted(frames.values(), key=lambda own: (_by_numbers(own[0].name), own[1].index)), in_full
+
+
+def _by_numbers(name: str) -> list[str]:
+    """A key by which frame2 comes before frame10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

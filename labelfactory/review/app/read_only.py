@@ -24,6 +24,7 @@ _EMPTY_LISTINGS: dict[str, dict[str, list[object]]] = {
 _SAVING_MUTATION = re.compile(rb"\b((create|update|delete)SavedView|setDatasetColorScheme|setSidebarGroups)\s*\(")
 # The App has a read-only mode, but no setting for it: its permissions are constants in one of its scripts.
 _PERMISSIONS = re.compile(r"(?:can\w+:\{enabled:!0,message:void 0\},)+readOnly:!1")
+_EVERY = r"can\w+"
 
 
 class ReadOnly:
@@ -47,10 +48,7 @@ class ReadOnly:
     def _own_response(self, request: Request, body: bytes) -> Response | None:
         path = request.url.path
         if request.method in ("GET", "HEAD"):
-            if script := _locked_scripts(self._reason).get(path.rpartition("/")[2]):
-                # A review may use this port next, and must not get this script from the browser's cache.
-                return Response(script, media_type="application/javascript", headers={"Cache-Control": "no-store"})
-            return None
+            return script_without(path, _EVERY, self._reason)
         if path in _EMPTY_LISTINGS:
             return JSONResponse(_EMPTY_LISTINGS[path])
         if request.method == "POST" and path in _READING_PATHS and not _SAVING_MUTATION.search(body):
@@ -58,12 +56,20 @@ class ReadOnly:
         return PlainTextResponse(self._reason, 403)
 
 
-@cache
-def _locked_scripts(reason: str) -> dict[str, str]:
-    """The scripts that hold the permissions, by name, with each permission withdrawn."""
+def script_without(path: str, permissions: str, reason: str) -> Response | None:
+    """The App's script at that path, if it holds the permissions, with those withdrawn whose names match."""
+    if not (path.endswith(".js") and (script := _locked_scripts(permissions, reason).get(path.rpartition("/")[2]))):
+        return None
+    # An App with other permissions may use this port next, and must not get this script from the browser's cache.
+    return Response(script, media_type="application/javascript", headers={"Cache-Control": "no-store"})
 
+
+@cache
+def _locked_scripts(permissions: str, reason: str) -> dict[str, str]:
     def withdrawn(match: re.Match[str]) -> str:
-        return match[0].replace("!0,message:void 0", f"!1,message:{json.dumps(reason)}").removesuffix("!1") + "!0"
+        given = rf"({permissions}:{{enabled:)!0,message:void 0"
+        own = re.sub(given, lambda found: f"{found[1]}!1,message:{json.dumps(reason)}", match[0])
+        return own.removesuffix("!1") + "!0" if permissions == _EVERY else own
 
     paths = (Path(fiftyone.server.__file__).parent / "static" / "assets").glob("*.js")
     scripts = ((path.name, path.read_text(encoding="utf-8")) for path in paths)

@@ -3,34 +3,32 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ValidationError
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from pydantic import BaseModel
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from labelfactory.core.errors import InputError
 from labelfactory.report.pages import render
 from labelfactory.review.app.controller import AppController
 from labelfactory.review.app.edits import Said
-from labelfactory.review.app.gate import SCREEN_PREFIX
-from labelfactory.review.app.pictures import Pictures
 from labelfactory.review.history import history
+from labelfactory.review.pictures import Pictures
 from labelfactory.review.ranking import RankedBox
 from labelfactory.review.screen import CROP_SIDE, TEMPLATE, classes_of, items_of, place_in_words
 from labelfactory.review.tracks import TrackBox
+from labelfactory.review.web.routes import Routes, jpeg_response
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Source
 from labelfactory.run.pictures import as_jpeg, in_context, shrunk
 from labelfactory.run.verdicts.log import Place, Verdict, VerdictBatch
 
 _STRETCHES, _STRETCH_SIDE, _ACTIONS_SHOWN = 36, 160, 500
-# The App's page frames only what has its own embedder policy. No other site may frame the screen.
-_FRAMED_BY_THE_APP = {"Cross-Origin-Embedder-Policy": "credentialless", "X-Frame-Options": "SAMEORIGIN"}
+_PREFIX = "/labelfactory/"
 
 
 class _Asked(BaseModel):
@@ -51,31 +49,32 @@ class ScreenServer:
     def __init__(self, run: Run, controller: AppController, pictures: Pictures) -> None:
         self._run, self._controller, self._pictures = run, controller, pictures
         self._offered: dict[str, RankedBox] = {}
-        self._routes: dict[str, Callable[[_Asked], object]] = {
-            "GET screen": lambda _: HTMLResponse(render(TEMPLATE, sheet=None), headers=_FRAMED_BY_THE_APP),
+        routes: dict[str, Callable[[_Asked], object]] = {
+            "GET screen": lambda _: HTMLResponse(render(TEMPLATE, sheet=None)),
             "GET state": lambda _: self._state() | {"offeredTrack": controller.take_offered_track()},
             "GET crop": self._crop,
             "GET track": self._track,
             "GET history": self._history,
             "GET action": self._picture_of_action,
             "GET refit": lambda _: asdict(controller.learner.refit),
+            "GET editing": self._open_editor,
+            "POST catch-up": lambda _: controller.catch_up(),
+        }
+        changes: dict[str, Callable[[_Asked], object]] = {
             "POST judge": self._judge,
             "POST track": self._judge_track,
             "POST undo": self._undo,
             "POST learn": lambda _: {"changes": controller.next_round()} | self._state(),
         }
+        self.routes = Routes(
+            _PREFIX, _Asked, routes | {key: partial(self._change, own) for key, own in changes.items()}
+        )
 
-    async def respond(self, request: Request) -> Response:
-        if (route := self._routes.get(f"{request.method} {request.url.path.removeprefix(SCREEN_PREFIX)}")) is None:
-            return PlainTextResponse("There is no such page.", 404)
-        try:
-            if request.method == "GET":
-                answer = await run_in_threadpool(route, _Asked.model_validate(dict(request.query_params)))
-            else:
-                answer = await run_in_threadpool(self._change, route, _Asked.model_validate_json(await request.body()))
-        except (InputError, ValidationError, OSError) as error:
-            return PlainTextResponse(str(error).encode(errors="replace"), 409)
-        return answer if isinstance(answer, Response) else JSONResponse(answer, headers={"Cache-Control": "no-store"})
+    def _open_editor(self, asked: _Asked) -> Response:
+        """On the frame of the crop that is given, or else on whatever a button has offered."""
+        if pick := self._offered.get(asked.id):
+            self._controller.editing.offer([pick.box.frame_key], box=asked.id, back=asked.queue)
+        return RedirectResponse(self._controller.editing.take_address(), headers={"Cache-Control": "no-store"})
 
     def _change(self, route: Callable[[_Asked], object], asked: _Asked) -> object:
         with self._controller.lock:
@@ -88,6 +87,7 @@ class ScreenServer:
     def _state(self) -> dict[str, Any]:
         with (controller := self._controller).lock:
             controller.save()
+            controller.catch_up()
             queues = {name: items_of(own, [*map(self._offer, own)]) for name, own in controller.queues.items()}
             given = {key: _as_shown(own) for key, own in controller.given_verdicts().items()}
             classes = classes_of(self._run, controller.decisions.job)
@@ -170,7 +170,7 @@ def _subject_in_words(batch: VerdictBatch) -> str:
 
 
 def _jpeg(picture: Image.Image) -> Response:
-    return Response(as_jpeg(picture, 90), media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
+    return jpeg_response(as_jpeg(picture, 90))
 
 
 def _purpose(asked: _Asked) -> Literal["learning", "audit"]:

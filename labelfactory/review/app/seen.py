@@ -25,16 +25,5 @@ def require_as_seen(seen: Seen, frames: Iterable[Document]) -> None:
         raise OutOfDateError("a box has changed since this page showed it")
 
 
-def require_whole_frame_seen(seen: Seen, frame: Document) -> None:
-    """Marking a frame complete vouches for every box that is not rejected."""
-    if _not_rejected(seen.values()) != _not_rejected(boxes_in(frame)):
-        raise OutOfDateError("the frame has other boxes than this page showed")
-    require_as_seen(seen, [frame])
-
-
-def _not_rejected(boxes: Iterable[Document]) -> set[str]:
-    return {str(box["_id"]) for box in boxes if box.get("state") != "rejected"}
-
-
 def _size_of(frame: Document) -> tuple[int, int]:
     return frame["metadata"]["width"], frame["metadata"]["height"]

@@ -1,73 +1,95 @@
-"""Running FiftyOne's server in this process, until the reviewer is done."""
+"""Running FiftyOne's server in this process, with our own pages and pictures beside it."""
 
 import asyncio
 import logging
-import os
-import signal
 import socket
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 from fiftyone.server.app import app
 from fiftyone.server.events import set_port
-from hypercorn.asyncio import serve
-from hypercorn.config import Config
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from labelfactory.review.app.gate import Gate, Media, Respond
-from labelfactory.review.app.read_only import ReadOnly
+from labelfactory.core.errors import InputError
+from labelfactory.review.app.read_only import ReadOnly, script_without
+from labelfactory.review.web.gate import EVENTS
+from labelfactory.review.web.routes import Routes, jpeg_response
+from labelfactory.review.web.serving import forwarding, serve_until_closed
 
-SAVE_EVERY_S = 1
-# Long enough for a page to reload.
-_CLOSED_AFTER_S = 10
-# The editor saves every three seconds, and a save can be refused. The review screen sends its verdicts one by one.
-_LONGEST_SAVE_S, _SAVED_AFTER_S = 15, 0.5
+# Gives a JPEG or a video for a path that is on offer, and raises `KeyError` for any other.
+Media = Callable[[str], bytes | Path]
+# The App opens with offers of its paid edition, until its own storage says that they have been seen.
+_WITHOUT_ADVERTISEMENTS = 'localStorage["fiftyone-enterprise-tooltip-seen"] = true;'
+_NOT_ITS_EDITOR = "To move or draw a box, press Edit."
 
 
 def serve_app(
     listener: socket.socket,
     first_page: str,
     media: Media,
-    save: Callable[[], object],
     announce: Callable[[str], None],
-    before_edit: Callable[[str], None] | None = None,
+    pages: Sequence[Routes[Any]] = (),
+    tick: Callable[[], object] = lambda: None,
     read_only_reason: str | None = None,
-    screen: Respond | None = None,
 ) -> None:
-    """Call `save` every second. Return when the last tab has closed, or on a signal once the tabs have saved.
-
-    `announce` is given the address, which holds the token. A second signal ends the wait for the tabs.
-    """
-    gate = Gate(ReadOnly(app, read_only_reason) if read_only_reason else app, media, first_page, before_edit, screen)
-    port, config = listener.getsockname()[1], Config()
-    set_port(port)
+    """Return when the person is done, as `serve_until_closed` does."""
+    set_port(listener.getsockname()[1])
     # A tab left over from an earlier review session would fill the terminal with these. The App shows its own errors.
     logging.getLogger("strawberry.execution").disabled = True
-    config.bind, config.errorlog, config.graceful_timeout = [f"fd://{os.dup(listener.fileno())}"], None, 1
-
-    async def until_done() -> None:
-        stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, stop.set)
-        await asyncio.to_thread(announce, f"http://localhost:{port}/?token={gate.token}")
-        while not stop.is_set() and (gate.tabs.idle_s or 0) < _CLOSED_AFTER_S:
-            await asyncio.to_thread(save)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), SAVE_EVERY_S)
-        stop.clear()
-        await _until_saved(gate, stop)
-        # Streams of events are cut off from here on, and asyncio would print a traceback for each.
-        loop.set_exception_handler(lambda *_: None)
-
-    try:
-        asyncio.run(serve(gate, config, shutdown_trigger=until_done))  # type: ignore[arg-type]
-    except* OSError as errors:
-        raise errors.exceptions[0] from None  # Such as a full disk, which has a message of its own.
+    inner = ReadOnly(app, read_only_reason) if read_only_reason else _without_editor
+    serve_until_closed(listener, _AppServer(inner, media, first_page), pages, announce, tick)
 
 
-async def _until_saved(gate: Gate, stop: asyncio.Event) -> None:
-    deadline = time.monotonic() + _LONGEST_SAVE_S
-    while gate.tabs.idle_s == 0 and not stop.is_set() and time.monotonic() < deadline:
-        await asyncio.sleep(_SAVED_AFTER_S)  # First, since word of an edit may still be on its way.
-        if (idle_s := gate.saving.idle_s) is None or idle_s >= _SAVED_AFTER_S:
-            return
+async def _without_editor(scope: Scope, receive: Receive, send: Send) -> None:
+    """FiftyOne's own editor saves late, and only to its database."""
+    if scope.get("method") == "PATCH":
+        await PlainTextResponse(_NOT_ITS_EDITOR, 403)(scope, receive, send)
+    else:
+        await (script_without(scope.get("path", ""), "canAnnotate", _NOT_ITS_EDITOR) or app)(scope, receive, send)
+
+
+class _AppServer:
+    def __init__(self, inner: ASGIApp, media: Media, first_page: str) -> None:
+        self._inner, self._media, self._first_page = inner, media, first_page
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        own = await self._own_response(Request(scope)) if scope["type"] == "http" else None
+        await (own or self._inner)(
+            scope, _repeating_disconnect(receive) if scope.get("path") == EVENTS else receive, send
+        )
+
+    async def _own_response(self, request: Request) -> Response | None:
+        path = request.url.path
+        if path == "/":
+            return forwarding(self._first_page, _WITHOUT_ADVERTISEMENTS)
+        # Each review session has a dataset of its own, so a tab that is reloaded from an earlier one is sent on.
+        if path.startswith("/datasets/labelfactory-") and path != urlsplit(self._first_page).path:
+            return RedirectResponse(self._first_page)
+        if path.rstrip("/") != "/media":
+            return None
+        try:
+            found = await run_in_threadpool(self._media, request.query_params["filepath"])
+        except (KeyError, InputError):
+            return PlainTextResponse("No such frame can be read.", 404)
+        return FileResponse(found) if isinstance(found, Path) else jpeg_response(found)
+
+
+def _repeating_disconnect(receive: Receive) -> Receive:
+    """FiftyOne polls for a tab's closing by cancelling a wait, which can swallow the one message that tells of it."""
+    has_body, closed = False, None
+
+    async def repeating() -> Message:
+        nonlocal has_body, closed
+        if not has_body:
+            message = await receive()
+            has_body = not message.get("more_body")
+            return message
+        closed = closed or asyncio.ensure_future(receive())
+        return await asyncio.shield(closed)
+
+    return repeating

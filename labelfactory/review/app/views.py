@@ -12,7 +12,7 @@ from labelfactory.review.app.documents import COMPLETE, FIELD, MASKS_FIELD, REJE
 from labelfactory.run.verdicts.log import Purpose
 
 FIRST_VIEW, FIRST_VIEW_SLUG = "Review these first", "review-these-first"
-AUDIT_VIEW = "Audit sample"
+AUDIT_VIEW, IN_FULL_VIEW = "Audit sample", "Check in full"
 _FRAME_FIELDS = ["source", "time_s", MASKS_FIELD]
 
 
@@ -49,7 +49,9 @@ class Crops:
         changes: list[DeleteMany | ReplaceOne[Document]] = []
         for frame in frames:
             shared: Document = {
-                name: frame[name] for name in frame if name not in (REJECTED_FIELD, COMPLETE, "check_in_full")
+                name: frame[name]
+                for name in frame
+                if name not in (REJECTED_FIELD, COMPLETE, "check_in_full", "position")
             } | {"tags": []}
             shared |= {"_sample_id": frame["_id"], "_dataset_id": stored["_id"]}
             boxes = {box["_id"]: box for box in boxes_in(frame)}
@@ -93,8 +95,8 @@ def save_views(dataset: fo.Dataset, crops: fo.DatasetView, classes: Mapping[int,
         "Doubtful boxes": crops.match({state: "doubtful"}).sort_by(score, reverse=True),
         "Rejected boxes": crops.match({state: "rejected"}).sort_by(score, reverse=True),
         "Your verdicts": crops.exists(verdict),
-        "Frames": dataset.exists("filepath"),
-        "Check in full": dataset.match({"check_in_full": True}),
+        "Frames": dataset.sort_by("position"),
+        IN_FULL_VIEW: dataset.match({"check_in_full": True}).sort_by("position"),
     }
     if has_masks:
         views["Masks that disagree"] = crops.match({f"{FIELD}.mask_disagrees": True})

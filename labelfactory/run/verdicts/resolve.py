@@ -22,6 +22,8 @@ _VERY_SAME_IOU = 0.999
 # A box that overlaps a bad box by more than this replaces it.
 REDRAWN_IOU = 0.3
 _ROUNDING = 1e-6
+# In the id of a box that was moved off its place, between its old id and the session.
+MOVED_IN = " moved in "
 # Up to so many on a frame, trying each is quicker than finding those that are near.
 _FEW_BOXES = 8
 
@@ -163,7 +165,7 @@ class _FrameHistory:
 
     def _add(self, verdict: Verdict, batch: VerdictBatch) -> None:
         """A box that is moved off its place is two verdicts: the old place is wrong, and a new box is drawn."""
-        moved_id = f"{verdict.box_id} moved in {batch.session or batch.at}"
+        moved_id = f"{verdict.box_id}{MOVED_IN}{batch.session or batch.at}"
         if verdict.shown and not verdict.withdrawn and iou_of_pair(verdict.shown, verdict.corners) <= SAME_BOX_IOU:
             self._assign(verdict.model_copy(update={"corners": verdict.shown, "class_id": None}), batch)
             self._assign(verdict.model_copy(update={"box_id": moved_id, "shown": None, "track": ""}), batch)

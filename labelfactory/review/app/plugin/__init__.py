@@ -4,10 +4,7 @@ from typing import Any
 
 
 def register(plugin: Any) -> None:
-    from labelfactory.review.app import buttons, controller, picker
+    from labelfactory.review.app import buttons, controller
 
-    own = (
-        buttons.FOR_REVIEW if controller.AppController.current else buttons.FOR_FRAMES if picker.Picker.current else ()
-    )
-    for button in own:
+    for button in buttons.BUTTONS if controller.AppController.current else ():
         plugin.register(button)

@@ -8,6 +8,5 @@ operators:
   - whole_track
   - confirm_rest
   - more_like_this
-  - frame_complete
-  - frame_reopen
+  - edit
   - next_round

@@ -1,13 +1,10 @@
-// What the plugin adds in the browser: the Review panel, a bar for the grid's buttons, a mark on a complete frame,
-// and a record of what has been on the screen.
+// What the plugin adds in the browser: the Review and Editor panels, a bar for the grid's buttons, a mark on a
+// complete frame, and a record of what has been on the screen.
 (() => {
   const { React, ReactDOM, recoil, __mui__: mui, __fos__: state, __fop__: plugins, __foo__: operators } = window;
   const utilities = window.__fou__;
   const element = React.createElement;
   const QUEUE_OF_VIEW = { "Review these first": "queue", "Audit sample": "audit" };
-  // The backdrop of an open sample, and its row of buttons.
-  const MAY_CLOSE = "[data-cy=modal], [data-cy=modal] > .react-draggable *";
-  const LONGEST_SAVE_MS = 15000;
   const IN_SIGHT_FROM = 0.3;
   const VERDICT_TAG = /^\s*(accept|reject)\s*$/i;
   const NO_SAMPLE = "0".repeat(24);
@@ -75,25 +72,27 @@
     };
   }
 
-  // The screen is a page of its own, which keeps its keys apart from the App's shortcuts.
-  function Review() {
+  // Each panel is a page of its own, which keeps its keys apart from the App's shortcuts.
+  function Page({ src, title }) {
     const [frame, view] = [React.useRef(), recoil.useRecoilValue(state.viewName)];
     const firstView = React.useRef(view);
     const focus = () => frame.current?.contentWindow.focus();
     // The grid is not told of the verdicts that are given here.
-    React.useEffect(() => () => void operators.executeOperator("reload_dataset"), []);
+    React.useEffect(() => () => void fetch("/labelfactory/catch-up", { method: "POST", body: "{}" })
+      .then(() => operators.executeOperator("reload_dataset")), []);
     React.useEffect(() => {
       if (!QUEUE_OF_VIEW[view] && view !== firstView.current) operators.executeOperator("set_spaces", { name: "samples" });
     }, [view]);
-    return element("iframe", {
-      ref: frame,
-      src: `/labelfactory/screen?queue=${QUEUE_OF_VIEW[view] ?? "queue"}`,
-      title: "Review",
-      onLoad: focus,
-      onMouseEnter: focus,
-      style: { width: "100%", height: "100%", border: 0, display: "block" },
-    });
+    const style = { width: "100%", height: "100%", border: 0, display: "block" };
+    return element("iframe", { ref: frame, src, title, onLoad: focus, onMouseEnter: focus, style });
   }
+
+  function Review() {
+    const queue = QUEUE_OF_VIEW[recoil.useRecoilValue(state.viewName)] ?? "queue";
+    return element(Page, { src: `/labelfactory/screen?queue=${queue}`, title: "Review" });
+  }
+
+  const Editor = () => element(Page, { src: "/labelfactory/editing", title: "Editor" });
 
   // The App's own row hides whatever does not fit, which on a laptop is every button of ours. This lies beside the tabs.
   function Buttons() {
@@ -118,44 +117,7 @@
     }, label);
   }
 
-  const isUnsaved = () => Boolean(document.querySelector("[data-cy=annotation-save-state][data-settled=false]"));
-
-  // The server does not stop while this request is open, so Ctrl-C waits for the editor's save.
-  function holdServerUntilSaved() {
-    let request = null;
-    const hold = (wanted) => {
-      if (wanted === Boolean(request)) return;
-      request?.abort();
-      request = wanted ? new AbortController() : null;
-      if (request) fetch("/unsaved", { signal: request.signal, cache: "no-store" }).catch(() => {});
-    };
-    const changes = new MutationObserver(() => hold(isUnsaved()));
-    changes.observe(document.body, { subtree: true, attributeFilter: ["data-settled"] });
-    return () => (changes.disconnect(), hold(false));
-  }
-
-  // The editor saves every three seconds, and drops what is unsaved when its window closes. So a click that may close
-  // it waits. It goes ahead in the end, since a save can be refused. The browser asks before the whole tab closes.
-  function holdClicksUntilSaved() {
-    let timer;
-    const onClick = (event) => {
-      const [target, deadline] = [event.target, Date.now() + LONGEST_SAVE_MS];
-      if (!event.isTrusted || !isUnsaved() || !target.matches(MAY_CLOSE)) return;
-      event.stopPropagation();
-      clearInterval(timer);
-      timer = setInterval(() => {
-        if (isUnsaved() && Date.now() < deadline) return;
-        clearInterval(timer);
-        target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
-      }, 50);
-    };
-    const [listening, askFirst] = [new AbortController(), (event) => isUnsaved() && event.preventDefault()];
-    addEventListener("click", onClick, { capture: true, signal: listening.signal });
-    addEventListener("beforeunload", askFirst, { signal: listening.signal });
-    return () => listening.abort();
-  }
-
-  // The App would show a frame as it was when first opened, whatever verdicts or suggestions it has had since.
+  // The App would show a frame as it was when first opened, whatever verdicts it has had since.
   function FreshFrame() {
     const [dataset, view, { sample }] = [state.datasetName, state.view, state.modalSample].map(recoil.useRecoilValue);
     const [update, shown] = [state.useUpdateSamples(), React.useRef()];
@@ -164,7 +126,6 @@
       const variables = { dataset, view, filter: { id: sample._id } };
       utilities.getFetchFunction()("POST", "/graphql", { query: FRAME_QUERY, variables }).then(({ data }) => {
         const fresh = data?.sample?.sample;
-        // If the editor has saved meanwhile, its copy is the later one.
         if (!fresh || shown.current !== sample) return;
         if (JSON.stringify(fresh) !== JSON.stringify(sample)) update([[sample._id, fresh]]);
       });
@@ -176,9 +137,6 @@
     const isCrop = recoil.useRecoilValue(state.isPatchesView);
     const { sample } = recoil.useRecoilValue(state.modalSample);
     React.useEffect(() => noteSeen(sample), [sample]);
-    React.useEffect(holdClicksUntilSaved, []);
-    React.useEffect(holdServerUntilSaved, []);
-    // The editor offers no way to delete the box of an open crop.
     React.useEffect(() => {
       const onKey = ({ key, repeat, target }) => {
         const isTyping = target.matches("input[type=text], input[type=number], textarea");
@@ -205,13 +163,10 @@
   watchGrid();
   watchRequests();
 
-  plugins.registerComponent({
-    name: "labelfactory_review",
-    label: "Review",
-    component: Review,
-    type: plugins.PluginComponentType.Panel,
-    activator: ({ dataset }) => Boolean(dataset?.info?.labelfactory_review),
-  });
+  for (const [name, label, component] of [["labelfactory_review", "Review", Review], ["labelfactory_editor", "Editor", Editor]]) {
+    const activator = ({ dataset }) => Boolean(dataset?.info?.labelfactory_review);
+    plugins.registerComponent({ name, label, component, activator, type: plugins.PluginComponentType.Panel });
+  }
 
   // Only a renderer of samples may add to the grid, so this is one that renders none.
   plugins.registerComponent({

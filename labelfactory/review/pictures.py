@@ -1,4 +1,4 @@
-"""The App's pictures. Each is decoded when the browser asks for it, so no size of run delays the start."""
+"""Pictures for a browser. Each is decoded when it is asked for, so no size of run delays the start."""
 
 import threading
 from functools import lru_cache
@@ -18,6 +18,7 @@ class Pictures:
         self._footage, self._lock = footage, threading.Lock()
         self._frames: dict[str, tuple[Source, int]] = {}
         self._found: set[str] = set()
+        self._counts: dict[str, int] = {}
         self._cached = lru_cache(_KEPT_PICTURES)(self._jpeg)
 
     def offer(self, source: Source, index: int) -> str:
@@ -36,6 +37,13 @@ class Pictures:
     def of_frame(self, source: Source, index: int) -> Image.Image:
         with self._lock:
             return self._footage.picture(source, index)
+
+    def count(self, source: Source) -> int:
+        """Of all its frames, sampled or not."""
+        if source.is_video and source.digest not in self._counts:
+            with self._lock:
+                self._counts[source.digest] = len(self._footage.timeline(source))
+        return self._counts.get(source.digest, 1)
 
     def jpeg(self, path: str) -> bytes:
         return self._cached(path)

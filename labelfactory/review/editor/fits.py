@@ -1,0 +1,133 @@
+"""The editor's fits of the dense source: on the complete frames, and on a few boxes of one frame."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
+from labelfactory.core.geometry import overlapping, pixel_bounds
+from labelfactory.core.progress import SILENT
+from labelfactory.labeling.deciding.classifier import PartClassifier
+from labelfactory.labeling.known import KnownFrame, covering
+from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
+from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.labeling.sources.dense.fitting import fit_head
+from labelfactory.labeling.sources.dense.head import CELL
+from labelfactory.labeling.sources.dense.model import DenseModel
+from labelfactory.labeling.sources.dense.scales import choose_scale
+from labelfactory.labeling.sources.dense.targets import make_targets
+from labelfactory.labeling.sources.dense.training import quick_fit
+from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
+from labelfactory.labeling.templates.embedding import embed_templates
+from labelfactory.labeling.templates.folder import Crop
+from labelfactory.models.patch_tokens import PATCH, Backbone
+from labelfactory.review.editor.assistant import Lesson, Part
+from labelfactory.review.editor.frames import OfferedFrame
+
+# The pictures that are fitted on are held in memory.
+_MAX_PIXELS, _MIN_FRAMES, _MAX_FRAMES = 60_000_000, 6, 24
+# Enough to see whether turning a part changes its class.
+_POSE_CROPS, _POSE_SIDE = 6, 4 * PATCH
+# A missed part and a wrong box each cost a gesture, so a box is shown if it is about as likely right as wrong.
+_SHOWN_FROM, _SURE_FROM = 0.85, 1.15
+# A fit on one frame must end while the person waits.
+_LIKE_TOKENS, _LIKE_STEPS = 6000, 60
+# As shares of the best score among the parts that it was not given.
+_LIKE_SHOWN_FROM, _LIKE_SURE_FROM, _LIKE_MIN_SCORE = 0.6, 0.8, 0.15
+_SAME_PART_IOU = 0.3
+
+ReadPicture = Callable[[OfferedFrame], Image.Image]
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    model: DenseModel
+    # For each of the head's outputs.
+    names: tuple[str, ...]
+
+    @classmethod
+    def fitted(
+        cls, backbone: Backbone, lessons: Sequence[Lesson], names: tuple[str, ...], read: ReadPicture, last: Self | None
+    ) -> Self:
+        """On the latest lessons, and on enough others to show each class."""
+        frames = {(own.frame.source.digest, own.frame.index): own.frame for own in lessons}
+        known = [_known(own.frame, own.parts, names, complete=True) for own in reversed(lessons)]
+        count = np.clip(_MAX_PIXELS // max(np.prod(own.size) for own in frames.values()), _MIN_FRAMES, _MAX_FRAMES)
+        examples = [
+            Example.of(frame, np.asarray(read(frames[frame.key])), list(range(len(names))))
+            for frame in reversed(covering(known, int(count)))
+        ]
+        start = last.model if last and last.names == names else None
+        return cls(quick_fit(backbone, examples, len(names), start, _may_turn(backbone, examples)), names)
+
+    def look_at(self, backbone: Backbone, picture: Image.Image) -> tuple[Boxes, Boxes]:
+        """Its suggestions, with `name` and `doubtful`, and each cell's box, with `name` and `score`."""
+        (features,) = extract_features(backbone, [np.asarray(picture)], self.model.scale)
+        found = self.model.with_strength(decode(self.model.head, features, backbone.device), features)
+        found, cells, names = found.take(found["strength"] >= _SHOWN_FROM), self._cells(backbone, features), self.names
+        return (
+            found.only("score").with_columns(
+                name=np.take(names, found["label"]), doubtful=found["strength"] < _SURE_FROM
+            ),
+            cells.with_columns(name=np.take(names, cells["label"])),
+        )
+
+    @torch.no_grad()
+    def _cells(self, backbone: Backbone, features: Features) -> Boxes:
+        head, levels = self.model.head, []
+        for tokens in features.levels:
+            with backbone.device.autocast():
+                outputs = head(tokens[None].to(backbone.device.dtype))[0]
+            scores, labels = outputs[:, : head.classes].sigmoid().max(dim=1)
+            distances, size = head.distances(outputs, labels).cpu().numpy(), np.array(tokens.shape[1::-1]) * PATCH
+            points = (np.indices(size[::-1] // CELL)[::-1].reshape(2, -1).T + 0.5) * CELL
+            xyxy = np.hstack([points - distances[:, :2], points + distances[:, 2:]])
+            levels.append(
+                Boxes(xyxy, score=scores.cpu().numpy(), label=labels.cpu().numpy()).moved(features.size / size)
+            )
+        return Boxes.join(levels).clipped(*features.size)
+
+
+def more_like(
+    backbone: Backbone, frame: OfferedFrame, picture: Image.Image, examples: Sequence[Part], others: Sequence[Part]
+) -> Boxes:
+    """The frame's parts that are like the examples, with `name` and `doubtful`. `others` are parts of other classes."""
+    known = _known(frame, examples, (name := examples[0][1],), False)
+    known.rejected = [corners for corners, _ in others]
+    taught = [Example.of(known, np.asarray(picture), [0])]
+    scale, allowed = choose_scale(taught), Augmentations(turn=True, mirror=True, recolour=False)
+    windows = make_windows(backbone, taught, scale, _LIKE_TOKENS, allowed)
+    targets = make_targets(windows, taught, 1)
+    head = fit_head(windows, targets, np.arange(len(targets)), _LIKE_STEPS, backbone.device)
+    found = decode(head, next(extract_features(backbone, [taught[0].picture], scale)), backbone.device)
+    found = found.take(~overlapping(found.xyxy, Boxes([own for own, _ in (*examples, *others)]).xyxy, _SAME_PART_IOU))
+    shares = found["score"] / found["score"].max(initial=_LIKE_MIN_SCORE / _LIKE_SHOWN_FROM)
+    found = found.only("score").with_columns(name=np.full(len(found), name), doubtful=shares < _LIKE_SURE_FROM)
+    return found.take(shares >= _LIKE_SHOWN_FROM)
+
+
+def _known(frame: OfferedFrame, parts: Sequence[Part], names: Sequence[str], complete: bool) -> KnownFrame:
+    return KnownFrame(frame.source, frame.index, [(own, names.index(name)) for own, name in parts], complete=complete)
+
+
+def _may_turn(backbone: Backbone, examples: Sequence[Example]) -> bool:
+    """Not where pose is what tells the classes apart."""
+    crops, counts = [], Counter[int]()
+    for example in examples:
+        for box, label in zip(example.boxes.xyxy, example.boxes["label"].tolist(), strict=True):
+            counts[label] += 1
+            if counts[label] <= _POSE_CROPS:
+                crops.append((label, Crop.of("", "", Image.fromarray(_cut(example.picture, box)))))
+    crops.sort(key=lambda own: own[0])  # The classifier deals them into folds in turn.
+    return len(counts) == 1 or PartClassifier(embed_templates(crops, backbone, _POSE_SIDE, SILENT)).turns > 1
+
+
+def _cut(picture: Array, box: Array) -> Array:
+    left, top, right, bottom = pixel_bounds(box.clip(0, np.tile(picture.shape[1::-1], 2) - [1, 1, 0, 0]))
+    return picture[top:bottom, left:right]

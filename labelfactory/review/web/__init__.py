@@ -1,0 +1,1 @@
+"""What the pages that save edits share: a loopback server, and in static/ their keys and look."""
