@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -84,6 +84,12 @@ def expand(
         list[str] | None,
         typer.Option("--class", metavar="NAME", help="A part to find by its name alone. Repeat it for each class."),
     ] = None,
+    model: Annotated[
+        Path | None, typer.Option("--model", metavar="MODEL", help="Your detector: its folder, or Ultralytics' ONNX.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="LABELS", help="Any tool's scored boxes on the media, to start from.")
+    ] = None,
     fps: Fps = None,
     every_frame: EveryFrame = False,
     start: Start = "0",
@@ -127,15 +133,15 @@ def expand(
     settings = load_recipe(recipe).on(device)
     settings = settings.model_copy(update={"dataset": settings.dataset.bounded(max_images, max_size)})
     job = (media, templates, out, settings, sampling, TerminalProgress())
+    known: dict[str, Any] = {"labels": labels, "classes": classes or (), "model": model, "predictions": predictions}
     with resumable():
         if plan:
-            show_forecast(forecast(*job, labels=labels, classes=classes or (), carry=not no_carry, engine=engine))
+            show_forecast(forecast(*job, **known, carry=not no_carry, engine=engine))
             return
         summary = pipeline.expand(
             *job,
             verdicts or [],
-            labels=labels,
-            classes=classes or (),
+            **known,
             refit=refit,
             shrink=shrink,
             carry=not no_carry,
@@ -148,6 +154,8 @@ def expand(
         kept = {
             "--templates": templates,
             "--labels": labels,
+            "--model": model,
+            "--predictions": predictions,
             "--out": out,
             "--fps": fps,
             "--recipe": None if recipe == "default" else recipe,

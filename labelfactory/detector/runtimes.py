@@ -1,7 +1,7 @@
 """Running an ONNX file with the fastest runtime that is installed."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from labelfactory.core.extras import has_extra, require_extra
 from labelfactory.core.hardware import allotted_cores
@@ -35,6 +35,19 @@ def load_runtime(model: Path, name: RuntimeName = "auto", callers: int = 1, devi
 
 def _onnxruntime(model: Path, provider: str, callers: int, **provider_options: int) -> Infer | None:
     """None where the provider does not load, since the session then goes on with the CPU."""
+    session = _session(model, provider, callers, **provider_options)
+    return (lambda pixels: session.run(None, {"images": pixels})[0]) if provider in session.get_providers() else None
+
+
+def onnx_session(model: Path, device: str = "auto") -> Any:
+    """For a model from elsewhere, whose inputs and metadata must be read."""
+    kind, _, number = device.partition(":")
+    if kind in ("auto", "cuda") and has_cuda():
+        return _session(model, _CUDA, 1, device_id=int(number or 0))
+    return _session(model, "CPUExecutionProvider", 1)
+
+
+def _session(model: Path, provider: str, callers: int, **provider_options: int) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -44,8 +57,7 @@ def _onnxruntime(model: Path, provider: str, callers: int, **provider_options: i
     # It would otherwise take every core of the machine, and keep them spinning while a frame is decoded.
     options.intra_op_num_threads = max(1, allotted_cores() // callers)
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model, options, [provider], [provider_options])
-    return (lambda pixels: session.run(None, {"images": pixels})[0]) if provider in session.get_providers() else None
+    return onnxruntime.InferenceSession(model, options, [provider], [provider_options])
 
 
 def has_cuda() -> bool:

@@ -27,6 +27,8 @@ MIN_PARTS = 3
 _MINOR_WEIGHT = 0.3
 # A fold's fit sees only part of the examples, so the final fit is better than its F1 says.
 _CLEAR_LEAD, _NEAR_PERFECT, _MORE_BOXES = 0.1, 0.95, 1.15
+# About what the folds cost a fit, in F1.
+_FOLDS_COST = 0.03
 # In boxes: how far the F1 of a class with few examples leans on that of all classes.
 PRIOR_BOXES = 20
 
@@ -154,7 +156,7 @@ def choose(job: Job, trial: Trial, among: Collection[str] | None = None) -> dict
     for source in later:
         for class_id, own in by_class.items():
             own.agreement = trial.agreement([own.leader, source], class_id)
-        shares = {class_id: share_of(source, own, by_class.values()) for class_id, own in by_class.items()}
+        shares = {key: _share_in(job, key, source, own, by_class.values()) for key, own in by_class.items()}
         # Where either will do, the class goes to whichever the other classes need, or half to each if they need both.
         settled = {shares.get(class_id, 0) for class_id in job.present_classes} - {None}
         either = 1.0 if settled == {1} else 0.5 if any(settled) else 0.0
@@ -164,6 +166,18 @@ def choose(job: Job, trial: Trial, among: Collection[str] | None = None) -> dict
     for class_id, own in by_class.items():
         own.by_frame = trial.by_frame(own.leader, class_id)
     return by_class
+
+
+def _share_in(
+    job: Job, class_id: int, source: str, own: ClassChoice, all_classes: Collection[ClassChoice]
+) -> float | None:
+    """A source that the user brought may lack a class. Where it has one, the better of the two takes all of it."""
+    if not (job.can_label(source, class_id) and job.can_label(own.leader, class_id)):
+        return float(job.can_label(source, class_id))
+    if own.is_tested and own.is_complete and {own.leader, source} & job.users_sources.keys():
+        lead = _steadied_f1(own.leader, own, all_classes) - _steadied_f1(source, own, all_classes)
+        return float(lead <= (0 if source in job.users_sources else _FOLDS_COST))
+    return share_of(source, own, all_classes)
 
 
 def share_of(source: str, own: ClassChoice, all_classes: Collection[ClassChoice]) -> float | None:

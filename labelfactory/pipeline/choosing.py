@@ -85,7 +85,7 @@ def _tried(
 
     frames, refitting_s = trial_frames(run, job, verdicts, worker.footage), _refitting_s(run, job)
     if sum(len(frame.parts) for frame in frames.known) < MIN_PARTS:
-        if not job.uses_proposer:
+        if not job.needs_no_fit:
             if job.fits and _is_tainted(job, verdicts):
                 progress.say("Too few labelled frames are left for a fit, so the last one stays until `expand` is run.")
             return job
@@ -105,7 +105,7 @@ def _tried(
         return engine.call(partial(worker.fit, own, source, frames), worker.device, progress)
 
     is_drawn = any(frame.complete for frame in frames.known) or any(own.last.is_placed for own in verdicts)
-    trial = run_trial(job, frames, sources_for(job), fit, may_stop=not (refit or is_drawn))
+    trial = run_trial(job, frames, sources_for(job), fit, may_stop=not (refit or is_drawn or job.users_sources))
     chosen = _with_trial(job, trial, verdicts, frames)
     if is_in_time("Labelling the footage with every source that did well", _extracting_s(run, chosen), " with --refit"):
         return chosen
@@ -204,7 +204,7 @@ def _without_undone(job: Job, verdicts: ResolvedVerdicts) -> Job:
     if (
         not sound
         or sound[-1] == len(job.earlier_choices)
-        or not (job.uses_proposer or choices[sound[-1]].fits)
+        or not (job.needs_no_fit or choices[sound[-1]].fits)
         or choices[sound[-1]].basis not in ("", job.origins_key, job.choice.basis, _basis_of(job))
     ):
         return job

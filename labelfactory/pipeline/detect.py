@@ -85,9 +85,9 @@ def _describe(
     run: Run,
 ) -> Job:
     earlier = run.earlier_job()
-    if earlier and not earlier.detector:
+    if earlier and earlier.command != "detect":
         raise InputError(
-            f"{run.folder} is a run of `expand`, whose labels `detect` would replace. Choose another --out."
+            f"{run.folder} is a run of `{earlier.command}`, whose labels `detect` would replace. Choose another --out."
         )
     kept = job_to_keep(run, sampling, shrink)
     sources = sources_of(files, files_to_keep(run, kept, files), recipe, run, earlier, engine, progress)

@@ -16,6 +16,7 @@ from labelfactory.pipeline.naming import with_named_classes
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.summary import RunSummary, summarise
 from labelfactory.pipeline.update import update
+from labelfactory.pipeline.users_sources import with_users_sources
 from labelfactory.run.folder import Run
 from labelfactory.run.lock import RunLock
 from labelfactory.run.shards import Share
@@ -32,6 +33,8 @@ def expand(
     *,
     labels: StrPath | None = None,
     classes: str | Iterable[str] = (),
+    model: StrPath | None = None,
+    predictions: StrPath | None = None,
     refit: bool = False,
     shrink: bool = False,
     carry: bool = True,
@@ -40,8 +43,8 @@ def expand(
 ) -> RunSummary:
     """Label the media and write `out/dataset` and `out/report.html`. Calling it again does only what is missing.
 
-    It needs `templates`, `labels` for some of the frames, or the names of `classes`, in any mix. `refit` fits the dense
-    source again.
+    It needs `templates`, `labels` for some of the frames, the names of `classes`, or the user's own `model` or
+    `predictions`, in any mix. `refit` fits the dense source again.
     A finished run keeps the frames that it has, unless `shrink` drops those that this call leaves out.
     The run learns from its own verdicts, and from those of the runs in `verdicts`. With a `share`, it only extracts
     candidates from that part of the frames, while other calls do theirs.
@@ -50,8 +53,12 @@ def expand(
         raise TypeError("expand() needs `out`, the run folder.")
     run, lenders = Run(out), [Run.open(folder) for folder in paths_of(verdicts)]
     runner = engine_for(engine, run.folder, progress)
-    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress, shrink, classes)
+    has_own_source = model is not None or predictions is not None
+    request = read_request(
+        media, templates, labels, out, recipe, sampling, carry, progress, shrink, classes, has_own_source=has_own_source
+    )
     with RunLock(run, bool(share), progress) as lock, runner:
+        request = with_users_sources(run, request, model, predictions, progress)
         request = with_named_classes(run, request, runner, progress)
         job = describe_job(run, request, runner, progress)
         if turn_to_pilot(lock, job, progress):

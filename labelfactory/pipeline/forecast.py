@@ -30,6 +30,7 @@ from labelfactory.pipeline.job import describe_job
 from labelfactory.pipeline.naming import with_named_classes
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.update import with_sources
+from labelfactory.pipeline.users_sources import with_users_sources
 from labelfactory.pipeline.worker import Extract, Worker
 from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import write_decisions
@@ -85,6 +86,8 @@ def forecast(
     *,
     labels: StrPath | None = None,
     classes: str | Iterable[str] = (),
+    model: StrPath | None = None,
+    predictions: StrPath | None = None,
     carry: bool = True,
     engine: EngineName = "local",
 ) -> Forecast:
@@ -93,8 +96,12 @@ def forecast(
         raise TypeError("forecast() needs `out`, the run folder.")
     out = Path(out)
     runner = engine_for(engine, out, progress)
-    request = read_request(media, templates, labels, out, recipe, sampling, carry, progress, classes=classes)
+    has_own_source = model is not None or predictions is not None
+    request = read_request(
+        media, templates, labels, out, recipe, sampling, carry, progress, classes=classes, has_own_source=has_own_source
+    )
     with Run(out).writing() as run, runner:
+        request = with_users_sources(run, request, model, predictions, progress)
         request = with_named_classes(run, request, runner, progress)
         job = describe_job(run, request, runner, progress)
         selection = run.selection(job)

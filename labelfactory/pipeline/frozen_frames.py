@@ -163,18 +163,17 @@ def _extracted(extract: Extract, tests: Sequence[FrozenFrame], footage: Footage,
 
 
 def learnt_by_detector_of(job: Job, footage: Footage, progress: Progress) -> FrameTest:
-    """Return a test of whether the model of a run of `detect` was trained on or beside a frame."""
-    if job.detector is None:
+    """Return a test of whether the detector behind a run's boxes, if any, was trained on or beside a frame."""
+    model = job.users_sources["model"] if "model" in job.candidate_sources else job.detector
+    if model is None or job.is_check or model.path.suffix.lower() == ".onnx":
         return lambda *_: False
     card = None
     with suppress(InputError):
-        card = read_card(job.detector.path)
-    if card is None or card.model_digest != job.detector.digest:
-        progress.say(
-            f"The run's model is no longer at {job.detector.path}, so frames that it was trained on may be scored."
-        )
+        card = read_card(model.path)
+    if card is None or card.model_digest != model.digest:
+        progress.say(f"The run's model is no longer at {model.path}, so frames that it was trained on may be scored.")
         return lambda *_: False
-    seen, is_there = SeenFrames(job.detector.path, card), cache(footage.is_there)
+    seen, is_there = SeenFrames(model.path, card), cache(footage.is_there)
 
     def is_learnt(source: Source, frame: Frame, truth: Boxes) -> bool:
         if seen.has_frame(source.digest, frame.time_s) or seen.has_name(source.name):

@@ -36,7 +36,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     earlier = run.earlier_job()
     if earlier and earlier.detector:
         raise InputError(
-            f"{run.folder} is a run of `detect`, whose boxes `expand` would replace. Choose another --out."
+            f"{run.folder} is a run of `{earlier.command}`, whose boxes `expand` would replace. Choose another --out."
         )
     if earlier and not (run.has_decisions or run.stored_templates(earlier) or run.log.read()):
         earlier = None  # It stopped before doing any work, so it binds nothing.
@@ -65,6 +65,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         recipe=recipe,
         carry=request.carry,
         revisions=earlier.revisions if earlier else {},
+        users_sources=request.users_sources,
     )
     job = with_earlier_rates(job, request.kept_job)
     frames = given_frames(request, job, run)
@@ -72,14 +73,14 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     for digest, index in (frame.frame_key for frame in frames if frame.source in sources):
         labeled_frames[digest] = sorted({*labeled_frames[digest], index})
     # Whether such a start needs the proposer after all is settled once its frames are verdicts.
-    is_from_frames = not earlier.uses_proposer if earlier else bool(frames)
+    is_from_frames = not earlier.uses_proposer if earlier else bool(frames or job.users_sources)
     job = job.updated(labeled_frames=dict(labeled_frames), uses_proposer=not (is_from_frames and recipe.fits_dense))
     require_frames(job, selection := run.selection(job))
     require_all_kept(run, job, request.kept_job, request.files, progress)
-    if recipe.hand_over.enabled == "auto":
+    if recipe.hand_over.enabled == "auto" or job.users_sources:
         # A run that has begun to hand over goes on, or the student's shards would be done again.
         pays = _is_long(job, selection) and (bool(earlier and earlier.recipe.hands_over) or not _is_on_cuda(recipe))
-        settings = recipe.hand_over.model_copy(update={"enabled": pays})
+        settings = recipe.hand_over.model_copy(update={"enabled": pays and not job.users_sources})
         job = job.updated(recipe=recipe.model_copy(update={"hand_over": settings}))
     run.log.read_for(job)  # Verdicts that fit none of these classes are refused before any work.
     job = _continuing(run, job, earlier, request.templates)
@@ -140,6 +141,9 @@ def _continuing(run: Run, job: Job, earlier: Job | None, templates: Templates) -
     if not Plan.is_stored(run.plan_file(job)) and _can_reuse_plan(run, job, earlier, templates):
         job = job.updated(reused_plan=earlier.plan_key)
     choice = Choice(is_waiting=True, batches=list(run.log.read())) if earlier.is_before_trials else earlier.choice
+    ours, theirs = ({name: own.key for name, own in each.users_sources.items()} for each in (job, earlier))
+    if ours != theirs:  # The earlier trials weighed other sources.
+        return job.updated(origins=earlier.origins, origins_key=earlier.origins_key)
     if choice.is_waiting and job.own_plan_key != earlier.own_plan_key:
         choice = Choice()
     return job.updated(

@@ -50,9 +50,11 @@ def with_named_classes(run: Run, request: Request, engine: Engine, progress: Pro
                 )
             guesses[name].save(paths[name])
     guessed = {name: Guess.load(path) for name, path in paths.items()}
-    classes = request.templates.classes | {name: list(_crops(name, own)) for name, own in guessed.items()}
+    classes = request.templates.classes | {name: list(crops_of(name, own)) for name, own in guessed.items()}
     is_sure = {name: own.is_sure for name, own in guessed.items()}
-    return replace(request, templates=replace(request.templates, classes=classes, guessed=is_sure))
+    return replace(
+        request, templates=replace(request.templates, classes=classes, guessed={**request.templates.guessed, **is_sure})
+    )
 
 
 def _guess(
@@ -70,7 +72,7 @@ def _guess(
         return guess_crops(frames(), words, resources.models.proposer, recipe.proposer.tiling == "auto")
 
 
-def _crops(name: str, guess: Guess) -> Iterator[Crop]:
+def crops_of(name: str, guess: Guess) -> Iterator[Crop]:
     for number, pixels in enumerate(guess.crops):
         digest = short_digest(hashlib.sha256(name.encode() + pixels.tobytes()).hexdigest())
         yield Crop.of(f"{name}/guess-{number}.png", digest, Image.fromarray(pixels))

@@ -28,9 +28,8 @@ def publish(
     try:
         # A detector's own boxes would teach it nothing, so its run has a dataset only once it has been reviewed.
         if not job.detector or run.log.entries():
-            command = "detect" if job.detector else "expand"
             # The version is stored before the dataset names it.
-            store = partial(store_version, run, decisions, command="review" if is_refresh else command)
+            store = partial(store_version, run, decisions, command="review" if is_refresh else job.command)
             write = partial(write_dataset, progress=progress, engine=engine, is_ours=True, version_for=store)
             with run.footage() as footage:
                 dataset = write(decisions, audit, footage, "yolo", run.dataset, job.recipe.dataset)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from labelfactory.core.errors import InputError
@@ -10,6 +10,7 @@ from labelfactory.core.files import StrPath
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Recipe, recipe_of
 from labelfactory.core.remote import Location
+from labelfactory.formats.image import Labels
 from labelfactory.formats.pairing import Paired, pair, spelt_as
 from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.templates.cutting import with_crops_from
@@ -26,7 +27,7 @@ from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import MEDIA_SUFFIXES, Media, MediaFile, find_media, locations_of
 from labelfactory.pipeline.fuller_work import files_to_keep, job_to_keep
 from labelfactory.run.folder import Run
-from labelfactory.run.job import Job
+from labelfactory.run.job import Job, UsersSource
 
 _MAX_NAME_LENGTH = 60
 
@@ -49,6 +50,9 @@ class Request:
     kept_files: list[MediaFile]
     # The classes of --class, which need no templates.
     names: Sequence[str] = ()
+    # What --labels holds, and the sources of candidates that --model and --predictions have become.
+    labels: Labels | None = None
+    users_sources: dict[str, UsersSource] = field(default_factory=dict)
 
     @property
     def unsaved_crops(self) -> set[str]:
@@ -68,12 +72,14 @@ def read_request(
     progress: Progress,
     shrink: bool = False,
     classes: str | Iterable[str] = (),
+    has_own_source: bool = False,
 ) -> Request:
     locations, settings, folder = locations_of(media), recipe_of(recipe), None if templates is None else Path(templates)
     names = [name.strip() for name in ([classes] if isinstance(classes, str) else classes)]
-    if folder is None and labels is None and not names:
+    if folder is None and labels is None and not names and not has_own_source:
         raise InputError(
-            "Say what to find, with --templates, --labels or --class. `labelfactory templates pick` makes the first."
+            "Say what to find, with --templates, --labels, --class, --model or --predictions. "
+            "`labelfactory templates pick` makes the first."
         )
     if folder and Path(out).resolve().is_relative_to(folder.resolve()):
         raise InputError(
@@ -93,7 +99,7 @@ def read_request(
     picked = read_picked(folder) if folder else []
     has_tracks = bool(given and given.has_tracks)
     return Request(
-        files, crops, labeled, picked, has_tracks, folder, settings, sampling, carry, kept, kept_files, names
+        files, crops, labeled, picked, has_tracks, folder, settings, sampling, carry, kept, kept_files, names, given
     )
 
 

@@ -111,7 +111,7 @@ def summarise(run: Run | StrPath, job: Job | None = None) -> RunSummary:
         problems={source.name: source.problem for source in job.sources if source.problem},
         notes=[],
         result=None,
-        is_detected=job.detector is not None,
+        is_detected=job.command == "detect",
     )
     summary.notes += [
         f"{path} is damaged, and is passed over. It holds no verdict, so you may delete it."
@@ -165,7 +165,7 @@ def has_current_dataset(run: Run, decisions: Decisions | None) -> bool:
 
 def notes_on_scenes(decisions: Decisions) -> list[str]:
     """Why it cannot be told whether some footage is familiar."""
-    if all(scene.familiar is not None for scene in decisions.scenes.all):
+    if decisions.job.is_check or all(scene.familiar is not None for scene in decisions.scenes.all):
         return []
     if not decisions.job.detector:
         return ["Frames that an earlier release stored are not grouped into scenes. Run the same `expand` again."]
@@ -178,7 +178,7 @@ def notes_on_scenes(decisions: Decisions) -> list[str]:
 def notes_on(job: Job, counts: Counts, dataset: DatasetCounts | None) -> list[str]:
     """What the user should know or act on."""
     notes = [job.pilot_notice] if job.pilot_notice else []
-    if job.detector and (absent := [name for name, tally in counts.by_class.items() if not tally.accepted]):
+    if job.command == "detect" and (absent := [name for name, tally in counts.by_class.items() if not tally.accepted]):
         notes.append(f"The detector finds no {', '.join(absent)} in this footage.")
     if job.choice.is_waiting:
         notes.append("This run was made before there was a dense source. To try it, run `expand` again with --refit.")

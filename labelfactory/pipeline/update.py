@@ -83,7 +83,7 @@ def with_sources(
             prepare_sources(run, chosen, chosen.candidate_sources, None, worker, engine, progress)
         return chosen
 
-    if job.uses_proposer or not request:
+    if job.needs_no_fit or not request:
         return chosen_for(job)
     if is_too_little(job, known_frames(job, run.verdicts(job))) or not (job := chosen_for(job)).fits:
         return chosen_for(with_revisions(job.updated(uses_proposer=True), engine))

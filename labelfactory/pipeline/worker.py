@@ -97,7 +97,7 @@ class Worker:
 
         def extract(shard: Shard, footage: Footage) -> Iterator[Frame]:
             student = self._student(job, name, shard) if Shortcut.HANDED_OVER in allowed else None
-            if shard.is_video and Shortcut.CARRIED in allowed:
+            if shard.is_video and Shortcut.CARRIED in allowed and not source.sees_every_frame:
                 return extract_and_carry(student or source.extractor, shard, footage)
             return student.extract_shard(shard, footage) if student else source.extract(shard, footage)
 

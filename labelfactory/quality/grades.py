@@ -255,6 +255,9 @@ def _from_trials(own: ClassChoice, grade: Grade) -> ClassGrade:
 
 def _untested(job: Job, class_id: int, tally: Tally) -> ClassGrade:
     """However sure its scores are, they may be sure of the wrong thing."""
+    if source := job.users_source_of(class_id):
+        evidence = f"Its boxes are from your {source}. Nothing has been tested."
+        return ClassGrade(grade=Grade.WEAK, evidence=evidence, advice=_DRAW, misses_parts=True)
     if (is_sure := job.classes[class_id].guess_is_sure) is not None:
         found = (
             "It was found by its name alone"

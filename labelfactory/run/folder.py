@@ -5,6 +5,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from labelfactory.core.errors import DamagedFileError, InputError
 from labelfactory.core.files import PARTIAL_SUFFIX, StrPath, fingerprint, sole_writer
 from labelfactory.core.outputs import is_output, mark_as_output, require_absent
@@ -196,7 +198,7 @@ class Run:
         return self._evidence / f"{source}-{key}"
 
     def evidence_folder(self, job: Job, source: str) -> Path:
-        fit = job.choice.fits.get(source)
+        fit = job.users_sources.get(source) or job.choice.fits.get(source)
         return self.fit_folder(source, fit.key) if fit else self.plan_folder(job)
 
     def templates_file(self, job: Job, source: str) -> Path:
@@ -220,6 +222,9 @@ class Run:
         return self.evidence(job, source).unfinished(share.of(shards) if share else shards)
 
     def selection(self, job: Job) -> Selection:
+        if job.is_check:
+            labelled = (own for own in job.sources if own.readable and own.digest in job.labeled_frames)
+            return [(source, np.array(job.labeled_frames[source.digest])) for source in labelled]
         with self.footage() as footage:
             return footage.select(job.sources, job.sampling, job.labeled_frames, job.rates)
 

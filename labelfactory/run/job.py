@@ -5,8 +5,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint
 from labelfactory.core.recipe import Recipe, Region
@@ -76,6 +78,29 @@ class TrainedDetector(KeepsKeys):
     architecture: str
     classes: list[str]
     threshold: Annotated[float, stored_as("cut")]
+    # In a run of `check`, a label file stands in the model's place. Format 5 has no such runs.
+    is_labels: bool = False
+
+
+class UsersSource(BaseModel):
+    """A model or a file of predictions that the user gave to `expand`."""
+
+    path: Path
+    digest: str
+    # Those of the run's classes that it has, and for a model which of its outputs each is.
+    classes: list[str]
+    outputs: list[int] = []
+    # It holds until one has been chosen on labelled frames.
+    threshold: float
+
+    @property
+    def key(self) -> str:
+        return fingerprint([self.digest, self.classes, self.outputs])
+
+    def taken_from(self, found: Boxes) -> Boxes:
+        """Its boxes of the run's classes, whose `class_id` becomes a position among those."""
+        rows, positions = np.nonzero(found["class_id"][:, None] == np.array(self.outputs))
+        return found.take(rows).with_columns(class_id=positions.astype(np.int32))
 
 
 class Origin(BaseModel):
@@ -124,6 +149,8 @@ class Job(BaseModel):
     rates: dict[str, Fraction | None] = {}
     # False while the dense source does all the work, so that the run has no plan. Formats 1 to 5 always have one.
     uses_proposer: bool = True
+    # By the name of their source of candidates, which is `model` or `predictions`. Format 5 has none.
+    users_sources: dict[str, UsersSource] = {}
 
     @model_validator(mode="before")
     @classmethod
@@ -167,7 +194,8 @@ class Job(BaseModel):
             return {self.detector.architecture: self.detector.digest}
         first = self.first_models * (self.first_source in self.candidate_sources)
         fitted = {name: revision for fit in self.fits.values() for name, revision in fit.models.items()}
-        return {name: self.revisions[name] for name in first} | fitted
+        in_use = [own for name, own in self.users_sources.items() if name in self.candidate_sources]
+        return {name: self.revisions[name] for name in first} | {own.path.name: own.digest for own in in_use} | fitted
 
     @property
     def is_before_trials(self) -> bool:
@@ -176,7 +204,29 @@ class Job(BaseModel):
     @property
     def first_source(self) -> str:
         """The source of candidates that labels each class that has not been tried, and that embeds the templates."""
-        return "detector" if self.detector else "proposer" if self.uses_proposer else "dense"
+        if self.detector:
+            return "labels" if self.is_check else "detector"
+        return "proposer" if self.uses_proposer else "dense"
+
+    @property
+    def is_check(self) -> bool:
+        return self.detector is not None and self.detector.is_labels
+
+    @property
+    def command(self) -> str:
+        return "check" if self.is_check else "detect" if self.detector else "expand"
+
+    @property
+    def needs_no_fit(self) -> bool:
+        """Whether every class has a source that can label it before anything is known."""
+        return self.uses_proposer or all(map(self.users_source_of, self.present_classes))
+
+    def users_source_of(self, class_id: int) -> str | None:
+        """The user's own source that labels a class until it has been tried."""
+        return next((name for name in self.users_sources if self.can_label(name, class_id)), None)
+
+    def can_label(self, source: str, class_id: int) -> bool:
+        return source not in self.users_sources or self.classes[class_id].name in self.users_sources[source].classes
 
     @property
     def first_models(self) -> list[str]:
@@ -185,12 +235,16 @@ class Job(BaseModel):
 
     def weight_of(self, source: str, class_id: int) -> float:
         own = self.choice.by_class.get(class_id)
-        return own.weights.get(source, 0.0) if own else float(source == self.first_source)
+        return (
+            own.weights.get(source, 0.0)
+            if own
+            else float(source == (self.users_source_of(class_id) or self.first_source))
+        )
 
     @property
     def candidate_sources(self) -> list[str]:
         """Those that have weight for some class, and so are run on every frame."""
-        names = dict.fromkeys([self.first_source, *self.choice.fits])
+        names = dict.fromkeys([self.first_source, *self.users_sources, *self.choice.fits])
         return [name for name in names if any(self.weight_of(name, class_id) for class_id in self.present_classes)]
 
     @property

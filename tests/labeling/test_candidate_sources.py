@@ -32,7 +32,8 @@ def runs(finished_cracked, tmp_path_factory):
     return [Run(shutil.copytree(finished_cracked, folder / "cracked") / "run"), detected]
 
 
-@pytest.fixture(scope="module", params=SOURCES)
+# What a user brings has no model of ours, and is tested in test_users_sources.py and test_check.py.
+@pytest.fixture(scope="module", params=[name for name in SOURCES if name not in ("model", "predictions", "labels")])
 def source(request, runs):
     run = next(run for run in runs if request.param in sources_for(run.job()))
     with opened(run, run.job(), [request.param]) as (source,):

@@ -220,7 +220,7 @@ def test_an_import_that_keeps_another_reviewers_rejection_disputes_it(run):
 def test_a_corrected_test_frame_is_frozen_again(run):
     for boxes in ([(A, 0)], [(B, 1)]):
         import_boxes(run, "vendor", *boxes, test=True)
-    (frame,) = frozen_frames(run, run.decisions()).values()
+    (frame,) = frozen_frames(run, run.decisions(), run.footage()).frames.values()
     assert frame.boxes.xyxy.tolist() == [list(B)]
 
 

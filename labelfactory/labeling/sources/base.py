@@ -55,6 +55,8 @@ class CandidateSource(ABC):
     title: ClassVar[str]
     # What a frame takes on an ordinary CPU, until a fit has measured that.
     frame_s: ClassVar[float] = 0.5
+    # It costs so little that no box of it is carried from a keyframe.
+    sees_every_frame: ClassVar[bool] = False
 
     def __init__(self, job: Job, resources: Resources) -> None:
         self.job, self.run, self.resources = job, resources.run, resources

@@ -40,7 +40,7 @@ class DetectorSource(CandidateSource):
 
     @classmethod
     def applies_to(cls, job: Job) -> bool:
-        return job.detector is not None
+        return job.detector is not None and not job.is_check
 
     @cached_property
     def _detector(self) -> Detector:
@@ -76,7 +76,7 @@ class DetectorSource(CandidateSource):
         return self._detector.card.preprocessing.part_side
 
     def embed(self, crops: Sequence[Image.Image]) -> Array:
-        return _appearances([crop.resize((_APPEARANCE_SIDE,) * 2, Image.Resampling.BOX) for crop in crops])
+        return appearances_of(crops)
 
     def load(self) -> None:
         _ = self._detector
@@ -134,6 +134,14 @@ def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Itera
 
 def _candidates(detector: Detector, source: Source, picture: Image.Image) -> Boxes:
     found = in_region(detector.find(picture, FLOOR_SHARE * detector.card.threshold), source, picture.size)
+    return with_appearances(found, picture)
+
+
+def appearances_of(crops: Sequence[Image.Image]) -> Array:
+    return _appearances([crop.resize((_APPEARANCE_SIDE,) * 2, Image.Resampling.BOX) for crop in crops])
+
+
+def with_appearances(found: Boxes, picture: Image.Image) -> Boxes:
     tiny = [picture.resize((_APPEARANCE_SIDE,) * 2, Image.Resampling.BOX, pixel_bounds(box)) for box in found.xyxy]
     return found.with_columns(embedding=_appearances(tiny))
 

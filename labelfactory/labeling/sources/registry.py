@@ -7,11 +7,13 @@ from labelfactory.labeling.sources.base import CandidateSource, Resources
 from labelfactory.labeling.sources.dense.source import DenseSource
 from labelfactory.labeling.sources.detector import DetectorSource
 from labelfactory.labeling.sources.proposer.source import ProposerSource
+from labelfactory.labeling.sources.users import LabelsSource, ModelSource, PredictionsSource
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
 
 SOURCES: dict[str, type[CandidateSource]] = {
-    source.name: source for source in (ProposerSource, DetectorSource, DenseSource)
+    source.name: source
+    for source in (ProposerSource, DetectorSource, LabelsSource, PredictionsSource, ModelSource, DenseSource)
 }
 
 
