@@ -89,7 +89,8 @@ def weights_of(*choices):
         held_out=["first", "second"], of_class=choices.__getitem__, agreement=lambda _, at: choices[at].agreement
     )
     trial.by_frame = lambda *_: {}
-    by_class = choose(SimpleNamespace(present_classes=range(len(choices))), trial)
+    job = SimpleNamespace(present_classes=range(len(choices)), users_sources={}, can_label=lambda *_: True)
+    by_class = choose(job, trial)
     assert all(sum(own.weights.values()) == pytest.approx(1) for own in by_class.values())
     return [own.weights["second"] for own in by_class.values()]
 
