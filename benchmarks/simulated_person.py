@@ -71,6 +71,9 @@ class EditorPage:
             is_busy = state["assistant"]["work"] or (state["refit"] or {}).get("state") == "running"
             quiet = 0 if is_busy else quiet + 1
 
+    def wait_until_saved(self) -> None:
+        self._root.get_by_text("Saved", exact=True).wait_for()
+
     def offers_newer(self) -> bool:
         return self._root.locator("#newer").is_visible()
 
@@ -125,7 +128,7 @@ class Person:
             raise RuntimeError(f"{editor.place} could not be corrected.")
         editor.page.wait_for_timeout(300)
         self._press("Enter")
-        editor.wait_for_models()
+        editor.wait_until_saved()
         assert editor.call(f"frame?frame={frame}")["state"]["complete"]
         return self.gestures.total() - before
 

@@ -48,13 +48,17 @@ class Background:
         receive(None)
 
 
+def give_way() -> None:
+    """Let whatever a person waits for go first. On Linux, it holds only for this thread and those that it starts."""
+    os.nice(_NICENESS)
+
+
 def _end_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    os.nice(_NICENESS)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     with Connection(int(sys.argv[1])) as parent, suppress(EOFError, ConnectionError):
         parent.recv()(parent)

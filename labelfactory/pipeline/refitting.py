@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Self
 
-from labelfactory.core.background import Background
+from labelfactory.core.background import Background, give_way
 from labelfactory.core.errors import BusyError, DamagedFileError, InputError
 from labelfactory.core.progress import SILENT, Advance, Progress
 from labelfactory.engine.base import LOCAL
@@ -138,6 +138,7 @@ class _Sent(Progress):
 
 
 def _refit(run: Run, parent: Connection) -> None:
+    give_way()
     progress, before = _Sent(parent), run.decisions().job.choice
     try:
         learn(run, progress, for_next_round=True)

@@ -52,6 +52,7 @@ def test_names_and_clicks_start_the_first_frame_and_it_teaches_the_next(tmp_path
         editor.save(first, FrameState(boxes=own, complete=True), opened.revision, "page", 1)
         attend(second)
         fitted = assistant.fitted[second.key]
+        fitted = fitted.take(fitted["strength"] >= 1)
         assert np.mean(iou(truth[second.index].boxes.xyxy, fitted.xyxy).max(axis=1) > 0.5) >= 0.6
         gear = min((own for own in parts_on(second) if own[1] == "gear"), key=lambda own: own[0][0] - own[0][2])
         assert overlaps(click(second, gear, own[0].name), [gear])[0] > 0.7

@@ -153,7 +153,7 @@ def test_the_quick_fit_takes_over_only_while_it_needs_less_work_and_never_where_
     first, second, third, last = [at for at in range(len(frames)) if at not in measured]
     near = (11, 11, 41, 41)
     for frame in frames:
-        assistant.fitted[frame.key] = Boxes([near, EMPTY], name=["gear"] * 2, doubtful=[False] * 2)
+        assistant.fitted[frame.key] = Boxes([near, EMPTY], name=["gear"] * 2, strength=[2.0, 2.0])
     assert Page(editor, second).shown.keys() == {SURE, UNSURE}
     Page(editor, first).change(UNSURE, state="deleted").draw(EMPTY).save(complete=True)
     assert Page(editor, measured[0]).shown.keys() == {SURE, UNSURE}
@@ -165,6 +165,19 @@ def test_the_quick_fit_takes_over_only_while_it_needs_less_work_and_never_where_
     assert editor.standing().right == [1 / 3, 1 / 3]
     Page(editor, third).save(boxes=[]).draw(SURE, UNSURE).save(complete=True)
     assert Page(editor, last).shown.keys() == {SURE, UNSURE}
+
+
+def test_weak_suggestions_stop_once_the_person_has_deleted_many_like_them(tmp_path):
+    write_photos(tmp_path / "media", ["a.png", "b.png"])
+    weak = [(100, y, 110, y + 10) for y in range(0, 90, 12)]
+    with first_frames([tmp_path / "media"], tmp_path / "crops", ["gear"], 2, SILENT, suggests=True) as (editor, _):
+        for frame in editor.lists()["first"].frames:
+            boxes = Boxes([SURE, UNSURE, *weak], name=["gear"] * 10, strength=[2.2, 1.65] + [1.45] * 8)
+            editor.suggestions.assistant.fitted[frame.key] = boxes
+        editor.suggestions.judge_by(frame, Page(editor).draw(SURE, UNSURE).state.parts)
+        editor.suggestions.judge_by(frame, Page(editor).state.parts)
+        editor.suggestions.judge_by(frame, Page(editor).state.parts)
+        assert Page(editor, 1).shown == {SURE: "sure", UNSURE: "doubtful"}
 
 
 @pytest.mark.parametrize(

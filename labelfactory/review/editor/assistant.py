@@ -62,7 +62,7 @@ class Question:
 class Suggestion:
     kind: Literal["named", "fitted"]
     key: FrameKey
-    # With the columns `name` and `doubtful`, as an answer has.
+    # With the column `name`. Named ones also have `doubtful`, as an answer has, and fitted ones have `strength`.
     boxes: Boxes
 
 

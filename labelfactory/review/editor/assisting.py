@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 from PIL import Image
 
+from labelfactory.core.background import give_way
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou_of_pair
@@ -76,6 +77,7 @@ class Assisting:
 
     def _work_or_end(self) -> None:
         """The server notices a process that has ended, where it would wait for ever on a thread."""
+        give_way()
         try:
             self._work()
         except Exception as error:

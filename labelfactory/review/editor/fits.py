@@ -34,8 +34,6 @@ from labelfactory.review.editor.frames import OfferedFrame
 _MAX_PIXELS, _MIN_FRAMES, _MAX_FRAMES = 60_000_000, 6, 24
 # Enough to see whether turning a part changes its class.
 _POSE_CROPS, _POSE_SIDE = 6, 4 * PATCH
-# A missed part and a wrong box each cost a gesture, so a box is shown if it is about as likely right as wrong.
-_SHOWN_FROM, _SURE_FROM = 0.85, 1.15
 # A fit on one frame must end while the person waits.
 _LIKE_TOKENS, _LIKE_STEPS = 6000, 60
 # As shares of the best score among the parts that it was not given.
@@ -67,16 +65,13 @@ class NamedModel:
         return cls(quick_fit(backbone, examples, len(names), start, _may_turn(backbone, examples)), names)
 
     def look_at(self, backbone: Backbone, picture: Image.Image) -> tuple[Boxes, Boxes]:
-        """Its suggestions, with `name` and `doubtful`, and each cell's box, with `name` and `score`."""
+        """Its candidates, with `name` and `strength`, and each cell's box, with `name` and `score`."""
         (features,) = extract_features(backbone, [np.asarray(picture)], self.model.scale)
         found = self.model.with_strength(decode(self.model.head, features, backbone.device), features)
-        found, cells, names = found.take(found["strength"] >= _SHOWN_FROM), self._cells(backbone, features), self.names
-        return (
-            found.only("score").with_columns(
-                name=np.take(names, found["label"]), doubtful=found["strength"] < _SURE_FROM
-            ),
-            cells.with_columns(name=np.take(names, cells["label"])),
-        )
+        return self._named(found.only("label", "strength")), self._named(self._cells(backbone, features))
+
+    def _named(self, boxes: Boxes) -> Boxes:
+        return boxes.with_columns(name=np.take(self.names, boxes["label"]))
 
     @torch.no_grad()
     def _cells(self, backbone: Backbone, features: Features) -> Boxes:

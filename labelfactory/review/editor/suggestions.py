@@ -15,7 +15,13 @@ from labelfactory.review.editor.store import LabelStore
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
 # The quick fit gets better with each frame, so only its latest results say what the next will be.
-_JUDGED_ON = 2
+_JUDGED_ON, _THRESHOLD_ON = 2, 5
+# The strengths from which its boxes may be shown, and what is used before any frame has tested it.
+_THRESHOLDS, _USUAL_THRESHOLD = np.linspace(0.8, 2.4, 17), 1.2
+# A threshold must save this many mistakes for each unit that it lies from the usual one, or one frame would decide.
+_PULL = 4
+# A box is doubtful within this much of the threshold.
+_DOUBT = 0.3
 
 
 class Suggestions:
@@ -24,12 +30,14 @@ class Suggestions:
         self._store, self.assistant, self._full_fit = store, assistant, store.fit
         # For each completed frame, how many fewer mistakes the quick fit had made there.
         self._leads: list[float] = []
+        # For each of those that it had seen, its mistakes at each threshold.
+        self._by_threshold: list[list[float]] = []
 
     def on(self, frame: OfferedFrame) -> list[EditorBox]:
         found = self._store.found(frame)
         boxes = self._from_names(frame) if found is None else found
         if self.assistant and self._fit_leads() and not self._store.is_measured(frame):
-            fitted = self.assistant.fitted.get(frame.key)
+            fitted = self._from_fit(frame)
             boxes = found if fitted is None else fitted if found is None else _with_ids_of(found, fitted)
         return [] if boxes is None else suggestions_of(boxes, frame)
 
@@ -40,7 +48,9 @@ class Suggestions:
         first, truth = self._store.found(frame), boxes_of(parts)
         theirs = _mistakes(self._from_names(frame) if first is None else first, truth)
         # Until the quick fit has been seen, it is taken to be as good as drawing every part.
-        self._leads.append(theirs - _mistakes(self.assistant.fitted.get(frame.key), truth))
+        self._leads.append(theirs - _mistakes(self._from_fit(frame), truth))
+        if (fitted := self.assistant.fitted.get(frame.key)) is not None:
+            self._by_threshold.append([_mistakes(fitted.take(fitted["strength"] >= own), truth) for own in _THRESHOLDS])
 
     def attend(self, frames: Sequence[OfferedFrame], region: Region | None) -> None:
         if self.assistant:
@@ -61,6 +71,14 @@ class Suggestions:
 
     def _from_names(self, frame: OfferedFrame) -> Boxes | None:
         return self.assistant.named.get(frame.key) if self.assistant else None
+
+    def _from_fit(self, frame: OfferedFrame) -> Boxes | None:
+        """At the threshold that would have needed the least correcting on the latest frames."""
+        if not self.assistant or (fitted := self.assistant.fitted.get(frame.key)) is None:
+            return None
+        mistakes = np.sum(self._by_threshold[-_THRESHOLD_ON:], axis=0) + _PULL * np.abs(_THRESHOLDS - _USUAL_THRESHOLD)
+        shown = fitted.take(fitted["strength"] >= (threshold := _THRESHOLDS[mistakes.argmin()]))
+        return shown.with_columns(doubtful=shown["strength"] < threshold + _DOUBT)
 
     def _fit_leads(self) -> bool:
         if self._full_fit != self._store.fit:  # The full fit has seen the frames that the quick one has.

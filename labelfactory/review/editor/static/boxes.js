@@ -1,8 +1,9 @@
 // A frame's boxes, as frames.py has them. A list is never changed: each edit makes a new one, so undo is a swap.
 
-export const SAME_BOX_IOU = 0.5;
+const SAME_BOX_IOU = 0.5;
 // A box that is drawn over a suggestion by more than this is meant to replace it.
 const REDRAWN_IOU = 0.4;
+const ALIKE_IOU = 0.75;
 
 export const isSuggestion = (box) => box.state === "sure" || box.state === "doubtful";
 export const isShown = (box) => box.state !== "deleted";
@@ -41,6 +42,13 @@ export function redrawnBy(boxes, corners) {
 export function newAmong(suggestions, boxes) {
   const isKnown = (own) => boxes.some((box) => box.id === own.id || iou(box.corners, own.corners) > SAME_BOX_IOU);
   return suggestions.filter((own) => !isKnown(own));
+}
+
+// How many boxes would come or go, if these suggestions took the place of the others.
+export function changesFrom(suggestions, boxes) {
+  const [now, next] = [boxes.filter(isSuggestion), newAmong(suggestions, boxes.filter((box) => !isSuggestion(box)))];
+  const kept = now.filter((box) => next.some((own) => own.name === box.name && iou(own.corners, box.corners) > ALIKE_IOU));
+  return now.length + next.length - 2 * kept.length;
 }
 
 // In bands from the top, as one reads.

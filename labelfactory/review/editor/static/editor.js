@@ -57,7 +57,7 @@ function drawPanel() {
   const lists = { ...server.lists, [listName]: { ...server.lists[listName], frames: listed().map((row) => ({ ...row, stage: stageOf(row) })) } };
   drawSidebar({ ...server, lists }, { name: className, list: listName, frame: frame?.name }, { name: (name) => isReady() && chooseClass(name), frame: show });
   $("saved").textContent = saver.isIdle ? "Saved" : isStopped ? "Not saved yet" : "Saving";
-  $("newer").hidden = !hasNewer() || Boolean(step);
+  $("newer").hidden = !(hasNewer() && frame.isWorthRenewing) || Boolean(step);
   const notice = isStopped ? new Stopped().message
     : step ? `${counted(Math.abs(step), "frame")} ${step < 0 ? "earlier" : "later"}. Esc goes back.`
     : canvas.isHidden ? "The boxes are hidden. H shows them."

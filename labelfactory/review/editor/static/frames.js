@@ -1,10 +1,12 @@
 // The frames that the page holds. The next ones are fetched ahead, so that Enter waits for nothing.
 
+import { changesFrom } from "./boxes.js";
 import { call } from "./kit.js";
 
 const KEPT_PICTURES = 6;
 // A larger picture also gets a copy of this width, which is quicker to paint when all of it is in sight.
 const OVERVIEW_WIDTH = 1920;
+const CHANGES_WORTH_A_KEY = 3;
 
 const pictures = new Map();
 
@@ -43,9 +45,13 @@ export class Frames {
   async refresh(name, isRefused = false) {
     const wasQuiet = !this.saver.isSaving(name) && (this.held.get(name)?.edits ?? 0);
     const fresh = await call(`frame?frame=${encodeURIComponent(name)}`);
+    if (!this.held.has(name)) this.held.set(name, { ...fresh, name, edits: 0, latestKey: null });
     const frame = this.held.get(name);
-    if (!frame) return this.held.set(name, { ...fresh, name, edits: 0 }).get(name);
     if (wasQuiet !== frame.edits) return frame; // The answer may be from before an edit.
+    if (fresh.latestKey !== frame.latestKey) {
+      const isNew = fresh.latestKey !== frame.state.given;
+      frame.isWorthRenewing = isNew && changesFrom(fresh.latest, frame.state.boxes) >= CHANGES_WORTH_A_KEY;
+    }
     const isChanged = isRefused || fresh.revision !== frame.revision;
     const mayRenew = !frame.isBegun && !(this.isPinned(frame) && frame.state.boxes.length);
     Object.assign(frame, isChanged || mayRenew ? fresh : { latest: fresh.latest, latestKey: fresh.latestKey });
