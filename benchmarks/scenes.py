@@ -20,14 +20,16 @@ from benchmarks.long_survey import surveyed
 from benchmarks.record import recordings_in
 from benchmarks.replay import replayed
 from benchmarks.scene_pairs import FAMILIES, Family, Photo, mirrored, photos_of, write_labels, write_photos
-from labelfactory.detector.detector import Detector
 from labelfactory.detector.training import DetectorSettings
-from labelfactory.media.looks import look_of
+from labelfactory.labeling.extraction.candidates import thumbnail_of
+from labelfactory.media.looks import look_of, miniature
+from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.detect import detect
 from labelfactory.pipeline.expand import expand
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.round_trip import import_review
 from labelfactory.pipeline.summary import summarise
+from labelfactory.pipeline.surveying import survey
 from labelfactory.pipeline.train import train_detector
 from labelfactory.quality.grades import Grade
 from labelfactory.quality.matching import right_boxes
@@ -37,7 +39,7 @@ from labelfactory.run.outcomes import State, in_state
 
 PARTS = ("pairs", "detector", "tenth", "grades", "long")
 # A new scene is labelled if its F1 is so far under the first's.
-LOSS, DETECTOR_STEPS = 0.15, 250
+LOSS, DETECTOR_STEPS = 0.15, 200
 
 
 def frames_of(run: Path, photos: list[Photo]) -> list[tuple]:
@@ -124,23 +126,13 @@ class Bench:
     def detected(self) -> dict:
         model, family, result = self.work / "model", self.family, {}
         if not (model / "card.json").exists():
-            train_detector(self.expanded("first"), model, DetectorSettings(steps=DETECTOR_STEPS))
+            folder = write_photos(self.work / "taught", taught := family.start + family.first)
+            train_detector(write_labels(folder / "labels.json", taught), model, DetectorSettings(steps=DETECTOR_STEPS))
         for name, photos in {"first": family.spare, **family.others}.items():
             shutil.rmtree(run := self.work / "detected.run", ignore_errors=True)
             detect(model, write_photos(self.work / ("spare" if name == "first" else name), photos), run)
             result[name] = seen_as(run, photos)
         return result
-
-    def detector_s(self) -> list[str]:
-        """In milliseconds: finding a frame's boxes, and telling its novelty. Decoding is in neither."""
-        detector, pictures, cells = Detector(self.work / "model"), [own.open() for own in self.family.spare], []
-        for work in (detector.find, detector.novelty):
-            work(pictures[0])
-            started = time.process_time()
-            for picture in pictures:
-                work(picture)
-            cells.append(f"{1000 * (time.process_time() - started) / len(pictures):.1f}")
-        return cells
 
     def tenth(self, other: str) -> dict:
         """The first scene is made nine times as large as the new one, with mirrored copies."""
@@ -210,7 +202,28 @@ def show_detectors(benches: list[Bench]) -> None:
         for name, own in bench.kept("detector", bench.detected).items()
     ]
     table(["detector and scene", "F1", "unfamiliar", "exit"], rows)
-    table(["detector", "ms to find", "ms for novelty"], [[bench.name, *bench.detector_s()] for bench in benches])
+
+
+def cpu_s(work: Callable[[], object], times: int = 1) -> float:
+    started = time.process_time()
+    for _ in range(times):
+        work()
+    return (time.process_time() - started) / times
+
+
+def show_detector_time(work: Path, video: Path) -> None:
+    """A frame's thumbnail is made from the miniature that its look needs, so only the difference counts."""
+    shutil.rmtree((run := Run(work / "timed.run")).folder, ignore_errors=True)
+    whole = cpu_s(lambda: detect(work / "model", video, run.folder, Sampling(fps=None)))
+    frames = (decisions := run.decisions()).counts.total.frames
+    with run.footage() as footage:
+        picture = footage.picture(decisions.job.sources[0], 0)
+    looking = cpu_s(lambda: (thumbnail_of(small := miniature(picture)), look_of(small)), 200)
+    looking -= cpu_s(lambda: thumbnail_of(picture), 200)
+    surveying = cpu_s(lambda: survey(run, {}, decisions, work / "novelty")) / frames
+    cells = [f"{1000 * own:.2f}" for own in (whole / frames, looking, surveying)]
+    header = ["ms a frame: all of detect", "its look", "the survey", "share"]
+    table(header, [[*cells, f"{(looking + surveying) * frames / whole:.1%}"]])
 
 
 def show_grades(options) -> None:
@@ -238,6 +251,7 @@ def main() -> None:
         show_pairs(benches)
     if "detector" in options.parts:
         show_detectors(benches)
+        show_detector_time(benches[0].work, data / "pets-people/media")
     if "tenth" in options.parts:
         others = {"tools": "glare", "bottles": "amber"}
         rows = [

@@ -77,7 +77,8 @@ def scenes_in(
     names, members = _named(sample, earlier, names_used), defaultdict(list)
     for name, frame in zip(names, sample, strict=True):
         members[name].append(frame)
-    return [_scene(*pair) for pair in members.items()], np.array([list(members).index(name) for name in names])
+    oldest_first = sorted(members, key=names_used.index)
+    return [_scene(name, members[name]) for name in oldest_first], np.array(list(map(oldest_first.index, names)))
 
 
 def _named(sample: Sequence[SampledFrame], earlier: Scenes | None, names_used: list[str]) -> list[str]:
