@@ -143,7 +143,19 @@ def _boards(data: Path) -> Family:
     return _family(photos_of(data / "board-parts"), [recoloured, darkened, blurred, nearer])
 
 
-FAMILIES = {"tools": _tools, "bottles": _bottles, "hands": _hands, "circuits": _circuits, "boards": _boards}
+def _logs(data: Path) -> Family:
+    """No rule was chosen with these in view."""
+    return _family(photos_of(data / "log-ends"), [recoloured, darkened, blurred, nearer])
+
+
+FAMILIES = {
+    "tools": _tools,
+    "bottles": _bottles,
+    "hands": _hands,
+    "circuits": _circuits,
+    "boards": _boards,
+    "logs": _logs,
+}
 
 
 def write_photos(folder: Path, photos: list[Photo]) -> Path:

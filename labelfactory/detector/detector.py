@@ -39,9 +39,14 @@ class Detector:
         threshold = self.card.threshold if threshold is None else threshold
         return find_boxes(_as_rgb(picture), self._infer, self.card.preprocessing, threshold)
 
-    def novelty(self, picture: Picture) -> float | None:
-        """How far a picture lies from its training images. Over 1 is unfamiliar. An older model gives None."""
-        return self.limits and float(self.limits.known.novelty(self.limits.look_of(_as_rgb(picture))[None])[0])
+    def novelty(self, picture: Picture, found: Boxes | None = None) -> float | None:
+        """How far a picture lies from its training images. Over 1 is unfamiliar. An older model gives None.
+
+        The sizes of its parts count too, so give the boxes that were `found` on it, or they are sought again.
+        """
+        if self.limits is None:
+            return None
+        return self.limits.novelty(_as_rgb(picture), self.find(picture) if found is None else found)
 
     def find_within(self, picture: Image.Image, bounds: tuple[int, int, int, int], threshold: float) -> Boxes:
         """Look at only a piece of an RGB picture, at the scale that the whole would have."""

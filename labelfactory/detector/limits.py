@@ -11,11 +11,13 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from labelfactory.core.arrays import Array, load_arrays, save_arrays, spread
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import DamagedFileError
 from labelfactory.detector.examples import Example
 from labelfactory.media.looks import look_of
 from labelfactory.media.photos import read_photo
 from labelfactory.quality.familiarity import Familiarity
+from labelfactory.quality.part_sizes import PartSizes
 from labelfactory.run.pictures import IGNORE_COLOUR
 
 LIMITS_NAME = "familiarity.safetensors"
@@ -30,13 +32,14 @@ _WHOLE = (0.0, 0.0, 1.0, 1.0)
 @dataclass(frozen=True)
 class Limits:
     known: Familiarity
+    sizes: PartSizes
     # In shares of a frame, the cameras' regions of interest. A dataset is painted grey outside them.
     regions: list[tuple[float, ...]]
     # It was trained on tiles of line scans. Those and whole scans are compared by a square from their middle.
     is_for_scans: bool
 
     @classmethod
-    def of(cls, examples: Sequence[Example], is_for_scans: bool = False) -> Self:
+    def of(cls, examples: Sequence[Example], classes: int, is_for_scans: bool = False) -> Self:
         looks, regions = [], Counter[tuple[float, ...]]()
         for at in spread(len(examples), _MAX_IMAGES):
             picture = read_photo(examples[at].path)
@@ -45,7 +48,8 @@ class Limits:
             looks.append(_look_within(picture, region))
         moments = np.arange(len(looks)) // (_NEIGHBOURS if len(looks) > 2 * _NEIGHBOURS else 1)
         usual = [region for region, count in regions.most_common(_MAX_REGIONS) if count > 1 and region != _WHOLE]
-        return cls(Familiarity.of(np.array(looks), moments), usual, is_for_scans)
+        sizes = PartSizes.of([] if is_for_scans else [(own.boxes, max(own.size)) for own in examples], classes)
+        return cls(Familiarity.of(np.array(looks), moments), sizes, usual, is_for_scans)
 
     def look_of(self, picture: Image.Image) -> Array:
         """For a frame whose region of interest is not given: that of the whole, or of the region that suits it best."""
@@ -53,9 +57,13 @@ class Limits:
         looks = np.array([_look_within(picture, region) for region in (_WHOLE, *self.regions)])
         return np.asarray(looks[self.known.novelty(looks).argmin() if self.regions else 0])
 
+    def novelty(self, picture: Image.Image, found: Boxes) -> float:
+        scales = self.sizes.scales_of(found, np.zeros(len(found), int), np.array([max(picture.size)]))
+        return float(max(self.known.novelty(self.look_of(picture)[None])[0], self.sizes.novelty(scales)[0]))
+
     def save(self, folder: Path, model_digest: str) -> None:
         header = {"model_digest": model_digest, "regions": self.regions, "is_for_scans": self.is_for_scans}
-        save_arrays(folder / LIMITS_NAME, header, vars(self.known))
+        save_arrays(folder / LIMITS_NAME, header, vars(self.known) | vars(self.sizes))
 
     @classmethod
     def load(cls, folder: Path, model_digest: str) -> Self | None:
@@ -63,7 +71,8 @@ class Limits:
         with suppress(DamagedFileError):
             header, arrays = load_arrays(folder / LIMITS_NAME)
             if header["model_digest"] == model_digest:
-                return cls(Familiarity(**arrays), list(map(tuple, header["regions"])), header["is_for_scans"])
+                sizes = PartSizes(arrays.pop("by_class"), arrays.pop("scales"))
+                return cls(Familiarity(**arrays), sizes, list(map(tuple, header["regions"])), header["is_for_scans"])
         return None
 
 

@@ -158,7 +158,8 @@ def _describe(
     )
     write_fixed_size(work / MODEL_NAME, fixed_size_for(framing, examples.frame_size or examples.train[0].size))
     write_seen(work / SEEN_NAME, [*examples.train, *examples.val])
-    Limits.of([*examples.train, *examples.val], framing.short_side is not None).save(work, card.model_digest)
+    limits = Limits.of([*examples.train, *examples.val], len(examples.classes), framing.short_side is not None)
+    limits.save(work, card.model_digest)
     write_detector_report(work / REPORT_NAME, card, validation)
     write_stored(work / CARD_NAME, card)
     return card

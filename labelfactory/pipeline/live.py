@@ -8,6 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, sole_writer
 from labelfactory.core.progress import SILENT, Progress
@@ -132,10 +133,10 @@ class Watcher:
         threshold = self._detector.card.threshold
         boxes = self._detector.find(picture, DOUBTFUL_SHARE * threshold)
         counted = self._counter.update(boxes, taken - self._started, boxes["score"] < threshold, picture.size)[1]
-        return events + self._logged(counted) + self._on_familiarity(picture, at, taken)
+        return events + self._logged(counted) + self._on_familiarity(picture, boxes, at, taken)
 
-    def _on_familiarity(self, picture: Image.Image, at: datetime, taken: float) -> list[_Timed]:
-        if taken - self._looked < _LOOKS_EVERY_S or (novelty := self._detector.novelty(picture)) is None:
+    def _on_familiarity(self, picture: Image.Image, boxes: Boxes, at: datetime, taken: float) -> list[_Timed]:
+        if taken - self._looked < _LOOKS_EVERY_S or (novelty := self._detector.novelty(picture, boxes)) is None:
             return []
         self._looked, was_unfamiliar = taken, self._stretches.current is not None
         self._stretches.see(taken, novelty > 1)

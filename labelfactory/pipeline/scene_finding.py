@@ -1,9 +1,10 @@
 """A run's scenes, from a bounded sample of its frames. A scene keeps the name that the last decisions gave it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,15 +12,25 @@ from labelfactory.core.arrays import Array, distances, far_apart, spread
 from labelfactory.media.looks import summary_of
 from labelfactory.quality.grouping import group_frames
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.frames import FrameFile
 from labelfactory.run.job import Source
 from labelfactory.run.outcomes import State, states
 from labelfactory.run.scenes import NamedFrame, Scene, Scenes, scene_name
 from labelfactory.run.verdicts.resolve import FrameKey
 
-# Each frame's time and look.
-Looks = dict[FrameKey, tuple[float, Array]]
-
 _SAMPLE, _MAX_SAMPLE = 1000, 3000
+
+
+class Seen(NamedTuple):
+    """What is kept of a labelled frame."""
+
+    time_s: float
+    look: Array
+    # 0 for one that is not among the run's frames.
+    longer_side: int = 0
+
+
+Looks = dict[FrameKey, Seen]
 
 
 @dataclass(frozen=True)
@@ -33,41 +44,33 @@ class SampledFrame:
     has_boxes: bool
 
 
-def sample_of(decisions: Decisions, labeled: Mapping[FrameKey, Source]) -> tuple[list[SampledFrame], Looks]:
-    """Half of each file's share is spread evenly, and half lies furthest from that, so that a short scene is seen.
-
-    Also return the time and the look of each labelled frame.
-    """
+def sample_of(decisions: Decisions, labeled: Container[FrameKey]) -> tuple[list[SampledFrame], Looks]:
+    """Also return what is seen of each labelled frame."""
     looks: Looks = {}
-    sample, share = [], max(2, _SAMPLE // len(decisions.index.files))
+    sample: list[SampledFrame] = []
     for file in decisions.files():
-        summaries, times, sources = (
-            summary_of(file.looks),
-            file.times_s(),
-            [decisions.sources[name] for name, _ in file.keys],
-        )
-        with_boxes = set(np.repeat(np.arange(len(sources)), file.counts)[states(file.boxes) == State.ACCEPTED].tolist())
-        for camera in dict.fromkeys(source.camera for source in sources):
-            rows = np.flatnonzero([source.camera == camera for source in sources])
-            own, wanted = summaries[rows], max(2, share * len(rows) // len(sources))
-            taken = (
-                sorted(far_apart(own, wanted, spread(len(rows), wanted // 2)))
-                if len(rows) > wanted
-                else list(range(len(rows)))
-            )
-            nearest = distances(own, own[taken]).argmin(axis=1)
-            nearest[taken] = np.arange(len(taken))
-            for at, weight in zip(rows[taken].tolist(), np.bincount(nearest).tolist(), strict=True):
-                sample.append(
-                    SampledFrame(
-                        sources[at], file.keys[at][1], times[at], summaries[at].copy(), weight, at in with_boxes
-                    )
-                )
-        for at in np.flatnonzero(file.has_look).tolist() if labeled else ():
+        sources, times, sides = [decisions.sources[name] for name, _ in file.keys], file.times_s(), file.longer_sides()
+        sample += _sampled(file, sources, times, _SAMPLE // len(decisions.index.files))
+        for at in np.flatnonzero(file.has_look).tolist():
             if (key := (sources[at].digest, file.keys[at][1])) in labeled:
-                looks.setdefault(key, (times[at], file.looks[at].copy()))
-    firsts = {own.source.camera: at for at, own in enumerate(sample)}
-    return [sample[at] for at in sorted({*spread(len(sample), _MAX_SAMPLE), *firsts.values()})], looks
+                looks.setdefault(key, Seen(times[at], file.looks[at].copy(), sides[at]))
+    one_a_camera = {own.source.camera: at for at, own in enumerate(sample)}.values()
+    return [sample[at] for at in sorted({*spread(len(sample), _MAX_SAMPLE), *one_a_camera})], looks
+
+
+def _sampled(file: FrameFile, sources: Sequence[Source], times: Sequence[float], count: int) -> Iterator[SampledFrame]:
+    """Half are spread evenly, and half lie furthest from those, so that a short scene is seen."""
+    summaries = summary_of(file.looks)
+    with_boxes = set(np.repeat(np.arange(len(sources)), file.counts)[states(file.boxes) == State.ACCEPTED].tolist())
+    for camera in dict.fromkeys(source.camera for source in sources):
+        rows = np.flatnonzero([source.camera == camera for source in sources])
+        own, wanted, taken = summaries[rows], max(2, count * len(rows) // len(sources)), list(range(len(rows)))
+        if len(rows) > wanted:
+            taken = sorted(far_apart(own, wanted, spread(len(rows), wanted // 2)))
+        nearest = distances(own, own[taken]).argmin(axis=1)
+        nearest[taken] = np.arange(len(taken))
+        for at, weight in zip(rows[taken].tolist(), np.bincount(nearest).tolist(), strict=True):
+            yield SampledFrame(sources[at], file.keys[at][1], times[at], summaries[at].copy(), weight, at in with_boxes)
 
 
 def scenes_in(
@@ -87,7 +90,7 @@ def _named(sample: Sequence[SampledFrame], earlier: Scenes | None, names_used: l
     for camera in (cameras := dict.fromkeys(own.source.camera for own in sample)):
         rows = [at for at, own in enumerate(sample) if own.source.camera == camera]
         summaries, weights = np.array([sample[at].summary for at in rows]), np.array([sample[at].weight for at in rows])
-        places = np.unique([_place_of(sample[at].source) for at in rows], return_inverse=True)[1]
+        places = np.unique([place_of(sample[at].source) for at in rows], return_inverse=True)[1]
         groups = group_frames(summaries, places, weights)
         then = (earlier and earlier.scene_of(sample[at].source.digest, sample[at].index) for at in rows)
         old = np.array([scene.name if scene and scene.camera == camera else "" for scene in then])
@@ -106,7 +109,7 @@ def _named(sample: Sequence[SampledFrame], earlier: Scenes | None, names_used: l
     return names
 
 
-def _place_of(source: Source) -> str:
+def place_of(source: Source) -> str:
     """Photos that are given as separate folders have only their own names, so the whole path counts."""
     return source.digest if source.is_video else str(PurePosixPath(source.url or source.path).parent)
 

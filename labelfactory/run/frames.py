@@ -132,6 +132,9 @@ class FrameFile:
         """Each frame's time, and 0 for a photo."""
         return [float(Fraction(row[2] or 0)) for row in self._rows]
 
+    def longer_sides(self) -> Array:
+        return np.array([max(row[3:5]) for row in self._rows])
+
     def frame(self, at: int) -> Frame:
         origin, index, time, width, height, problem, passed_over, *shortcut = self._rows[at]
         boxes = self.boxes.take(slice(self.starts[at], self.starts[at + 1]))

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from footage import write_video
 from PIL import Image
-from simulated_day import SIZE, bar_detector, belt_pictures
+from simulated_day import SIDE, SIZE, bar_detector, belt_pictures
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.detector.card import read_card
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.limits import LIMITS_NAME, Limits
@@ -26,12 +27,15 @@ BELT = belt_pictures()
 AMBER = [Image.fromarray(np.uint8(np.asarray(own) * [1, 0.6, 0])) for own in BELT]
 
 
-def trained_on(folder, pictures, is_for_scans=False):
+def trained_on(folder, pictures, is_for_scans=False, bar_side=SIDE):
+    bars = Boxes([[0, 0, bar_side, SIZE[1]]], class_id=[0])
     model = bar_detector(folder / "model")
-    examples = [SimpleNamespace(path=folder / f"{number}.png") for number in range(len(pictures))]
+    examples = [
+        SimpleNamespace(path=folder / f"{number}.png", size=SIZE, boxes=bars) for number in range(len(pictures))
+    ]
     for example, picture in zip(examples, pictures, strict=True):
         picture.save(example.path)
-    Limits.of(examples, is_for_scans).save(model, read_card(model).model_digest)
+    Limits.of(examples, 1, is_for_scans).save(model, read_card(model).model_digest)
     return model
 
 
@@ -80,11 +84,25 @@ def test_what_lay_outside_the_region_of_interest_of_its_training_is_not_held_aga
     assert not detect(model, tmp_path / "day.mp4", tmp_path / "run").has_unfamiliar_footage
 
 
+@pytest.mark.parametrize("bar_side", [SIDE, SIDE // 2])
+def test_parts_of_another_size_than_it_was_trained_on_are_unfamiliar_in_a_picture_that_looks_the_same(
+    tmp_path, bar_side
+):
+    three_bars = Image.new("RGB", SIZE)
+    for left in (10, 50, 90):
+        three_bars.paste("white", (left, 0, left + SIDE, SIZE[1]))
+    model, is_new = trained_on(tmp_path, [three_bars] * 4, bar_side=bar_side), bar_side != SIDE
+    assert (Detector(model).novelty(three_bars) > 1) == is_new
+    assert detect(model, tmp_path / "0.png", tmp_path / "run").has_unfamiliar_footage == is_new
+
+
 def test_a_whole_line_scan_is_familiar_to_a_detector_that_was_trained_on_its_tiles(tmp_path):
     scan = np.hstack([np.asarray(own) for own in BELT])
     tiles = [Image.fromarray(scan[:, left : left + SIZE[0]]) for left in range(0, 900, 30)]
-    detector = Detector(trained_on(tmp_path, tiles, is_for_scans=True))
-    assert detector.novelty(scan) < 1 < detector.novelty(np.hstack([np.asarray(own) for own in AMBER]))
+    detector, nothing = Detector(trained_on(tmp_path, tiles, is_for_scans=True)), Boxes([], class_id=np.zeros(0, int))
+    assert (
+        detector.novelty(scan, nothing) < 1 < detector.novelty(np.hstack([np.asarray(own) for own in AMBER]), nothing)
+    )
 
 
 def test_a_live_count_writes_an_event_when_the_view_turns_unfamiliar_and_when_it_is_back(model, tmp_path, monkeypatch):
