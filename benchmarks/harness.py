@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from labelfactory.cli.options import CLASS_FAILED
+from labelfactory.cli.options import CLASS_FAILED, UNFAMILIAR_FOOTAGE
 
 # Chromium then reaches nothing but the page under test.
 BROWSER_FLAGS = [
@@ -40,7 +40,10 @@ def python(*arguments: object) -> str:
 def labelfactory(*arguments: object) -> float:
     """Run a command, and return its seconds."""
     started = time.perf_counter()
-    python("-m", "labelfactory", *arguments)
+    done = subprocess.run([sys.executable, "-m", "labelfactory", *map(str, arguments)], stdout=subprocess.DEVNULL)
+    # A detector is measured on footage that it has not seen, which it may call unfamiliar.
+    if (arguments[0], done.returncode) != ("detect", UNFAMILIAR_FOOTAGE):
+        done.check_returncode()
     return time.perf_counter() - started
 
 

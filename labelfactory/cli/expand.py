@@ -118,7 +118,8 @@ def expand(
 
     Example: labelfactory expand line3/ --templates crops/ --out runs/line3 --sample 40
     """
-    from labelfactory.cli.console import TerminalProgress
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.cli.scene_tables import show_next_frames
     from labelfactory.cli.tables import show_forecast, show_share, show_summary
     from labelfactory.core.recipe import load_recipe
     from labelfactory.pipeline import expand as pipeline
@@ -172,11 +173,13 @@ def expand(
         ]
         words += [word for flag, value in kept.items() if value is not None for word in (flag, value)]
         command = shlex.join(["labelfactory", "expand", *map(str, words)])
-        show_summary(summary, f"Next: look at the report. The full run reuses this work:\n  {command}")
+        show_summary(summary)
+        show(f"\nNext: look at the report. The full run reuses this work:\n  {command}")
     else:
         command = shlex.join(["labelfactory", "review", "open", str(out)])
-        advice = "Next: look at the report. A few minutes of review improve the labels, and measure them:"
-        show_summary(summary, f"{advice}\n  {command}")
+        show_summary(summary, asks_for_frames=False)
+        show(f"\nNext: look at the report. A few minutes of review improve the labels, and measure them:\n  {command}")
+        show_next_frames(summary)
     if summary.failed and not share:
         raise typer.Exit(CLASS_FAILED)
     if summary.problems:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from labelfactory.pipeline.forecast import Forecast
 
 
-def show_summary(summary: RunSummary, next_step: str = "", asks_for_frames: bool = True) -> None:
+def show_summary(summary: RunSummary, asks_for_frames: bool = True) -> None:
     result = summary.result
     if result is None and summary.finished:
         show("The run was finished, but its results cannot be read.")
@@ -58,8 +58,6 @@ def show_summary(summary: RunSummary, next_step: str = "", asks_for_frames: bool
     _show_problems(summary)
     for note in summary.notes:
         show(f"Note: {note}")
-    if next_step:
-        show(f"\n{next_step}")
     if asks_for_frames:
         show_next_frames(summary)
 

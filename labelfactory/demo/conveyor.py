@@ -32,7 +32,7 @@ def render_conveyor(video: Path, truth: Path, seconds: int = 20, seed: int = 1) 
         stream.width, stream.height = SIZE
         for index in range(seconds * FPS):
             left = belt.width - SIZE[0] - index * _PIXELS_A_FRAME
-            frame = _with_rails(belt.crop((left, 0, left + SIZE[0], SIZE[1])))
+            frame = with_rails(belt.crop((left, 0, left + SIZE[0], SIZE[1])))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame))))
             images.append(
                 {"id": index, "file_name": video.name, "frame_index": index, "width": SIZE[0], "height": SIZE[1]}
@@ -77,7 +77,7 @@ def _loaded_belt(length: int, random: np.random.Generator) -> tuple[Image.Image,
     return belt, parts.with_columns(width=parts.sizes[:, 0])
 
 
-def _with_rails(frame: Image.Image) -> Image.Image:
+def with_rails(frame: Image.Image) -> Image.Image:
     shade = (120 + 60 * np.sin(np.linspace(0.3, 3, _RAIL))).astype(np.uint8)
     rail = Image.fromarray(np.tile(shade[:, None], (1, SIZE[0])))
     for top in (0, SIZE[1] - _RAIL):

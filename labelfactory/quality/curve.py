@@ -53,7 +53,7 @@ def _verdict(points: Sequence[Point], scenes: Sequence[SceneSummary]) -> tuple[b
     if not points:
         return False, "Complete a few frames, so that the labels can be tested."
     if lacking := [scene.name for scene in scenes if scene.has_unfamiliar_footage or not scene.tested]:
-        return False, f"More labelled frames would help, since {', '.join(lacking)} has too few."
+        return False, f"More labelled frames would help, above all in {', '.join(lacking)}."
     last = points[-1]
     so_far = f"F1 is {last.f1:.2f} from {counted(last.frames, 'labelled frame')}"
     is_good = all(grade == Grade.GOOD for scene in scenes for grade in scene.grades.values())

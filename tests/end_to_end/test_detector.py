@@ -25,7 +25,7 @@ from rtsp import camera
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import Progress
-from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.demo.conveyor import render_conveyor, with_rails
 from labelfactory.detector.detector import Detector
 from labelfactory.detector.training import DetectorSettings, train_on_datasets
 from labelfactory.media.sampling import Sampling
@@ -199,7 +199,7 @@ def test_ultralytics_trains_a_model_that_detect_runs(finished_conveyor, later, t
 
 def test_parts_are_counted_alike_in_a_file_and_on_a_live_stream(model, tmp_path, cli):
     pictures = [belt_with(("gear", np.clip(12 * step - 140, 40, 500), 90), seed=7)[0] for step in range(60)]
-    write_video(tmp_path / "belt.mp4", pictures)
+    write_video(tmp_path / "belt.mp4", pictures := list(map(with_rails, pictures)))
     cli("detect", model, tmp_path / "belt.mp4", "--out", tmp_path / "run", "--line", "320,0,320,360")
     (row,) = csv.DictReader((tmp_path / "run" / "events.csv").read_text().splitlines())
     assert (row["where"], row["event"], row["class"]) == ("line 1", "cross right", "gear")

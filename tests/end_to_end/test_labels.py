@@ -65,11 +65,12 @@ def test_the_labelled_frames_are_exported_as_drawn_and_count_as_peoples_work(fin
     assert sum(box.get("reviewed", False) for box in boxes["annotations"]) == len(labels["annotations"])
 
 
-def test_every_output_leads_with_the_grades(finished_cracked, cli):
+def test_every_output_leads_with_the_scenes_and_the_grades(finished_cracked, cli):
     assert json.loads(cli("status", finished_cracked / "run", "--json").stdout)["grades"] == dict.fromkeys(
         CLASSES, "good"
     )
-    assert cli("status", finished_cracked / "run").stdout.split()[:3] == ["class", "grade", "why"]
+    scenes, classes, *_ = cli("status", finished_cracked / "run").stdout.split("\n\n")
+    assert (scenes.split()[:2], classes.split()[:3]) == (["scene", "frames"], ["class", "grade", "why"])
     for page in ("report.html", "dataset/DATASET_CARD.md"):
         text = (finished_cracked / "run" / page).read_text()
         assert text.index("held-out part") < text.lower().index("precision")

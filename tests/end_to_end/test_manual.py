@@ -88,7 +88,8 @@ def test_the_readmes_commands_feed_one_another(conveyor, cli, monkeypatch):
             shutil.rmtree("landmarks")
             write_recordings(Path("landmarks"), Path("actions.csv"), range(2))
         if name not in INTERACTIVE:
-            cli(*words, *SHORTENED.get(name, "").split())
+            # The detector was trained on the conveyor, and new.mp4 shows the station.
+            cli(*words, *SHORTENED.get(name, "").split(), code=4 * (name == "detect"))
     made = ["runs/line3/dataset/data.yaml", "study/study.xlsx", "procedure/instructions.html", "attempt.check.html"]
     assert all(Path(name).stat().st_size for name in made)
     # The example trains for the default time, which is all that is changed.
@@ -149,10 +150,9 @@ def first_dataset(pretrained, tmp_path_factory, cli):
 @pytest.fixture(scope="module")
 def new_camera(first_dataset, tmp_path_factory, cli):
     with chdir(folder := shutil.copytree(first_dataset[0], tmp_path_factory.mktemp("new-camera") / "work")):
-        user.film("packing/tuesday.mp4", seconds=5, seed=2)
+        user.film_in_dim_light("packing/tuesday.mp4", seconds=6, seed=2)
         Path("cameras.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", TASK_PAGES[1].read_text())[1])
-        by_hand = {"templates pick": pick_in("tuesday.mp4", 0), "review open": review}
-        return folder, follow(TASK_PAGES[1], cli, by_hand, {})
+        return folder, follow(TASK_PAGES[1], cli, {"review open": lambda words: user.label_next(words[2])}, {})
 
 
 def test_the_first_task_page_ends_with_an_audited_dataset(first_dataset, monkeypatch):
@@ -179,8 +179,12 @@ def test_the_second_task_page_adds_a_camera_and_keeps_the_earlier_work(first_dat
     before, after = (summarise(own / "runs/line3") for own in (first_dataset[0], folder))
     assert after.classes == before.classes
     assert after.result.audit.verdicts > before.result.audit.verdicts
-    assert {name: own.frames for name, own in after.result.by_camera.items()} == {"belt": 20, "bench": 10}
-    assert "(4 complete)" in outputs["expand"][0].stderr
+    assert {name: own.frames for name, own in after.result.by_camera.items()} == {"belt": 20, "bench": 12}
+    assert re.search(r"(?ms)^bench +12 +no +0 +weak.*^tuesday.mp4 at .* --next$", outputs["expand"][0].stdout)
+    assert [(own.name, own.familiar, own.tested) for own in after.scenes] == [
+        ("belt", True, True),
+        ("bench", True, True),
+    ]
     assert evaluate("runs/line3", user.truth_of("tuesday.mp4")).overall.f1 >= 0.85
     assert "This audit is stale" in outputs["audit"][0].stdout
     tops = {

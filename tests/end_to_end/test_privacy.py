@@ -19,6 +19,8 @@ from labelfactory.engine.base import LOCAL
 from labelfactory.media.sources import find_media
 from labelfactory.pipeline.job import sources_of
 from labelfactory.report.samples import take_samples
+from labelfactory.report.scene_pictures import frame_pictures
+from labelfactory.review.next_frames import next_frames
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,13 @@ def pictures_in(text):
 def test_the_report_hides_what_lies_outside_the_region_of_interest(run):
     with run.footage() as footage:
         assert not any(map(has_magenta, pictures_in(str(take_samples(run.decisions(), footage, None)))))
+
+
+def test_the_pictures_of_scenes_and_of_frames_to_label_hide_it(run):
+    frames = next_frames(decisions := run.decisions(), 1)
+    with run.footage() as footage:
+        shown = [frame_pictures(decisions, footage, frames, boxed) for boxed in (False, True)]
+    assert not any(map(has_magenta, pictures_in(str(shown))))
 
 
 def test_a_review_sheet_hides_it(run, cli, tmp_path):

@@ -5,13 +5,16 @@ import re
 import tempfile
 from pathlib import Path
 
+import av
+import cv2
+from footage import write_video
 from reviewing import answer, queue_of
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import iou
 from labelfactory.core.progress import SILENT
 from labelfactory.core.stored import write_stored
-from labelfactory.demo.conveyor import render_conveyor
+from labelfactory.demo.conveyor import FPS, render_conveyor
 from labelfactory.demo.parts import PARTS
 from labelfactory.formats import coco
 from labelfactory.labeling.templates.cutting import crop_file, save_crop
@@ -19,12 +22,21 @@ from labelfactory.labeling.templates.folder import FRAMES_FILE
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames, read_picked
 from labelfactory.media.sources import MediaFile
 from labelfactory.pipeline.learning import learn
+from labelfactory.pipeline.round_trip import export_for_review, import_review
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage, take_in
 
 
 def film(video, seconds, seed):
     render_conveyor(Path(video), truth_of(video), seconds, seed)
+
+
+def film_in_dim_light(video, seconds, seed):
+    """As a cheaper camera would see it at night: dark, blue and soft."""
+    film(video, seconds, seed)
+    with av.open(video) as container:
+        frames = [frame.to_ndarray(format="rgb24") * [0.25, 0.3, 0.5] for frame in container.decode(video=0)]
+    write_video(Path(video), [cv2.GaussianBlur(own, (0, 0), 2).astype("uint8") for own in frames], FPS)
 
 
 def truth_of(video):
@@ -88,3 +100,12 @@ def correct(sent, out):
         for class_id, corners in parts_on(video, int(index)):
             boxes.append(coco.annotation(len(boxes) + 1, image["id"], class_id, corners))
     out.write_text(json.dumps(content | {"annotations": boxes, "categories": coco.categories(PARTS)}))
+
+
+def label_next(folder):
+    """Complete the frames that the run asks for, and have it learn."""
+    with tempfile.TemporaryDirectory() as scratch:
+        export_for_review(folder, "coco", scratch, size=6)
+        correct(Path(scratch, "annotations.json"), labels := Path(scratch, "corrected.json"))
+        import_review(folder, labels, checked=True)
+    learn(folder)
