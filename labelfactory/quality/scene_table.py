@@ -64,7 +64,8 @@ def scene_summaries(decisions: Decisions, audit: Audit) -> list[SceneSummary]:
     scenes, grades = decisions.scenes, scene_grades(decisions, audit)
     return [
         SceneSummary(
-            **dict(scene) | {"tested": is_tested(scene, decisions)},
+            **scene.model_dump(exclude={"tested"}),
+            tested=is_tested(scene, decisions),
             sources=scenes.sources[scene.name],
             grades=grades[scene.name],
             has_unfamiliar_footage=scene.has_unfamiliar_footage,

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from reviewing import answer, complete, draw, queue_of
-from scripted import BLUE, COLOURS, RED, Guesser, Learner, scripted_run, square_at
+from scripted import BLUE, COLOURS, RED, scripted_run, square_at, use_scripted_sources
 
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import Camera
-from labelfactory.labeling.sources import registry
 from labelfactory.media.sources import find_media
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.round_trip import export_for_review
@@ -24,10 +23,7 @@ FIRST, NIGHT, GREEN = 12, (20, 25, 60), (30, 200, 30)
 @pytest.fixture(autouse=True)
 def _scripted_sources(monkeypatch, no_models):
     no_models()
-    for name in list(registry.SOURCES):
-        monkeypatch.delitem(registry.SOURCES, name)
-    for source in (Guesser, Learner):
-        monkeypatch.setitem(registry.SOURCES, source.name, source)
+    use_scripted_sources(monkeypatch)
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 import pytest
 from results import boxes_of
 from reviewing import complete, draw
-from scripted import BLUE, DOUBTFUL, RED, SURE, Guesser, Learner, scripted_run, square_at
+from scripted import BLUE, DOUBTFUL, RED, SURE, Guesser, Learner, scripted_run, square_at, use_scripted_sources
 
 from labelfactory.core.errors import InputError
-from labelfactory.labeling.sources import registry
 from labelfactory.pipeline.evaluate import evaluate
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import freeze_test_set, release_test_set, undo
@@ -19,10 +18,7 @@ PHOTOS = [[RED, RED, BLUE]] * 12
 @pytest.fixture(autouse=True)
 def _scripted_sources(monkeypatch, no_models):
     no_models()
-    for name in list(registry.SOURCES):
-        monkeypatch.delitem(registry.SOURCES, name)
-    for source in (Guesser, Learner):
-        monkeypatch.setitem(registry.SOURCES, source.name, source)
+    use_scripted_sources(monkeypatch)
     monkeypatch.setattr(Guesser, "seen", [])
 
 

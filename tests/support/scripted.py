@@ -15,6 +15,7 @@ from labelfactory.core.recipe import load_recipe
 from labelfactory.labeling.deciding.scorer import Scorer
 from labelfactory.labeling.extraction.candidates import Candidates, in_region
 from labelfactory.labeling.extraction.extractor import CandidateExtractor
+from labelfactory.labeling.sources import registry
 from labelfactory.labeling.sources.base import CandidateSource
 from labelfactory.labeling.trial import HeldOut
 from labelfactory.media.sampling import Sampling
@@ -106,6 +107,13 @@ class Learner(Guesser):
 
     def _scores(self):
         return dict.fromkeys(json.loads((self.run.evidence_folder(self.job, self.name) / "taught").read_text()), SURE)
+
+
+def use_scripted_sources(monkeypatch):
+    for name in list(registry.SOURCES):
+        monkeypatch.delitem(registry.SOURCES, name)
+    for source in (Guesser, Learner):
+        monkeypatch.setitem(registry.SOURCES, source.name, source)
 
 
 def square_at(slot):
