@@ -9,6 +9,7 @@ from labelfactory.engine.base import EngineName
 from labelfactory.engine.choosing import engine_for
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
+from labelfactory.pipeline.added_classes import with_added_classes
 from labelfactory.pipeline.fuller_work import turn_to_pilot
 from labelfactory.pipeline.given_labels import import_labels
 from labelfactory.pipeline.job import describe_job, start_job
@@ -59,7 +60,7 @@ def expand(
     )
     with RunLock(run, bool(share), progress) as lock, runner:
         request = with_users_sources(run, request, model, predictions, progress)
-        request = with_named_classes(run, request, runner, progress)
+        request = with_named_classes(run, with_added_classes(run, request), runner, progress)
         job = describe_job(run, request, runner, progress)
         if turn_to_pilot(lock, job, progress):
             job = describe_job(lock.run, request, runner, progress)

@@ -13,9 +13,11 @@ from labelfactory.core.background import Background, give_way
 from labelfactory.core.errors import BusyError, DamagedFileError, InputError
 from labelfactory.core.progress import SILENT, Advance, Progress
 from labelfactory.engine.base import LOCAL
+from labelfactory.pipeline.added_classes import add_class
 from labelfactory.pipeline.choosing import choose_sources
 from labelfactory.pipeline.deciding import decide, decide_next_round
 from labelfactory.pipeline.learning import changes_between, learn
+from labelfactory.pipeline.versions import keep_unversioned
 from labelfactory.pipeline.worker import Worker
 from labelfactory.review.learner import Refit, Round
 from labelfactory.run.decisions import Decisions
@@ -53,6 +55,12 @@ class BackgroundLearner:
                 decisions = Decisions(into, quick.index, decisions.verdicts)
             return Round(decisions, is_final, str(changes_between(since, decisions)) if since else "")
 
+    def add_class(self, name: str) -> None:
+        with self._lock:
+            self.stop()
+            self.refit = Refit()
+            add_class(self._run, name)
+
     def start_refit(self) -> None:
         with self._lock:
             if self.refit.state != "running" and self.is_refit_due():
@@ -73,6 +81,7 @@ class BackgroundLearner:
         decisions = run.next_round() or run.decisions()
         if not decisions.has_learnt_all and (decisions.is_large or not is_due):
             with suppress(BusyError), run.writing():
+                keep_unversioned(run)
                 if not decide_next_round(run, self._progress):
                     decide(run, run.decisions().job, self._progress)
         if is_due:

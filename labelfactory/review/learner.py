@@ -32,5 +32,8 @@ class Learner(Protocol):
     def next_round(self, into: Path, since: Decisions | None = None) -> Round:
         """Learn what takes seconds, and leave any refit to the background. The decisions lie in the folder `into`."""
 
+    def add_class(self, name: str) -> None:
+        """A refit that is running is stopped, since it knows only the classes so far."""
+
     def start_refit(self) -> None:
         """Unless one is running, or the verdicts call for none."""

@@ -68,6 +68,8 @@ class PartClass(BaseModel):
     split_from: int | None = None
     # Set where its crops are the proposer's guesses from its name, and false if those were poor. Format 5 has none.
     guess_is_sure: bool | None = None
+    # It was added in the editor, and has no crops until the next `expand`. Format 5 has none.
+    is_added: bool = False
 
 
 class TrainedDetector(KeepsKeys):
@@ -169,7 +171,9 @@ class Job(BaseModel):
         """By id, without the classes whose folder is gone."""
         detected = self.detector.classes if self.detector else []
         return {
-            class_id: part.name for class_id, part in enumerate(self.classes) if part.crops or part.name in detected
+            class_id: part.name
+            for class_id, part in enumerate(self.classes)
+            if part.crops or part.is_added or part.name in detected
         }
 
     @property
@@ -226,6 +230,8 @@ class Job(BaseModel):
         return next((name for name in self.users_sources if self.can_label(name, class_id)), None)
 
     def can_label(self, source: str, class_id: int) -> bool:
+        if self.classes[class_id].is_added:
+            return source == "dense"
         return source not in self.users_sources or self.classes[class_id].name in self.users_sources[source].classes
 
     @property
@@ -234,7 +240,8 @@ class Job(BaseModel):
         return self.recipe.models if self.uses_proposer else [self.recipe.dense.model]
 
     def weight_of(self, source: str, class_id: int) -> float:
-        own = self.choice.by_class.get(class_id)
+        if (own := self.choice.by_class.get(class_id)) is None and self.classes[class_id].is_added:
+            return 0
         return (
             own.weights.get(source, 0.0)
             if own
@@ -262,12 +269,12 @@ class Job(BaseModel):
         """Changes with whatever changes the plan. Names, paths, sampling and deciding do not."""
         if self.detector:
             return fingerprint([self.detector.digest, self.detector.threshold])
-        recipe = self.recipe
+        recipe, classes = self.recipe, [part for part in self.classes if not part.is_added]
         return fingerprint(
             {
-                "crops": [sorted(part.crops) for part in self.classes],
+                "crops": [sorted(part.crops) for part in classes],
                 "look_alikes": sorted(self.look_alikes),
-                "prompts": [recipe.prompts.get(name) for name in self.class_names],
+                "prompts": [recipe.prompts.get(part.name) for part in classes],
                 "models": [self.revisions[name] for name in self.first_models],
                 "proposer": [recipe.proposer.kind, recipe.proposer.tiling],
                 "crop_size": recipe.embedder.crop_size,

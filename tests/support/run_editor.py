@@ -1,8 +1,10 @@
 """Serves the editor on a run, with neither the App nor a model. Its arguments are the run and a port."""
 
 import sys
+from functools import partial
 
 from labelfactory.cli.announcing import announcer
+from labelfactory.pipeline.added_classes import add_class
 from labelfactory.review.editor.editor import Editor
 from labelfactory.review.editor.run_store import RunStore
 from labelfactory.review.editor.suggestions import Suggestions
@@ -11,7 +13,7 @@ from labelfactory.run.folder import Run
 
 
 def editor_on(run, reviewer="first", assistant=None):
-    store = RunStore(run, reviewer, lambda *_: None)
+    store = RunStore(run, reviewer, partial(add_class, run), lambda *_: None)
     editor = Editor(store, Suggestions(store, assistant))
     editor.lists()
     store.choose((source.digest, frame.index) for source, frame in run.decisions().frames())

@@ -31,7 +31,7 @@ from labelfactory.media.video import VideoReader
 
 # A box with more than this share under another makes a poor example.
 _CROWDED = 0.2
-_CROPS_A_CLASS = 10
+CROPS_A_CLASS = 10
 
 
 @dataclass(frozen=True)
@@ -75,18 +75,22 @@ def choose_cuts(labeled: Sequence[Paired[MediaFile]], path: Path, per_class: int
 
 def with_crops_from(templates: Templates, labeled: Sequence[Paired[MediaFile]], path: Path) -> Templates:
     """Add templates for each class of the labels that has none, as `save_cuts` would cut them."""
-    cuts = [cut for cut in choose_cuts(labeled, path, _CROPS_A_CLASS) if cut.class_name not in templates.classes]
+    cuts = [cut for cut in choose_cuts(labeled, path, CROPS_A_CLASS) if cut.class_name not in templates.classes]
     if (count := len({cut.class_name for cut in cuts}) + len(templates.classes)) > MAX_CLASSES:
         raise InputError(f"{path} makes {count:,} classes, over the limit of {MAX_CLASSES}.")
     classes = defaultdict(list, templates.classes)
     for cut, picture in _with_pictures(cuts):
         check_class_name(cut.class_name)
-        corners = _in_pixels(cut, picture)
-        path, content = crop_file(picture, corners, cut.file.name, Path(cut.class_name))
-        digest = short_digest(hashlib.sha256(content).hexdigest())
-        classes[cut.class_name].append(Crop.of(path.as_posix(), digest, picture.crop(pixel_bounds(np.array(corners)))))
+        classes[cut.class_name].append(unsaved_crop(picture, _in_pixels(cut, picture), cut.file.name, cut.class_name))
     look_alikes = [*templates.look_alikes, *classes.pop(LOOK_ALIKE_FOLDER, [])]
     return Templates(dict(sorted(classes.items())), look_alikes, templates.unread)
+
+
+def unsaved_crop(picture: Image.Image, corners: Sequence[float], source_name: str, class_name: str) -> Crop:
+    """With the name and the digest that its file would have."""
+    path, content = crop_file(picture, corners, source_name, Path(class_name))
+    digest = short_digest(hashlib.sha256(content).hexdigest())
+    return Crop.of(path.as_posix(), digest, picture.crop(pixel_bounds(np.array(corners))))
 
 
 def cut_at(media: Path, time: Fraction | None, corners: tuple[float, ...], class_name: str) -> CropRequest:

@@ -96,7 +96,7 @@ class AppController:
         self._edited: set[FrameKey] = set()
         self._rounds = (folder / f"decisions-{number}" for number in count())
         self._begin(learner.next_round(next(self._rounds)))
-        store = RunStore(run, reviewer, self.note_edit)
+        store = RunStore(run, reviewer, learner.add_class, self.note_edit)
         self.editing = Editing(Editor(store, Suggestions(store, assistant)), store, learner)
 
     @property
@@ -151,6 +151,9 @@ class AppController:
         """Load the same decisions and queues again, with what the frame editor has logged."""
         with self.lock:
             if not self._edited:
+                return
+            if self._run.job().present_classes != self.decisions.job.present_classes:
+                self.next_round()
                 return
             self.save(everything=True)
             verdicts = self._run.verdicts(self.decisions.job)

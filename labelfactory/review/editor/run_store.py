@@ -41,9 +41,12 @@ _TITLES = {NEXT: "Label these next", IN_FULL: "Check in full", BAD_BOXES: "Bad b
 
 
 class RunStore(LabelStore):
-    def __init__(self, run: Run, reviewer: str, note_edit: Callable[[FrameKey, int], None]) -> None:
+    def __init__(
+        self, run: Run, reviewer: str, add_class: Callable[[str], None], note_edit: Callable[[FrameKey, int], None]
+    ) -> None:
         """`note_edit` is told of each frame that is written to, with the number of verdicts and marks."""
         self._run, self._reviewer, self._note_edit = run, reviewer, note_edit
+        self._add_class = add_class
         # One session for all of a reviewer's days, so that a verdict can be taken back after a restart.
         self._session = f"editor {reviewer}"
         self.drafts = run.review / "drafts"
@@ -58,10 +61,14 @@ class RunStore(LabelStore):
 
     @property
     def classes(self) -> list[str]:
+        self._refresh()
         return list(self._decisions.job.present_classes.values())
 
     def add_class(self, name: str) -> None:
-        raise InputError("To add a class to a run, use `expand --labels`.")
+        """The frames that were complete go on a list, since each must be looked at again for the new class."""
+        self.choose(key for key, own in self.labels().items() if own.complete)
+        self._add_class(name)
+        self._decided_at = 0
 
     def lists(self) -> dict[str, FrameList]:
         """A frame stays on its list once it is done, so that the person can go back to it."""
@@ -226,10 +233,14 @@ class RunStore(LabelStore):
 
     def _refresh(self) -> None:
         if (stamp := self._stamp()) != self._decided_at:
-            classes, self._decided_at, self._decisions = self.classes, stamp, self._run.decisions()
+            classes, self._decided_at, self._decisions = (
+                self._decisions.job.present_classes,
+                stamp,
+                self._run.decisions(),
+            )
             self._machine, keys = {}, list(self._machine)
             self._load(keys)
-            if classes != self.classes:
+            if classes != self._decisions.job.present_classes:
                 self._batches, self._by_frame = {}, {}
 
 

@@ -17,7 +17,7 @@ from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.labeling.decider import SourceDecider
 from labelfactory.labeling.deciding.batch import CandidateBatch, sample_of
-from labelfactory.labeling.deciding.reviewed import Lesson, crop_key, kept_lessons
+from labelfactory.labeling.deciding.reviewed import NO_PART, Lesson, crop_key, kept_lessons
 from labelfactory.labeling.deciding.scorer import Scorer
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput
 from labelfactory.labeling.extraction.extractor import Embedded
@@ -162,7 +162,12 @@ class ProposerSource(CandidateSource):
 
     def _lessons(self, verdicts: ResolvedVerdicts, progress: Progress) -> list[Lesson]:
         store, evidence = self.run.reviewed_frames(self.job, self.plan), self.run.evidence(self.job, self.name)
-        return kept_lessons(self.job, verdicts, evidence, store, lambda own: self._embedded(own, verdicts, progress))
+        lessons = kept_lessons(self.job, verdicts, evidence, store, lambda own: self._embedded(own, verdicts, progress))
+        # A class that was added in the editor has no templates, so its parts are none of the proposer's.
+        added = [class_id for class_id, part in enumerate(self.job.classes) if part.is_added]
+        return [
+            replace(own, class_ids=np.where(np.isin(own.class_ids, added), NO_PART, own.class_ids)) for own in lessons
+        ]
 
     def _embedded(
         self, wanted: Sequence[ResolvedVerdict], verdicts: ResolvedVerdicts, progress: Progress
