@@ -26,8 +26,8 @@ def by_bytetrack(belt: SimulatedBelt, frames: list[Boxes]) -> dict[str, np.ndarr
     import supervision as sv
     from trackers import ByteTrackTracker
 
-    # It counts only boxes that lie wholly between its ends. Drawn upwards, it has `in` to the right.
-    ends = sv.Point(belt.line_x, 2 * belt.height), sv.Point(belt.line_x, -belt.height)
+    # It counts only boxes that lie wholly between its ends. Drawn downwards, it has `in` to the right.
+    ends = sv.Point(belt.line_x, -belt.height), sv.Point(belt.line_x, 2 * belt.height)
     lines = {"corners": sv.LineZone(*ends), "centre": sv.LineZone(*ends, triggering_anchors=[sv.Position.CENTER])}
     tracker = ByteTrackTracker(60, belt.fps)
     for boxes in frames:

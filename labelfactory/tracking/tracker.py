@@ -28,6 +28,8 @@ _CONFUSED = 0.05
 _SETTLED_LEAD, _SETTLED_AFTER, _MAX_LEAD = 3, 10, 25
 # Where several parts move alike, one belt is so many times as likely a reason as a speed of each one's own.
 _TOGETHER = 1.3
+# With no belt, forecasts are worse, and a box that fits badly is less likely to be a new part's, by this factor.
+_NEW_ELSEWHERE = 0.13
 
 _TRACK = np.dtype(
     [
@@ -141,7 +143,8 @@ class Tracker:
         pairs = self._pairs(expected, seen)
         own = self._with_the_belt(expected.take(pairs.track), pairs, seconds)
         misses, fits = motion.misses_and_fits(own, pairs.centre, pairs.slack, pairs.unit)
-        worth = np.log(np.maximum(pairs.likeness * fits.sum(axis=1) / NEW_PART_DENSITY, 1))
+        as_new = NEW_PART_DENSITY * _NEW_ELSEWHERE ** (1 - self._belt.probability)
+        worth = np.log(np.maximum(pairs.likeness * fits.sum(axis=1) / as_new, 1))
         taken = _assigned(pairs, worth, is_weak, len(self._tracks))
         pairs, ways = _Pairs(*(column[taken] for column in pairs)), fits[taken] / fits[taken].sum(axis=1)[:, None]
         return pairs.box, self._corrected(pairs, seen[pairs.box], own.take(taken), misses[taken], ways)

@@ -198,7 +198,7 @@ def test_ultralytics_trains_a_model_that_detect_runs(finished_conveyor, later, t
 
 
 def test_parts_are_counted_alike_in_a_file_and_on_a_live_stream(model, tmp_path, cli):
-    pictures = [belt_with(("gear", np.clip(12 * step - 140, 40, 500), 90), seed=7)[0] for step in range(60)]
+    pictures = [belt_with(("gear", np.clip(12 * step - 140, 40, 500), 90), seed=7)[0] for step in range(80)]
     write_video(tmp_path / "belt.mp4", pictures := list(map(with_rails, pictures)))
     cli("detect", model, tmp_path / "belt.mp4", "--out", tmp_path / "run", "--line", "320,0,320,360")
     (row,) = csv.DictReader((tmp_path / "run" / "events.csv").read_text().splitlines())
