@@ -13,6 +13,7 @@ BENCHMARKS = {
     "record": ("data/boxes", ""),
     "replay": ("data/boxes", "record"),
     "expand": ("data/boxes", ""),
+    "speed": ("data/boxes", ""),
     "shapes": ("data/boxes", "expand"),
     "carrying": ("data/boxes", ""),
     "scaling": ("", ""),

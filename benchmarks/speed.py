@@ -18,8 +18,22 @@ from benchmarks.harness import parser_for, python, required, table
 from labelfactory.cli.options import CLASS_FAILED
 
 CASES = ("labels", "import", "templates")
-# These make torch and OpenVINO compute as on a CPU with AVX2, which has neither bfloat16 nor VNNI.
-OLDER_CPU = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+# This hides bfloat16 from labelfactory, and from the library that torch and OpenVINO compute with.
+_WITHOUT_BFLOAT16 = """
+import os, runpy
+os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
+import torch
+seen = {name: own for name, own in torch.cpu.get_capabilities().items() if "bf16" not in name and "amx" not in name}
+torch.cpu.get_capabilities = lambda: seen
+runpy.run_module("labelfactory", run_name="__main__")
+"""
+_COMPILE = """
+import os, sys
+os.environ["LABELFACTORY_CACHE"] = sys.argv[1]
+from labelfactory.core.recipe import load_recipe
+from labelfactory.models.model_set import ModelSet
+ModelSet(load_recipe()).backbone
+"""
 _ADDED_FRAMES, _POLL_S = 3, 0.25
 
 
@@ -28,13 +42,17 @@ class Version:
     code: Path
     work: Path
     shared: Path
-    older_cpu: bool
+    without_bfloat16: bool
+
+    @property
+    def cache(self) -> Path:
+        return self.work / "cache"
 
     def run(self, place: Path, *arguments: object) -> dict:
         """The first labels are there once the run has a report. Each set starts with no token in the cache."""
-        settings = {"PYTHONPATH": str(self.code), "LABELFACTORY_CACHE": str(self.work / "cache")}
-        settings |= {"OMP_NUM_THREADS": "1", **(OLDER_CPU if self.older_cpu else {})}
-        command, first_s = [sys.executable, "-P", "-m", "labelfactory", *map(str, arguments)], None
+        settings = {"PYTHONPATH": str(self.code), "LABELFACTORY_CACHE": str(self.cache), "OMP_NUM_THREADS": "1"}
+        program = ["-c", _WITHOUT_BFLOAT16] if self.without_bfloat16 else ["-m", "labelfactory"]
+        command, first_s = [sys.executable, "-P", *program, *map(str, arguments)], None
         with (place / "log.txt").open("a") as log:
             process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | settings)
             while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
@@ -52,13 +70,13 @@ class Version:
         if not (place / "result.json").exists():
             shutil.rmtree(place, ignore_errors=True)
             if case == "import":
-                self.measure(name, "labels")
+                self.measure(name, "labels")  # Its tokens must still be in the cache, so no other set comes between.
                 shutil.copytree(self.work / f"{name}.labels/run", place / "run")
                 write_more_frames(folder, place / "more.json")
                 result = self.run(place, "review", "import", place / "run", place / "more.json")
             else:
                 place.mkdir(parents=True)
-                shutil.rmtree(self.work / "cache/tokens", ignore_errors=True)
+                shutil.rmtree(self.cache / "tokens", ignore_errors=True)
                 start = [f"--{case}", folder / ("start.json" if case == "labels" else "templates")]
                 result = self.run(place, "expand", folder / "media", *start, "--out", place / "run", "--fps", 1)
             self.run(place, "export", place / "run", "--format", "boxes", "--out", place / "boxes.json")
@@ -75,12 +93,13 @@ def write_more_frames(folder: Path, out: Path) -> None:
     out.write_text(json.dumps({"images": images, "annotations": boxes, "categories": truth["categories"]}))
 
 
-def checked_out(commit: str, folder: Path) -> Path:
-    if not folder.exists():
-        archive = subprocess.run(["git", "archive", commit], check=True, stdout=subprocess.PIPE).stdout
-        folder.with_suffix(".tar").write_bytes(archive)
-        shutil.unpack_archive(folder.with_suffix(".tar"), folder, filter="data")
-    return folder
+def version_of(commit: str, work: Path, shared: Path, without_bfloat16: bool) -> Version:
+    name = subprocess.check_output(["git", "rev-parse", "--short=7", commit], text=True).strip()
+    if not (code := work / name / "code").exists():
+        code.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["git", "archive", "--output", archive := code.with_suffix(".tar"), name], check=True)
+        shutil.unpack_archive(archive, code, filter="data")
+    return Version(code, work / name, shared, without_bfloat16)
 
 
 def show(case: str, results: dict[str, list[dict]]) -> None:
@@ -100,22 +119,22 @@ def show(case: str, results: dict[str, list[dict]]) -> None:
 def main() -> None:
     parser = parser_for(__doc__, "speed")
     parser.add_argument("--against", default="680f0ac", help="the earlier commit")
+    parser.add_argument("--commit", default="HEAD", help="the present one")
     parser.add_argument("--sets", nargs="+", help="by default, each that has a start.json")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
-    parser.add_argument("--older-cpu", action="store_true", help="compute with AVX2 alone")
-    parser.add_argument("--only-earlier", action="store_true", help="measure the earlier commit, for later use")
+    parser.add_argument("--without-bfloat16", action="store_true")
     options = parser.parse_args()
-    shared, work = options.shared.absolute(), options.work.absolute() / ("avx2" if options.older_cpu else "native")
+    shared, work = (
+        options.shared.absolute(),
+        options.work.absolute() / ("plain" if options.without_bfloat16 else "native"),
+    )
     names = options.sets or sorted(own.parent.name for own in required(shared / "data/boxes").glob("*/start.json"))
-    work.mkdir(parents=True, exist_ok=True)
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    versions = [
-        Version(checked_out(options.against, work / "code"), work / options.against, shared, options.older_cpu),
-        *[Version(Path(__file__).parents[1], work / "present", shared, options.older_cpu)] * (not options.only_earlier),
-    ]
-    results = {case: {name: [own.measure(name, case) for own in versions] for name in names} for case in options.cases}
-    for case in options.cases * (not options.only_earlier):
-        show(case, results[case])
+    versions = [version_of(own, work, shared, options.without_bfloat16) for own in (options.against, options.commit)]
+    # The backbone is compiled once on a machine, which is not counted.
+    python("-c", _COMPILE, versions[1].cache)
+    results = {name: {case: [own.measure(name, case) for own in versions] for case in options.cases} for name in names}
+    for case in options.cases:
+        show(case, {name: own[case] for name, own in results.items()})
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,8 +36,15 @@ _MIN_COSINE = 0.96
 _SMOOTHING = 0.6
 
 
-def compiled_backbone(folder: Path, device: Device) -> tuple[str, Callable[[Array], Array]] | None:
-    """The quickest version that passes the check here, with a name that tells its numbers from any other's."""
+class Compiled(NamedTuple):
+    # It tells this version's numbers from any other's.
+    name: str
+    for_any_size: Callable[[Array], list[Array]]
+    for_one_size: Callable[[Array], list[Array]]
+
+
+def compiled_backbone(folder: Path, device: Device) -> Compiled | None:
+    """The quickest version that passes the check here."""
     if not (device.is_cpu and device.is_auto and find_spec("openvino") and find_spec("nncf")):
         return None
     has_int8 = any(map(torch.cpu.get_capabilities().get, _INT8_CAPABILITIES))
@@ -45,10 +53,10 @@ def compiled_backbone(folder: Path, device: Device) -> tuple[str, Callable[[Arra
         check = load_arrays(_made(folder, place := cache_folder("backbones") / f"{key}.backbone"))[1]
         for kind in ["int8"] * has_int8 + ["float"]:
             with suppress(InputError, RuntimeError):
-                exact = device.dtype == torch.float32
-                precision, run = compile_with_openvino(place / f"{kind}.xml", exact, any_shape=True)
+                path, exact = place / f"{kind}.xml", device.dtype == torch.float32
+                precision, run = compile_with_openvino(path, exact, any_shape=True)
                 if agrees(run(check["picture"])[0], check["tokens"]):
-                    return f"{key} {kind} {precision}", lambda pictures: run(pictures)[0]  # noqa: B023
+                    return Compiled(f"{key} {kind} {precision}", run, compile_with_openvino(path, exact)[1])
     return None
 
 

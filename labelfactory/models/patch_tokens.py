@@ -24,7 +24,7 @@ from labelfactory.models.store import revision
 PATCH = 14
 LIMIT_VARIABLE, _LIMIT_GB = "LABELFACTORY_TOKENS_GB", 4
 # In patches. Attention is quadratic, so a large picture goes through in tiles, whose margins are thrown away.
-_TILE, _MARGIN = 24, 2
+_TILE, _MARGIN = 24, 1
 # On a GPU: the tokens in one pass, and the pictures whose tiles are sorted into passes together.
 _GPU_TOKENS, _GPU_PICTURES = 24_000, 128
 # The cache is trimmed each time that this share of its limit has been written.
@@ -44,16 +44,19 @@ class Backbone:
             self._network = TokenNetwork(folder).eval()
             self._network.model.to(device.dtype)
             pack_linear_layers(device.take(self._network), device)
-        self._name = self._compiled[0] if self._compiled else f"{revision(str(folder))} {device}"
+        self._name = self._compiled.name if self._compiled else f"{revision(str(folder))} {device}"
 
     @property
     def is_int8(self) -> bool:
         return "int8" in self._name
 
-    def tokens(self, pictures: Array) -> torch.Tensor:
-        """Turn uint8 (n, height, width, 3), in whole patches, into (n, rows, columns, channels)."""
+    def tokens(self, pictures: Array, are_many: bool = False) -> torch.Tensor:
+        """Turn uint8 (n, height, width, 3), in whole patches, into (n, rows, columns, channels).
+
+        Where hundreds of one size are to come, `are_many` compiles the model for it, which saves a third of the time.
+        """
         rows, columns = pictures.shape[1] // PATCH, pictures.shape[2] // PATCH
-        return self.all_tokens(pictures)[:, -rows * columns :].view(len(pictures), rows, columns, -1)
+        return self.all_tokens(pictures, are_many)[:, -rows * columns :].view(len(pictures), rows, columns, -1)
 
     def embed(self, crops: Sequence[Image.Image], side: int) -> Array:
         """As an `Embedder` does. `side` is in whole patches."""
@@ -61,11 +64,11 @@ class Backbone:
         *middle, last = self.all_tokens(squares).chunk(3, dim=2)
         return np.array(summarise(last, middle[-1:], (side // PATCH) ** 2))
 
-    def all_tokens(self, pictures: Array) -> torch.Tensor:
+    def all_tokens(self, pictures: Array, are_many: bool = False) -> torch.Tensor:
         """(n, tokens, channels), from the class token to the last patch."""
         if self.device.is_cpu:
             # A CPU gains nothing from batches, and alone a picture's last digits do not depend on the others.
-            tokens = torch.from_numpy(np.stack([self._recalled(picture) for picture in pictures]))
+            tokens = torch.from_numpy(np.stack([self._recalled(picture, are_many) for picture in pictures]))
             return tokens.bfloat16() if self.device.dtype == torch.bfloat16 else tokens
         size = max(1, _GPU_TOKENS * PATCH**2 // (pictures.shape[1] * pictures.shape[2]))
         batcher = self._batchers.setdefault(pictures.shape[1:], Batcher(size))
@@ -76,12 +79,13 @@ class Backbone:
         tokens: torch.Tensor = self._network(torch.tensor(pictures, device=self.device.name))
         return tokens
 
-    def _recalled(self, picture: Array) -> Array:
+    def _recalled(self, picture: Array, are_many: bool) -> Array:
         """Fresh tokens are rounded as stored ones are, so that the cache changes no result."""
         picture = np.ascontiguousarray(picture)[None]
-        key = [self._name, picture.shape, hashlib.sha256(picture.data).hexdigest()]
+        key = [self._name, are_many, picture.shape, hashlib.sha256(picture.data).hexdigest()]
         if (tokens := self._cache.get(key) if self._cache.limit_gb else None) is None:
-            fresh = torch.from_numpy(self._compiled[1](picture)) if self._compiled else self._one_pass(picture)
+            run = self._compiled and (self._compiled.for_one_size if are_many else self._compiled.for_any_size)
+            fresh = torch.from_numpy(run(picture)[0]) if run else self._one_pass(picture)
             is_exact = not self._compiled and self.device.dtype == torch.float32
             tokens = (fresh if is_exact else fresh.half())[0].numpy()
             # Hours of video would otherwise push out their own start, and the windows that a refit needs.

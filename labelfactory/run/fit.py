@@ -30,6 +30,7 @@ class Fit:
     frame_s: float = 0
     # For each frame that it was fitted on: its digest, its index, its fold and a fingerprint of its known boxes.
     taught: list[tuple[str, int, int, str]] = field(default_factory=list)
+    half_f1: float | None = None
 
     def save(self, path: Path) -> None:
         header = {name: value for name, value in vars(self).items() if name not in ("arrays", "held_out")}

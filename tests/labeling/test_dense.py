@@ -63,7 +63,7 @@ def test_a_fit_on_the_cpu_leaves_a_gpu_that_cannot_start_alone(monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_rng_state", refuse)
-    windows = Windows(torch.randn(2, 14, 14, 8), np.zeros(2, int), np.tile(np.eye(2, 3), (2, 1, 1)))
+    windows = Windows(torch.randn(2, 14, 14, 96), np.zeros(2, int), np.tile(np.eye(2, 3), (2, 1, 1)))
     example = example_of(np.zeros((196, 196, 3), np.uint8), [((20, 20, 80, 80), 0)])
     targets = make_targets(windows, [example], 1)
     assert fit_head(windows, targets, np.arange(2), 1, Device("cpu", torch.float32)).classes == 1

@@ -25,7 +25,7 @@ from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense import training
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
-from labelfactory.labeling.sources.dense.head import Head
+from labelfactory.labeling.sources.dense.head import Ensemble, Head
 from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.labeling.sources.dense.scales import Scale
 from labelfactory.labeling.sources.dense.targets import make_targets
@@ -82,7 +82,9 @@ def unfitted(device):
     torch.manual_seed(0)
     head = Head(96, 1)
     head.output.bias.data[0] = -2.75
-    return DenseModel(Scale(22, 14, 2), head.to(device.name).eval(), np.ones((1, 32), np.float32), np.ones(1))
+    return DenseModel(
+        Scale(22, 14, 2), Ensemble([head.to(device.name).eval()]), np.ones((1, 32), np.float32), np.ones(1)
+    )
 
 
 def test_it_refuses_what_cuda_refuses(fetched):
@@ -106,7 +108,7 @@ def test_the_dense_source_is_fitted_and_stored_as_on_the_cpu(vit, fetched, fresh
 
 
 @pytest.mark.parametrize(("room", "passes"), [(np.inf, [4, 2]), (3, [2, 2, 2])])
-def test_the_tiles_of_several_frames_share_passes_that_fit_in_memory(vit, fetched, room, passes):
+def test_the_tiles_of_several_frames_share_passes_that_fit_in_memory(vit, fetched, fresh_answers, room, passes):
     on_cpu, on_gpu = Backbone(vit, CPU), Backbone(vit, GPU)
     cpu_passes, gpu_passes = watched(on_cpu), watched(on_gpu, room)
     expected, found = (list(unfitted(own.device).propose(own, FRAMES)) for own in (on_cpu, on_gpu))
@@ -132,7 +134,7 @@ def test_a_backbone_with_no_room_for_one_tile_gets_a_message(vit, fetched):
 
 
 def test_the_head_loses_no_gradient_to_float16(fetched):
-    tokens = torch.randn(2, 14, 14, 8).half()
+    tokens = torch.randn(2, 14, 14, 96).half()
 
     def weights(device):
         windows = Windows(tokens.to(device.name, device.dtype), np.arange(2), np.tile(np.eye(2, 3), (2, 1, 1)))

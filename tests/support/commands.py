@@ -31,7 +31,7 @@ def prepare(patch):
     remembering.remember(patch)
     slow.guard_models(patch)
     # The rendered parts are easy, and need a fraction of the default fit.
-    patch.setattr(training, "_COMPLETE", training._Effort(12_000, 1, 70, 90))
+    patch.setattr(training, "_COMPLETE", training._Effort(12_000, 1, 70, 70))
     patch.setattr(training, "_PARTIAL", training._Effort(8_000, 2, 50, 70))
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import Overlaps, suppress, vote
-from labelfactory.labeling.sources.dense.head import CELL, Head
+from labelfactory.labeling.sources.dense.head import CELL, Ensemble, Head
 from labelfactory.labeling.sources.dense.scales import Scale, pyramid
 from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import PATCH, Backbone
@@ -34,7 +34,7 @@ def extract_features(backbone: Backbone, pictures: Sequence[Array], scale: Scale
 
 
 @torch.no_grad()
-def decode(head: Head, features: Features, device: Device) -> Boxes:
+def decode(head: Head | Ensemble, features: Features, device: Device) -> Boxes:
     """Candidates with `label` and `score`, best first."""
     found = []
     for tokens in features.levels:

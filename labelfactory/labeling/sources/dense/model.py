@@ -10,7 +10,7 @@ import numpy as np
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
-from labelfactory.labeling.sources.dense.head import Head
+from labelfactory.labeling.sources.dense.head import Ensemble
 from labelfactory.labeling.sources.dense.scales import Scale
 from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import PATCH, Backbone, mean_tokens
@@ -25,7 +25,7 @@ _MARGIN = 2 * PATCH
 @dataclass(frozen=True)
 class DenseModel:
     scale: Scale
-    head: Head
+    head: Ensemble
     prototypes: Array
     thresholds: Array
 
@@ -61,7 +61,7 @@ class DenseModel:
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], device: Device) -> Self:
         side, window, levels, *zoom = arrays["scale"].tolist()
-        scale, head = Scale(side, int(window), int(levels), *zoom), Head.from_arrays(arrays, "head", device)
+        scale, head = Scale(side, int(window), int(levels), *zoom), Ensemble.from_arrays(arrays, "head", device)
         return cls(scale, head, arrays["prototypes"], arrays["thresholds"])
 
 

@@ -8,11 +8,45 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.arrays import Array, spread, unit
+from labelfactory.core.embeddings import overall
 from labelfactory.labeling.deciding.classifier import MAX_LOSS
 from labelfactory.labeling.sources.dense.examples import Example
+from labelfactory.labeling.sources.dense.windows import Augmentations
 from labelfactory.models.patch_tokens import PATCH, Backbone
 
 _CROPS_A_CLASS, _TURNS = 10, 24
+# How much parts are turned, by the share of them whose nearest neighbour is upright. Chance gives a quarter.
+_UPRIGHT_SHARES, _TURNINGS = (0.55, 0.8), (1, 0.4, 0.15)
+
+
+def choose_augmentations(backbone: Backbone, examples: Sequence[Example], turn: bool) -> Augmentations:
+    """Leave out `turn` where pose is what separates the classes."""
+    return Augmentations(_turning(backbone, examples) if turn else 0, *bearable(backbone, examples, turn))
+
+
+def _turning(backbone: Backbone, examples: Sequence[Example]) -> float:
+    """Parts that always stand upright, as bottles do, gain little from being shown on their sides.
+
+    They are told by their nearest neighbours on other frames, which are then upright too, and not turned copies.
+    """
+    crops, labels, frames = _some_crops(examples)
+    turned = [[Image.fromarray(np.rot90(crop, turns)) for crop in crops] for turns in range(4)]
+    vectors = np.stack([overall(backbone.embed(own, crops.shape[1])) for own in turned])
+    compared = (labels[:, None] == labels) & (frames[:, None] != frames)
+    nearest = np.where(compared, vectors[0] @ vectors.transpose(0, 2, 1), -1).max(axis=2).argmax(axis=0)
+    nearest = nearest[compared.any(axis=1)]
+    upright = ((nearest == 0).sum() + 1) / (len(nearest) + 4)  # With few parts, this leans on chance.
+    return float(_TURNINGS[np.searchsorted(_UPRIGHT_SHARES, upright)])
+
+
+def _some_crops(examples: Sequence[Example]) -> tuple[Array, Array, Array]:
+    """Squares around a few parts of each class, with their labels and the positions of their frames."""
+    parts = [(example.picture, box) for example in examples for box in example.boxes.xyxy]
+    labels = np.concatenate([example.boxes["label"] for example in examples])
+    frames = np.repeat(np.arange(len(examples)), [len(example.boxes) for example in examples])
+    members = (np.flatnonzero(labels == label) for label in np.unique(labels))
+    rows = np.concatenate([own[spread(len(own), _CROPS_A_CLASS)] for own in members])
+    return np.stack([_square(*parts[row]) for row in rows]), labels[rows], frames[rows]
 
 
 def bearable(backbone: Backbone, examples: Sequence[Example], turn: bool) -> tuple[bool, bool]:
@@ -20,13 +54,11 @@ def bearable(backbone: Backbone, examples: Sequence[Example], turn: bool) -> tup
 
     Each part is given the class of its nearest neighbour. Pixels see handedness and colour, and tokens see the rest.
     """
-    parts = [(example.picture, box) for example in examples for box in example.boxes.xyxy]
-    labels = np.concatenate([example.boxes["label"] for example in examples])
-    members = [own for label in np.unique(labels) if len(own := np.flatnonzero(labels == label)) > 1]
+    crops, labels, _ = _some_crops(examples)
+    has_company = np.bincount(labels)[labels] > 1
+    crops, (members, labels) = crops[has_company], np.unique(labels[has_company], return_inverse=True)
     if len(members) < 2:
         return True, True
-    rows = np.concatenate([own[spread(len(own), _CROPS_A_CLASS)] for own in members])
-    crops, labels = np.stack([_square(*parts[row]) for row in rows]), np.unique(labels[rows], return_inverse=True)[1]
 
     def by_tokens(pictures: Array) -> Array:
         means = [

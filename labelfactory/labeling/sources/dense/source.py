@@ -74,7 +74,9 @@ class DenseSource(CandidateSource):
             footage, backbone = self.resources.footage, self.resources.models.backbone
             fit_and_try(frames, footage, backbone, turn, settings.effort, progress, earlier).save(path)
         fit = Fit.load(path)
-        return HeldOut(fit.held_out, Fitted(key=key, models=models, fit_s=fit.fit_s, frame_s=fit.frame_s))
+        return HeldOut(
+            fit.held_out, Fitted(key=key, models=models, fit_s=fit.fit_s, frame_s=fit.frame_s, half_f1=fit.half_f1)
+        )
 
     def glance(self, frames: TrialFrames) -> HeldOut:
         from labelfactory.labeling.sources.dense.training import label_quickly  # It imports torch.

@@ -19,25 +19,27 @@ from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.decoding import decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
-from labelfactory.labeling.sources.dense.head import Head
+from labelfactory.labeling.sources.dense.head import Ensemble, Head
 from labelfactory.labeling.sources.dense.model import DenseModel, fit_prototypes
 from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
 from labelfactory.labeling.sources.dense.scales import choose_scale
-from labelfactory.labeling.sources.dense.separability import bearable
+from labelfactory.labeling.sources.dense.separability import choose_augmentations
 from labelfactory.labeling.sources.dense.targets import make_targets
-from labelfactory.labeling.sources.dense.validation import compare, thresholds_by_f1
+from labelfactory.labeling.sources.dense.validation import best_f1, compare, thresholds_by_f1
 from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
 from labelfactory.labeling.trial import FOLDS, HeldOut, TrialFrames
 from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import Backbone
+from labelfactory.run.choice import NEAR_PERFECT_F1
 from labelfactory.run.fit import Fit
 from labelfactory.run.footage import Footage
 from labelfactory.run.verdicts.resolve import FrameKey
 
 # The frames that are fitted on are held in memory, with their tokens.
 _MAX_PIXELS, _MAX_TOKENS, _MIN_FRAMES = 100_000_000, 120_000, 6
-# The final head has had more examples and steps than the folds' heads, and scores about this much higher.
-_SURER = 0.05
+# The final heads have had more examples and steps than the folds' heads, and score about this much higher.
+_SURER = 0.025
+_FINAL_HEADS = 2
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,12 @@ class _Effort:
 
 
 # Partly labelled frames spend their time on a second round, which learns from the first one's guesses.
-_COMPLETE, _PARTIAL = _Effort(130_000, 1, 270, 450), _Effort(80_000, 2, 200, 250)
-_QUICK_TOKENS, _QUICK_STEPS = 36_000, 150
+_COMPLETE, _PARTIAL = _Effort(90_000, 1, 150, 400), _Effort(70_000, 2, 180, 250)
+_QUICK_TOKENS, _QUICK_STEPS = 30_000, 160
 # A quick fit has no folds to choose a threshold on.
 _QUICK_THRESHOLD = 0.4
-# A refit takes the share of the steps that its new frames have of the windows, and at least this.
-_MIN_REFIT_SHARE = 0.25
+# A refit takes this share of the steps, and as much again as its new frames have of the windows.
+_REFIT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class _Heads:
     model: DenseModel
     of_folds: list[Head]
     allowed: Augmentations
+    # For the learning curve: the F1 of a head that had one fold, where the folds' heads had two.
+    half_f1: float | None = None
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = self.model.to_arrays() | {"allowed": np.array(self.allowed)}
@@ -83,17 +87,15 @@ def quick_fit(
     """A model for a first look, in seconds. It is not tested. It goes on from `start`, if that suits the examples."""
     scale = choose_scale(examples)
     if start and start.head.classes == classes and start.scale.serves_for(scale):
-        scale, head, steps = start.scale, start.head, _QUICK_STEPS // 2
+        scale, head, steps = start.scale, start.head.members[0], _QUICK_STEPS // 2
     else:
         head, steps = None, _QUICK_STEPS
-    windows = make_windows(
-        backbone, examples, scale, _QUICK_TOKENS, Augmentations(turn, *bearable(backbone, examples, turn))
-    )
+    windows = make_windows(backbone, examples, scale, _QUICK_TOKENS, choose_augmentations(backbone, examples, turn))
     targets = make_targets(windows, examples, classes)
     head = fit_head(windows, targets, np.arange(len(targets)), steps, backbone.device, start=head)
     features = list(extract_features(backbone, [example.picture for example in examples], scale))
     prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
-    return DenseModel(scale, head, prototypes, np.full(classes, _QUICK_THRESHOLD))
+    return DenseModel(scale, Ensemble([head]), prototypes, np.full(classes, _QUICK_THRESHOLD))
 
 
 def label_quickly(frames: TrialFrames, footage: Footage, backbone: Backbone, turn: bool) -> HeldOut:
@@ -140,7 +142,9 @@ def fit_and_try(
         (frame.source.digest, frame.index, fold, _fingerprint_of(frame, effort))
         for frame, fold in zip(known, folds, strict=True)
     ]
-    return Fit(class_ids, part_side, part_patches, heads.to_arrays(), held_out.boxes, fit_s, frame_s, taught)
+    return Fit(
+        class_ids, part_side, part_patches, heads.to_arrays(), held_out.boxes, fit_s, frame_s, taught, heads.half_f1
+    )
 
 
 def _fingerprint_of(frame: KnownFrame, effort: float) -> str:
@@ -207,13 +211,15 @@ def _fit(
     on_complete = sum(len(example.boxes) for example in examples if example.complete)
     mostly_complete = 2 * on_complete >= sum(len(example.boxes) for example in examples)
     budget = _COMPLETE if mostly_complete else _PARTIAL
-    with progress.stage("Fitting the dense source", 3 + budget.rounds * (folds.max() + 1), "steps") as advance:
-        allowed = Augmentations(turn, *bearable(backbone, examples, turn))
-        if start and not (start.allowed == allowed and start.model.scale.serves_for(scale)):
+    with progress.stage(
+        "Fitting the dense source", 2 + _FINAL_HEADS + budget.rounds * (folds.max() + 1), "steps"
+    ) as advance:
+        allowed = choose_augmentations(backbone, examples, turn)
+        if start and not (start.allowed.serves_for(allowed) and start.model.scale.serves_for(scale)):
             start = None
-        scale = start.model.scale if start else scale
+        scale, allowed = (start.model.scale, start.allowed) if start else (scale, allowed)
         windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
-        share = max(_MIN_REFIT_SHARE, is_new[windows.sources].mean()) if start and is_new is not None else 1
+        share = min(1, _REFIT_SHARE + is_new[windows.sources].mean()) if start and is_new is not None else 1
         fold_steps, final_steps = (math.ceil(effort * share * own) for own in (budget.fold_steps, budget.final_steps))
         advance(1)
         started = time.perf_counter()
@@ -227,19 +233,32 @@ def _fit(
             targets, heads = make_targets(windows, taught, classes), []
             for fold in range(folds.max() + 1):
                 rows, first = np.flatnonzero(folds[windows.sources] != fold), start.of_folds[fold] if start else None
-                heads.append(fit_head(windows, targets, rows, fold_steps, device, start=first))
+                heads.append(fit_head(windows, targets, rows, fold_steps, device, first, seed=fold))
                 advance(1)
             found = [decode(heads[fold], frame, device) for fold, frame in zip(folds, features, strict=True)]
             held = compare(found, examples, classes)
             crowded |= crowded_classes(held)
             taught = with_guesses(examples, found, held, crowded)
 
-        targets = make_targets(windows, taught, classes)
-        first = start.model.head if start else heads[0]
-        head = fit_head(windows, targets, np.arange(len(targets)), final_steps, device, start=first)
-        advance(1)
+        half_f1 = None
+        if mostly_complete and not start and len(heads) == FOLDS and best_f1(held) < NEAR_PERFECT_F1:
+            half = fit_head(windows, targets, np.flatnonzero(folds[windows.sources] == 0), fold_steps, device)
+            rest = np.flatnonzero(folds != 0).tolist()
+            boxes = [decode(half, features[at], device) for at in rest]
+            half_f1 = best_f1(compare(boxes, [examples[at] for at in rest], classes))
+
+        if not all(example.complete for example in examples):
+            targets = make_targets(windows, taught, classes)
+        rows, members = np.arange(len(targets)), []
+        for at, first in enumerate(start.model.head.members if start else heads[:_FINAL_HEADS]):
+            members.append(fit_head(windows, targets, rows, final_steps, device, first, seed=FOLDS + at))
+            advance(1)
     prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
     thresholds = thresholds_by_f1(held) if mostly_complete else thresholds_by_recall(held, crowded)
-    model = DenseModel(scale, head, prototypes, thresholds)
+    model = DenseModel(scale, Ensemble(members), prototypes, thresholds)
     held_out = list(map(model.with_strength, found, features))
-    return _Heads(replace(model, thresholds=thresholds + _SURER * mostly_complete), heads, allowed), held_out, frame_s
+    return (
+        _Heads(replace(model, thresholds=thresholds + _SURER * mostly_complete), heads, allowed, half_f1),
+        held_out,
+        frame_s,
+    )

@@ -47,6 +47,13 @@ def thresholds_by_f1(held: Validation) -> Array:
     return thresholds
 
 
+def best_f1(held: Validation) -> float:
+    """Of all classes together, at the one threshold that suits them best."""
+    checked = held.found.take(held.found["checked"])
+    right = np.cumsum(checked["hit"][np.argsort(-checked["score"], kind="stable")])
+    return float((2 * right / (np.arange(1, len(right) + 1) + held.wanted.sum())).max(initial=0))
+
+
 def median_scores(held: Validation) -> Array:
     """What a known part of each class usually scores. The other classes count as one more example."""
     hits = held.found.take(held.found["hit"])

@@ -29,9 +29,14 @@ _GREY = (124, 116, 104)
 class Augmentations(NamedTuple):
     """Those that can change a part's class, and so are not always allowed."""
 
-    turn: bool
+    # From 0 to 1, which is for parts that lie every way up.
+    turn: float
     mirror: bool
     recolour: bool
+
+    def serves_for(self, ideal: "Augmentations") -> bool:
+        """Whether a head that was fitted with these is worth keeping."""
+        return self[1:] == ideal[1:] and bool(self.turn) == bool(ideal.turn) and abs(self.turn - ideal.turn) < 0.5
 
 
 @dataclass(frozen=True)
@@ -61,10 +66,10 @@ def make_windows(
         for window in islice(_windows_of(example, odds, scale, allowed), counts[source])
     ]
     sources, pixels, transforms = (np.array(column) for column in zip(*drawn, strict=True))
-    first = backbone.tokens(pixels[:1])
+    first = backbone.tokens(pixels[:1], are_many=True)
     tokens, step = first.new_empty((len(pixels), *first.shape[1:])), _BATCH_TOKENS // scale.window**2
     for at in range(0, len(pixels), step):
-        tokens[at : at + step] = backbone.tokens(pixels[at : at + step])
+        tokens[at : at + step] = backbone.tokens(pixels[at : at + step], are_many=True)
     return Windows(tokens, sources, transforms)
 
 
@@ -98,7 +103,7 @@ def project(xyxy: Array, transform: Array) -> Array:
 
 def _pose(random: np.random.Generator, allowed: Augmentations) -> Array:
     degrees = random.uniform(-_MAX_TILT, _MAX_TILT) if random.random() < _TILTED else 0
-    if allowed.turn and random.random() < _TURNED:
+    if random.random() < _TURNED * allowed.turn:
         degrees += 90 * int(random.integers(1, 4))
     stretch = _STRETCH ** random.uniform(-0.5, 0.5)
     mirror = random.choice([-1 if allowed.mirror else 1, 1]) if allowed.turn else 1
