@@ -43,7 +43,8 @@ class LabeledFrame:
             return footage.picture(self.source, self.index)
 
     def annotated(self) -> Image.Image:
-        return with_boxes(within_roi(self.picture(), self.source, self._decided), self._decided, self._class_names)
+        picture = within_roi(self.picture(), self.source, self._decided)
+        return with_boxes(picture, self._decided, self._class_names, by_class=True)
 
     def _repr_jpeg_(self) -> bytes:
         return as_jpeg(self.annotated(), 90)

@@ -86,20 +86,33 @@ def in_context(
     return square
 
 
-def with_boxes(picture: Image.Image, boxes: Boxes, class_names: Sequence[str], side: int = _FRAME_SIDE) -> Image.Image:
-    """A copy, with a longer side of `side`, and its accepted and doubtful boxes drawn."""
+def with_boxes(
+    picture: Image.Image, boxes: Boxes, class_names: Sequence[str], side: int = _FRAME_SIDE, by_class: bool = False
+) -> Image.Image:
+    """A copy, with a longer side of `side`, and its accepted and doubtful boxes drawn in the colours of those states.
+
+    With `by_class`, each class has the colour that it has in the editor.
+    """
     small = ImageOps.contain(picture, (side, side))
     shown = boxes.take(states(boxes) != State.REJECTED).moved(
         (small.width / picture.width, small.height / picture.height)
     )
     pen, font = ImageDraw.Draw(small), ImageFont.load_default(16)
     for box, class_id, state in zip(shown.xyxy.tolist(), shown["class_id"], states(shown), strict=True):
-        colour = STATE_COLOURS[state]
-        pen.rectangle(box, outline=colour, width=3 if len(shown) <= _MAX_NAMED_BOXES else 2)
+        colour = distinct_colour(class_id) if by_class else STATE_COLOURS[state]
+        pen.rectangle(np.add(box, [-1, -1, 1, 1]).tolist(), outline="black", width=int(by_class))
+        pen.rectangle(box, outline=colour, width=3 if len(shown) <= _MAX_NAMED_BOXES or by_class else 2)
         # The built-in font has Latin letters only.
         name = class_names[class_id] if class_names[class_id].isascii() else f"class {class_id}"
         if len(shown) <= _MAX_NAMED_BOXES:
-            pen.text((box[0], max(0, box[1] - 19)), name, "white", font, stroke_width=2, stroke_fill=colour)
+            pen.text(
+                (box[0], max(0, box[1] - 19)),
+                name,
+                "black" if by_class else "white",
+                font,
+                stroke_width=2,
+                stroke_fill=colour,
+            )
     return small
 
 

@@ -46,6 +46,9 @@ def test_names_and_clicks_start_the_first_frame_and_it_teaches_the_next(tmp_path
         assert overlaps(click(first, gears[0], "gear"), gears)[0] > 0.8
         alike = editor.suggestions.answer(Question(first, None, None, (gears[0],), (gears[0],), "gear"))
         assert overlaps(alike, gears)[0] < 0.3 < 0.5 < overlaps(alike, gears)[1]
+        # The belt has no outline, so its like is sought by a fit.
+        belt = ((200.0, 8.0, 260.0, 40.0), "bracket")
+        assert editor.suggestions.answer(Question(first, None, None, (belt,), (belt,), "bracket"))
         assert not (tmp_path / "crops").exists()
 
         own = [EditorBox(id=str(box), corners=box, name=name, state="own") for box, name in parts_on(first)]

@@ -148,3 +148,4 @@ def test_the_report_fits_a_phone(finished_conveyor):
         page.set_viewport_size({"width": 390, "height": 800})
         page.goto((finished_conveyor / "run" / "report.html").as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert min(own.bounding_box()["height"] for own in page.locator("svg text").all()) >= 11

@@ -16,19 +16,22 @@ from queue import Empty, SimpleQueue
 import numpy as np
 from PIL import Image
 
+from labelfactory.core.arrays import Array
 from labelfactory.core.background import give_way
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou_of_pair
 from labelfactory.core.recipe import Recipe, Region
 from labelfactory.labeling.extraction.candidates import in_region
+from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.models.model_set import ModelSet
 from labelfactory.models.sam import Sam
 from labelfactory.models.store import locate
 from labelfactory.review.editor.assistant import Attention, Question, Status, Suggestion
-from labelfactory.review.editor.fits import NamedModel, more_like
+from labelfactory.review.editor.fits import NamedModel, known_frame
 from labelfactory.review.editor.frames import OfferedFrame
+from labelfactory.review.editor.likeness import more_like
 from labelfactory.review.editor.naming import Namer
 from labelfactory.review.editor.pointing import Outliner, box_from_fit
 from labelfactory.review.pictures import Pictures
@@ -164,22 +167,25 @@ class Assisting:
             taught = {name for lesson in self._attention.lessons for _, name in lesson.parts}
             if question.name in taught:
                 return found.with_columns(doubtful=[False])
-        region = question.region or (0, 0, *frame.size)
-        if not ((outliner := self._outliners.get(frame.key)) and outliner.shows(point)):
-            self._outliners.pop(frame.key, None)
-            outliner = self._outliner(frame, region)
         parts = [*question.parts, *(part for lesson in self._attention.lessons for part in lesson.parts)]
         sizes = Boxes([corners for corners, name in parts if name == question.name]).sizes
-        if (box := outliner.box_at(point, drawn, sizes)) is None:
-            return Boxes([], name=[], doubtful=[])
-        return Boxes([box], name=[question.name], doubtful=[False]).clipped(*frame.size)
+        found = self._outliner_for(question, point).box_at(point, drawn, sizes)
+        return found.with_columns(name=[question.name], doubtful=[False]).clipped(*frame.size)
 
     def _more_like(self, question: Question) -> Boxes:
-        frame, name = question.frame, question.examples[0][1]
-        examples = [own for own in question.examples if own[1] == name]
-        others = [own for own in question.parts if own[1] != name]
-        found = more_like(self._models.backbone, frame, self._picture(frame), examples, others)
-        return in_region(found, frame.source, frame.size)
+        frame, name, outliner = question.frame, question.examples[0][1], None
+        known = known_frame(frame, [own for own in question.examples if own[1] == name], [name], complete=False)
+        known.rejected = [own for own, other in question.parts if other != name]
+        with suppress(InputError):  # Without SAM, the dense source serves.
+            outliner = self._outliner(frame, question.region or (0, 0, *frame.size))
+        found = more_like(self._models.backbone, outliner, Example.of(known, np.asarray(self._picture(frame)), [0]))
+        return in_region(found.with_columns(name=np.full(len(found), name)), frame.source, frame.size)
+
+    def _outliner_for(self, question: Question, point: Array) -> Outliner:
+        if (outliner := self._outliners.get(question.frame.key)) and outliner.shows(point):
+            return outliner
+        self._outliners.pop(question.frame.key, None)
+        return self._outliner(question.frame, question.region or (0, 0, *question.frame.size))
 
     def _answer(self, find: Callable[[Question], Boxes], number: int, question: Question) -> None:
         try:

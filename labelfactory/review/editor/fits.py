@@ -1,4 +1,4 @@
-"""The editor's fits of the dense source: on the complete frames, and on a few boxes of one frame."""
+"""The editor's quick fit of the dense source, on the frames that are complete so far."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,19 +11,15 @@ from PIL import Image
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import overlapping, pixel_bounds
+from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.progress import SILENT
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.known import KnownFrame, covering
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
-from labelfactory.labeling.sources.dense.fitting import fit_head
 from labelfactory.labeling.sources.dense.head import CELL
 from labelfactory.labeling.sources.dense.model import DenseModel
-from labelfactory.labeling.sources.dense.scales import choose_scale
-from labelfactory.labeling.sources.dense.targets import make_targets
 from labelfactory.labeling.sources.dense.training import quick_fit
-from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
 from labelfactory.labeling.templates.embedding import embed_templates
 from labelfactory.labeling.templates.folder import Crop
 from labelfactory.models.patch_tokens import PATCH, Backbone
@@ -34,11 +30,6 @@ from labelfactory.review.editor.frames import OfferedFrame
 _MAX_PIXELS, _MIN_FRAMES, _MAX_FRAMES = 60_000_000, 6, 24
 # Enough to see whether turning a part changes its class.
 _POSE_CROPS, _POSE_SIDE = 6, 4 * PATCH
-# A fit on one frame must end while the person waits.
-_LIKE_TOKENS, _LIKE_STEPS = 6000, 60
-# As shares of the best score among the parts that it was not given.
-_LIKE_SHOWN_FROM, _LIKE_SURE_FROM, _LIKE_MIN_SCORE = 0.6, 0.8, 0.15
-_SAME_PART_IOU = 0.3
 
 ReadPicture = Callable[[OfferedFrame], Image.Image]
 
@@ -55,7 +46,7 @@ class NamedModel:
     ) -> Self:
         """On the latest lessons, and on enough others to show each class."""
         frames = {(own.frame.source.digest, own.frame.index): own.frame for own in lessons}
-        known = [_known(own.frame, own.parts, names, complete=True) for own in reversed(lessons)]
+        known = [known_frame(own.frame, own.parts, names, complete=True) for own in reversed(lessons)]
         count = np.clip(_MAX_PIXELS // max(np.prod(own.size) for own in frames.values()), _MIN_FRAMES, _MAX_FRAMES)
         examples = [
             Example.of(frame, np.asarray(read(frames[frame.key])), list(range(len(names))))
@@ -89,25 +80,7 @@ class NamedModel:
         return Boxes.join(levels).clipped(*features.size)
 
 
-def more_like(
-    backbone: Backbone, frame: OfferedFrame, picture: Image.Image, examples: Sequence[Part], others: Sequence[Part]
-) -> Boxes:
-    """The frame's parts that are like the examples, with `name` and `doubtful`. `others` are parts of other classes."""
-    known = _known(frame, examples, (name := examples[0][1],), False)
-    known.rejected = [corners for corners, _ in others]
-    taught = [Example.of(known, np.asarray(picture), [0])]
-    scale, allowed = choose_scale(taught), Augmentations(turn=True, mirror=True, recolour=False)
-    windows = make_windows(backbone, taught, scale, _LIKE_TOKENS, allowed)
-    targets = make_targets(windows, taught, 1)
-    head = fit_head(windows, targets, np.arange(len(targets)), _LIKE_STEPS, backbone.device)
-    found = decode(head, next(extract_features(backbone, [taught[0].picture], scale)), backbone.device)
-    found = found.take(~overlapping(found.xyxy, Boxes([own for own, _ in (*examples, *others)]).xyxy, _SAME_PART_IOU))
-    shares = found["score"] / found["score"].max(initial=_LIKE_MIN_SCORE / _LIKE_SHOWN_FROM)
-    found = found.only("score").with_columns(name=np.full(len(found), name), doubtful=shares < _LIKE_SURE_FROM)
-    return found.take(shares >= _LIKE_SHOWN_FROM)
-
-
-def _known(frame: OfferedFrame, parts: Sequence[Part], names: Sequence[str], complete: bool) -> KnownFrame:
+def known_frame(frame: OfferedFrame, parts: Sequence[Part], names: Sequence[str], complete: bool) -> KnownFrame:
     return KnownFrame(frame.source, frame.index, [(own, names.index(name)) for own, name in parts], complete=complete)
 
 

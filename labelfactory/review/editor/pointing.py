@@ -47,21 +47,28 @@ class Outliner:
     def shows(self, point: Array) -> bool:
         return bool(inside(point[None], np.array([self.region]), 1.001)[0])
 
-    def box_at(self, point: Array, drawn: Sequence[Region], sizes: Array) -> Array | None:
+    def in_view(self, boxes: Sequence[Region]) -> list[Region]:
+        return [box for box, centre in zip(boxes, Boxes(boxes).centres, strict=True) if self.shows(centre)]
+
+    def box_at(self, point: Array, drawn: Sequence[Region], sizes: Array) -> Boxes:
         """`drawn` are the person's boxes on this frame, and `sizes` the sides of their parts on any."""
+        if (outline := self.outline_at(point, self.margin_of(drawn), sizes))["gap"][0] <= _MAX_SIZE_GAP:
+            return outline
+        # A flaw has no outline of its own.
+        return Boxes([np.tile(point, 2) + np.tile(np.median(sizes, axis=0), 2) * _OUTWARDS / 2])
+
+    def outline_at(self, point: Array, margin: float, sizes: Array) -> Boxes:
+        """SAM's best reading of the point, with its `score`, and the `gap` from its sides to the nearest `sizes`."""
         own = (point - self._origin[:2]) / self._scale[:2]
         readings, scores = self._sam.logits_at(self._embedded, own)
-        outlines = Boxes([self._bounds(logits, own) for logits in readings])
-        in_view = [box for box, centre in zip(drawn, Boxes(drawn).centres, strict=True) if self.shows(centre)]
-        margins = [self._margin(box) for box in in_view[-_FRAMED_BY:]]
-        framed = outlines.with_xyxy(outlines.xyxy + np.median(margins or [0]) * np.tile(outlines.sizes, 2) * _OUTWARDS)
-        if not len(sizes):
-            return np.asarray(framed.xyxy[scores.argmax()]) if (framed.sizes[scores.argmax()] > 1).all() else None
-        gaps = np.abs(np.log(np.maximum(framed.sizes, 1)[:, None] / sizes)).mean(axis=2).min(axis=1)
-        if gaps[best := (scores - gaps).argmax()] <= _MAX_SIZE_GAP:
-            return np.asarray(framed.xyxy[best])
-        # A flaw has no outline of its own.
-        return np.asarray(np.tile(point, 2) + np.tile(np.median(sizes, axis=0), 2) * _OUTWARDS / 2)
+        outlines = Boxes([self._bounds(logits, own) for logits in readings], score=scores, gap=np.zeros(len(scores)))
+        framed = outlines.with_xyxy(outlines.xyxy + margin * np.tile(outlines.sizes, 2) * _OUTWARDS)
+        if len(sizes):
+            framed["gap"][:] = np.abs(np.log(np.maximum(framed.sizes, 1)[:, None] / sizes)).mean(axis=2).min(axis=1)
+        return framed.take(np.argsort(framed["gap"] - scores)[:1])
+
+    def margin_of(self, drawn: Sequence[Region]) -> float:
+        return float(np.median([self._margin(box) for box in self.in_view(drawn)[-_FRAMED_BY:]] or [0]))
 
     def _margin(self, box: Region) -> float:
         """The room between a box and its part's outline, as a share of the outline's sides."""
