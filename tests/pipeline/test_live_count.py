@@ -2,11 +2,13 @@
 
 import csv
 import json
+import re
 import time
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
-from simulated_day import LINE, bar_detector, camera_with_outages
+from rtsp import camera
+from simulated_day import LINE, bar_detector, belt_pictures, camera_with_outages
 
 import labelfactory as lf
 from labelfactory.core.errors import BusyError, InputError
@@ -141,3 +143,11 @@ def test_a_shift_follows_the_clock_on_the_wall(in_berlin, day, typed, hours):
 def test_shifts_that_overlap_or_are_no_times_are_refused(typed):
     with pytest.raises(InputError, match=r"overlap|clock of 24 hours"):
         shifts_of(typed)
+
+
+def test_the_command_prints_an_outage_and_the_time_not_watched_and_exits_with_3(tmp_path, cli):
+    with camera(belt_pictures(), "line:secret") as server:
+        source = f"rtsp://line:secret@{server.host}", "--line", LINE, "--runtime", "onnxruntime"
+        done = cli("detect", bar_detector(tmp_path), *source, "--end", 2, code=3)
+    assert "lost" in [json.loads(line)["event"] for line in done.stdout.splitlines()]
+    assert float(re.search(r"([\d.]+) s were not watched", done.stderr)[1]) > 0.3
