@@ -29,6 +29,7 @@ BENCHMARKS = {
     "quick_commands": ("data/boxes", "expand"),
     "versions": ("data/boxes", "expand"),
     "gate": ("", ""),
+    "check": ("data/boxes", ""),
     "scenes": ("data/boxes", "record"),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),

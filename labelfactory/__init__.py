@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from labelfactory.detector.training import DetectorSettings
     from labelfactory.media.retiming import retime
     from labelfactory.media.sampling import Sampling
+    from labelfactory.pipeline.check_labels import check, check_import
     from labelfactory.pipeline.count import count
     from labelfactory.pipeline.detect import detect
     from labelfactory.pipeline.diff import diff
@@ -82,6 +83,8 @@ __all__ = [
     "Watcher",
     "audit",
     "build_procedure",
+    "check",
+    "check_import",
     "classify",
     "compare",
     "count",
@@ -137,6 +140,8 @@ _ORIGINS = {
     "summarise": "pipeline.summary.summarise",
     "export_dataset": "pipeline.export.export_dataset",
     "evaluate": "pipeline.evaluate.evaluate",
+    "check": "pipeline.check_labels.check",
+    "check_import": "pipeline.check_labels.check_import",
     "compare": "pipeline.evaluate.compare",
     "diff": "pipeline.diff.diff",
     "list_versions": "pipeline.versions.list_versions",

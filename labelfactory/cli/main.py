@@ -9,6 +9,7 @@ import typer
 
 from labelfactory.cli import (
     actions,
+    check,
     detect,
     expand,
     machine,
@@ -45,6 +46,7 @@ app.command()(retime.retime)
 app.command()(results.status)
 app.command()(results.export)
 app.command("eval")(results.evaluate)
+app.command()(check.check)
 app.command()(versions.versions)
 app.command()(versions.diff)
 app.command()(review.audit)

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import CLASS_FAILED, AsJson, Engine, MaxImages, MaxSize, MediaRoot, RunFolder
+from labelfactory.cli.options import (
+    CLASS_FAILED,
+    SOURCES_SKIPPED,
+    AsJson,
+    Engine,
+    MaxImages,
+    MaxSize,
+    MediaRoot,
+    RunFolder,
+)
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 
@@ -47,7 +56,8 @@ def status(
 def export(
     run: RunFolder,
     layout: Annotated[
-        Literal["yolo", "yolo-seg", "yolo-obb", "coco", "voc", "boxes"], typer.Option("--format", case_sensitive=False)
+        Literal["yolo", "yolo-seg", "yolo-obb", "coco", "voc", "boxes", "given"],
+        typer.Option("--format", case_sensitive=False, help="`given` mends the label files that `check` was given."),
     ],
     out: Annotated[Path, typer.Option(metavar="PATH", help="A folder, or a .json file for boxes.")],
     shapes: Annotated[
@@ -65,6 +75,7 @@ def export(
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.tables import show_dataset
     from labelfactory.pipeline.export import export_dataset, has_shapes
+    from labelfactory.pipeline.mended import MendedCounts
     from labelfactory.pipeline.versions import open_run
 
     opened = open_run(run, media_root)
@@ -72,6 +83,15 @@ def export(
         counts = export_dataset(opened, layout, out, max_images, max_size, TerminalProgress(), engine, shapes)
     if counts is None:
         show(f"Boxes file: {out}")
+    elif isinstance(counts, MendedCounts):
+        show(f"Mended labels: {out} ({counts.added:,} added, {counts.removed:,} removed, {counts.changed:,} changed)")
+        if counts.unsettled:
+            show(
+                f"Labels that stay as they were, since they are in dispute or await a better box: {counts.unsettled:,}."
+            )
+        if counts.not_found:
+            show(f"Changes that were not made, since the files have no one entry for the box: {counts.not_found:,}.")
+            raise typer.Exit(SOURCES_SKIPPED)
     else:
         show_dataset(str(out), counts)
     if has_shapes(layout, shapes) and (made := opened.shapes(decisions := opened.decisions())):

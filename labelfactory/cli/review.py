@@ -10,6 +10,7 @@ import typer
 
 from labelfactory.cli.options import AsJson, MediaRoot, NoBrowser, Port, RunFolder, share_of_percent
 from labelfactory.cli.stopping import resumable
+from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
 from labelfactory.core.wording import counted
 
@@ -187,10 +188,11 @@ def import_frames(
     checked: Annotated[
         bool, typer.Option("--checked", help="Every frame was looked at, so unchanged frames and boxes are right.")
     ] = False,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Do not look for likely errors in the labels.")] = False,
     reviewer: Reviewer = None,
     media_root: MediaRoot = None,
 ) -> None:
-    """Take corrected frames back as verdicts, and learn from them.
+    """Take corrected frames back as verdicts, learn from them, and look for likely errors in them.
 
     Example: labelfactory review import runs/line3 corrected.zip --reviewer vendor
     """
@@ -222,6 +224,24 @@ def import_frames(
         show("If all of them were looked at and are right, run this again with --checked.")
     if _is_behind(opened):
         _learn(opened)
+    if not no_check and (counts.frames or (counts.repeated and not opened.suspects.exists())):
+        _check_import(opened)
+
+
+def _check_import(run: "Run") -> None:
+    from labelfactory.cli.check import show_suspects
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.pipeline.check_labels import check_import
+
+    try:
+        result = check_import(run, TerminalProgress())
+    except InputError as error:
+        return show(f"\nThe labels are taken, but were not checked for errors: {error}")
+    if result is None:
+        return show("\nThese are too few frames to be checked for errors.")
+    show()
+    show_suspects(result)
+    show("The likely ones head the review queue.")
 
 
 def _ask_if_checked(unchanged: int) -> bool:

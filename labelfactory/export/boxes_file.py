@@ -9,7 +9,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import atomic_path, write_atomically
 from labelfactory.core.shapes import shapes_of
-from labelfactory.export.card import CARD_OPENING, dataset_card
+from labelfactory.export.card import CARD_OPENINGS, dataset_card
 from labelfactory.formats import coco
 from labelfactory.quality.audit import Audit
 from labelfactory.run.decisions import Decisions
@@ -31,7 +31,7 @@ def write_boxes_file(
 ) -> None:
     require_replaceable(out, _KIND)
     card = out.with_suffix(".card.md")
-    if not _is_free_or_opens_with(card, CARD_OPENING):
+    if not any(_is_free_or_opens_with(card, opening) for opening in CARD_OPENINGS):
         raise InputError(f"{card} exists and is not a dataset card from labelfactory. Choose another --out.")
     shapes = make_shapes(decisions.frames) if make_shapes else None
     images = ({"id": number, **frame_entry(*pair)} for number, pair in enumerate(decisions.frames(), 1))
@@ -58,11 +58,15 @@ def require_replaceable(out: Path, kind: str) -> None:
 def write_coco_form(out: Path, kind: str, job: Job, images: Iterable[Entry], annotations: Iterable[Entry]) -> None:
     pilot = f', "pilot": {json.dumps(job.pilot_notice)}' * bool(job.pilot_notice)
     with atomic_path(out) as partial, partial.open("w", encoding="utf-8") as file:
-        file.write(f'{_opening(kind)}, "format": 2{pilot}}}')
+        file.write(f'{_opening(kind)}{origin_of(job)}", "format": 2{pilot}}}')
         _write_list(file, "categories", coco.categories(job.class_names))
         _write_list(file, "images", images)
         _write_list(file, "annotations", (entry | {"id": number} for number, entry in enumerate(annotations, 1)))
         file.write("}\n")
+
+
+def origin_of(job: Job) -> str:
+    return "labelled elsewhere" if job.is_check else "model-labelled"
 
 
 def frame_entry(source: Source, frame: Frame) -> Entry:
@@ -93,7 +97,7 @@ def annotations_of(
 
 
 def _opening(kind: str) -> str:
-    return f'{{"info": {{"description": "labelfactory {kind}, model-labelled"'
+    return f'{{"info": {{"description": "labelfactory {kind}, '
 
 
 def _is_free_or_opens_with(path: Path, opening: str) -> bool:

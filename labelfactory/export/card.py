@@ -10,12 +10,12 @@ from labelfactory.export.lineage import settings_of, without_paths
 from labelfactory.quality.audit import Audit
 from labelfactory.quality.grades import advice_on, grades_of
 from labelfactory.quality.scene_table import scene_summaries, scene_table
-from labelfactory.quality.statements import interval, provenance, share, statements
+from labelfactory.quality.statements import GIVEN_ORIGIN, OWN_ORIGIN, interval, provenance, share, statements
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.shapes import Shapes
 
 CARD_NAME = "DATASET_CARD.md"
-CARD_OPENING = "# Dataset card\n\nModel-labelled by labelfactory"
+CARD_OPENINGS = [f"# Dataset card\n\n{origin}" for origin in (OWN_ORIGIN, GIVEN_ORIGIN)]
 _MAX_LISTED_SOURCES = 200
 
 

@@ -16,7 +16,7 @@ from labelfactory.core.recipe import DatasetSettings
 from labelfactory.core.shapes import shapes_of
 from labelfactory.core.wording import counted
 from labelfactory.engine.base import LOCAL, Engine
-from labelfactory.export.boxes_file import frame_entry
+from labelfactory.export.boxes_file import frame_entry, origin_of
 from labelfactory.export.card import CARD_NAME, dataset_card
 from labelfactory.export.choosing import DatasetImages, choose_frames
 from labelfactory.export.images import write_images
@@ -139,7 +139,7 @@ def _contents(
     counts: DatasetCounts,
     lineage: Lineage,
 ) -> Iterator[str]:
-    opening = {"format": 1, "labels": "model-labelled", "classes": items.decisions.job.class_names}
+    opening = {"format": 1, "labels": origin_of(items.decisions.job), "classes": items.decisions.job.class_names}
     opening |= {"counts": counts.model_dump(), "log_key": items.decisions.index.log_key}
     opening |= {"lineage": lineage.model_dump(exclude={"name"})}
     opening |= {"pilot": notice} if (notice := items.decisions.job.pilot_notice) else {}

@@ -79,7 +79,7 @@ def _as_written(path: Path, truth: Labels | None, by_splits: bool) -> Labels:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.suffix.lower() == ".zip":
-        with _unpacked(path) as folder:
+        with unpacked(path) as folder:
             return replace(read_labels(folder, truth), path=path)
     if path.is_file() and path.suffix.lower() in _STRUCTURED:
         if (found := _read_file(path, truth)) is None:
@@ -128,7 +128,7 @@ def _read_folder(folder: Path, truth: Labels | None, has_yolo: bool) -> dict[str
 def _read_file(path: Path, truth: Labels | None) -> tuple[str, Labels] | None:
     """The format's name and the labels, or None for a file that is about something else."""
     with without_collecting_garbage():
-        if (found := _read_content(_parsed(path), path, truth)) and found[0] != _COCO:
+        if (found := _read_content(parsed(path), path, truth)) and found[0] != _COCO:
             found[1].images = [replace(image, label_file=path) for image in found[1].images]
     return found
 
@@ -154,14 +154,14 @@ def _read_content(content: Any, path: Path, truth: Labels | None) -> tuple[str, 
             return name, _FORMATS[name][1](content, path)
         if not coco.is_results(content) or not (truth or content):
             return None
-        if not (truth and truth.path.suffix.lower() == ".json" and coco.is_coco(listing := _parsed(truth.path))):
+        if not (truth and truth.path.suffix.lower() == ".json" and coco.is_coco(listing := parsed(truth.path))):
             raise InputError(
                 f"{path} has a detector's results by COCO ids, so it can only be scored against a COCO file."
             )
         return _COCO, coco.read_results(content, listing, path)
 
 
-def _parsed(path: Path) -> object:
+def parsed(path: Path) -> object:
     is_json = path.suffix.lower() == ".json"
     if not is_json and path.stat().st_size > MAX_FILE_MB * 1_000_000:
         raise InputError(f"{path} is over the limit of {MAX_FILE_MB} MB for this kind of file.")
@@ -186,7 +186,7 @@ def _explained(path: Path, format_name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _unpacked(archive: Path) -> Iterator[Path]:
+def unpacked(archive: Path) -> Iterator[Path]:
     """Its labels, without its pictures. Messages name the files as if the archive were a folder."""
     with tempfile.TemporaryDirectory(prefix="labelfactory-") as folder:
         try:

@@ -65,6 +65,8 @@ class Audit(Precision):
     disputed: int = 0
     complete_frames: int = 0
     test_frames: int = 0
+    # In a run of `check`, the labels are someone else's.
+    are_given: bool = Field(default=False, exclude=True)
     # The audits of earlier labels, the latest first. They are for grading, and are not shown.
     earlier: list["Audit"] = Field(default_factory=list, exclude=True)
     # Also for grading: the part of the sample that lies in each scene.
@@ -84,6 +86,7 @@ def audit_of(decisions: Decisions, queues: Sequence[Queue], target: float = DEFA
         disputed=sum(resolved.disputed for resolved in verdicts),
         complete_frames=len(verdicts.complete),
         test_frames=len(verdicts.test),
+        are_given=decisions.job.is_check,
     )
     if verdicts.complete:
         frames = [place.frame_key for place in random_frames(decisions)]

@@ -3,6 +3,8 @@
 from labelfactory.core.wording import counted
 from labelfactory.quality.audit import Audit, Precision, Recall
 
+OWN_ORIGIN, GIVEN_ORIGIN = "Model-labelled by labelfactory", "Labelled elsewhere and checked by labelfactory"
+
 
 def interval(figure: Precision | Recall) -> str:
     return f"{figure.low:.1%} to {figure.high:.1%}"
@@ -14,15 +16,16 @@ def share(figure: Precision, audit: Audit) -> str:
 
 
 def provenance(audit: Audit) -> str:
+    origin = GIVEN_ORIGIN if audit.are_given else OWN_ORIGIN
     if not audit.verdicts and not audit.complete_frames:
-        return "Model-labelled by labelfactory. No person has checked these boxes."
+        return f"{origin}." + " No person has checked these boxes." * (not audit.are_given)
     counts = {
         "Boxes with a verdict": audit.verdicts,
         "Of those, disputed": audit.disputed,
         "Frames marked complete": audit.complete_frames,
         "Test frames, kept out of the dataset": audit.test_frames,
     }
-    return "Model-labelled by labelfactory, then reviewed in part." + "".join(
+    return f"{origin}, then reviewed in part." + "".join(
         f" {name}: {count:,}." for name, count in counts.items() if count
     )
 

@@ -46,6 +46,8 @@ class _Candidate:
 
 def next_frames(decisions: Decisions, size: int = USUAL_SIZE) -> list[NextFrame]:
     """The best comes first. A longer list begins with the frames that the run's summary names."""
+    if decisions.job.is_check:
+        return _most_suspected(decisions, size)
     if len(chosen := decisions.listed_frames()) >= size:
         return chosen[:size]
     examples, scenes = _labeled_parts(decisions), {scene.name: scene for scene in decisions.scenes.all}
@@ -77,6 +79,17 @@ def next_frames(decisions: Decisions, size: int = USUAL_SIZE) -> list[NextFrame]
         worth[row], gaps = 0, np.minimum(gaps, np.linalg.norm(vectors - vectors[row], axis=1))
         dealt[pool[row].group] += 1
     return chosen
+
+
+def _most_suspected(decisions: Decisions, size: int) -> list[NextFrame]:
+    """In a run of `check` every frame has its labels, so only their likely errors are worth anyone's time."""
+    suspects, listed = decisions.verdicts.suspects, []
+    for source, frame in decisions.machine_frames(lambda source, index: (source.digest, index) in suspects):
+        if decisions.is_open(source, frame.index, frame.time_s):
+            place = {"source": source.name, "digest": source.digest, "index": frame.index, "time_s": frame.time_s}
+            scene, own = decisions.scenes.name_of(source.digest, frame.index), suspects[source.digest, frame.index]
+            listed.append(NextFrame.model_validate(place | {"scene": scene, "reason": counted(len(own), "suspect")}))
+    return sorted(listed, key=lambda own: -suspects[own.digest, own.index]["suspicion"].sum())[:size]
 
 
 def _worth(merits: Array) -> Array:

@@ -21,7 +21,7 @@ from labelfactory.run.outcomes import Reason, State, reopened, reviewed, states
 from labelfactory.run.verdicts.apply import apply_verdicts
 from labelfactory.run.verdicts.queues import QueuedBox
 
-# Above any doubt: boxes that were sent back come first, and then those that a trained detector contests.
+# Above any doubt: boxes that were sent back come first, and then those that a detector or a check contests.
 _REOPENED_RANK, _CONTESTED_RANK = 10.0, 5.0
 # A wrong label harms more than a missing one.
 _WRONG_LABEL_WEIGHT = 0.3
@@ -116,7 +116,8 @@ def uncertainty(boxes: Boxes) -> Array:
         # A reviewer who sees such a box alone may accept it, and the part would then have two.
         beside = overlapping(boxes.xyxy, boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED], _RIVAL_IOU)
         settled |= beside & (states(boxes) == State.REJECTED)
-    contested = boxes.columns.get("contested", 0)
+    # A vendor's label has a verdict, and may still be suspected.
+    contested, settled = boxes.columns.get("contested", 0), settled & (boxes.get("problem") == 0)
     rank = np.where(contested > 0, _CONTESTED_RANK + contested, np.maximum(risk, part - right).clip(1e-6))
     return np.where(reopened(boxes), _REOPENED_RANK, rank * ~settled)
 

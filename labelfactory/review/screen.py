@@ -8,6 +8,7 @@ from labelfactory.review.ranking import RankedBox
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import Reason
+from labelfactory.run.verdicts.suspects import Problem
 
 TEMPLATE = "review_screen.html"
 CROP_SIDE = 448
@@ -34,7 +35,7 @@ def items_of(picks: Sequence[RankedBox], images: Sequence[str]) -> list[dict[str
             "image": image,
             "classId": int(pick.boxes["class_id"][0]),
             "state": (reason := Reason(pick.boxes["reason"][0])).state.name.lower(),
-            "reason": reason.text,
+            "reason": Problem(problem).text if (problem := pick.boxes.get("problem")[0]) else reason.text,
             "place": place_in_words(pick.source, pick.frame.time_s),
             "hasTrack": bool(pick.boxes["track"][0] >= 0),
         }

@@ -26,6 +26,7 @@ from labelfactory.run.verdicts.log import VerdictLog
 from labelfactory.run.verdicts.queues import Queues
 from labelfactory.run.verdicts.resolve import ResolvedVerdicts
 from labelfactory.run.verdicts.reviewed_frames import ReviewedFrames
+from labelfactory.run.verdicts.suspects import open_suspects
 from labelfactory.run.versions.store import VersionStore
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ class Run:
         self.shapes_folder = folder / "shapes"
         self.videos = folder / "drawn-videos"
         self.second_opinion = self.review / "second-opinion.safetensors"
+        self.suspects, self.suspects_file = self.review / "suspects.safetensors", folder / "suspects.json"
         self.hand_offs = self.review / "hand-offs"
         self.sessions = self.review / "sittings"
         # It exists from before deciding until the dataset and the report agree with the decisions.
@@ -270,7 +272,9 @@ class Run:
         detected: list[Frame] = []
         with suppress(DamagedFileError):  # Most runs have none, and the next training makes it again.
             detected = load_frames(self.second_opinion)
-        return ResolvedVerdicts(self.log.read_for(job), job, detected)
+        verdicts = ResolvedVerdicts(self.log.read_for(job), job, detected)
+        verdicts.suspects = open_suspects(self.suspects, verdicts.batches)
+        return verdicts
 
     def shapes(self, decisions: Decisions) -> Shapes | None:
         """None until shapes have been asked for."""

@@ -35,6 +35,7 @@ from labelfactory.run.verdicts.resolve import (
     frozen_marks,
     nearness_to,
 )
+from labelfactory.run.verdicts.suspects import LIKELY, Problem
 
 NEXT, IN_FULL, BAD_BOXES, CHOSEN = "next", "full", "bad", "chosen"
 _TITLES = {NEXT: "Label these next", IN_FULL: "Check in full", BAD_BOXES: "Bad boxes", CHOSEN: "Chosen frames"}
@@ -122,10 +123,12 @@ class RunStore(LabelStore):
 
     def found(self, frame: OfferedFrame) -> Boxes:
         source, shown = self._shown(frame.key)
-        boxes = shown.boxes.take((states(shown.boxes) != State.REJECTED) & (shown.boxes["reason"] != Reason.BAD_BOX))
+        is_likely_part = (shown.boxes.get("problem") == Problem.MISSING) & (shown.boxes.get("contested") >= LIKELY)
+        is_kept = (states(shown.boxes) != State.REJECTED) & (shown.boxes["reason"] != Reason.BAD_BOX)
+        boxes = shown.boxes.take(is_kept | is_likely_part)
         return boxes.only().with_columns(
             name=np.array(self._decisions.job.class_names)[boxes["class_id"]],
-            doubtful=states(boxes) == State.DOUBTFUL,
+            doubtful=(states(boxes) == State.DOUBTFUL) | (boxes.get("problem") > 0),
             id=np.array(box_ids(source, shown, boxes), str),
         )
 
@@ -134,8 +137,8 @@ class RunStore(LabelStore):
         job, name = self._decisions.job, DenseSource.name
         return (self._run.evidence_folder(job, name) / FIT_NAME, tuple(job.class_names)) if name in job.fits else None
 
-    def is_measured(self, frame: OfferedFrame) -> bool:
-        return frame.key in self._lists.get(IN_FULL, ())
+    def must_show_found(self, frame: OfferedFrame) -> bool:
+        return self._decisions.job.is_check or frame.key in self._lists.get(IN_FULL, ())
 
     def write(self, frame: OfferedFrame, edit: Edit) -> None:
         place = Place(digest=frame.key[0], index=frame.key[1], time_s=frame.time_s)
@@ -213,6 +216,7 @@ class RunStore(LabelStore):
         if self._from_elsewhere is None:
             others = {name: batch for name, batch in self._batches.items() if batch.session != self._session}
             self._from_elsewhere = ResolvedVerdicts(others, self._decisions.job)
+            self._from_elsewhere.suspects = self._decisions.verdicts.suspects
         return machine[0], apply_verdicts(machine[1], key[0], self._from_elsewhere)
 
     def _offered(self, keys: Iterable[FrameKey]) -> list[OfferedFrame]:

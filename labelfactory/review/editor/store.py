@@ -56,6 +56,6 @@ class LabelStore(ABC):
         """The fit of the dense source that those boxes come from, if any."""
         return None
 
-    def is_measured(self, frame: OfferedFrame) -> bool:
-        """Whether the corrections on this frame measure the run, so that it must show the run's boxes."""
+    def must_show_found(self, frame: OfferedFrame) -> bool:
+        """It must where the corrections measure the run, and where its boxes are labels that are being checked."""
         return False

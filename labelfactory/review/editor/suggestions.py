@@ -36,7 +36,7 @@ class Suggestions:
     def on(self, frame: OfferedFrame) -> list[EditorBox]:
         found = self._store.found(frame)
         boxes = self._from_names(frame) if found is None else found
-        if self.assistant and self._fit_leads() and not self._store.is_measured(frame):
+        if self.assistant and self._fit_leads() and not self._store.must_show_found(frame):
             fitted = self._from_fit(frame)
             boxes = found if fitted is None else fitted if found is None else _with_ids_of(found, fitted)
         return [] if boxes is None else suggestions_of(boxes, frame)

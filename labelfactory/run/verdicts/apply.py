@@ -12,6 +12,7 @@ from labelfactory.core.geometry import NESTED_SHARE, Overlaps, assign, iou_of_pa
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason, State, reviewed, states
 from labelfactory.run.verdicts.resolve import REDRAWN_IOU, SAME_BOX_IOU, ResolvedVerdict, ResolvedVerdicts
+from labelfactory.run.verdicts.suspects import with_suspects
 
 _STILL_BAD_IOU = 0.8
 # Between a track's judged boxes its place is only a guess.
@@ -42,9 +43,10 @@ def apply_verdicts(frame: Frame, digest: str, verdicts: ResolvedVerdicts) -> Fra
     boxes, apart = _with_verdicts(boxes, frame.boxes, own) if own else (boxes, [])
     _drop_rivals(boxes, apart)
     frame = replace(frame, boxes=boxes)
-    if complete or (detected := verdicts.second_opinion.get((digest, frame.index))) is None:
-        return frame
-    return with_second_opinion(frame, detected, _corners(own))
+    if not complete and (detected := verdicts.second_opinion.get((digest, frame.index))) is not None:
+        frame = with_second_opinion(frame, detected, _corners(own))
+    suspects = verdicts.suspects.get((digest, frame.index))
+    return frame if suspects is None else frame.with_boxes(with_suspects(frame.boxes, suspects))
 
 
 def matching_rows(xyxy: Array, verdicts: Sequence[ResolvedVerdict]) -> Array:

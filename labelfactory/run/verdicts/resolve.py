@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from labelfactory.core.arrays import Array
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.files import fingerprint
 from labelfactory.core.geometry import Overlaps, iou_of_pair, overlapping
 from labelfactory.core.recipe import Region
@@ -206,6 +207,8 @@ class ResolvedVerdicts:
     def __init__(self, batches: Mapping[str, VerdictBatch], job: Job, detected: Iterable[Frame] = ()) -> None:
         """`detected` are a trained detector's boxes, on frames whose origin is a digest."""
         self.batches = dict(batches)
+        # Those of the last check that are still open. Like a second opinion, they change no label.
+        self.suspects: dict[FrameKey, Boxes] = {}
         self.key = key_of(batches)
         self.sources: dict[str, Source] = {s.digest: s for batch in batches.values() for s in batch.sources}
         self.complete: dict[FrameKey, tuple[FrameMark, VerdictBatch]] = {}
@@ -259,10 +262,9 @@ class ResolvedVerdicts:
         return [mark for mark, _ in self.complete.values() if not self.is_held_out(mark.digest, mark.time_s)]
 
     def touches(self, digest: str, index: int) -> bool:
-        """Whether any verdict, mark or second opinion bears on the frame."""
-        if any(
-            (digest, index) in known for known in (self.by_frame, self.left_out, self.complete, self.second_opinion)
-        ):
+        """Whether any verdict, mark, second opinion or suspect bears on the frame."""
+        known = (self.by_frame, self.left_out, self.complete, self.second_opinion, self.suspects)
+        if any((digest, index) in own for own in known):
             return True
         return digest in self._tracks and any(True for _ in self.along_tracks(digest, index))
 

@@ -33,7 +33,8 @@ class PastRun(Run):
         self.log = PastLog(self.review, self._labels.details["batches"])
         self.queues = _PastQueues(self.review, self.version.at)
         # These are about the present, so a version has none.
-        self.dataset = self.refreshing = self.second_opinion = self.versions.folder / self.version.version
+        absent = self.versions.folder / self.version.version
+        self.dataset = self.refreshing = self.second_opinion = self.suspects = absent
 
     def __str__(self) -> str:
         return f"{self.folder}@{self.version.version}"

@@ -115,9 +115,9 @@ class Snapshot:
 
 
 def _rows(decisions: Decisions, splits: Mapping[int, str]) -> Iterator[_Row]:
-    # A detector's second opinion changes no label.
+    # A second opinion and a check's suspects change no label.
     verdicts = copy(decisions.verdicts)
-    verdicts.second_opinion = {}
+    verdicts.second_opinion, verdicts.suspects = {}, {}
 
     def may_be_scored(source: Source, index: int) -> bool:
         own = verdicts.by_frame.get((source.digest, index), [])
