@@ -30,6 +30,7 @@ BENCHMARKS = {
     "versions": ("data/boxes", "expand"),
     "gate": ("", ""),
     "check": ("data/boxes", ""),
+    "large_check": ("", ""),
     "scenes": ("data/boxes", "record"),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),

@@ -6,6 +6,7 @@ cleanlab is no dependency of the project. Install it apart, and put that folder 
 import json
 import resource
 import sys
+from collections import defaultdict
 from contextlib import closing
 from importlib.util import find_spec
 from itertools import product
@@ -78,13 +79,10 @@ def elsewhere(bbox: list[float], truth: dict, random: np.random.Generator) -> di
 
 def found_among(suspects: list[tuple[str, np.ndarray]], errors: list[dict]) -> np.ndarray:
     """Mark the errors that one of the first suspects lies on. There are twice as many of those as errors."""
-    first = suspects[: 2 * len(errors)]
-    return np.array(
-        [
-            any(name == own["file_name"] and iou(xyxy[None], own["places"]).max() >= 0.5 for name, xyxy in first)
-            for own in errors
-        ]
-    )
+    first = defaultdict(list)
+    for name, xyxy in suspects[: 2 * len(errors)]:
+        first[name].append(xyxy)
+    return np.array([(iou(Boxes(first[own["file_name"]]).xyxy, own["places"]) >= 0.5).any() for own in errors])
 
 
 def predictions_of(run: Run) -> list[tuple[str, Boxes, Boxes, tuple[int, int]]]:
@@ -161,24 +159,32 @@ def fiftyone_orders(rows: list) -> list[list[tuple[str, np.ndarray]]]:
     ]
 
 
+def run_check(media: Path, work: Path) -> list[str]:
+    """On `labels.json` in the folder. Return the CPU time and the peak memory."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    gigabytes = timed(["check", media, "--labels", work / "labels.json", "--out", work / "run"], work / "log.txt")[1]
+    return [f"{sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before:.0f} s", f"{gigabytes:.1f} GB"]
+
+
+def listed_in(run: Path) -> list[tuple[str, np.ndarray]]:
+    listed = json.loads(Run(run).suspects_file.read_text())
+    names = {own["id"]: own["file_name"] for own in listed["images"]}
+    return [(names[own["image_id"]], corners_of(own["bbox"])[0]) for own in listed["annotations"]]
+
+
 def measure(folder: Path, work: Path, seed: int) -> tuple[list[dict], list[np.ndarray], list]:
     work.mkdir(parents=True, exist_ok=True)
     labels, errors = plant(json.loads((folder / "truth.json").read_text()), np.random.default_rng(seed))
     (work / "labels.json").write_text(json.dumps(labels))
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    arguments = ["check", folder / "media", "--labels", work / "labels.json", "--out", work / "run", "--json"]
-    gigabytes = timed(arguments, work / "log.txt")[1]
-    seconds, run = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, Run.open(work / "run")
-    listed, frames = json.loads(run.suspects_file.read_text()), predictions_of(run)
-    names = {own["id"]: own["file_name"] for own in listed["images"]}
-    ours = [(names[own["image_id"]], corners_of(own["bbox"])[0]) for own in listed["annotations"]]
+    cost, run = run_check(folder / "media", work), Run.open(work / "run")
+    ours, frames = listed_in(run.folder), predictions_of(run)
     classes, thresholds = len(run.job().classes), product((0.2, 0.5), (0.3, 0.5, 0.7, 0.95))
     rivals = [
         [by_cleanlab(frames, classes, *own) for own in thresholds],
         [order for least in (0.1, 0.3, 0.5) for order in fiftyone_orders(by_fiftyone(frames, least))],
     ]
     best = [max((found_among(order, errors) for order in orders), key=np.sum) for orders in rivals]
-    return errors, [found_among(ours, errors), *best], [f"{seconds:.0f} s", f"{gigabytes:.1f} GB"]
+    return errors, [found_among(ours, errors), *best], cost
 
 
 def main() -> None:
