@@ -1,16 +1,18 @@
 """A recipe's models, each loaded when it is first needed."""
 
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from labelfactory.core.recipe import Recipe
 from labelfactory.models.device import choose_device
-from labelfactory.models.embedders import Embedder, load_embedder
 from labelfactory.models.patch_tokens import Backbone
-from labelfactory.models.proposers import load_proposer
-from labelfactory.models.proposers.base import Proposer
 from labelfactory.models.search import SimilarityIndex
 from labelfactory.models.store import locate
+
+# Importing these takes seconds, and the dense source needs neither.
+if TYPE_CHECKING:
+    from labelfactory.models.embedders import Embedder
+    from labelfactory.models.proposers.base import Proposer
 
 
 class ModelSet:
@@ -29,7 +31,9 @@ class ModelSet:
             self.proposer.close()
 
     @cached_property
-    def proposer(self) -> Proposer:
+    def proposer(self) -> "Proposer":
+        from labelfactory.models.proposers import load_proposer
+
         return load_proposer(self.recipe.proposer, self.device)
 
     @cached_property
@@ -37,5 +41,7 @@ class ModelSet:
         return Backbone(locate(self.recipe.dense.model), self.device)
 
     @cached_property
-    def embedder(self) -> Embedder:
+    def embedder(self) -> "Embedder":
+        from labelfactory.models.embedders import load_embedder
+
         return load_embedder(self.recipe.embedder.model, self.device)

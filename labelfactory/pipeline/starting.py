@@ -9,6 +9,7 @@ import numpy as np
 from labelfactory.core.arrays import spread
 from labelfactory.core.files import write_atomically
 from labelfactory.core.progress import Progress
+from labelfactory.core.recipe import Recipe, load_recipe
 from labelfactory.engine.base import Engine
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.trial import MIN_PARTS, TrialFrames
@@ -24,6 +25,10 @@ from labelfactory.run.pictures import data_url, with_boxes, within_roi
 # Where the dense source has a lower F1 on its left-out frames, it is wrong more often than right.
 _MIN_F1 = 0.5
 _FIRST_FRAMES = 6
+
+
+def asks_for_proposer(recipe: Recipe) -> bool:
+    return bool(recipe.prompts or recipe.captioner.model) or recipe.proposer != load_recipe().proposer
 
 
 def is_too_little(job: Job, known: Sequence[KnownFrame]) -> bool:

@@ -13,7 +13,7 @@ from labelfactory.pipeline.hand_over import train_student
 from labelfactory.pipeline.job import with_revisions
 from labelfactory.pipeline.publishing import publish
 from labelfactory.pipeline.request import Request
-from labelfactory.pipeline.starting import has_done_badly, is_too_little
+from labelfactory.pipeline.starting import asks_for_proposer, has_done_badly, is_too_little
 from labelfactory.pipeline.versions import keep_unversioned
 from labelfactory.pipeline.worker import Worker
 from labelfactory.run.folder import Run
@@ -85,7 +85,8 @@ def with_sources(
 
     if job.needs_no_fit or not request:
         return chosen_for(job)
-    if is_too_little(job, known_frames(job, run.verdicts(job))) or not (job := chosen_for(job)).fits:
+    is_wanted = asks_for_proposer(job.recipe) or is_too_little(job, known_frames(job, run.verdicts(job)))
+    if is_wanted or not (job := chosen_for(job)).fits:
         return chosen_for(with_revisions(job.updated(uses_proposer=True), engine))
     if not has_done_badly(job.choice):
         return job

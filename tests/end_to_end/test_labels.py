@@ -15,6 +15,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.stored import write_stored
 from labelfactory.formats import coco
+from labelfactory.labeling.sources.dense import training
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames
 from labelfactory.media.sampling import Sampling
 from labelfactory.models.store import locate, revision
@@ -24,8 +25,10 @@ from labelfactory.pipeline.forecast import forecast
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.review import undo
 from labelfactory.pipeline.summary import summarise
+from labelfactory.pipeline.worker import Worker
 from labelfactory.quality.evaluation import score_against
 from labelfactory.review.recording import record
+from labelfactory.run.fit import FIT_NAME, Fit
 from labelfactory.run.folder import Run
 from labelfactory.run.shards import Share
 from labelfactory.run.verdicts.log import FrameMark
@@ -81,6 +84,40 @@ def test_the_proposer_is_skipped_where_it_adds_nothing(work, processed):
     assert not start_from_labels(work).prompts
     assert processed == [("new.png", 0)]
     assert len(found_on(work / "run", "new.png")) == 6
+
+
+def test_labelled_frames_need_one_model_and_show_labels_before_the_full_fit(finished_cracked, tmp_path, monkeypatch):
+    shutil.copytree(finished_cracked, tmp_path, ignore=shutil.ignore_patterns("run"), dirs_exist_ok=True)
+    pages, fit = [], training.fit_and_try
+    monkeypatch.setattr(
+        training, "fit_and_try", lambda *own: pages.append((tmp_path / "run/report.html").read_text()) or fit(*own)
+    )
+    run = Run.open(start_from_labels(tmp_path).run)
+    assert list(run.job().revisions) == [run.job().recipe.dense.model]
+    assert (pages[0].count("<figure>"), "quick fit" in pages[0]) == (PHOTOS - LABELED, True)
+    assert "quick fit" not in run.report.read_text()
+    assert boxes_of(run.folder) == boxes_of(finished_cracked / "run")
+
+
+def test_a_refit_goes_on_from_the_last_heads_unless_they_learnt_what_no_longer_holds(work, monkeypatch):
+    run, from_scratch, fit_head = Run.open(work / "run"), [], training.fit_head
+
+    def spy(windows, targets, rows, steps, device, start=None, seed=0):
+        from_scratch.append(start is None)
+        return fit_head(windows, targets, rows, steps, device, start, seed)
+
+    def folds():
+        return {own[:3] for own in Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME).taught}
+
+    monkeypatch.setattr(training, "fit_head", spy)
+    before = folds()
+    complete(run, LABELED)
+    learn(run)
+    assert (from_scratch, before < folds()) == ([False] * 5, True)
+    assert scores_of(work).overall.f1 >= 0.95
+    freeze(run, [0])
+    learn(run)
+    assert from_scratch[5:8] == [True] * 3
 
 
 def test_the_same_labels_again_change_nothing_and_need_no_model(work, no_models):
@@ -221,7 +258,7 @@ def test_frames_from_templates_pick_are_used_with_no_option_even_without_their_s
     assert summary.grades == {"fracture": "good", "gear": "good"}
     assert len(Run.open(summary.run).decisions().verdicts.complete) == LABELED
     job = Run.open(summary.run).job()
-    assert [own.examples for own in job.choice.by_class[1].counts.values()] == [3 * LABELED] * 2
+    assert [own.examples for own in job.choice.by_class[1].counts.values()] == [3 * LABELED]
     assert len(job.origins) == 6 * LABELED
     assert sorted(name for name, _ in found_on(summary.run, "9.png")) == ["fracture"] * 3 + ["gear"] * 3
 
@@ -279,9 +316,12 @@ def test_frozen_frames_that_a_fit_has_seen_never_score_it(work, monkeypatch):
     assert "1 frame that it has learnt from" in run.report.read_text()
 
 
-def test_freezing_every_frame_that_a_fit_has_seen_drops_the_fit(work):
+def test_freezing_every_frame_that_a_fit_has_seen_drops_the_fit_once_the_proposer_can_take_over(work):
     freeze(run := Run.open(work / "run"), range(LABELED))
     learn(run)
+    with pytest.raises(InputError, match="learnt from"):
+        evaluate(run.folder)
+    start_from_labels(work)
     assert list(run.decisions().job.models) == run.job().recipe.models
     assert set(summarise(run).grades.values()) == {"weak"}
 
@@ -302,9 +342,11 @@ def test_a_head_never_reads_the_tokens_of_another_backbone(work, tmp_path, monke
     (changed / "config.json").write_text((changed / "config.json").read_text() + " ")
     monkeypatch.setenv("LABELFACTORY_MODELS", str(tmp_path / "models"))
     Image.open(work / "media" / "9.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(work / "media" / "new.png")
-    with pytest.raises(InputError, match=f"copy of {name} .*--refit"):
-        start_from_labels(work)
-    start_from_labels(work, refit=True)
+    monkeypatch.setattr("labelfactory.models.patch_tokens.compiled_backbone", lambda *_: None)
+    with Worker(run.folder, job := run.job()) as worker, pytest.raises(InputError, match=f"copy of {name} .*--refit"):
+        worker.source(job, "dense").load()
+    start_from_labels(work)
+    assert run.job().choice.fits["dense"].models == {name: revision(name)}
     assert run.job().models == {name: revision(name)}
 
 

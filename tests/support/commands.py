@@ -21,6 +21,7 @@ _FORKS.set_forkserver_preload(
     [
         *("labelfactory.cli.main", "labelfactory.pipeline.expand", "labelfactory.pipeline.review"),
         *("labelfactory.models.model_set", "labelfactory.models.sam", training.__name__, "pytest", "timm"),
+        *("labelfactory.models.embedders", "labelfactory.models.proposers"),
         *("transformers.models.owlvit.modeling_owlvit", "transformers.models.dinov2.modeling_dinov2"),
     ]
 )

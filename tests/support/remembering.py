@@ -16,7 +16,7 @@ from PIL import Image
 
 from labelfactory.core.files import write_atomically
 from labelfactory.labeling.sources.dense import training
-from labelfactory.models import model_set, sam
+from labelfactory.models import embedders, model_set, proposers, sam
 from labelfactory.models.embedders import Embedder
 from labelfactory.models.proposers.owl import OwlProposer
 from labelfactory.models.store import locate
@@ -29,9 +29,13 @@ _models = {}
 
 
 def remember(patch):
-    for name in ("load_proposer", "load_embedder", "Backbone"):
-        patch.setattr(model_set, name, _loaded_once(getattr(model_set, name)))
-    patch.setattr(sam, "Sam", _loaded_once(sam.Sam))
+    for module, name in (
+        (proposers, "load_proposer"),
+        (embedders, "load_embedder"),
+        (model_set, "Backbone"),
+        (sam, "Sam"),
+    ):
+        patch.setattr(module, name, _loaded_once(getattr(module, name)))
     for kind, name in _QUESTIONS.items():
         patch.setattr(kind, name, _answered_once(getattr(kind, name)))
     fit_head = training.fit_head

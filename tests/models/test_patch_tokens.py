@@ -1,0 +1,95 @@
+"""The dense source's backbone on a CPU: its compiled versions, and its cache of tokens."""
+
+import numpy as np
+import pytest
+import tiny_models
+import torch
+from footage import belt_with
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.recipe import load_recipe
+from labelfactory.models import compiling
+from labelfactory.models.device import choose_device
+from labelfactory.models.patch_tokens import LIMIT_VARIABLE, Backbone
+from labelfactory.models.store import locate
+
+PICTURES = np.stack([belt_with(("gear", 20, 30), size=(224, 168), seed=seed)[0] for seed in range(2)])
+EXACT = choose_device("cpu", "float32")
+on_x86 = pytest.mark.skipif(not compiling.find_spec("nncf"), reason="only an x86 CPU compiles the backbone")
+
+
+@pytest.fixture(scope="module")
+def vit(tmp_path_factory):
+    return tiny_models.vit_with_registers(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("LABELFACTORY_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def noise(seed, count):
+    return np.random.default_rng(seed).integers(0, 256, (count, 56, 56, 3), np.uint8)
+
+
+def passes_of(backbone):
+    backbone._network.register_forward_pre_hook(lambda *_: passes.append(1))
+    return (passes := [])
+
+
+def test_no_picture_goes_through_twice_and_a_damaged_file_changes_nothing(vit, cache):
+    first = Backbone(vit, EXACT).tokens(PICTURES)
+    passes = passes_of(later := Backbone(vit, EXACT))
+    assert (torch.equal(later.tokens(PICTURES), first), len(passes)) == (True, 0)
+    damaged = next(cache.rglob("*.tokens"))
+    damaged.write_bytes(damaged.read_bytes()[:-8] + b"12345678")
+    assert (torch.equal(later.tokens(PICTURES), first), len(passes)) == (True, 1)
+
+
+def test_the_cache_keeps_its_limit_and_a_long_job_keeps_its_start(vit, cache, monkeypatch):
+    monkeypatch.setenv(LIMIT_VARIABLE, "0.0004")
+    for seed in range(4):
+        Backbone(vit, EXACT).tokens(noise(seed, 80))
+    assert 200_000 < sum(path.stat().st_size for path in cache.rglob("*.tokens")) <= 400_000
+    passes = passes_of(again := Backbone(vit, EXACT))
+    again.tokens(noise(3, 80)[:20])
+    assert not passes
+
+
+def test_a_cache_that_is_off_or_cannot_be_written_costs_only_time(vit, cache, monkeypatch):
+    monkeypatch.setenv(LIMIT_VARIABLE, "0")
+    expected = Backbone(vit, EXACT).tokens(PICTURES)
+    assert not list(cache.iterdir())
+    monkeypatch.setenv(LIMIT_VARIABLE, "4 GB")
+    with pytest.raises(InputError, match="number of gigabytes"):
+        Backbone(vit, EXACT)
+    monkeypatch.delenv(LIMIT_VARIABLE)
+    (cache / "file").touch()
+    monkeypatch.setenv("LABELFACTORY_CACHE", str(cache / "file"))
+    assert torch.equal(Backbone(vit, choose_device("cpu", "float32")).tokens(PICTURES), expected)
+    assert compiling.compiled_backbone(vit, choose_device("cpu")) is None
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_compiled_backbone_agrees_with_torch_at_any_size():
+    folder = locate(load_recipe().dense.model)
+    expected, quick = Backbone(folder, EXACT).tokens(PICTURES), Backbone(folder, choose_device("cpu"))
+    assert quick.is_int8 == any(map(torch.cpu.get_capabilities().get, compiling._INT8_CAPABILITIES))
+    for are_many in (False, True):
+        assert torch.cosine_similarity(quick.tokens(PICTURES, are_many).float(), expected, dim=3).mean() > 0.95
+
+
+@on_x86
+@pytest.mark.slow
+def test_int8_that_gives_wrong_sums_on_this_machine_is_not_used(monkeypatch):
+    compile_with_openvino = compiling.compile_with_openvino
+
+    def overflowing(path, *settings, **more):
+        precision, run = compile_with_openvino(path, *settings, **more)
+        return precision, (lambda pixels: [run(pixels)[0].clip(-1, 1)]) if path.stem == "int8" else run
+
+    monkeypatch.setattr(compiling, "compile_with_openvino", overflowing)
+    monkeypatch.setattr(compiling, "_INT8_CAPABILITIES", ["architecture"])
+    assert " float " in compiling.compiled_backbone(locate(load_recipe().dense.model), choose_device("cpu")).name
