@@ -18,7 +18,7 @@ EXTRAS = {
     "review": Extra("the FiftyOne App", ("fiftyone", "rattler")),
     "actions": Extra("hand actions", ("openvino", "river")),
     "steps": Extra("steps, time studies and procedures", ("optuna", "rapidfuzz", "ruptures", "xlsxwriter")),
-    "openvino": Extra("a faster detector on x86", ("openvino",)),
+    "openvino": Extra("running a detector with OpenVINO", ("openvino",)),
     "ray": Extra("--engine ray", ("ray", "pyarrow")),
     "s3": Extra("s3:// media", ("s3fs",)),
     "ultralytics": Extra("YOLO training, which with its models is under the AGPL", ("ultralytics",)),
