@@ -153,6 +153,8 @@ def _continuing(run: Run, job: Job, earlier: Job | None, templates: Templates) -
 
 def _can_reuse_plan(run: Run, job: Job, earlier: Job, templates: Templates) -> bool:
     """Whether the earlier plan would find what a new one would: only crops have changed, and not too many."""
+    if not (job.uses_proposer and earlier.uses_proposer):
+        return False
     same_crops = job.updated(classes=earlier.classes, look_alikes=earlier.look_alikes)
     names = zip(earlier.class_names, job.class_names, strict=False)
     prompts = {old: job.recipe.prompts[new] for old, new in names if new in job.recipe.prompts}

@@ -16,6 +16,7 @@ from labelfactory.pipeline.request import Request
 from labelfactory.pipeline.starting import asks_for_proposer, has_done_badly, is_too_little
 from labelfactory.pipeline.versions import keep_unversioned
 from labelfactory.pipeline.worker import Worker
+from labelfactory.run.choice import Choice
 from labelfactory.run.folder import Run
 from labelfactory.run.job import Job
 from labelfactory.run.lock import RunLock
@@ -76,8 +77,9 @@ def with_sources(
     """The first stages. The job that is returned has its sources of candidates chosen, and ready to run."""
 
     def chosen_for(job: Job) -> Job:
-        if request:
-            prepare_sources(run, job, [job.first_source], request.templates, worker, engine, progress)
+        if request:  # The last fit may be about to be replaced, so nothing is prepared for it.
+            unfitted = job.updated(choice=Choice())
+            prepare_sources(run, unfitted, [job.first_source], request.templates, worker, engine, progress)
         chosen = choose_sources(run, job, request, worker, engine, progress, refit, budget_s)
         if request or chosen != job:
             prepare_sources(run, chosen, chosen.candidate_sources, None, worker, engine, progress)

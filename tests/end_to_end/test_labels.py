@@ -107,7 +107,7 @@ def test_a_refit_goes_on_from_the_last_heads_unless_they_learnt_what_no_longer_h
         return fit_head(windows, targets, rows, steps, device, start, seed)
 
     def folds():
-        return {own[:3] for own in Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME).taught}
+        return {tuple(own[:3]) for own in Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME).taught}
 
     monkeypatch.setattr(training, "fit_head", spy)
     before = folds()
@@ -171,7 +171,7 @@ def test_labels_that_do_not_fit_the_media_are_refused_and_lose_nothing(work, cha
 
 def test_expand_needs_templates_or_labels(finished_cracked, tmp_path, cli):
     assert (
-        "--templates, --labels or both"
+        "Say what to find, with --templates, --labels"
         in cli("expand", finished_cracked / "media", "--out", tmp_path / "run", code=2).stderr
     )
 

@@ -133,7 +133,7 @@ class DenseSource(CandidateSource):
             embed_templates(crops, backbone, min(crop_side_for(crops), _MAX_CROP_SIDE), progress).save(
                 run.plan_file(job)
             )
-        if self._fitted and self.is_stored:
+        if self._fitted:
             embeddings = self.embed([Image.fromarray(unpadded(picture)) for picture in self._templates.pictures])
             save_arrays(run.templates_file(job, self.name), {}, {"embeddings": embeddings})
 
