@@ -31,7 +31,7 @@ BENCHMARKS = {
     "gate": ("", ""),
     "check": ("data/boxes", ""),
     "large_check": ("", ""),
-    "scenes": ("data/boxes", "record"),
+    "scenes": ("data/boxes", ""),
     "detector": ("data/boxes", ""),
     "counting": ("data/boxes", "detector"),
     "belts": ("", ""),

@@ -8,6 +8,7 @@ import random
 import shutil
 import sys
 import time
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,8 +18,8 @@ import numpy as np
 
 from benchmarks.harness import parser_for, required, table
 from benchmarks.long_survey import surveyed
-from benchmarks.record import recordings_in
-from benchmarks.replay import replayed
+from benchmarks.record import SAMPLING, recordings_in
+from benchmarks.replay import scored
 from benchmarks.scene_pairs import FAMILIES, Family, Photo, mirrored, photos_of, write_labels, write_photos
 from labelfactory.detector.training import DetectorSettings
 from labelfactory.labeling.extraction.candidates import thumbnail_of
@@ -228,20 +229,27 @@ def show_detector_time(work: Path, video: Path) -> None:
 
 def show_grades(options) -> None:
     bands = {"under 0.2": (-1, 0.2), "0.2 to 0.6": (0.2, 0.6), "0.6 to 0.85": (0.6, 0.8505), "over 0.85": (0.8505, 2)}
-    options.work, options.sets = required(options.recordings), None
-    classes = [own for recording in recordings_in(options) for own in replayed(recording)["classes"].values()]
+    classes, unfamiliar, frames = [], 0, 0
+    for own in recordings_in(Namespace(shared=options.shared, sets=None, work=options.work / "grades")):
+        templates, labels = own.templates_and_labels
+        summary = expand(own.data / "media", templates, own.run.folder, sampling=SAMPLING, labels=labels)
+        scores = scored(own.run.decisions(), summary.grades, own.data / "truth.json")["classes"]
+        print(own, scores, file=sys.stderr)
+        classes += scores.values()
+        unfamiliar += sum(scene.unfamiliar_frames for scene in summary.scenes if scene.labeled_frames)
+        frames += sum(scene.frames - scene.labeled_frames for scene in summary.scenes if scene.labeled_frames)
     rows = [
         [band, *(sum(low <= f1 < high and own == grade for f1, own in classes) for grade in Grade)]
         for band, (low, high) in bands.items()
     ]
     table(["classes by true F1", *Grade], rows)
+    print(f"In scenes that have labelled frames, {unfamiliar} of the other {frames} frames are unfamiliar.")
 
 
 def main() -> None:
     parser = parser_for(__doc__, "scenes")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument("--recordings", type=Path, default=Path("runs/benchmark/recordings"), help="from `record`")
     options = parser.parse_args()
     data = required(options.shared / "data/boxes")
     benches = [Bench(name, FAMILIES[name](data), options.work / name) for name in options.families]
@@ -253,7 +261,7 @@ def main() -> None:
         show_detectors(benches)
         show_detector_time(benches[0].work, data / "pets-people/media")
     if "tenth" in options.parts:
-        others = {"tools": "glare", "bottles": "amber"}
+        others = {"tools": "glare"}
         rows = [
             [f"{bench.name}, {arm}", first, new, f"{0.9 * first + 0.1 * new:.3f}"]
             for bench in benches
