@@ -157,7 +157,7 @@ def _own_fit(run: Run, decisions: Decisions) -> Fit | None:
     with suppress(DamagedFileError):
         fit = Fit.load(run.evidence_folder(job, "dense") / FIT_NAME)
         # One frame alone is cut into halves, so that every fold has seen it.
-        return fit if len({own[:2] for own in fit.taught}) == len(fit.taught) >= FOLDS else None
+        return fit if len({(digest, index) for digest, index, *_ in fit.taught}) == len(fit.taught) >= FOLDS else None
     return None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 import cv2
 from footage import write_video
+from PIL import Image
 from reviewing import answer, queue_of
 
 from labelfactory.core.boxes import Boxes
@@ -36,7 +37,8 @@ def film_in_dim_light(video, seconds, seed):
     film(video, seconds, seed)
     with av.open(video) as container:
         frames = [frame.to_ndarray(format="rgb24") * [0.25, 0.3, 0.5] for frame in container.decode(video=0)]
-    write_video(Path(video), [cv2.GaussianBlur(own, (0, 0), 2).astype("uint8") for own in frames], FPS)
+    soft = [cv2.GaussianBlur(own, (0, 0), 2).astype("uint8") for own in frames]
+    write_video(Path(video), list(map(Image.fromarray, soft)), FPS)
 
 
 def truth_of(video):
