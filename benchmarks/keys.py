@@ -1,15 +1,17 @@
-"""Fifty verdicts in the App, in Chromium: how many keys they take, and the time from a key to the next crop."""
+"""Fifty verdicts in the App, in Chromium: how many keys they take, and the time to the next crop and queue."""
 
 import re
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import BROWSER_FLAGS, parser_for, required, table
 from labelfactory.run.folder import Run
+from labelfactory.run.verdicts.log import GIVEN_LABELS
 
 VERDICTS = 50
 # It resolves once the next crop has loaded and the browser has drawn it.
@@ -19,7 +21,8 @@ WATCH = """() => { window.timed = new Promise((done) => addEventListener("keydow
 }, { once: true })); }"""
 
 
-def times_of(address: str, pause_ms: int) -> list[float]:
+def times_of(address: str, pause_ms: int) -> tuple[list[float], list[float]]:
+    """The second Learn comes while any refit from the first is running."""
     with (
         sync_playwright() as own,
         own.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS) as browser,
@@ -33,8 +36,17 @@ def times_of(address: str, pause_ms: int) -> list[float]:
             screen.locator("body").evaluate(WATCH)
             page.keyboard.press("ar1b"[number % 4])
             times.append(screen.locator("body").evaluate("() => window.timed"))
-        page.wait_for_timeout(2000)
-    return times
+        learning = []
+        for _ in range(2):
+            page.wait_for_timeout(2000)
+            started = time.perf_counter()
+            page.keyboard.press("l")
+            screen.get_by_text(re.compile(r"^0 of \d+ judged")).wait_for()
+            screen.locator("#crop img").evaluate("(picture) => picture.decode()")
+            learning.append(time.perf_counter() - started)
+            page.wait_for_timeout(pause_ms)
+            page.keyboard.press("a")
+    return times, learning
 
 
 def main() -> None:
@@ -48,11 +60,12 @@ def main() -> None:
         words = [sys.executable, "-m", "labelfactory", "review", "open", copy, "--no-browser"]
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as app:
             address = next(found[0] for line in app.stderr if (found := re.search(r"http://localhost:\S+", line)))
-            times = times_of(address, options.pause_ms)
+            times, learning = times_of(address, options.pause_ms)
             app.kill()
-        logged = sum(len(batch.verdicts) for batch in Run(copy).log.read().values())
-        rows.append([name, len(times), logged, round(np.median(times)), round(max(times))])
-    table(["set", "keys", "verdicts in the log", "median ms to the next crop", "longest"], rows)
+        logged = sum(len(batch.verdicts) for batch in Run(copy).log.read().values() if batch.session != GIVEN_LABELS)
+        learnt = ", ".join(f"{seconds:.1f} s" for seconds in learning)
+        rows.append([name, len(times), logged, round(np.median(times)), round(max(times)), learnt])
+    table(["set", "keys", "verdicts in the log", "median ms to the next crop", "longest", "Learn"], rows)
 
 
 if __name__ == "__main__":

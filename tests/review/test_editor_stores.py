@@ -22,6 +22,7 @@ from labelfactory.pipeline.review import freeze_test_set, undo
 from labelfactory.review.editor.advice import advice_on
 from labelfactory.review.editor.assistant import Assistant
 from labelfactory.review.editor.frames import EditorBox
+from labelfactory.review.editor.tightening import Tightener
 from labelfactory.review.history import history
 from labelfactory.run.folder import Run
 
@@ -178,6 +179,17 @@ def test_weak_suggestions_stop_once_the_person_has_deleted_many_like_them(tmp_pa
         editor.suggestions.judge_by(frame, Page(editor).state.parts)
         editor.suggestions.judge_by(frame, Page(editor).state.parts)
         assert Page(editor, 1).shown == {SURE: "sure", UNSURE: "doubtful"}
+
+
+@pytest.mark.parametrize("is_helpful", [True, False])
+def test_boxes_move_to_their_outlines_with_the_persons_margin_only_where_that_has_helped(is_helpful):
+    parts = np.array([(x, 0, x + 24, 24) for x in range(0, 300, 50)], float)
+    noise = np.random.default_rng(0).normal(0, 2, parts.shape)
+    outlines = parts + np.array([2, 2, -2, -2]) + noise * (not is_helpful)
+    outlines[0] = np.nan
+    fitted, tightener = Boxes(parts + noise * is_helpful, outline=outlines), Tightener()
+    tightener.learn(fitted, Boxes(parts))
+    assert tightener.tightened(fitted).xyxy == pytest.approx(np.vstack([fitted.xyxy[:1], parts[1:]]))
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,8 @@ from labelfactory.review.editor.frames import OfferedFrame
 from labelfactory.run.footage import Footage
 from labelfactory.run.verdicts.resolve import FrameKey
 
+# The quick fit sends no weaker box.
+MIN_STRENGTH = 0.8
 _STOPPED = "The models have stopped, so no boxes are suggested. Drag to draw, or start the command again."
 
 Part = tuple[Region, str]
@@ -62,7 +64,8 @@ class Question:
 class Suggestion:
     kind: Literal["named", "fitted"]
     key: FrameKey
-    # With the column `name`. Named ones also have `doubtful`, as an answer has, and fitted ones have `strength`.
+    # With the column `name`. Named ones also have `doubtful`, as an answer has, and fitted ones have `strength`,
+    # and perhaps `outline`.
     boxes: Boxes
 
 

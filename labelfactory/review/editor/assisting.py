@@ -20,7 +20,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.background import give_way
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
-from labelfactory.core.geometry import iou_of_pair
+from labelfactory.core.geometry import iou_of_pair, paired_iou
 from labelfactory.core.recipe import Recipe, Region
 from labelfactory.labeling.extraction.candidates import in_region
 from labelfactory.labeling.sources.dense.examples import Example
@@ -28,7 +28,7 @@ from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.models.model_set import ModelSet
 from labelfactory.models.sam import Sam
 from labelfactory.models.store import locate
-from labelfactory.review.editor.assistant import Attention, Question, Status, Suggestion
+from labelfactory.review.editor.assistant import MIN_STRENGTH, Attention, Question, Status, Suggestion
 from labelfactory.review.editor.fits import NamedModel, known_frame
 from labelfactory.review.editor.frames import OfferedFrame
 from labelfactory.review.editor.likeness import more_like
@@ -41,6 +41,8 @@ from labelfactory.run.verdicts.resolve import FrameKey
 
 # A view that overlaps the one in sight by more than this is as good.
 _SAME_VIEW_IOU = 0.5
+# Each outline costs a pass of SAM's decoder, and a crowded frame teaches the fit its parts' edges by itself.
+_MAX_OUTLINED, _OUTLINED_IOU = 50, 0.3
 _LOOKING, _FITTING, _PREPARING = "Looking for parts", "Learning from your frames", "Getting ready for clicks"
 
 # What it is called in the page, what it is known by once it is done or has failed, and the work.
@@ -145,7 +147,19 @@ class Assisting:
     def _look_at(self, frame: OfferedFrame) -> None:
         if self._fit:
             found, self._cells[frame.key] = self._fit.look_at(self._models.backbone, self._picture(frame))
-            self._send(Suggestion("fitted", frame.key, in_region(found, frame.source, frame.size)))
+            found = in_region(found.take(found["strength"] >= MIN_STRENGTH), frame.source, frame.size)
+            if 0 < len(found) <= _MAX_OUTLINED:
+                with suppress(InputError):  # The fit's own boxes serve without SAM.
+                    found = found.with_columns(outline=self._outlines(frame, found))
+            self._send(Suggestion("fitted", frame.key, found))
+
+    def _outlines(self, frame: OfferedFrame, found: Boxes) -> Array:
+        whole = (0, 0, *frame.size)
+        outliner = self._outliners.get(frame.key) or self._outliner(frame, whole)
+        if outliner.region != whole:  # The person has zoomed in, and clicks need that view.
+            outliner = Outliner(self._sam, self._picture(frame), whole)
+        outlines = outliner.outlines_in(found.xyxy)
+        return np.where(paired_iou(outlines, found.xyxy)[:, None] > _OUTLINED_IOU, outlines, np.nan)
 
     def _name(self, frame: OfferedFrame) -> None:
         if self._namer is None or self._namer.names != self._attention.classes:

@@ -12,6 +12,7 @@ from labelfactory.core.geometry import inside, overlapping, pixel_bounds
 from labelfactory.core.recipe import Region
 from labelfactory.labeling.sources.dense.decoding import MIN_SCORE
 from labelfactory.models.sam import SIDE, Sam
+from labelfactory.review.editor.tightening import OUTWARDS, margins_of, with_margin
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
 # A click lands about this far from its part's centre, as a share of the part's sides.
@@ -20,7 +21,6 @@ _AIM = 0.25
 _MAX_SIZE_GAP = 0.5
 # The person's latest boxes say how much room they leave round a part. Each costs a pass of the decoder.
 _FRAMED_BY = 3
-_OUTWARDS = np.array([-1, -1, 1, 1])
 
 
 def box_from_fit(cells: Boxes, point: Array, taken: Array) -> Boxes:
@@ -55,17 +55,23 @@ class Outliner:
         if (outline := self.outline_at(point, self.margin_of(drawn), sizes))["gap"][0] <= _MAX_SIZE_GAP:
             return outline
         # A flaw has no outline of its own.
-        return Boxes([np.tile(point, 2) + np.tile(np.median(sizes, axis=0), 2) * _OUTWARDS / 2])
+        return Boxes([np.tile(point, 2) + np.tile(np.median(sizes, axis=0), 2) * OUTWARDS / 2])
 
     def outline_at(self, point: Array, margin: float, sizes: Array) -> Boxes:
         """SAM's best reading of the point, with its `score`, and the `gap` from its sides to the nearest `sizes`."""
         own = (point - self._origin[:2]) / self._scale[:2]
         readings, scores = self._sam.logits_at(self._embedded, own)
         outlines = Boxes([self._bounds(logits, own) for logits in readings], score=scores, gap=np.zeros(len(scores)))
-        framed = outlines.with_xyxy(outlines.xyxy + margin * np.tile(outlines.sizes, 2) * _OUTWARDS)
+        framed = outlines.with_xyxy(with_margin(outlines.xyxy, margin))
         if len(sizes):
             framed["gap"][:] = np.abs(np.log(np.maximum(framed.sizes, 1)[:, None] / sizes)).mean(axis=2).min(axis=1)
         return framed.take(np.argsort(framed["gap"] - scores)[:1])
+
+    def outlines_in(self, xyxy: Array) -> Array:
+        """The bounds of whatever each box frames."""
+        prompts = Boxes((xyxy - self._origin) / self._scale)
+        logits = (self._sam.logits_in(self._embedded, own[None, None])[0, 0, 0] for own in prompts.xyxy)
+        return Boxes([*map(self._bounds, logits, prompts.centres)]).xyxy
 
     def margin_of(self, drawn: Sequence[Region]) -> float:
         return float(np.median([self._margin(box) for box in self.in_view(drawn)[-_FRAMED_BY:]] or [0]))
@@ -73,11 +79,8 @@ class Outliner:
     def _margin(self, box: Region) -> float:
         """The room between a box and its part's outline, as a share of the outline's sides."""
         if box not in self._margins:
-            prompt = (np.array(box) - self._origin) / self._scale
-            logits = self._sam.logits_in(self._embedded, prompt[None, None])[0, 0, 0]
-            outline = Boxes([self._bounds(logits, (prompt[:2] + prompt[2:]) / 2)])
-            shares = (box - outline.xyxy[0]) * _OUTWARDS / np.tile(np.maximum(outline.sizes[0], 1), 2)
-            self._margins[box] = float(np.median(shares).clip(-0.25, 1))
+            xyxy = np.array([box])
+            self._margins[box] = float(np.median(margins_of(xyxy, self.outlines_in(xyxy))).clip(-0.25, 1))
         return self._margins[box]
 
     def _bounds(self, logits: Array, point: Array) -> Array:

@@ -9,15 +9,16 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import Overlaps, assign
 from labelfactory.core.recipe import Region
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER
-from labelfactory.review.editor.assistant import Assistant, Attention, Lesson, Question
+from labelfactory.review.editor.assistant import MIN_STRENGTH, Assistant, Attention, Lesson, Question
 from labelfactory.review.editor.frames import EditorBox, OfferedFrame, boxes_of, suggestions_of
 from labelfactory.review.editor.store import LabelStore
+from labelfactory.review.editor.tightening import Tightener
 from labelfactory.run.verdicts.resolve import SAME_BOX_IOU
 
 # The quick fit gets better with each frame, so only its latest results say what the next will be.
 _JUDGED_ON, _THRESHOLD_ON = 2, 5
 # The strengths from which its boxes may be shown, and what is used before any frame has tested it.
-_THRESHOLDS, _USUAL_THRESHOLD = np.linspace(0.8, 2.4, 17), 1.2
+_THRESHOLDS, _USUAL_THRESHOLD = np.linspace(MIN_STRENGTH, 2.4, 17), 1.2
 # A threshold must save this many mistakes for each unit that it lies from the usual one, or one frame would decide.
 _PULL = 4
 # A box is doubtful within this much of the threshold.
@@ -32,6 +33,7 @@ class Suggestions:
         self._leads: list[float] = []
         # For each of those that it had seen, its mistakes at each threshold.
         self._by_threshold: list[list[float]] = []
+        self._tightener = Tightener()
 
     def on(self, frame: OfferedFrame) -> list[EditorBox]:
         found = self._store.found(frame)
@@ -50,6 +52,8 @@ class Suggestions:
         # Until the quick fit has been seen, it is taken to be as good as drawing every part.
         self._leads.append(theirs - _mistakes(self._from_fit(frame), truth))
         if (fitted := self.assistant.fitted.get(frame.key)) is not None:
+            self._tightener.learn(fitted, truth)
+            fitted = self._tightener.tightened(fitted)
             self._by_threshold.append([_mistakes(fitted.take(fitted["strength"] >= own), truth) for own in _THRESHOLDS])
 
     def attend(self, frames: Sequence[OfferedFrame], region: Region | None) -> None:
@@ -78,6 +82,7 @@ class Suggestions:
             return None
         mistakes = np.sum(self._by_threshold[-_THRESHOLD_ON:], axis=0) + _PULL * np.abs(_THRESHOLDS - _USUAL_THRESHOLD)
         shown = fitted.take(fitted["strength"] >= (threshold := _THRESHOLDS[mistakes.argmin()]))
+        shown = self._tightener.tightened(shown).clipped(*frame.size)
         return shown.with_columns(doubtful=shown["strength"] < threshold + _DOUBT)
 
     def _fit_leads(self) -> bool:
