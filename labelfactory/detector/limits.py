@@ -35,25 +35,22 @@ class Limits:
     sizes: PartSizes
     # In shares of a frame, the cameras' regions of interest. A dataset is painted grey outside them.
     regions: list[tuple[float, ...]]
-    # It was trained on tiles of line scans. Those and whole scans are compared by a square from their middle.
-    is_for_scans: bool
 
     @classmethod
     def of(cls, examples: Sequence[Example], classes: int, is_for_scans: bool = False) -> Self:
+        """Line scans come in any length, so a part's share of one says nothing."""
         looks, regions = [], Counter[tuple[float, ...]]()
         for at in spread(len(examples), _MAX_IMAGES):
             picture = read_photo(examples[at].path)
-            picture = _middle_of(picture) if is_for_scans else picture
             regions[region := _unpainted(picture)] += 1
             looks.append(_look_within(picture, region))
         moments = np.arange(len(looks)) // (_NEIGHBOURS if len(looks) > 2 * _NEIGHBOURS else 1)
         usual = [region for region, count in regions.most_common(_MAX_REGIONS) if count > 1 and region != _WHOLE]
         sizes = PartSizes.of([] if is_for_scans else [(own.boxes, max(own.size)) for own in examples], classes)
-        return cls(Familiarity.of(np.array(looks), moments), sizes, usual, is_for_scans)
+        return cls(Familiarity.of(np.array(looks), moments), sizes, usual)
 
     def look_of(self, picture: Image.Image) -> Array:
         """For a frame whose region of interest is not given: that of the whole, or of the region that suits it best."""
-        picture = _middle_of(picture) if self.is_for_scans else picture
         looks = np.array([_look_within(picture, region) for region in (_WHOLE, *self.regions)])
         return np.asarray(looks[self.known.novelty(looks).argmin() if self.regions else 0])
 
@@ -62,7 +59,7 @@ class Limits:
         return float(max(self.known.novelty(self.look_of(picture)[None])[0], self.sizes.novelty(scales)[0]))
 
     def save(self, folder: Path, model_digest: str) -> None:
-        header = {"model_digest": model_digest, "regions": self.regions, "is_for_scans": self.is_for_scans}
+        header = {"model_digest": model_digest, "regions": self.regions}
         save_arrays(folder / LIMITS_NAME, header, vars(self.known) | vars(self.sizes))
 
     @classmethod
@@ -72,13 +69,8 @@ class Limits:
             header, arrays = load_arrays(folder / LIMITS_NAME)
             if header["model_digest"] == model_digest:
                 sizes = PartSizes(arrays.pop("by_class"), arrays.pop("scales"))
-                return cls(Familiarity(**arrays), sizes, list(map(tuple, header["regions"])), header["is_for_scans"])
+                return cls(Familiarity(**arrays), sizes, list(map(tuple, header["regions"])))
         return None
-
-
-def _middle_of(picture: Image.Image) -> Image.Image:
-    left, top = ((side - min(picture.size)) // 2 for side in picture.size)
-    return picture.crop((left, top, left + min(picture.size), top + min(picture.size)))
 
 
 def _unpainted(picture: Image.Image) -> tuple[float, ...]:

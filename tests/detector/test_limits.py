@@ -27,7 +27,7 @@ BELT = belt_pictures()
 AMBER = [Image.fromarray(np.uint8(np.asarray(own) * [1, 0.6, 0])) for own in BELT]
 
 
-def trained_on(folder, pictures, is_for_scans=False, bar_side=SIDE):
+def trained_on(folder, pictures, bar_side=SIDE):
     bars = Boxes([[0, 0, bar_side, SIZE[1]]], class_id=[0])
     model = bar_detector(folder / "model")
     examples = [
@@ -35,7 +35,7 @@ def trained_on(folder, pictures, is_for_scans=False, bar_side=SIDE):
     ]
     for example, picture in zip(examples, pictures, strict=True):
         picture.save(example.path)
-    Limits.of(examples, 1, is_for_scans).save(model, read_card(model).model_digest)
+    Limits.of(examples, 1).save(model, read_card(model).model_digest)
     return model
 
 
@@ -94,15 +94,6 @@ def test_parts_of_another_size_than_it_was_trained_on_are_unfamiliar_in_a_pictur
     model, is_new = trained_on(tmp_path, [three_bars] * 4, bar_side=bar_side), bar_side != SIDE
     assert (Detector(model).novelty(three_bars) > 1) == is_new
     assert detect(model, tmp_path / "0.png", tmp_path / "run").has_unfamiliar_footage == is_new
-
-
-def test_a_whole_line_scan_is_familiar_to_a_detector_that_was_trained_on_its_tiles(tmp_path):
-    scan = np.hstack([np.asarray(own) for own in BELT])
-    tiles = [Image.fromarray(scan[:, left : left + SIZE[0]]) for left in range(0, 900, 30)]
-    detector, nothing = Detector(trained_on(tmp_path, tiles, is_for_scans=True)), Boxes([], class_id=np.zeros(0, int))
-    assert (
-        detector.novelty(scan, nothing) < 1 < detector.novelty(np.hstack([np.asarray(own) for own in AMBER]), nothing)
-    )
 
 
 def test_a_live_count_writes_an_event_when_the_view_turns_unfamiliar_and_when_it_is_back(model, tmp_path, monkeypatch):

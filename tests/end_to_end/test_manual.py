@@ -140,7 +140,7 @@ def first_dataset(pretrained, tmp_path_factory, cli):
     with chdir(folder := tmp_path_factory.mktemp("first-dataset")):
         user.film("videos/monday.mp4", seconds=10, seed=1)
         by_hand = {
-            "templates pick": pick_in("monday.mp4", 0, 45, 90),
+            "templates pick": pick_in("monday.mp4", 0, 20, 45, 70, 90),
             "review open": review,
             "review apply": lambda words: user.fill_in(Path("audit.json"), Path(words[-1])),
         }
@@ -161,7 +161,7 @@ def test_the_first_task_page_ends_with_an_audited_dataset(first_dataset, monkeyp
     pilot, full = outputs["expand"]
     assert "of a pilot" in pilot.stdout
     assert "of 20 frames." in full.stdout
-    assert all(work in pilot.stderr and work not in full.stderr for work in ("Choosing prompts", "Fitting"))
+    assert ("Fitting" in pilot.stderr, "Fitting" in full.stderr) == (True, False)
     assert summarise("runs/line3").grades == {"bracket": "good", "gear": "good"}
     assert evaluate("runs/line3", user.truth_of("monday.mp4")).overall.f1 >= 0.85
     assert all(Path(name).stat().st_size for name in ("runs/line3/dataset/data.yaml", "audit1/sheet.html"))

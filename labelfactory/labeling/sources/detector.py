@@ -125,7 +125,7 @@ def detected_frames(detector: Detector, shard: Shard, footage: Footage) -> Itera
             return item.as_frame(Boxes([]))
         frame, limits = item.as_frame(_candidates(detector, item.source, item.picture)), detector.limits
         # The look must be of the piece that it was trained on, or every frame would be unfamiliar.
-        if limits and (limits.is_for_scans or (limits.regions and item.source.roi is None)):
+        if limits and limits.regions and item.source.roi is None:
             return replace(frame, look=limits.look_of(item.picture))
         return frame
 
