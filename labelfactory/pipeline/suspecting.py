@@ -174,7 +174,7 @@ def _new_fit(
         [[own.source.content_key, own.index, own.parts] for own in known] + [_models_of(job), job.recipe.dense.effort]
     )
     if not Fit.is_stored(path := run.fit_folder("check", key) / FIT_NAME):
-        from labelfactory.labeling.sources.dense.training import fit_and_try  # It imports torch.
+        from labelfactory.labeling.sources.dense.trying import fit_and_try  # It imports torch.
 
         progress.say(f"Fitting on {counted(len(known), 'frame')}, in {FOLDS} folds.")
         backbone, effort = resources.models.backbone, job.recipe.dense.effort

@@ -15,7 +15,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.geometry import iou
 from labelfactory.core.stored import write_stored
 from labelfactory.formats import coco
-from labelfactory.labeling.sources.dense import training
+from labelfactory.labeling.sources.dense import training, trying
 from labelfactory.labeling.templates.picked import PickedBox, PickedFrame, PickedFrames
 from labelfactory.media.sampling import Sampling
 from labelfactory.models.store import locate, revision
@@ -88,9 +88,9 @@ def test_the_proposer_is_skipped_where_it_adds_nothing(work, processed):
 
 def test_labelled_frames_need_one_model_and_show_labels_before_the_full_fit(finished_cracked, tmp_path, monkeypatch):
     shutil.copytree(finished_cracked, tmp_path, ignore=shutil.ignore_patterns("run"), dirs_exist_ok=True)
-    pages, fit = [], training.fit_and_try
+    pages, fit = [], trying.fit_and_try
     monkeypatch.setattr(
-        training, "fit_and_try", lambda *own: pages.append((tmp_path / "run/report.html").read_text()) or fit(*own)
+        trying, "fit_and_try", lambda *own: pages.append((tmp_path / "run/report.html").read_text()) or fit(*own)
     )
     run = Run.open(start_from_labels(tmp_path).run)
     assert list(run.job().revisions) == [run.job().recipe.dense.model]

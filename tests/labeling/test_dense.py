@@ -12,7 +12,7 @@ from labelfactory.demo.parts import draw_belt, draw_thing, lay
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
-from labelfactory.labeling.sources.dense.separability import bearable
+from labelfactory.labeling.sources.dense.separability import bearable, choose_augmentations
 from labelfactory.labeling.sources.dense.targets import make_targets
 from labelfactory.labeling.sources.dense.windows import Augmentations, Windows, _place, _pose, _relit, _warped, project
 from labelfactory.labeling.templates.locating import locate_crops
@@ -107,3 +107,14 @@ def test_parts_are_not_mirrored_or_recoloured_if_that_would_change_their_class(
         parts.append(((*points.min(axis=0), *points.max(axis=0)), slot % 2))
     noisy = (np.asarray(picture) + random.normal(0, 5, (80, 1600, 3))).clip(0, 255).astype(np.uint8)
     assert bearable(backbone, [example_of(noisy, parts)], turn=True) == (may_mirror, may_recolour)
+
+
+@pytest.mark.parametrize(("degrees", "is_turned"), [(5, False), (180, True)])
+def test_parts_that_always_stand_upright_are_seldom_turned(backbone, degrees, is_turned):
+    random, examples = np.random.default_rng(0), []
+    for _ in range(10):
+        picture, angle = Image.new("RGB", (120, 120), (50, 50, 50)), np.radians(random.uniform(-degrees, degrees))
+        points = np.array(HOOK) @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]] + 60
+        ImageDraw.Draw(picture).polygon(points.ravel().tolist(), STEEL)
+        examples.append(example_of(np.asarray(picture), [((*points.min(axis=0), *points.max(axis=0)), 0)]))
+    assert (choose_augmentations(backbone, examples, turn=True).turn == 1) == is_turned

@@ -63,7 +63,7 @@ def test_the_dense_source_finds_the_parts_of_a_frame_that_it_was_not_fitted_on(f
         picture, boxes = belt_with(("gear", 20 + 20 * seed, 30), ("bracket", 190, 60), size=(320, 192), seed=seed)
         frame = KnownFrame(SimpleNamespace(roi=None), 0, [(boxes[0], 0), (boxes[1], 1)], complete=True)
         examples.append(Example.of(frame, np.asarray(picture), [0, 1]))
-    model = training._fit(backbone, examples[:2], np.arange(2), 2, True, 1, SILENT)[0].model
+    model = training.fit_heads(backbone, examples[:2], np.arange(2), 2, True, 1, SILENT)[0].model
     (found,) = model.propose(backbone, [examples[2].picture])
     best = [found.xyxy[found["label"] == label][0] for label in (0, 1)]
     assert iou(np.array(best), examples[2].boxes.xyxy).diagonal().min() > 0.6

@@ -100,7 +100,7 @@ def test_it_refuses_what_cuda_refuses(fetched):
 
 def test_the_dense_source_is_fitted_and_stored_as_on_the_cpu(vit, fetched, fresh_answers):
     def fitted(device):
-        model = training._fit(Backbone(vit, device), EXAMPLES, np.arange(2), 2, True, 0.005, SILENT)[0].model
+        model = training.fit_heads(Backbone(vit, device), EXAMPLES, np.arange(2), 2, True, 0.005, SILENT)[0].model
         return DenseModel.from_arrays(model.to_arrays(), device).to_arrays()
 
     expected, found = fitted(CPU), fitted(GPU)

@@ -12,14 +12,14 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.labeling.checking.witness import Sighting
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.model import embed_boxes
-from labelfactory.labeling.sources.dense.training import _Heads
+from labelfactory.labeling.sources.dense.training import FittedHeads
 from labelfactory.models.patch_tokens import Backbone
 from labelfactory.run.fit import Fit
 
 
 class FoldHeads:
     def __init__(self, fit: Fit, backbone: Backbone) -> None:
-        self._heads, self._backbone = _Heads.from_arrays(fit.arrays, backbone.device), backbone
+        self._heads, self._backbone = FittedHeads.from_arrays(fit.arrays, backbone.device), backbone
         self._class_ids = np.array(fit.class_ids)
         self._taught: dict[str, dict[int, int]] = defaultdict(dict)
         for digest, index, fold, _ in fit.taught:

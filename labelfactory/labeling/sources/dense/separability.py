@@ -15,8 +15,10 @@ from labelfactory.labeling.sources.dense.windows import Augmentations
 from labelfactory.models.patch_tokens import PATCH, Backbone
 
 _CROPS_A_CLASS, _TURNS = 10, 24
-# How much parts are turned, by the share of them whose nearest neighbour is upright. Chance gives a quarter.
-_UPRIGHT_SHARES, _TURNINGS = (0.55, 0.8), (1, 0.4, 0.15)
+# How much parts are turned, by the share of them that are told from their turned copies. Chance gives a quarter.
+_UPRIGHT_SHARES, _TURNINGS = (0.6, 0.8), (1, 0.4, 0.15)
+# A crop of this many times the side shows which way up a small part is.
+_SURROUNDINGS = 2
 
 
 def choose_augmentations(backbone: Backbone, examples: Sequence[Example], turn: bool) -> Augmentations:
@@ -27,26 +29,25 @@ def choose_augmentations(backbone: Backbone, examples: Sequence[Example], turn: 
 def _turning(backbone: Backbone, examples: Sequence[Example]) -> float:
     """Parts that always stand upright, as bottles do, gain little from being shown on their sides.
 
-    They are told by their nearest neighbours on other frames, which are then upright too, and not turned copies.
+    They are told by how a part differs from its turned copies, which is then as the class's parts on other frames do.
     """
-    crops, labels, frames = _some_crops(examples)
+    crops, labels, frames = _some_crops(examples, _SURROUNDINGS)
     turned = [[Image.fromarray(np.rot90(crop, turns)) for crop in crops] for turns in range(4)]
     vectors = np.stack([overall(backbone.embed(own, crops.shape[1])) for own in turned])
-    compared = (labels[:, None] == labels) & (frames[:, None] != frames)
-    nearest = np.where(compared, vectors[0] @ vectors.transpose(0, 2, 1), -1).max(axis=2).argmax(axis=0)
-    nearest = nearest[compared.any(axis=1)]
-    upright = ((nearest == 0).sum() + 1) / (len(nearest) + 4)  # With few parts, this leans on chance.
+    poses, compared = vectors - vectors.mean(axis=0), (labels[:, None] == labels) & (frames[:, None] != frames)
+    likeliest = (poses * (compared @ poses[0])).sum(axis=2).argmax(axis=0)[compared.any(axis=1)]
+    upright = ((likeliest == 0).sum() + 1) / (len(likeliest) + 4)  # With few parts, this leans on chance.
     return float(_TURNINGS[np.searchsorted(_UPRIGHT_SHARES, upright)])
 
 
-def _some_crops(examples: Sequence[Example]) -> tuple[Array, Array, Array]:
+def _some_crops(examples: Sequence[Example], enlargement: float = 1) -> tuple[Array, Array, Array]:
     """Squares around a few parts of each class, with their labels and the positions of their frames."""
     parts = [(example.picture, box) for example in examples for box in example.boxes.xyxy]
     labels = np.concatenate([example.boxes["label"] for example in examples])
     frames = np.repeat(np.arange(len(examples)), [len(example.boxes) for example in examples])
     members = (np.flatnonzero(labels == label) for label in np.unique(labels))
     rows = np.concatenate([own[spread(len(own), _CROPS_A_CLASS)] for own in members])
-    return np.stack([_square(*parts[row]) for row in rows]), labels[rows], frames[rows]
+    return np.stack([_square(parts[row][0], parts[row][1], enlargement) for row in rows]), labels[rows], frames[rows]
 
 
 def bearable(backbone: Backbone, examples: Sequence[Example], turn: bool) -> tuple[bool, bool]:
@@ -86,8 +87,8 @@ def bearable(backbone: Backbone, examples: Sequence[Example], turn: bool) -> tup
     return is_harmless([crops[:, :, ::-1].copy()]), is_harmless([crops[..., order].copy() for order in orders])
 
 
-def _square(picture: Array, box: Array) -> Array:
-    centre, half = (box[:2] + box[2:]) / 2, max(1, (box[2:] - box[:2]).max() / 2)
+def _square(picture: Array, box: Array, enlargement: float) -> Array:
+    centre, half = (box[:2] + box[2:]) / 2, max(1, enlargement * (box[2:] - box[:2]).max() / 2)
     crop = cv2.getRectSubPix(picture, (round(2 * half),) * 2, tuple((centre - 0.5).tolist()))
     return np.asarray(cv2.resize(crop, (4 * PATCH,) * 2, interpolation=cv2.INTER_AREA))
 

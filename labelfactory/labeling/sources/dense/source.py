@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 # The templates are only checked and compared, for which this is detail enough.
-_MAX_CROP_SIDE = 112
+_MAX_CROP_SIDE = 84
 
 
 class DenseSource(CandidateSource):
@@ -63,7 +63,7 @@ class DenseSource(CandidateSource):
         if last and last.models == models and self.is_stored and not Fit.is_stored(self._path_of(key)):
             key, earlier = fingerprint([key, "refit"]), self._fit
         if not Fit.is_stored(path := self._path_of(key)):
-            from labelfactory.labeling.sources.dense.training import fit_and_try  # It imports torch.
+            from labelfactory.labeling.sources.dense.trying import fit_and_try  # It imports torch.
 
             shutil.rmtree(path.parent, ignore_errors=True)  # Shards mean nothing without their head.
             parts, complete = sum(len(own.parts) for own in known), sum(own.complete for own in known)
@@ -79,7 +79,7 @@ class DenseSource(CandidateSource):
         )
 
     def glance(self, frames: TrialFrames) -> HeldOut:
-        from labelfactory.labeling.sources.dense.training import label_quickly  # It imports torch.
+        from labelfactory.labeling.sources.dense.trying import label_quickly  # It imports torch.
 
         return label_quickly(frames, self.resources.footage, self.resources.models.backbone, self._turn)
 
