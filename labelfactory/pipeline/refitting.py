@@ -90,8 +90,7 @@ class BackgroundLearner:
     def _start(self) -> None:
         self.stop()
         self.refit = Refit("running", "Fitting on your verdicts")
-        unopened = Run(self._run.folder, self._run._media_root)
-        self._background = Background(partial(_refit, unopened), self._note)
+        self._background = Background(partial(_refit, self._run), self._note)
 
     def _note(self, news: Refit | str | None) -> None:
         if isinstance(news, str):

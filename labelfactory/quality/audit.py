@@ -210,4 +210,5 @@ def _recall(decisions: Decisions, own: Mapping[FrameKey, tuple[FrameMark, Verdic
 
 
 def _rounded(found: Estimate) -> tuple[float, float, float]:
-    return round(found.share, 4), round(found.low, 4), round(found.high, 4)
+    """Finely enough that rounding again for print gives what rounding once would."""
+    return round(found.share, 8), round(found.low, 8), round(found.high, 8)

@@ -81,6 +81,10 @@ class Run:
     def __str__(self) -> str:
         return str(self.folder)
 
+    def __reduce__(self) -> tuple[type[Self], tuple[Path, Path | None]]:
+        """Another process reads the folder for itself."""
+        return type(self), (self.folder, self._media_root)
+
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 

@@ -11,7 +11,7 @@ from reviewing import answer, complete, draw, ids_on, queue_of, random_positions
 from scipy.stats import binomtest
 
 from labelfactory.pipeline.export import export_dataset
-from labelfactory.quality.audit import audit_of
+from labelfactory.quality.audit import Precision, audit_of
 from labelfactory.quality.intervals import checks_needed, estimate, estimate_whatever_the_rest
 from labelfactory.quality.statements import statements
 from labelfactory.review.issuing import audit_queue
@@ -194,3 +194,7 @@ def test_each_export_has_a_card_in_which_names_stay_text(run, tmp_path, layout, 
     for expected in ("Precision 95.0%", "facebook/dinov2-small", "strictness: 0", "| 9.png |", r"\<b\>x\</b\>\|=1+1"):
         assert expected in text
     assert str(tmp_path) not in text
+
+
+def test_a_share_is_rounded_only_once():
+    assert f"{Precision.of(estimate([(str(at), at > 0) for at in range(29)])).precision:.1%}" == "96.6%"
