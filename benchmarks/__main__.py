@@ -14,6 +14,7 @@ BENCHMARKS = {
     "replay": ("data/boxes", "record"),
     "expand": ("data/boxes", ""),
     "speed": ("data/boxes", ""),
+    "frame_rate": ("data/boxes", ""),
     "shapes": ("data/boxes", "expand"),
     "carrying": ("data/boxes", ""),
     "scaling": ("", ""),

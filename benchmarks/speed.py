@@ -72,7 +72,9 @@ class Version:
             if case == "import":
                 self.measure(name, "labels")  # Its tokens must still be in the cache, so no other set comes between.
                 shutil.copytree(self.work / f"{name}.labels/run", place / "run")
-                write_more_frames(folder, place / "more.json")
+                truth = json.loads((folder / "truth.json").read_text())
+                unseen = [image for image in truth["images"] if not image.get("template_source")]
+                write_frames(truth, unseen[:_ADDED_FRAMES], place / "more.json")
                 result = self.run(place, "review", "import", place / "run", place / "more.json")
             else:
                 place.mkdir(parents=True)
@@ -85,11 +87,10 @@ class Version:
         return json.loads((place / "result.json").read_text())
 
 
-def write_more_frames(folder: Path, out: Path) -> None:
-    """A simulated person labels a few more frames in full."""
-    truth = json.loads((folder / "truth.json").read_text())
-    images = [image for image in truth["images"] if not image.get("template_source")][:_ADDED_FRAMES]
-    boxes = [box for box in truth["annotations"] if box["image_id"] in {image["id"] for image in images}]
+def write_frames(truth: dict, images: list[dict], out: Path) -> None:
+    """A simulated person labels these frames in full."""
+    ids = {image["id"] for image in images}
+    boxes = [box for box in truth["annotations"] if box["image_id"] in ids]
     out.write_text(json.dumps({"images": images, "annotations": boxes, "categories": truth["categories"]}))
 
 
