@@ -236,9 +236,10 @@ def test_the_screen_fits_a_small_window_keeps_its_queue_and_says_what_it_undoes(
     tab.screen_says(f"{ask(tab, 'history')[0]['place']}. By")
     assert ask(tab, "history")[0]["place"].split(", ")[0] in ("gear", "bracket")
     assert tab.screen.locator("#actions img").first.evaluate("(own) => own.decode().then(() => own.naturalWidth)")
-    tab.show("frames")
-    last_tab, first_button = (tab.page.get_by_text(own, exact=True).bounding_box() for own in ("Editor", "Edit"))
-    assert last_tab["x"] + last_tab["width"] < first_button["x"]
+    tab.show("class-1-gear")
+    tab.page.get_by_text("Accept", exact=True).wait_for()
+    tab.press("Editor")  # No button lies over the tab.
+    assert EditorPage.in_app(tab).root.locator("#view").bounding_box()["width"] > 700
 
 
 def test_a_class_is_found_by_its_name_in_the_app(tab, run):

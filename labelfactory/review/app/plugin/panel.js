@@ -92,9 +92,15 @@
     return element(Page, { src: `/labelfactory/screen?queue=${queue}`, title: "Review" });
   }
 
-  const Editor = () => element(Page, { src: "/labelfactory/editing", title: "Editor" });
+  function Editor() {
+    // The sidebar filters only the grid, and would take a third of a small window from the frame.
+    const [wasShown, showSidebar] = recoil.useRecoilState(state.sidebarVisible(false));
+    React.useEffect(() => (showSidebar(false), () => showSidebar(wasShown)), []);
+    return element(Page, { src: "/labelfactory/editing", title: "Editor" });
+  }
 
-  // The App's own row hides whatever does not fit, which on a laptop is every button of ours. This lies beside the tabs.
+  // The App's own row hides whatever does not fit, which on a laptop is every button of ours. This lies beside the tabs,
+  // or at the foot of a window that has no room there.
   function Buttons() {
     React.useEffect(() => {
       const message = "The boxes have changed in another tab. Here are the new ones.";
@@ -104,7 +110,8 @@
     const { placements } = operators.useOperatorPlacements("map-secondary-actions");
     const buttons = placements.map(({ operator, placement }) =>
       element(Button, { key: operator.uri, uri: operator.uri, ...placement.view }));
-    return floating({ right: 120, top: 75, zIndex: 1000, display: "flex", gap: 4 }, buttons);
+    const place = mui.useMediaQuery("(min-width: 1250px)") ? { right: 120, top: 75 } : { right: 20, bottom: 6 };
+    return floating({ ...place, zIndex: 1000, display: "flex", gap: 4 }, buttons);
   }
 
   function Button({ uri, label, options }) {
