@@ -14,7 +14,7 @@ from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.windows import Augmentations
 from labelfactory.models.patch_tokens import PATCH, Backbone
 
-_CROPS_A_CLASS, _TURNS = 10, 24
+_CROPS_A_CLASS, _MIN_CROPS, _TURNS = 10, 30, 24
 # How much parts are turned, by the share of them that are told from their turned copies. Chance gives a quarter.
 _UPRIGHT_SHARES, _TURNINGS = (0.6, 0.8), (1, 0.4, 0.15)
 # A crop of this many times the side shows which way up a small part is.
@@ -45,8 +45,9 @@ def _some_crops(examples: Sequence[Example], enlargement: float = 1) -> tuple[Ar
     parts = [(example.picture, box) for example in examples for box in example.boxes.xyxy]
     labels = np.concatenate([example.boxes["label"] for example in examples])
     frames = np.repeat(np.arange(len(examples)), [len(example.boxes) for example in examples])
-    members = (np.flatnonzero(labels == label) for label in np.unique(labels))
-    rows = np.concatenate([own[spread(len(own), _CROPS_A_CLASS)] for own in members])
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    count = max(_CROPS_A_CLASS, _MIN_CROPS // len(members))
+    rows = np.concatenate([own[spread(len(own), count)] for own in members])
     return np.stack([_square(parts[row][0], parts[row][1], enlargement) for row in rows]), labels[rows], frames[rows]
 
 
