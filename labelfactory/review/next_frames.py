@@ -29,6 +29,8 @@ _PARTS_THAT_COUNT, _RARE_UNDER = 3, 15
 _ODD_BONUS = 2
 # A frame keeps two thirds of its worth at this share of the usual distance in its scene from one that is taken.
 _REACH = 0.6
+# Within about so many seconds a video shows the same parts, however they have moved. A frame there loses up to half.
+_SAME_PARTS_S = 3
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def next_frames(decisions: Decisions, size: int = USUAL_SIZE) -> list[NextFrame]
         reach[rows] = max(_REACH * float(np.median(distances(some, some))), 1e-3)
     worth *= np.where([own.is_unfamiliar for own in pool], _ODD_BONUS, 1)
     gaps = distances(vectors, np.array(labeled)).min(axis=1) if labeled else np.full(len(pool), np.inf)
+    videos, times = np.array([own.frame.digest for own in pool]), np.array([own.frame.time_s or 0 for own in pool])
     rows_of = {(own.frame.source, own.frame.index): row for row, own in enumerate(pool)}
     dealt, waiting = Counter[tuple[str, bool]](), [rows_of[own.source, own.index] for own in chosen]
     is_detected = decisions.job.detector is not None
@@ -77,6 +80,7 @@ def next_frames(decisions: Decisions, size: int = USUAL_SIZE) -> list[NextFrame]
             reason = _reason(pool[row], scenes[pool[row].frame.scene], examples, decisions)
             chosen.append(pool[row].frame.model_copy(update={"reason": reason}))
         worth[row], gaps = 0, np.minimum(gaps, np.linalg.norm(vectors - vectors[row], axis=1))
+        worth *= 1 - 0.5 * np.exp(-np.where(videos == videos[row], np.abs(times - times[row]), np.inf) / _SAME_PARTS_S)
         dealt[pool[row].group] += 1
     return chosen
 
