@@ -19,7 +19,7 @@ Verdict = Literal["better", "worse", "not shown"]
 
 # The chance of calling an equal model worse: overall, and on any of the scenes.
 _TAIL, _SCENES_TAIL = 0.025, 0.01
-# A scene's standard error is taken to be at most so many times what the other scenes suggest.
+# A scene's standard error is taken to be at most so many times what the other scenes, or its own thirds, suggest.
 _WILDER = 2
 # A test set that cannot rule out such a loss of F1 is too small.
 LOSS_THAT_MATTERS = 0.05
@@ -119,18 +119,18 @@ class _Evidence:
 
     def __init__(self, counts: Array, moments: Array, places: Array, length: int) -> None:
         stretches = _stretches(moments, places, length)
-        total, sums = counts.sum(axis=0), _sums(counts, stretches)
+        total = counts.sum(axis=0)
         self._f1, self._frames, self._boxes = _f1(total).tolist(), len(counts), max(total[_ALL].mean(), 1)
-        self._freedom, self._least = len(sums) - 1, _least_variance(counts, moments)
-        without = np.diff(_f1(total - sums))[:, 0]
-        without -= without.mean()
-        # What neighbouring stretches still have in common.
-        shared = (without[1:] * without[:-1]) @ (np.diff(places[_firsts(stretches)]) == 0) * (length > 1)
-        self._variance = self._freedom / len(sums) * float(without @ without + 2 * max(shared, 0))
+        self._freedom, self._least = int(stretches[-1]), _least_variance(counts, moments)
+        self._variance = _jackknife(counts, stretches, places, length > 1)
+        is_short = self._freedom < 2 <= moments[-1]
+        self._of_thirds = _jackknife(counts, 3 * moments // (moments[-1] + 1), places, True) if is_short else np.inf
 
     def difference(self, tail: float, others: Sequence["_Evidence"] = ()) -> Difference:
         """A scene of a stretch or two says little of its own variance, which the `others` then bound."""
         reach = -stdtrit(self._freedom, tail) * np.sqrt(self._variance) if self._freedom else 2
+        # Or a model that has failed altogether would pass on any footage that is a stretch or two long.
+        reach = min(reach, -stdtrit(2, tail) * _WILDER * np.sqrt(self._of_thirds))
         if freedom := sum(own._freedom for own in others):
             usual = sum(own._freedom * own._variance * own._boxes for own in others) / freedom / self._boxes
             reach = min(reach, -stdtrit(freedom, tail) * np.sqrt(max(_WILDER**2 * usual, 2 * self._variance)))
@@ -140,6 +140,14 @@ class _Evidence:
         f1, low, high, new, old = (round(float(value), 4) + 0.0 for value in (new - old, low, high, new, old))
         too_small = verdict == "not shown" and low < -LOSS_THAT_MATTERS
         return Difference(f1, low, high, verdict, too_small, new, old, self._frames, self._freedom + 1)
+
+
+def _jackknife(counts: Array, stretches: Array, places: Array, are_alike: bool) -> float:
+    """The variance of the difference in F1. If frames `are_alike`, neighbouring stretches still have some in common."""
+    without = np.diff(_f1(counts.sum(axis=0) - _sums(counts, stretches)))[:, 0]
+    without -= without.mean()
+    shared = (without[1:] * without[:-1]) @ (np.diff(places[_firsts(stretches)]) == 0) * are_alike
+    return (1 - 1 / len(without)) * float(without @ without + 2 * max(shared, 0))
 
 
 def _least_variance(counts: Array, moments: Array) -> float:

@@ -20,6 +20,7 @@ from labelfactory.run.job import Source
 from labelfactory.run.outcomes import Reason, State, reopened, reviewed, states
 from labelfactory.run.verdicts.apply import apply_verdicts
 from labelfactory.run.verdicts.queues import QueuedBox
+from labelfactory.run.verdicts.suspects import LIKELY
 
 # Above any doubt: boxes that were sent back come first, and then those that a detector or a check contests.
 _REOPENED_RANK, _CONTESTED_RANK = 10.0, 5.0
@@ -116,8 +117,9 @@ def uncertainty(boxes: Boxes) -> Array:
         # A reviewer who sees such a box alone may accept it, and the part would then have two.
         beside = overlapping(boxes.xyxy, boxes.xyxy[boxes["reason"] == Reason.REVIEWER_ACCEPTED], _RIVAL_IOU)
         settled |= beside & (states(boxes) == State.REJECTED)
-    # A vendor's label has a verdict, and may still be suspected.
-    contested, settled = boxes.columns.get("contested", 0), settled & (boxes.get("problem") == 0)
+    contested = boxes.columns.get("contested", 0)
+    # A vendor's label has a verdict, and is asked about again only if it is a likely error.
+    settled = settled & ((boxes.get("problem") == 0) | (contested < LIKELY))
     rank = np.where(contested > 0, _CONTESTED_RANK + contested, np.maximum(risk, part - right).clip(1e-6))
     return np.where(reopened(boxes), _REOPENED_RANK, rank * ~settled)
 

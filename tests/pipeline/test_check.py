@@ -27,7 +27,7 @@ from labelfactory.pipeline.suspecting import checked_by, labelled_frames
 from labelfactory.review.recording import record
 from labelfactory.run.folder import Run
 from labelfactory.run.verdicts.log import Verdict
-from labelfactory.run.verdicts.suspects import Problem
+from labelfactory.run.verdicts.suspects import LIKELY, Problem
 
 NAMES, SIZE, PHOTOS = list(COLOURS), (240, 60), 12
 TRUE = [(square_at(slot), NAMES[class_id]) for slot, class_id in enumerate([RED, BLUE, RED, BLUE, RED])]
@@ -208,7 +208,9 @@ def test_a_vendors_corrections_are_checked_too_and_their_suspects_return_to_the_
     assert check_import(run).frames == PHOTOS
     suspects = suspects_of(run)
     assert {number: own["problem"] for number, own in suspects.items()} == {key: own[0] for key, own in ERRORS.items()}
-    assert [own["box_id"] for own in queue_of(run, 4)] == [own["box_id"] for own in suspects.values()]
+    likely = [own["box_id"] for own in suspects.values() if own["suspicion"] >= LIKELY]
+    assert 0 < len(likely) < len(ERRORS)
+    assert [own["box_id"] for own in queue_of(run, 4)] == likely
 
 
 def test_too_few_frames_are_refused_before_any_work(media, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.gate import FOOTAGES, simulated
 from labelfactory.pipeline.evaluate import compare
-from labelfactory.quality.gate import differences_of
+from labelfactory.quality.gate import PairedCounts, differences_of
 
 PARTS = [(30 * slot, 10, 20, 20) for slot in range(5)]
 
@@ -108,3 +108,11 @@ def test_the_command_exits_with_4_and_writes_the_errors_as_text(tmp_path, cli):
 def test_equal_models_on_correlated_frames_are_seldom_called_worse():
     random, footage = np.random.default_rng(0), FOOTAGES["the same, in 4 scenes"]
     assert np.mean([differences_of(simulated(footage, 0, random), []).verdict == "worse" for _ in range(300)]) < 0.08
+
+
+def test_a_model_that_finds_nothing_is_worse_even_where_a_few_frames_seem_to_be_one_stretch():
+    found = np.array([5, 5, 5, 5, 4, 4, 4, 4])
+    counts = np.column_stack([0 * found, np.full(8, 6), found, 6 + found])[:, None]
+    together = np.zeros(8, int)
+    overall = differences_of(PairedCounts(counts, found > 0, together, 7.0 * np.arange(8), together), []).overall
+    assert (overall.stretches, overall.verdict) == (1, "worse")
