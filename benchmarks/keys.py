@@ -7,6 +7,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import BROWSER_FLAGS, parser_for, required, table
@@ -21,7 +22,13 @@ WATCH = """() => { window.timed = new Promise((done) => addEventListener("keydow
 }, { once: true })); }"""
 
 
-def times_of(address: str, pause_ms: int) -> tuple[list[float], list[float]]:
+def cpu_seconds(app: psutil.Process) -> float:
+    """With its database, and without a refit."""
+    processes = [app, *(own for own in app.children(recursive=True) if own.name() == "mongod")]
+    return sum(sum(own.cpu_times()[:2]) for own in processes)
+
+
+def times_of(address: str, pause_ms: int, app: psutil.Process) -> tuple[list[float], list[str]]:
     """The second Learn comes while any refit from the first is running."""
     with (
         sync_playwright() as own,
@@ -39,11 +46,11 @@ def times_of(address: str, pause_ms: int) -> tuple[list[float], list[float]]:
         learning = []
         for _ in range(2):
             page.wait_for_timeout(2000)
-            started = time.perf_counter()
+            started, used = time.perf_counter(), cpu_seconds(app)
             page.keyboard.press("l")
             screen.get_by_text(re.compile(r"^0 of \d+ judged")).wait_for()
             screen.locator("#crop img").evaluate("(picture) => picture.decode()")
-            learning.append(time.perf_counter() - started)
+            learning.append(f"{time.perf_counter() - started:.1f} s ({cpu_seconds(app) - used:.1f} s of CPU)")
             page.wait_for_timeout(pause_ms)
             page.keyboard.press("a")
     return times, learning
@@ -60,11 +67,10 @@ def main() -> None:
         words = [sys.executable, "-m", "labelfactory", "review", "open", copy, "--no-browser"]
         with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as app:
             address = next(found[0] for line in app.stderr if (found := re.search(r"http://localhost:\S+", line)))
-            times, learning = times_of(address, options.pause_ms)
+            times, learning = times_of(address, options.pause_ms, psutil.Process(app.pid))
             app.kill()
         logged = sum(len(batch.verdicts) for batch in Run(copy).log.read().values() if batch.session != GIVEN_LABELS)
-        learnt = ", ".join(f"{seconds:.1f} s" for seconds in learning)
-        rows.append([name, len(times), logged, round(np.median(times)), round(max(times)), learnt])
+        rows.append([name, len(times), logged, round(np.median(times)), round(max(times)), ", ".join(learning)])
     table(["set", "keys", "verdicts in the log", "median ms to the next crop", "longest", "Learn"], rows)
 
 

@@ -95,7 +95,13 @@
   function Editor() {
     // The sidebar filters only the grid, and would take a third of a small window from the frame.
     const [wasShown, showSidebar] = recoil.useRecoilState(state.sidebarVisible(false));
-    React.useEffect(() => (showSidebar(false), () => showSidebar(wasShown)), []);
+    React.useEffect(() => {
+      // The App would remember it as hidden, if its tab were closed here.
+      const restore = () => localStorage.setItem("sidebarVisible-modal-false", wasShown);
+      showSidebar(false);
+      addEventListener("pagehide", restore);
+      return () => (removeEventListener("pagehide", restore), showSidebar(wasShown));
+    }, []);
     return element(Page, { src: "/labelfactory/editing", title: "Editor" });
   }
 
