@@ -13,8 +13,8 @@ from labelfactory.core.boxes import Boxes
 _MIN_BOXES, _MIN_KNOWN, _MIN_TOGETHER = 3, 3, 8
 # As for looks, the limit is so many times the usual distance of a left-out frame, and has a floor. It is a quarter.
 _TIMES_USUAL, _FLOOR = 4, 0.22
-# Many frames together are unfamiliar if their usual scale is one that so few known frames go beyond.
-_RARE_SHARE = 0.9
+# Many frames together are unfamiliar if their usual scale is one that hardly any known frames come near.
+_NEARLY, _FEW_FRAMES, _FEW_SHARE = 0.75, 4, 0.1
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,9 @@ class PartSizes:
         shifts = _sizes(boxes, sides[frame_of]) - self.by_class[boxes["class_id"]]
         shifts, frame_of = shifts[~np.isnan(shifts)], frame_of[~np.isnan(shifts)]
         counts, ranked = np.bincount(frame_of, minlength=len(sides)), shifts[np.lexsort((shifts, frame_of))]
-        scales = np.full(len(sides), np.nan)
-        scales[counts >= _MIN_BOXES] = ranked[(np.cumsum(counts) - (counts + 1) // 2)[counts >= _MIN_BOXES]]
+        scales, has_enough = np.full(len(sides), np.nan), counts >= _MIN_BOXES
+        starts, counts = (np.cumsum(counts) - counts)[has_enough], counts[has_enough]
+        scales[has_enough] = (ranked[starts + (counts - 1) // 2] + ranked[starts + counts // 2]) / 2
         return scales
 
     def novelty(self, scales: Array) -> Array:
@@ -52,8 +53,8 @@ class PartSizes:
         novelty = np.nan_to_num(beyond).clip(0) / max(_FLOOR, _TIMES_USUAL * float(np.median(np.diff(self.scales))))
         if len(sized := scales[~np.isnan(scales)]) >= _MIN_TOGETHER:
             usual = float(np.median(sized))
-            rare = float(np.quantile(self.scales, _RARE_SHARE if usual > 0 else 1 - _RARE_SHARE))
-            novelty = novelty.clip(abs(usual) / max(_FLOOR, abs(rare)))
+            if (self.scales * usual >= _NEARLY * usual**2).sum() < min(_FEW_FRAMES, _FEW_SHARE * len(self.scales)):
+                novelty = novelty.clip(abs(usual) / _FLOOR)
         return np.asarray(novelty)
 
 

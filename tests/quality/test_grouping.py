@@ -5,6 +5,7 @@ import pytest
 from footage import write_video
 from PIL import Image, ImageEnhance, ImageFilter
 
+from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import Camera
 from labelfactory.labeling.extraction.candidates import look_at
@@ -13,6 +14,7 @@ from labelfactory.media.looks import look_of
 from labelfactory.media.sources import find_media
 from labelfactory.quality.familiarity import Familiarity
 from labelfactory.quality.grouping import MAX_SCENES, scene_names
+from labelfactory.quality.part_sizes import PartSizes
 from labelfactory.quality.stretches import stretches_in
 from labelfactory.run.footage import Footage, take_in
 from labelfactory.run.shards import Shard
@@ -61,6 +63,21 @@ def test_sixty_unlike_videos_make_a_table_that_can_still_be_read():
 def test_one_labelled_frame_of_another_kind_does_not_make_everything_familiar():
     looks = looks_of([*map(bench, range(5)), CHANGES["darker"](bench(5)), CHANGES["recoloured"](bench(6))])
     assert Familiarity.of(looks[:6], np.arange(6)).novelty(looks[6:]) > 1
+
+
+@pytest.mark.parametrize(("known_near", "is_unfamiliar"), [(0, True), (6, False)])
+def test_a_nearer_camera_is_unfamiliar_by_its_sizes_only_until_some_of_its_frames_are_known(known_near, is_unfamiliar):
+    sizes = PartSizes(np.zeros(1), np.sort([*np.linspace(-0.2, 0.2, 30), *np.linspace(0.3, 0.36, known_near)]))
+    novelty = sizes.novelty(np.linspace(0.28, 0.4, 20))
+    assert novelty.min() > 1 if is_unfamiliar else novelty.max() < 0.5
+
+
+def test_a_known_frames_own_boxes_give_the_scale_that_it_is_known_by():
+    frames = [Boxes([[0, 0, side, side] for side in own], class_id=[0] * 4) for own in ([9] * 4, [9, 9, 30, 30])]
+    sizes = PartSizes.of([(own, 100) for own in frames], 1)
+    assert sizes.scales_of(Boxes.join(frames), np.repeat([0, 1], 4), np.array([100, 100])) == pytest.approx(
+        sizes.scales, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("roi", [None, (0.1, 0.1, 0.35, 0.4)])
