@@ -66,6 +66,8 @@ class LabeledImage:
     label_file: Path | None = None
     # Its tool says that the copy that was labelled had been stretched to another shape.
     is_stretched: bool = False
+    # Its boxes were drawn on the upright picture, even if `size` is that of the stored one.
+    is_upright: bool = False
     # Says how its picture is stored. It is asked only if the labels are for another shape than the picture is shown in.
     stored: Callable[[], StoredPixels | None] | None = field(default=None, compare=False, repr=False)
 
@@ -92,9 +94,7 @@ class LabeledImage:
 
     def _upright(self, stated: tuple[int, int], stored: StoredPixels) -> "LabeledImage":
         width, height = stated[::-1] if stored.is_on_its_side else stated
-        farthest = self.boxes.xyxy[:, 2:].max(axis=0, initial=0) / (1 + _SAME_SHAPE)
-        # Some tools show the picture upright, and copy its size from the header. Their boxes may pass that size.
-        if (farthest > stated).any() and (farthest <= (width, height)).all():
+        if self.is_upright and stored.is_on_its_side:
             return replace(self, size=(width, height))
         turn = stored.is_on_its_side, (width * stored.is_reversed[0], height * stored.is_reversed[1])
         boxes, crowds = (
@@ -240,11 +240,14 @@ def _joined(parts: Sequence[Part]) -> list[Part]:
     joined: dict[object, Part] = {}
     for number, part in enumerate(parts):
         key = (part.name, part.group) if part.group is not None and part.shape.polygons else number
-        earlier = joined.get(key)
-        joined[key] = (
-            Part.of(part.name, Shape(polygons=earlier.shape.polygons + part.shape.polygons)) if earlier else part
-        )
+        joined[key] = _as_one(joined[key], part) if key in joined else part
     return list(joined.values())
+
+
+def _as_one(first: Part, second: Part) -> Part:
+    whole = Part.of(first.name, Shape(polygons=first.shape.polygons + second.shape.polygons))
+    difficult, obscured = first.difficult or second.difficult, first.obscured or second.obscured
+    return replace(whole, score=max(first.score, second.score), difficult=difficult, obscured=obscured)
 
 
 def split_named(name: str) -> str:

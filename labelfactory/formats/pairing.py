@@ -16,7 +16,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import Progress
 from labelfactory.core.wording import counted, folded, tidied
 from labelfactory.formats import roboflow
-from labelfactory.formats.image import LabeledImage, Labels
+from labelfactory.formats.image import IN_SHARES, LabeledImage, Labels
 from labelfactory.media.names import NameFinder
 from labelfactory.media.sources import MEDIA_SUFFIXES
 from labelfactory.media.stored_pixels import stored_pixels
@@ -30,6 +30,8 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _HANDED_OFF_FRAME = re.compile(r"(?P<video>.+)_frame_(?P<index>\d+)", re.DOTALL)
 _FRAME_OF_A_TASK = re.compile(r"frame_(?P<index>\d{6,})")
 _EXPORTED = re.compile(r"(?P<readable>.*)-(?P<digest>[0-9a-f]{10})(?P<copy>c\d+)?(-(?P<index>\d{7,}))?")
+# A box may reach so many times as far as its picture does.
+_SLOPPY = 1.02
 
 
 class NothingPairedError(InputError):
@@ -113,7 +115,7 @@ def pair(
             raise InputError(
                 f"{labels.path} has entries with different boxes that could both be {where}. Give each with its folder."
             )
-    pairs = list(distinct.values())
+    pairs = _marked_if_upright(list(distinct.values()))
     lost = [image.file_name for image, own in zip(images, found, strict=True) if not own]
     if not images:
         raise InputError(f"{labels.path} has no frame that is marked as done. Submit the work in its tool first.")
@@ -147,6 +149,32 @@ def _fitted_to_originals(pairs: list[Paired[Target]], labels: Labels) -> list[Pa
     for at, image in zip(rows, images, strict=True):
         pairs[at] = replace(pairs[at], image=image)
     return pairs
+
+
+def _marked_if_upright(pairs: list[Paired[Target]]) -> list[Paired[Target]]:
+    """Some tools show a picture upright, and copy its stored size from the header.
+
+    Only a box that passes that size gives them away, so a picture with no such box goes with most of those that have.
+    """
+
+    def evidence(image: LabeledImage) -> int:
+        """1 if its boxes fit the stated size only once that is turned, and -1 if they fit it only as it is."""
+        if not image.size or image.size == IN_SHARES:
+            return 0
+        farthest = image.boxes.xyxy[:, 2:].max(axis=0, initial=0) / _SLOPPY
+        return int((farthest <= image.size[::-1]).all()) - int((farthest <= image.size).all())
+
+    def is_on_its_side(image: LabeledImage) -> bool:
+        return bool(image.stored and (stored := image.stored()) and stored.is_on_its_side)
+
+    votes = [evidence(own.image) for own in pairs]
+    if not any(vote > 0 and is_on_its_side(own.image) for own, vote in zip(pairs, votes, strict=True)):
+        return pairs
+    usual = sum(vote for own, vote in zip(pairs, votes, strict=True) if vote and is_on_its_side(own.image))
+    return [
+        replace(own, image=replace(own.image, is_upright=(vote or usual) > 0))
+        for own, vote in zip(pairs, votes, strict=True)
+    ]
 
 
 def _omissions(labels: Labels, lost: Sequence[str], wanted: Sequence[str]) -> Iterator[str]:
@@ -289,7 +317,8 @@ def _without_ending(name: str) -> str:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", folded(name))
+    """Numbers stay apart, since 1-11 is not 11-1."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"[\W_]+", " ", folded(name)))
 
 
 def _is_renamed(own: Paired[Target]) -> bool:

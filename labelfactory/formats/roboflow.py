@@ -27,7 +27,8 @@ def original_name(name: str) -> str:
 
 def for_originals(images: Sequence[LabeledImage], notes: str, path: Path) -> list[LabeledImage]:
     """The labels of renamed copies, for the pictures that those were made from. `notes` are the export's, if any."""
-    preparing, _, augmenting = notes.partition(_PREPARING)[2].partition(_AUGMENTING)
+    opening, _, augmenting = notes.partition(_AUGMENTING)
+    preparing = opening.partition(_PREPARING)[2]
     # Only the training split is augmented.
     steps = (preparing + augmenting * any(image.split == "train" for image in images)).splitlines()
     cause = next((f"its {NOTES_NAME} says '{step.strip('* ')}'" for step in steps if _MOVES_BOXES.search(step)), "")

@@ -451,12 +451,20 @@ def test_a_box_as_tools_really_write_it(paired, files):
     [
         (roboflow(ROW, MIRRORED_ROW), "2 copies of a-b.png whose boxes differ"),
         (roboflow(MIRRORED_ROW, notes=FLIPPED), "horizontal flip"),
+        (roboflow(MIRRORED_ROW) | {"README.roboflow.txt": FLIPPED}, "horizontal flip"),
         (roboflow(ROW, notes="* Resize to 640x640 (Fit (black edges))"), "black edges"),
     ],
 )
 def test_roboflows_labels_are_refused_for_originals_that_they_do_not_fit(paired, files, cause):
     with pytest.raises(InputError, match=cause):
         paired(files)
+
+
+def test_roboflows_names_keep_their_numbers_apart(tmp_path):
+    write_photos(tmp_path / "media", ["cam 1 11.png", "cam 11 1.png", "cam 1 12.png"], SIZE)
+    files = {f"labels/cam-{name}_png.rf.{HASHES[0]}.txt": ROW for name in ("1-11", "11-2")} | NAMES
+    pairs = pair(read_labels(saved(tmp_path / "given", files)), find_media(tmp_path / "media"), Said())
+    assert [own.source.name for own in pairs] == ["cam 1 11.png"]
 
 
 def test_roboflows_labels_score_predictions_on_the_original_pictures(tmp_path):
@@ -484,6 +492,20 @@ def test_labels_on_a_photos_stored_pixels_are_turned_with_it(tmp_path, orientati
     assert overlap(*(mask.window((0, 0, 100, 200)) for mask in (shape.pixels(SIZE[::-1]), shown))) > 0.95
 
 
+@pytest.mark.parametrize(
+    ("others", "corners"),
+    [([[10, 150, 30, 30]], BOX), ([[150, 10, 30, 30]], [40, 40, 80, 100]), ([], [40, 40, 80, 100])],
+)
+def test_one_photo_shows_for_all_whether_the_tool_turned_them(tmp_path, others, corners):
+    (exif := Image.Exif())[0x0112] = 6
+    files = {}
+    for number, bbox in enumerate([[40, 20, 60, 40], *others]):
+        Image.new("L", SIZE, number).save(tmp_path / f"{number}.png", exif=exif)
+        files[f"{number}.json"] = coco(f"{number}.png", bbox=bbox)["x.json"]
+    pairs = pair(read_labels(saved(tmp_path / "given", files)), find_media(tmp_path), Said())
+    assert pairs[0].image.at_size(SIZE[::-1]).boxes.xyxy.tolist() == [corners]
+
+
 def test_labels_on_a_videos_stored_pixels_are_stretched_with_it(tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(3, 2)
@@ -506,6 +528,10 @@ VOC_BOX = "<bndbox><xmin>40</xmin><ymin>20</ymin><xmax>100</xmax><ymax>60</ymax>
         coco(ignore=1),
         coco(attributes={"difficult": True}),
         labelme(("rectangle", [BOX[:2], BOX[2:]], {"flags": {"difficult": True}})),
+        labelme(
+            ("polygon", [[40, 20], [60, 20], [60, 60]], {"group_id": 1, "flags": {"difficult": True}}),
+            ("polygon", [[80, 20], [100, 20], [100, 60]], {"group_id": 1}),
+        ),
         cvat(CVAT_BOX.format("").replace("/>", '><attribute name="difficult">true</attribute></box>')),
     ],
 )
