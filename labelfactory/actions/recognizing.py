@@ -79,8 +79,11 @@ def actions_in(
     """`moments` are (hands, 21, 3) landmarks at the model's rate."""
     windowing, reach = card.windowing, round(_VOTING_REACH * card.windowing.window)
     before = -int(windowing.offsets[0])
+    # A window with no hand has no vote. Reading those of a long outage would keep the next frames waiting.
     read = (
-        np.append(probabilities_of(window), np.isfinite(window[max(0, before - reach) : before + reach + 1]).any())
+        np.append(probabilities_of(window), 1)
+        if np.isfinite(window[max(0, before - reach) : before + reach + 1]).any()
+        else np.zeros(len(card.classes) + 1)
         for window in _around(moments, before, int(windowing.offsets[-1]))
     )
     start = 0

@@ -5,6 +5,7 @@ import re
 import shutil
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -183,6 +184,14 @@ def test_actions_are_recognised_as_they_happen_and_not_where_the_hand_is_away(ls
     assert [step.label for step in long] == [label for *_, label in rows]
     assert [step.end_s for step in long] == pytest.approx([end for _, end, _ in rows], abs=0.3)
     assert all(0 <= now - step.end_s < 0.8 for step, now in found)
+
+
+def test_an_outage_has_no_action_and_gives_the_network_nothing_to_catch_up_on():
+    card = SimpleNamespace(classes=["pick"], windowing=Windowing(window=16, step=1, fps=10, hands=1, joints="all"))
+    timed, asked = [(at / 10, np.ones((1, 21, 3), np.float32)) for at in (*range(20), *range(620, 640))], []
+    found = list(actions_in(at_even_rate(timed, 10), card, lambda window: asked.append(1) or np.ones(1), "x"))
+    assert [time for step in found for time in (step.start_s, step.end_s)] == pytest.approx([0, 2, 62, 64], abs=0.5)
+    assert len(asked) < 60
 
 
 def test_spans_and_recordings_with_no_hand_get_no_action(lstm, work, tmp_path):
