@@ -5,7 +5,7 @@ The stream, its decoding, the counting and the files are real. The clock moves o
 
 import shutil
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import psutil
@@ -43,7 +43,8 @@ def main() -> None:
                 notices += event.event == "back"
                 if event.event == "lost" and (at - BEGAN).total_seconds() == sitting[-1][-1]:
                     watcher.stop()
-    hours, totals = lf.live_totals(out, time_zone=ZONE), watcher.totals
+    hours = lf.live_totals(out, time_zone=ZONE, now=BEGAN + timedelta(seconds=stretches[-1][-1]))
+    totals = watcher.totals
     watched = sum(len(own) - 1 for own in stretches)
     rows = [
         ["outages", len(stretches) - 1, notices, ""],

@@ -18,6 +18,8 @@ from labelfactory.run.live_log import BACK, LOG_NAME, LOST, TOTALS_NAME, LiveLog
 from labelfactory.tracking.periods import periods, shifts_of
 
 _MAX_YEARS = 5
+# A count that is running stores its totals several times in this time.
+_STOPPED_AFTER = timedelta(minutes=1)
 _Key = tuple[str, str, str]
 
 
@@ -41,10 +43,13 @@ def live_totals(
     first_day: date | None = None,
     out: StrPath | None = None,
     progress: Progress = SILENT,
+    *,
+    now: datetime | None = None,
 ) -> list[PeriodTotals]:
     """Add up the events in the `out` folder of a live count, which may be running, and write them to the table `out`.
 
-    A shift is like `early=06:00` or `early=06:00-14:00`. With none, the totals are by hour.
+    A shift is like `early=06:00` or `early=06:00-14:00`. With none, the totals are by hour. If the count has stopped,
+    the rest of its last period was not watched, as far as `now`, which is by default the present.
     """
     folder, zone, day_plan = Path(folder), _zone_named(time_zone), shifts_of(shifts)
     if not any((folder / name).is_file() for name in (LOG_NAME, TOTALS_NAME)):
@@ -67,16 +72,19 @@ def live_totals(
     for minute, own in by_minute.items():
         if at := bisect_right(starts, minute):
             events[at - 1].update(own)
+    until, now = log.until, (now or datetime.now(UTC)).astimezone(UTC)
+    if until and now - until > _STOPPED_AFTER:
+        outages, until = [*outages, (until, now)], now
     for start, end in outages:
         for at in range(max(0, bisect_right(starts, start) - 1), bisect_right(starts, end)):
-            lost[at] += (min(end, spans[at].end) - max(start, spans[at].start)).total_seconds()
+            lost[at] += max(0.0, (min(end, spans[at].end) - max(start, spans[at].start)).total_seconds())
     # Events from before the log began to list outages show that something was watched then, but not for how long.
     is_older = log.logged_since != log.since or bool(log.since and min(times) < log.since - timedelta(minutes=1))
     rows = []
     for (shift, start, end), own, unwatched in zip(spans, events, lost, strict=True):
         seconds: tuple[float | None, float | None] = None, None
-        if log.logged_since and log.until and not (is_older and start < log.logged_since):
-            passed = max(0.0, (min(end, log.until) - start).total_seconds())
+        if log.logged_since and until and not (is_older and start < log.logged_since):
+            passed = max(0.0, (min(end, until) - start).total_seconds())
             unwatched = min(passed, unwatched + max(0.0, (log.logged_since - start).total_seconds()))
             seconds = round(passed - unwatched, 3), round(unwatched, 3)
         rows.append(PeriodTotals(shift, _local(start, zone), _local(end, zone), *seconds, own))

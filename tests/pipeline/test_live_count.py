@@ -17,7 +17,7 @@ from labelfactory.tracking.counting import Event
 from labelfactory.tracking.periods import periods, shifts_of
 
 # In Berlin, the clocks go back from 03:00 to 02:00 half a minute later.
-BEGAN, BERLIN = datetime(2026, 10, 25, 0, 59, 30, tzinfo=UTC), "Europe/Berlin"
+BEGAN, BERLIN = datetime(2025, 10, 26, 0, 59, 30, tzinfo=UTC), "Europe/Berlin"
 CROSSING = ("line 1", "cross right", "bar")
 
 
@@ -55,7 +55,8 @@ def test_outages_are_events_and_a_restart_goes_on_from_the_totals(tmp_path, in_b
     assert (watcher.totals.watched_s, watcher.totals.unwatched_s, watcher.totals.events[CROSSING]) == (47, 62, 5)
     lines = [json.loads(line) for line in (tmp_path / "out" / "events.jsonl").read_text().splitlines()]
     assert len({line["track_id"] for line in lines if line["where"]}) == 5
-    hours = [(f"{own.start:%H%z}", own.watched_s, own.unwatched_s) for own in lf.live_totals(tmp_path / "out")]
+    rows = lf.live_totals(tmp_path / "out", now=BEGAN + timedelta(seconds=110))
+    hours = [(f"{own.start:%H%z}", own.watched_s, own.unwatched_s) for own in rows]
     assert hours == [("02+0200", 19, 3581), ("02+0100", 28, 51)]
 
 
@@ -88,7 +89,7 @@ def test_a_kill_and_a_torn_line_lose_no_event_and_the_time_since_is_an_outage(tm
 
 def test_a_log_of_the_first_release_gives_its_counts_and_claims_no_time(tmp_path):
     (tmp_path / "out").mkdir()
-    line = {"time": "2026-10-20T08:30:00.000+02:00", "video": "camera 0", "time_s": 1.5, "where": "line 1"}
+    line = {"time": "2025-10-20T08:30:00.000+02:00", "video": "camera 0", "time_s": 1.5, "where": "line 1"}
     (tmp_path / "out/events.jsonl").write_text(
         json.dumps(line | {"event": "cross right", "class": "bar", "track_id": 0})
     )
@@ -102,8 +103,16 @@ def test_the_totals_outlast_a_log_that_is_moved_away(tmp_path):
     log.save()
     (out / "events.jsonl").rename(out / "events.jsonl.1")
     assert watch(tmp_path, range(4000, 4010))[0].totals.events[CROSSING] == 2
-    hours = [(own.events[CROSSING], own.watched_s, own.unwatched_s) for own in lf.live_totals(out, time_zone=BERLIN)]
+    rows = lf.live_totals(out, time_zone=BERLIN, now=BEGAN + timedelta(seconds=4010))
+    hours = [(own.events[CROSSING], own.watched_s, own.unwatched_s) for own in rows]
     assert hours == [(0, None, None), (1, 9, 370)]
+
+
+@pytest.mark.parametrize(("asked_at", "unwatched"), [(100, 0), (1030, 940), (90_000, 3540)])
+def test_the_time_since_a_count_stopped_was_not_watched(tmp_path, asked_at, unwatched):
+    out = logged(tmp_path / "out", (90, "cross right"))
+    last = lf.live_totals(out, time_zone=BERLIN, now=BEGAN + timedelta(seconds=asked_at))[-1]
+    assert (last.watched_s, last.unwatched_s) == (60, unwatched)
 
 
 def test_totals_writes_a_row_for_each_shift(tmp_path, cli):
@@ -113,11 +122,11 @@ def test_totals_writes_a_row_for_each_shift(tmp_path, cli):
     printed = cli("totals", out, *shifts, "--out", tmp_path / "shifts.csv").stdout
     assert list(csv.reader((tmp_path / "shifts.csv").read_text().splitlines())) == [
         ["shift", "start", "end", "watched_s", "unwatched_s", "line 1 / cross right / bar"],
-        ["night", "2026-10-24 22:00+02:00", "2026-10-25 06:00+01:00", "3600", "28800", "1"],
-        ["'=early", "2026-10-25 06:00+01:00", "2026-10-25 14:00+01:00", "3600", "3570", "1"],
+        ["night", "2025-10-25 22:00+02:00", "2025-10-26 06:00+01:00", "3600", "28800", "1"],
+        ["'=early", "2025-10-26 06:00+01:00", "2025-10-26 14:00+01:00", "3600", "25200", "1"],
     ]
     assert "28,800" in printed
-    assert lf.live_totals(out, first_day=date(2026, 11, 1)) == []
+    assert lf.live_totals(out, first_day=date(2025, 11, 1)) == []
     with pytest.raises(InputError, match="Did you mean 'Europe/Berlin'"):
         lf.live_totals(out, time_zone="europe/berlin")
 
