@@ -12,7 +12,9 @@ from labelfactory.core.shapes import shapes_of
 from labelfactory.export.card import CARD_OPENINGS, dataset_card
 from labelfactory.formats import coco
 from labelfactory.quality.audit import Audit
+from labelfactory.run.counted import first_numbers
 from labelfactory.run.decisions import Decisions
+from labelfactory.run.footage import Footage
 from labelfactory.run.frames import PROVENANCE, Frame, box_ids
 from labelfactory.run.job import Job, Source
 from labelfactory.run.outcomes import State, in_state, reviewed
@@ -25,6 +27,7 @@ _KIND = "boxes file"
 def write_boxes_file(
     decisions: Decisions,
     audit: Audit,
+    footage: Footage,
     out: Path,
     make_shapes: Callable[[Frames], Shapes] | None = None,
     version: str = "",
@@ -35,8 +38,10 @@ def write_boxes_file(
         raise InputError(f"{card} exists and is not a dataset card from labelfactory. Choose another --out.")
     shapes = make_shapes(decisions.frames) if make_shapes else None
     images = ({"id": number, **frame_entry(*pair)} for number, pair in enumerate(decisions.frames(), 1))
+    # Other runs link their boxes by appearance, which the decisions do not keep.
+    joined = first_numbers(decisions, footage) if decisions.job.command == "detect" else {}
     annotations = (
-        entry
+        entry | {"track_id": joined[entry["track_id"]]} if entry.get("track_id") in joined else entry
         for image_id, (source, frame) in enumerate(decisions.frames(), 1)
         for entry in annotations_of(
             source, frame, in_state(frame.boxes, State.ACCEPTED), image_id, shapes.of(source, frame) if shapes else None

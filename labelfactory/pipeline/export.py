@@ -56,7 +56,7 @@ def export_dataset(
     with run.footage() as footage, engine_for(engine, run.folder if layout == "boxes" else out, progress) as workers:
         make = partial(make_shapes, run, decisions, footage, workers, progress) if has_shapes(layout, shapes) else None
         if layout == "boxes":
-            write_boxes_file(decisions, audit, out, make, version)
+            write_boxes_file(decisions, audit, footage, out, make, version)
         else:
             settings = decisions.job.recipe.dataset.bounded(max_images, max_size)
             write = partial(write_dataset, make_shapes=make, version_for=lambda *_: version)

@@ -1,11 +1,15 @@
 """Tracks go on from one file of a camera into the next, and into no other."""
 
+import json
 import os
+import shutil
 
 import av
 import pytest
 from decided import ACCEPTED, decided_run
 from footage import numbered, write_video
+from PIL import Image
+from simulated_day import SIDE, SIZE, bar_detector
 
 import labelfactory as lf
 
@@ -69,3 +73,21 @@ def test_the_files_of_two_cameras_may_come_in_turns(tmp_path):
     names = [f"20240305_08000{second}_cam{camera}.mp4" for second in (0, 3) for camera in (1, 2)]
     events = events_in(tmp_path, dict(zip(names, (21, 17, 81, 77), strict=True)))[0]
     assert [own[:2] for own in events if own[2] == "cross right"] == [(names[0], 2.95), (names[3], 0.15)]
+
+
+def test_a_track_keeps_its_number_across_the_cuts_in_the_boxes_file(tmp_path):
+    pictures = [Image.new("RGB", SIZE) for _ in range(36)]
+    for number, picture in enumerate(pictures):
+        for left in (2 + number, 70 + number):
+            picture.paste("white", (left, 0, left + SIDE, SIZE[1]))
+    for name, first in (("080000", 0), ("080003", 12), ("080006", 24), ("090000", 24)):
+        write_video(tmp_path / "media" / f"20240305_{name}.mp4", pictures[first : first + 12], rate=4)
+    model, sampling = bar_detector(tmp_path / "model"), lf.Sampling(fps=None)
+    lf.detect(model, tmp_path / "media", tmp_path / "run", sampling, runtime="onnxruntime")
+    events = lf.count(tmp_path / "run", ["40,0,40,32"]).events
+    shutil.rmtree(tmp_path / "media")
+    lf.export_dataset(tmp_path / "run", "boxes", tmp_path / "boxes.json")
+    boxes = json.loads((tmp_path / "boxes.json").read_text())["annotations"]
+    tracks = [{own["track_id"] for own in boxes if (own["image_id"] > 36) == is_later} for is_later in (False, True)]
+    assert [len(tracks[0]), len(tracks[1]), len(tracks[0] | tracks[1])] == [2, 2, 4]
+    assert [own.track_id in tracks[own.video.endswith("090000.mp4")] for own in events] == [True, True]
