@@ -22,7 +22,7 @@ from labelfactory.pipeline.worker import Worker
 from labelfactory.review.learner import Refit, Round
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.folder import Run
-from labelfactory.run.verdicts.resolve import ResolvedVerdicts
+from labelfactory.run.verdicts.resolve import ResolvedVerdicts, key_of
 
 
 class BackgroundLearner:
@@ -32,6 +32,8 @@ class BackgroundLearner:
         self._run, self._progress, self._lock = run, progress, threading.RLock()
         self._background: Background | None = None
         self.refit = Refit()
+        # The key of the log when the last refit began.
+        self._begun_on = ""
 
     def __enter__(self) -> Self:
         return self
@@ -48,8 +50,8 @@ class BackgroundLearner:
             if self.refit.state != "running":
                 self.refit = Refit()
                 self._learn_in_the_run()
-            decisions = self._copy(into)
-            is_final = decisions.has_learnt_all and not decisions.index.learnt_files
+            is_fitting, decisions = self.refit.state == "running", self._copy(into)
+            is_final = decisions.has_learnt_all and not (decisions.index.learnt_files or is_fitting)
             if not (decisions.has_learnt_all or decisions.is_large):
                 quick = decide(self._run, decisions.job, self._progress, into, _without_new_drawings(decisions))
                 decisions = Decisions(into, quick.index, decisions.verdicts)
@@ -68,7 +70,10 @@ class BackgroundLearner:
 
     def is_refit_due(self) -> bool:
         """Given no time, choosing the sources only says what it would do, or goes back to a fit that is stored."""
-        if (decisions := self._run.decisions()).has_learnt_all or not decisions.index.labels_key:
+        decisions = self._run.decisions()
+        # A refit decides with the verdicts that came during its fit, but was not fitted on them.
+        has_news = not decisions.has_learnt_all or self._begun_on not in ("", decisions.verdicts.key)
+        if not (has_news and decisions.index.labels_key):
             return False
         job, heard = decisions.job, _Heard()
         with suppress(InputError), Worker(self._run.folder, job) as worker:
@@ -89,7 +94,7 @@ class BackgroundLearner:
 
     def _start(self) -> None:
         self.stop()
-        self.refit = Refit("running", "Fitting on your verdicts")
+        self.refit, self._begun_on = Refit("running", "Fitting on your verdicts"), key_of(self._run.log.read())
         self._background = Background(partial(_refit, self._run), self._note)
 
     def _note(self, news: Refit | str | None) -> None:

@@ -64,6 +64,19 @@ def test_rounds_go_on_during_a_refit_and_its_labels_then_come_with_the_verdicts_
         assert (accepted(last.decisions), last.is_final, learner.refit) == ([23, 12], True, Refit())
 
 
+def test_a_frame_that_is_completed_during_a_refit_gets_the_next_one(run, tmp_path):
+    with BackgroundLearner(run) as learner:
+        start_refit(run, learner, tmp_path / "first")
+        draw(run, 3, square_at(2), BLUE)
+        complete(run, 3)
+        (tmp_path / "go on").touch()
+        wait_until(lambda: learner.refit.state != "running")
+        assert not learner.next_round(tmp_path / "second").is_final
+        wait_until(lambda: learner.refit.state != "running")
+        assert learner.next_round(tmp_path / "third").is_final
+    assert run.decisions().job.choice.batches == list(run.log.read())
+
+
 def test_a_refit_that_is_killed_is_reported_and_the_next_command_does_it(run, tmp_path):
     with BackgroundLearner(run) as learner:
         start_refit(run, learner, tmp_path / "first")
