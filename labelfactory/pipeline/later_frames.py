@@ -39,13 +39,15 @@ def later_results(
 
 
 def _later_frames(job: Job, verdicts: ResolvedVerdicts) -> list[KnownFrame]:
-    """The complete frames that no fit has seen and no template was cut from. Test frames are always among them."""
+    """The complete frames that no fit has seen and no template was cut from. Test frames are among them."""
     sources = {source.digest: source for source in reversed(job.sources) if source.readable}
     tried = {id(verdicts.batches.get(name)) for name in job.choice.batches if job.choice.by_class}
-    cut_from, frames = {(origin.digest, origin.index) for origin in job.origins}, []
+    seen, frames = {(origin.digest, origin.index) for origin in job.origins}, []
+    if job.fits:  # A fit may have had some or all of a frame's parts before the frame was last completed.
+        seen |= job.choice.results().keys()
     for key, (mark, batch) in verdicts.complete.items():
         is_unseen = id(batch) not in tried or verdicts.is_held_out(mark.digest, mark.time_s)
-        if is_unseen and key not in cut_from and mark.digest in sources:
+        if is_unseen and key not in seen and mark.digest in sources:
             frame = KnownFrame(sources[mark.digest], mark.index, complete=True)
             for own in verdicts.by_frame.get(key, []):
                 if own.is_open:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 from reviewing import answer, complete, draw, queue_of
-from scripted import BLUE, COLOURS, RED, scripted_run, square_at, use_scripted_sources
+from scripted import BLUE, COLOURS, RED, Guesser, scripted_run, square_at, use_scripted_sources
 
 from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import Camera
@@ -143,6 +143,21 @@ def test_frames_that_are_completed_without_a_new_trial_are_scored_as_the_machine
     summary = summarise(run)
     assert summary.grades == {"red": "weak", "blue": "good"}
     assert "completed later, it found 6 of 15 parts" in summary.grade_details["red"].evidence
+
+
+def test_a_frame_that_the_fit_has_seen_is_not_scored_again_when_it_is_completed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(Guesser, "scores", {})
+    run = scripted_run(tmp_path, [[RED, RED]] * 6)
+    for position in range(3):
+        for slot in range(2):
+            draw(run, position, square_at(slot), RED)
+        complete(run, position)
+    learn(run)
+    monkeypatch.setattr("labelfactory.pipeline.learning._BUDGET_S", 0)
+    complete(run, 0)
+    learn(run)
+    scenes = run.decisions().scenes
+    assert (scenes.survey.later, scenes.all[0].tested[RED].parts) == ({}, 6)
 
 
 def test_an_audit_lowers_only_the_scene_whose_boxes_it_finds_wrong(run):
