@@ -44,7 +44,9 @@ def _points_of(choice: Choice) -> dict[int, float]:
     frames = [[own for own in by_class.values() if own.is_complete] for by_class in choice.results().values()]
     if not (count := sum(map(bool, frames))):
         return {}
-    half_f1 = next((fit.half_f1 for fit in choice.fits.values() if fit.half_f1 is not None), None)
+    # The other point is the leaders', so this one says nothing unless its source leads every class.
+    leaders = {own.leader for own in choice.by_class.values()}
+    half_f1 = next((fit.half_f1 for source, fit in choice.fits.items() if leaders == {source}), None)
     half = {count // 2: half_f1} if half_f1 is not None and count > 1 else {}
     return half | {count: Tested.total(own for frame in frames for own in frame).score}
 

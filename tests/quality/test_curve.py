@@ -10,13 +10,12 @@ from labelfactory.run.choice import Choice, ClassChoice, Fitted
 SCENE = {"name": "belt", "has_unfamiliar_footage": False, "tested": True, "grades": {"gear": "good"}}
 
 
-def trial(frames, f1, half_f1=None):
+def trial(frames, f1, half_f1=None, leader="dense"):
     """Each frame has a hundred parts, and as many boxes."""
     right = round(100 * f1)
     by_frame = {f"video {index}": (1, 100, right, right, right, 200) for index in range(frames)}
-    return Choice(
-        fits={"dense": Fitted(key="", half_f1=half_f1)}, by_class={0: ClassChoice(counts={}, by_frame=by_frame)}
-    )
+    own = ClassChoice(weights={leader: 1}, counts={}, by_frame=by_frame)
+    return Choice(fits={"dense": Fitted(key="", half_f1=half_f1)}, by_class={0: own})
 
 
 def curve_of(*choices, **scene):
@@ -27,6 +26,10 @@ def curve_of(*choices, **scene):
 def test_the_curve_has_each_trial_and_the_fit_on_half_of_the_first():
     points = curve_of(Choice(), trial(10, 0.7, 0.6), trial(16, 0.78)).points
     assert [(own.frames, own.f1) for own in points] == [(5, 0.6), (10, 0.7), (16, 0.78)]
+
+
+def test_one_source_on_half_of_the_frames_is_not_compared_with_another_on_all():
+    assert [own.frames for own in curve_of(trial(10, 0.9, 0.4, leader="model")).points] == [10]
 
 
 @pytest.mark.parametrize(
