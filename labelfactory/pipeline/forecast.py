@@ -24,6 +24,7 @@ from labelfactory.engine.choosing import engine_for
 from labelfactory.export.dataset import write_dataset
 from labelfactory.media.sampling import Sampling
 from labelfactory.media.sources import Media
+from labelfactory.pipeline.added_classes import with_added_classes
 from labelfactory.pipeline.deciding import fit_decider
 from labelfactory.pipeline.given_labels import import_labels
 from labelfactory.pipeline.job import describe_job
@@ -102,7 +103,7 @@ def forecast(
     )
     with Run(out).writing() as run, runner:
         request = with_users_sources(run, request, model, predictions, progress)
-        request = with_named_classes(run, request, runner, progress)
+        request = with_named_classes(run, with_added_classes(run, request), runner, progress)
         job = describe_job(run, request, runner, progress)
         selection = run.selection(job)
         if (request.labeled or request.picked) and not run.has_decisions:

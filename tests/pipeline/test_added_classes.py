@@ -11,6 +11,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.pipeline.added_classes import add_class, with_added_classes
+from labelfactory.pipeline.forecast import forecast
 from labelfactory.pipeline.learning import learn
 from labelfactory.pipeline.request import read_request
 from labelfactory.pipeline.summary import summarise
@@ -54,6 +55,18 @@ def test_it_gets_templates_from_its_boxes_even_if_only_the_review_folder_is_left
     assert request.templates == Templates({}, [])
     (crop,) = with_added_classes(Run(tmp_path / "again"), request).templates.classes["nut"]
     assert crop.size == (30, 40)
+
+
+def test_a_forecast_is_for_a_job_that_has_it(run, tmp_path, monkeypatch):
+    def describe_job(run, request, *_):
+        raise InputError(", ".join(request.templates.classes))
+
+    add_class(run, "nut")
+    draw(run, 1, BOX, 1)
+    write_photos(tmp_path / "crops", ["gear/a.png"])
+    monkeypatch.setattr("labelfactory.pipeline.forecast.describe_job", describe_job)
+    with pytest.raises(InputError, match="gear, nut"):
+        forecast(tmp_path / "media", tmp_path / "crops", run.folder)
 
 
 def test_the_run_learns_it_at_its_next_fit(conveyor):
