@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from labelfactory.core.arrays import spread
-from labelfactory.core.files import write_atomically
+from labelfactory.core.files import fingerprint, write_atomically
 from labelfactory.core.progress import Progress
 from labelfactory.core.recipe import Recipe, load_recipe
 from labelfactory.engine.base import Engine
@@ -48,7 +48,10 @@ def show_first_labels(
 ) -> None:
     """They are on a page that the report replaces, and nothing else reads them."""
     shown = [frames.others[at] for at in spread(len(frames.others), _FIRST_FRAMES)]
-    if not shown or run.report.exists():
+    # A job that was stopped and corrected gets a new page, and one that is merely resumed keeps its own.
+    basis = [[own.source.content_key, own.index, own.parts, own.complete] for own in (*frames.known, *shown)]
+    key = fingerprint([job.class_names, basis])
+    if not shown or (run.report.exists() and key.encode() in run.report.read_bytes()):
         return
     found = engine.call(partial(worker.glance, job, replace(frames, others=shown)), worker.device, progress).boxes
     figures = []
@@ -58,5 +61,5 @@ def show_first_labels(
         place = frame.source.name + f", frame {frame.index}" * frame.source.is_video
         figures.append(Figure(data_url(with_boxes(picture, boxes, job.class_names)), "", place))
     if figures:
-        write_atomically(run.report, render("first_labels.html", job=job, figures=figures))
+        write_atomically(run.report, render("first_labels.html", job=job, figures=figures, key=key))
         progress.say(f"The first labels, from a quick fit, are in {run.report}. The full fit replaces them.")

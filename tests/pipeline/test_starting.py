@@ -1,12 +1,17 @@
-"""When a start from labelled frames tries the proposer."""
+"""When a start from labelled frames tries the proposer, and the first labels that it shows."""
 
 from types import SimpleNamespace
 
 import pytest
+from scripted import RED, Guesser, scripted_run, square_at, use_scripted_sources
 
+from labelfactory.core.progress import SILENT
 from labelfactory.core.recipe import load_recipe
+from labelfactory.engine.base import LOCAL
 from labelfactory.labeling.known import KnownFrame
-from labelfactory.pipeline.starting import asks_for_proposer, has_done_badly, is_too_little
+from labelfactory.labeling.trial import TrialFrames
+from labelfactory.pipeline.starting import asks_for_proposer, has_done_badly, is_too_little, show_first_labels
+from labelfactory.pipeline.worker import Worker
 from labelfactory.run.choice import Choice, ClassChoice, TrialCounts
 
 
@@ -39,3 +44,20 @@ def test_a_recipe_that_sets_up_the_proposer_gets_it():
     assert not asks_for_proposer(load_recipe())
     assert asks_for_proposer(load_recipe("grounding-dino"))
     assert asks_for_proposer(load_recipe().model_copy(update={"prompts": {"gear": ["a cog"]}}))
+
+
+def test_a_stopped_start_shows_first_labels_again_only_if_its_labels_or_regions_have_changed(tmp_path, monkeypatch):
+    use_scripted_sources(monkeypatch)
+    run, glances = scripted_run(tmp_path, [[RED]] * 2), []
+    run.report.unlink()
+    monkeypatch.setattr(Guesser, "glance", lambda self, frames: glances.append(1) or self.fit(frames, SILENT))
+    first, second = (job := run.job()).sources
+
+    def glances_after(slot, roi=None):
+        other = KnownFrame(second.model_copy(update={"roi": roi}), 0)
+        frames = TrialFrames([KnownFrame(first, 0, [(square_at(slot), RED)], complete=True)], [other])
+        with Worker(run.folder, job) as worker:
+            show_first_labels(run, job, frames, worker, LOCAL, SILENT)
+        return len(glances)
+
+    assert [glances_after(1), glances_after(1), glances_after(0), glances_after(0, (0, 0, 0.5, 1))] == [1, 1, 2, 3]
