@@ -65,11 +65,19 @@ def agrees(found: Array, expected: Array) -> bool:
 
 
 def _made(folder: Path, place: Path) -> Path:
-    """The check is written last."""
-    if not is_intact(check := place / _CHECK_NAME):
+    """The check is written last. Any file of a cache may have been deleted since."""
+    check = place / _CHECK_NAME
+    models = [place / f"{kind}.{ending}" for kind in ("float", "int8") for ending in ("xml", "bin")]
+
+    def is_whole() -> bool:
+        return is_intact(check) and all(path.is_file() for path in models)
+
+    if not is_whole():
         place.mkdir(parents=True, exist_ok=True)
         with FileLock(place / "lock"):
-            if not is_intact(check):
+            if not is_whole():
+                for path in (check, *models):  # Another process may have the old ones mapped.
+                    path.unlink(missing_ok=True)
                 subprocess.run([sys.executable, "-P", "-m", __name__, folder, place], check=True, capture_output=True)
     return check
 

@@ -6,6 +6,7 @@ import tiny_models
 import torch
 from footage import belt_with
 
+from labelfactory.core.arrays import save_arrays
 from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import load_recipe
 from labelfactory.models import compiling
@@ -69,6 +70,22 @@ def test_a_cache_that_is_off_or_cannot_be_written_costs_only_time(vit, cache, mo
     monkeypatch.setenv("LABELFACTORY_CACHE", str(cache / "file"))
     assert torch.equal(Backbone(vit, choose_device("cpu", "float32")).tokens(PICTURES), expected)
     assert compiling.compiled_backbone(vit, choose_device("cpu")) is None
+
+
+def test_a_compiled_backbone_that_has_lost_a_file_is_made_again(tmp_path, monkeypatch):
+    def compile_(*_, **__):
+        for name in ("float.xml", "float.bin", "int8.xml", "int8.bin"):
+            (tmp_path / name).touch()
+        save_arrays(tmp_path / "check.safetensors", {}, {})
+        compiled.append(1)
+
+    compiled = []
+    monkeypatch.setattr(compiling.subprocess, "run", compile_)
+    for _ in range(2):
+        compiling._made(tmp_path, tmp_path)
+    (tmp_path / "int8.bin").unlink()
+    compiling._made(tmp_path, tmp_path)
+    assert len(compiled) == 2
 
 
 @on_x86
