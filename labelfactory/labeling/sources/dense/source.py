@@ -22,7 +22,7 @@ from labelfactory.labeling.deciding.reviewed import Lesson, lessons_since_fit
 from labelfactory.labeling.deciding.scorer import Scorer, proposal_scores
 from labelfactory.labeling.extraction.candidates import Candidates, FrameInput, in_region
 from labelfactory.labeling.sources.base import CandidateSource
-from labelfactory.labeling.templates.embedding import crop_side_for, embed_templates, listed_crops
+from labelfactory.labeling.templates.embedding import embed_templates, listed_crops
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.labeling.trial import HeldOut, TrialFrames
 from labelfactory.models.store import require_revisions, revision
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 
 # The templates are only checked and compared, for which this is detail enough.
-_MAX_CROP_SIDE = 84
+_CROP_SIDE = 84
 
 
 class DenseSource(CandidateSource):
@@ -130,9 +130,7 @@ class DenseSource(CandidateSource):
             if templates is None:
                 raise InputError(f"{run.plan_file(job)} is damaged or missing. Run the same `expand` again.")
             crops, backbone = listed_crops(job.present_classes, templates), self.resources.models.backbone
-            embed_templates(crops, backbone, min(crop_side_for(crops), _MAX_CROP_SIDE), progress).save(
-                run.plan_file(job)
-            )
+            embed_templates(crops, backbone, _CROP_SIDE, progress).save(run.plan_file(job))
         if self._fitted:
             embeddings = self.embed([Image.fromarray(unpadded(picture)) for picture in self._templates.pictures])
             save_arrays(run.templates_file(job, self.name), {}, {"embeddings": embeddings})
