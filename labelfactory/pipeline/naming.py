@@ -18,7 +18,7 @@ from labelfactory.engine.base import Engine
 from labelfactory.labeling.sources.base import Resources
 from labelfactory.labeling.templates.folder import Crop
 from labelfactory.labeling.templates.guessing import Guess, guess_crops
-from labelfactory.media.cameras import region_in_pixels
+from labelfactory.media.cameras import camera_of, region_in_pixels
 from labelfactory.pipeline.request import Request
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Selection, count_frames, take_in, thinned
@@ -36,13 +36,13 @@ def with_named_classes(run: Run, request: Request, engine: Engine, progress: Pro
     words = {name: recipe.prompts.get(name) or [from_class_name(name)] for name in names}
     keys = {name: fingerprint([name, own, recipe.proposer.model]) for name, own in words.items()}
     paths = {name: run.fit_folder("words", key) / "crops.safetensors" for name, key in keys.items()}
-    if not all(map(is_intact, paths.values())):
+    if lacking := [name for name in names if not kept_guess(paths[name], request)]:
         files = [request.files[at] for at in spread(len(request.files), _FRAMES)]
         with run.footage() as footage:
             selection = footage.select(take_in(files, recipe.cameras, run.folder, [], SILENT), request.sampling)
         work = partial(_guess, run.folder.absolute(), recipe, thinned(selection, _FRAMES), words)
         guesses = engine.call(work, recipe.device, progress)
-        for name in (name for name in names if not is_intact(paths[name])):
+        for name in lacking:
             if name not in guesses:
                 raise InputError(
                     f"Nothing in the media could be taken for '{name}'. Check that its frames can be read and lie "
@@ -57,15 +57,29 @@ def with_named_classes(run: Run, request: Request, engine: Engine, progress: Pro
     )
 
 
+def kept_guess(path: Path, request: Request) -> Guess | None:
+    """None where it is missing or damaged, or a region of interest has come to hide some of what its crops show."""
+    if not is_intact(path):
+        return None
+    guess, cameras = Guess.load(path), request.recipe.cameras
+    files = {file.name: file for file in (*request.files, *request.kept_files)}
+    for source, size, bounds in guess.places:
+        if source in files and (camera := cameras.get(camera_of(files[source], cameras))):
+            left, top, right, bottom = region_in_pixels(camera.roi, size)
+            if bounds[0] < left or bounds[1] < top or bounds[2] > right or bounds[3] > bottom:
+                return None
+    return guess
+
+
 def _guess(
     folder: Path, recipe: Recipe, selection: Selection, words: Mapping[str, Sequence[str]], progress: Progress
 ) -> dict[str, Guess]:
-    def frames() -> Iterator[tuple[Image.Image, tuple[int, int, int, int]]]:
+    def frames() -> Iterator[tuple[str, Image.Image, tuple[int, int, int, int]]]:
         with progress.stage("Looking for the classes by name", count_frames(selection), "frames") as advance:
             for source, index in ((source, index) for source, indices in selection for index in indices.tolist()):
                 with suppress(UnreadableError):
                     picture = resources.footage.picture(source, index)
-                    yield picture, region_in_pixels(source.roi, picture.size)
+                    yield source.name, picture, region_in_pixels(source.roi, picture.size)
                 advance(1)
 
     with closing(Resources(Run(folder), recipe)) as resources:

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from labelfactory.core.arrays import Array, is_intact, spread
+from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import StrPath, fingerprint
-from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.wording import folded
 from labelfactory.detector import ultralytics_onnx
@@ -22,9 +21,9 @@ from labelfactory.formats.reading import read_labels
 from labelfactory.labeling.extraction.candidates import in_region
 from labelfactory.labeling.sources.users import FLOOR, digest_of, load_model
 from labelfactory.labeling.templates.folder import MAX_CLASSES, check_class_name
-from labelfactory.labeling.templates.guessing import Guess
+from labelfactory.labeling.templates.guessing import CutFrom, Guess, cut
 from labelfactory.pipeline.given_boxes import given_boxes, used_classes
-from labelfactory.pipeline.naming import crops_of
+from labelfactory.pipeline.naming import crops_of, kept_guess
 from labelfactory.pipeline.request import Request
 from labelfactory.run.folder import Run
 from labelfactory.run.footage import Footage, count_frames, take_in, thinned
@@ -162,10 +161,10 @@ def _with_source(
     paths = {
         at: run.fit_folder("words", fingerprint([each, name])) / "crops.safetensors" for at, each in lacking.items()
     }
-    if sought := [at for at, path in paths.items() if not is_intact(path)]:
-        for at, crops in _surest_crops(seen(), sought, own.threshold, footage).items():
-            Guess(crops, is_sure=True).save(paths[at])
-    guessed = {lacking[at]: Guess.load(path) for at, path in paths.items() if is_intact(path)}
+    if sought := [at for at, path in paths.items() if not kept_guess(path, request)]:
+        for at, cuts in _surest_crops(seen(), sought, own.threshold, footage).items():
+            Guess.of(cuts, is_sure=True).save(paths[at])
+    guessed = {lacking[at]: guess for at, path in paths.items() if (guess := kept_guess(path, request))}
     named = set(map(folded, request.names))
     if absent := [each for each in lacking.values() if each not in guessed and folded(each) not in named]:
         progress.say(
@@ -188,7 +187,7 @@ def _with_source(
 
 def _surest_crops(
     seen: Iterable[_Seen], sought: Sequence[int], threshold: float, footage: Footage
-) -> dict[int, list[Array]]:
+) -> dict[int, list[tuple[Array, CutFrom]]]:
     best: dict[int, list[tuple[float, Source, int, Array]]] = {at: [] for at in sought}
     for source, index, boxes in seen:
         boxes = boxes.take((boxes["score"] >= threshold) & (boxes.sizes >= 1).all(axis=1))
@@ -201,12 +200,12 @@ def _surest_crops(
             best[at] = sorted(best[at], key=lambda each: -each[0])[:_CROPS]
         if all(len(own) == _CROPS for own in best.values()):
             break
-    crops: dict[int, list[Array]] = {}
+    crops: dict[int, list[tuple[Array, CutFrom]]] = {}
     for at, source, index, box in ((at, *own[1:]) for at, chosen in best.items() for own in chosen):
         with suppress(UnreadableError):
             picture = footage.picture(source, index)
-            if len(in_region(Boxes([box]), source, picture.size)):
-                crops.setdefault(at, []).append(np.asarray(picture.crop(pixel_bounds(box))))
+            if len(shown := in_region(Boxes([box]), source, picture.size)):
+                crops.setdefault(at, []).append(cut(source.name, picture, shown.xyxy[0]))
     return crops
 
 

@@ -11,6 +11,7 @@ from scripted import BLUE, RED, SURE, Guesser, Learner, scripted_run, square_at
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.progress import SILENT
+from labelfactory.core.recipe import Camera, load_recipe
 from labelfactory.detector.ultralytics_onnx import UltralyticsDetector
 from labelfactory.labeling.sources import registry
 from labelfactory.labeling.sources.users import ModelSource, PredictionsSource
@@ -52,9 +53,9 @@ def predictions(run, boxes, photos=range(10), name="RED"):
     return path
 
 
-def requested(run, model=None, predicted=None, classes=()):
+def requested(run, model=None, predicted=None, classes=(), recipe=None):
     media = run.folder.with_name("media")
-    request = read_request(media, None, None, run.folder, None, None, True, SILENT, has_own_source=True)
+    request = read_request(media, None, None, run.folder, recipe, None, True, SILENT, has_own_source=True)
     request = replace(request, templates=Templates({name: [] for name in classes}, []))
     return with_users_sources(run, request, model, predicted, SILENT)
 
@@ -141,3 +142,12 @@ def test_an_ultralytics_model_of_any_layout_gives_boxes_in_the_pictures_pixels(t
     ImageDraw.Draw(picture).rectangle((64, 32, 95, 63), "red")
     found = UltralyticsDetector(write_red_finder(tmp_path / "best.onnx", layout=layout)).find(picture, 0.5)
     assert (found.xyxy.tolist(), found["class_id"].tolist()) == ([[64, 32, 96, 64]], [1])
+
+
+def test_templates_that_are_cut_from_its_boxes_show_nothing_outside_a_region_that_is_added_later(run):
+    def sizes(roi):
+        recipe = load_recipe().model_copy(update={"cameras": {"belt": Camera(paths=["*.png"], roi=roi)}})
+        return {crop.size for crop in requested(run, predicted=path, recipe=recipe).templates.crops}
+
+    path = predictions(run, [(square_at(0), 0.9)])
+    assert [sizes(None), sizes((15, 0, 240, 60)), sizes((0, 0, 240, 60))] == [{(20, 20)}, {(15, 20)}, {(15, 20)}]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -24,32 +24,51 @@ _SMALLEST_SHARE = 1 / 40
 _SURE, _SHORTFALL = -3.0, 1.0
 
 
+class CutFrom(NamedTuple):
+    """A crop's source, the size of that frame, and its bounds there."""
+
+    source: str
+    size: tuple[int, int]
+    bounds: tuple[int, int, int, int]
+
+
+def cut(source: str, picture: Image.Image, box: Array) -> tuple[Array, CutFrom]:
+    return np.asarray(picture.crop(bounds := pixel_bounds(box))), CutFrom(source, picture.size, bounds)
+
+
 @dataclass(frozen=True)
 class Guess:
     """The crops that one class's words gave."""
 
     crops: list[Array]
+    places: list[CutFrom]
     is_sure: bool
 
+    @classmethod
+    def of(cls, cuts: Sequence[tuple[Array, CutFrom]], is_sure: bool) -> Self:
+        return cls([crop for crop, _ in cuts], [place for _, place in cuts], is_sure)
+
     def save(self, path: Path) -> None:
-        save_arrays(path, {"is_sure": self.is_sure}, {f"{at:02d}": crop for at, crop in enumerate(self.crops)})
+        header = {"places": self.places, "is_sure": self.is_sure}
+        save_arrays(path, header, {f"{at:02d}": crop for at, crop in enumerate(self.crops)})
 
     @classmethod
     def load(cls, path: Path) -> Self:
         header, arrays = load_arrays(path)
-        return cls([arrays[name] for name in sorted(arrays)], header["is_sure"])
+        places = [CutFrom(source, tuple(size), tuple(bounds)) for source, size, bounds in header.get("places", [])]
+        return cls([arrays[name] for name in sorted(arrays)], places, header["is_sure"])
 
 
 def guess_crops(
-    frames: Iterable[tuple[Image.Image, tuple[int, int, int, int]]],
+    frames: Iterable[tuple[str, Image.Image, tuple[int, int, int, int]]],
     words: Mapping[str, Sequence[str]],
     proposer: "Proposer",
     tile: bool,
 ) -> dict[str, Guess]:
-    """`frames` are pictures with their regions of interest, and `words` has each class's prompts."""
+    """`frames` each have a source's name, a picture and its region of interest, and `words` each class's prompts."""
     prompts = list(dict.fromkeys(text for texts in words.values() for text in texts))
-    best: dict[str, list[tuple[float, Array]]] = {name: [] for name in words}
-    for picture, region in frames:
+    best: dict[str, list[tuple[float, tuple[Array, CutFrom]]]] = {name: [] for name in words}
+    for source, picture, region in frames:
         side = _SMALLEST_SHARE * max(region[2] - region[0], region[3] - region[1])
         views = views_of(region, proposer.input_sides, (max(side, 32), 4 * side), tile)
         proposed = proposer.propose([view.cut_from(picture) for view in views], prompts)
@@ -63,11 +82,11 @@ def guess_crops(
             # A box that suits another class's word better is taken only for want of any other.
             scores = logits[:, column] - 100 * (logits.argmax(axis=1) != column)
             for row in nms(boxes.xyxy, scores, _APART_IOU)[:_CROPS_A_FRAME]:
-                best[name].append((float(scores[row]), np.asarray(picture.crop(pixel_bounds(boxes.xyxy[row])))))
+                best[name].append((float(scores[row]), cut(source, picture, boxes.xyxy[row])))
             best[name] = sorted(best[name], key=lambda own: -own[0])[:_CROPS]
     return {name: _guess_from(own) for name, own in best.items() if own}
 
 
-def _guess_from(best: Sequence[tuple[float, Array]]) -> Guess:
+def _guess_from(best: Sequence[tuple[float, tuple[Array, CutFrom]]]) -> Guess:
     level = best[:_MIN_CROPS][-1][0]
-    return Guess([crop for score, crop in best if score >= level - _SHORTFALL], level >= _SURE)
+    return Guess.of([own for score, own in best if score >= level - _SHORTFALL], level >= _SURE)
