@@ -44,6 +44,7 @@ BENCHMARKS = {
     "actions": ("data/hands", ""),
     "segmenting": ("data/steps", ""),
     "studies": ("data/steps", ""),
+    "station": ("data", ""),
     "objects": ("data/boxes", "detector"),
     "procedures": ("data/steps", ""),
     "interruptions": ("data", ""),

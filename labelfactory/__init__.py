@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from labelfactory.segmentation.segmenting import segment
     from labelfactory.segmentation.settings import FeatureSettings, SegmenterSettings
     from labelfactory.segmentation.training import train_segmenter
+    from labelfactory.station.cycles import find_cycles
     from labelfactory.study.statistics import PrecisionTarget
     from labelfactory.study.studying import StudySettings
     from labelfactory.study.studying import study as time_study
@@ -94,6 +95,7 @@ __all__ = [
     "expand",
     "export_dataset",
     "export_for_review",
+    "find_cycles",
     "find_hands",
     "forecast",
     "import_review",
@@ -170,6 +172,7 @@ _ORIGINS = {
     "Recognizer": "actions.recognizing.Recognizer",
     "train_segmenter": "segmentation.training.train_segmenter",
     "segment": "segmentation.segmenting.segment",
+    "find_cycles": "station.cycles.find_cycles",
     "time_study": "study.studying.study",
     "build_procedure": "procedure.building.build",
     "Follower": "procedure.following.Follower",

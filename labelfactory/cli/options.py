@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from labelfactory.media.sampling import Sampling
     from labelfactory.run.shards import Share
 
-SOURCES_SKIPPED, CLASS_FAILED, UNFAMILIAR_FOOTAGE = 3, 4, 4
+SOURCES_SKIPPED, CLASS_FAILED, UNFAMILIAR_FOOTAGE, NO_CYCLES = 3, 4, 4, 4
 Given = ParamSpec("Given")
 
 
@@ -73,6 +73,11 @@ Sample = Annotated[int | None, typer.Option(min=1, metavar="N", help="A pilot on
 CameraSize = Annotated[
     str | None, typer.Option(metavar="WIDTHxHEIGHT", help="The size of picture to ask a USB camera for, as 1280x720.")
 ]
+Subject = Annotated[str, typer.Option(metavar="NAME", help="Who did the work, for the table's column `subject`.")]
+Product = Annotated[str, typer.Option(metavar="NAME", help="What was made, for the table's column `product`.")]
+Names = Annotated[
+    Path | None, typer.Option(metavar="TABLE", help="A CSV of video,subject,product, where the recordings differ.")
+]
 TableOut = Annotated[Path, typer.Option("--out", metavar="TABLE", help="The step table to write.")]
 
 
@@ -88,18 +93,6 @@ def needs(extra: str) -> Callable[[Callable[Given, None]], Callable[Given, None]
         return guarded
 
     return guard
-
-
-def share_of_percent(option: str, typed: str, low: float, high: float) -> float:
-    """Read `12`, `12%` or `0.12`. A bare number below 1, or below `low`, is a share."""
-    try:
-        number = float(typed.replace(",", ".").strip().removesuffix("%"))
-    except ValueError:
-        number = -1
-    percent = 100 * number if "%" not in typed and number < max(low, 1) else number
-    if not low <= percent <= high:
-        raise InputError(f"{option} is a percentage from {low:g} to {high:g}, not '{typed}'.")
-    return round(percent / 100, 8)
 
 
 def size_of(typed: str | None) -> tuple[int, int] | None:

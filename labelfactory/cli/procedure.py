@@ -1,5 +1,6 @@
 """`procedure`, and `train classifier`."""
 
+import json
 import shlex
 import threading
 from pathlib import Path
@@ -7,12 +8,24 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, CameraSize, Device, ModelOut, RecipeName, TableOut, needs, size_of
+from labelfactory.cli.options import (
+    SOURCES_SKIPPED,
+    CameraSize,
+    Device,
+    ModelOut,
+    Names,
+    Product,
+    RecipeName,
+    Subject,
+    TableOut,
+    needs,
+    size_of,
+)
 from labelfactory.cli.stopping import resumable, stop_on_signals
 from labelfactory.core.wording import counted
 
 if TYPE_CHECKING:
-    from labelfactory.procedure.following import StepChange
+    from labelfactory.procedure.following import Alert, StepChange
 
 app = typer.Typer(
     help="Write work instructions from an expert's video, and check later attempts.", no_args_is_help=True
@@ -105,14 +118,20 @@ def render(folder: Folder, device: Device = "auto") -> None:
 def follow(
     folder: Folder,
     source: Annotated[
-        str, typer.Argument(metavar="VIDEO", help="A video, a camera's number or device, or an RTSP address.")
+        str,
+        typer.Argument(
+            metavar="VIDEO", help="A video or a folder of them, a camera's number or device, or an RTSP address."
+        ),
     ],
     out: TableOut,
     live: Annotated[
-        bool, typer.Option("--live", help="Use only past frames, and print each step and the next as they come.")
+        bool, typer.Option("--live", help="Use only past frames, and print each step and each fault as it comes.")
     ] = False,
     device: Device = "auto",
     camera_size: CameraSize = None,
+    subject: Subject = "",
+    product: Product = "",
+    names: Names = None,
 ) -> None:
     """Check an attempt: which steps were done, missed, not sure, out of order or slow, and which objects were missing.
 
@@ -123,13 +142,15 @@ def follow(
     from labelfactory.media.live import is_live
     from labelfactory.media.streams import open_stream
     from labelfactory.procedure.following import Follower, report_paths
+    from labelfactory.segmentation.naming import Naming
 
-    size, follower, progress = size_of(camera_size), Follower(folder, out, device), TerminalProgress()
+    size, naming, progress = size_of(camera_size), Naming.of(subject, product, names), TerminalProgress()
+    follower = Follower(folder, out, device, naming)
     if live or is_live(source):
         stopped = threading.Event()
         name, stream, damage = open_stream(source, progress, stopped.is_set, size)
         stop_on_signals(stopped.set)
-        check = follower.follow_live(stream, name, _tell, damage)
+        check = follower.follow_live(stream, name, _tell, damage, _alert)
         show()
     else:
         with resumable():
@@ -139,6 +160,13 @@ def follow(
     if check.damage:
         raise typer.Exit(SOURCES_SKIPPED)
     progress.exit_if_damaged()
+
+
+def _alert(alert: "Alert") -> None:
+    from labelfactory.cli.console import show
+
+    step = alert.step
+    show(json.dumps({"time_s": alert.time_s, "alert": alert.fault, "step": step.number, "label": step.label}))
 
 
 def _tell(change: "StepChange") -> None:

@@ -20,6 +20,8 @@ def show_instructions(instructions: Instructions) -> None:
 
 def show_check(check: ProcedureCheck) -> None:
     for attempt in check.attempts:
+        if attempt.video != check.video:
+            show(f"\n{attempt.video}")
         rows = [
             (
                 f"{own.number}. {own.label}",

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from labelfactory.cli.options import AsJson, MediaRoot, NoBrowser, Port, RunFolder, share_of_percent
+from labelfactory.cli.options import AsJson, MediaRoot, NoBrowser, Port, RunFolder
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError
 from labelfactory.core.extras import require_extra
+from labelfactory.core.times import share_of_percent
 from labelfactory.core.wording import counted
 
 if TYPE_CHECKING:

@@ -7,7 +7,19 @@ from typing import Annotated, Any, Literal, get_args
 
 import typer
 
-from labelfactory.cli.options import SOURCES_SKIPPED, Device, Iterations, ModelOut, Networks, Seed, TableOut, needs
+from labelfactory.cli.options import (
+    SOURCES_SKIPPED,
+    Device,
+    Iterations,
+    ModelOut,
+    Names,
+    Networks,
+    Product,
+    Seed,
+    Subject,
+    TableOut,
+    needs,
+)
 from labelfactory.cli.stopping import resumable
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.times import parse_rate
@@ -126,8 +138,9 @@ def segment(
     fps: Annotated[
         str | None, typer.Option(metavar="N", help="The rate of feature files.  [default: as trained]")
     ] = None,
-    subject: Annotated[str, typer.Option(metavar="NAME", help="For the table's column of that name.")] = "",
-    product: Annotated[str, typer.Option(metavar="NAME", help="For the table's column of that name.")] = "",
+    subject: Subject = "",
+    product: Product = "",
+    names: Names = None,
     cameras: Cameras = None,
     backbone: Annotated[str | None, typer.Option(metavar="DIR", help="Where the backbone is, if it has moved.")] = None,
     detector: Annotated[
@@ -140,19 +153,19 @@ def segment(
 
     Example: labelfactory segment models/grille tuesday/ --out tuesday.csv
     """
-    from dataclasses import replace
-
     from labelfactory.cli.console import TerminalProgress, show
     from labelfactory.cli.step_tables import show_labels, show_written_table
     from labelfactory.core.replacing import require_unedited
     from labelfactory.core.steps import write_predictions
     from labelfactory.segmentation import segmenting
+    from labelfactory.segmentation.naming import Naming
 
     require_unedited(out)
+    naming = Naming.of(subject, product, names)
     rate, changes = float(parse_rate(fps)) if fps else None, _changes(backbone, cameras, detector, networks)
     with resumable():
         found = segmenting.segment(model, files, rate, changes, device, TerminalProgress())
-    write_predictions(out, [replace(step, subject=subject, product=product) for step in found.steps])
+    write_predictions(out, naming.given_to(found.steps))
     show_labels(found.steps)
     for problem in found.problems:
         show(f"Not read in full: {problem}")

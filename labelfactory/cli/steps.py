@@ -1,4 +1,4 @@
-"""`study`, and `steps`: what is done with a step table."""
+"""`cycles`, `study`, and `steps`: what is done with a step table."""
 
 import shlex
 from pathlib import Path
@@ -6,12 +6,78 @@ from typing import Annotated
 
 import typer
 
-from labelfactory.cli.options import AsJson, NoBrowser, Port, needs, share_of_percent
-from labelfactory.core.times import parse_rate
+from labelfactory.cli.options import (
+    NO_CYCLES,
+    SOURCES_SKIPPED,
+    AsJson,
+    Device,
+    Names,
+    NoBrowser,
+    Port,
+    Product,
+    Subject,
+    TableOut,
+    needs,
+)
+from labelfactory.cli.stopping import resumable
+from labelfactory.core.errors import InputError
+from labelfactory.core.times import parse_rate, parse_time, share_of_percent
 from labelfactory.core.wording import counted
 
-app = typer.Typer(help="Import, watch and score step tables.", no_args_is_help=True)
+_FEW_CYCLES = 5
+app = typer.Typer(help="Edit, import and score step tables.", no_args_is_help=True)
 Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV of video,start_s,end_s,label.")]
+
+
+@needs("steps")
+def cycles(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="VIDEO...", help="Videos or folders of them, or landmark or feature files.")
+    ],
+    out: TableOut,
+    fps: Annotated[
+        str | None, typer.Option(metavar="N", help="The rate of feature files, or to sample videos.  [videos: 5]")
+    ] = None,
+    subject: Subject = "",
+    product: Product = "",
+    names: Names = None,
+    device: Device = "auto",
+) -> None:
+    """Find the cycles of repeated work and the idle time between them, with no labels.
+
+    Example: labelfactory cycles tuesday/ --out cycles.csv
+    """
+    from statistics import median
+
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.core.replacing import require_unedited
+    from labelfactory.core.steps import write_predictions
+    from labelfactory.segmentation.features.recordings import kind_of_recording
+    from labelfactory.segmentation.naming import Naming
+    from labelfactory.station.cycles import find_cycles
+
+    require_unedited(out)
+    naming = Naming.of(subject, product, names)
+    with resumable():
+        found = find_cycles(files, float(parse_rate(fps)) if fps else None, device, TerminalProgress())
+    write_predictions(out, naming.given_to(found.steps))
+    for problem in found.problems:
+        show(f"Not read in full: {problem}")
+    if not (typical := found.typical):
+        show("No cycles were found: the work does not repeat, or is seen fewer than three times from one place.")
+        raise typer.Exit(NO_CYCLES)
+    seconds = median(step.end_s - step.start_s for step in found.steps)
+    show(f"{counted(len(found.steps), 'cycle')}, with a median of {seconds:.1f} s.")
+    show(f"Outside them: {found.idle_s:.0f} s idle or at other work, and {found.partial_s:.0f} s in incomplete cycles.")
+    show(f"The most typical is in {typical.video}, from {typical.start_s:.1f} s to {typical.end_s:.1f} s.")
+    if len(found.steps) < _FEW_CYCLES:
+        show("So few may be a movement that repeats within one cycle. Watch the typical one before you rely on them.")
+    show(f"\nTable: {out}")
+    if files[0].is_dir() or kind_of_recording(files[0]) == "videos":
+        videos = shlex.quote(str(files[0] if len(files) == 1 else files[0].parent))
+        show(f"\nNext, mark that cycle's steps:\n  labelfactory steps open steps.csv {videos}")
+    if found.problems:
+        raise typer.Exit(SOURCES_SKIPPED)
 
 
 @needs("steps")
@@ -28,15 +94,28 @@ def study(
     pseudonymise: Annotated[
         bool, typer.Option("--pseudonymise", "--pseudonymize", help="Replace subjects' and recordings' names.")
     ] = False,
+    ratings: Annotated[Path | None, typer.Option(metavar="TABLE", help="A CSV of subject,step,rating.")] = None,
+    occasional: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="Work that is spread over the units, such as a refill.")
+    ] = None,
+    value_adding: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="A step that adds value.")] = None,
+    takt: Annotated[str | None, typer.Option(metavar="TIME", help="The time that demand leaves for a unit.")] = None,
+    videos: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The videos, for the report to play.  [default: beside the table]"),
+    ] = None,
 ) -> None:
-    """Turn a step table into a time study: cycles, step times, idle time and what was unusual.
+    """Turn a step table into a time study: cycles, standard times, idle time and why the times vary.
 
     Example: labelfactory study tuesday.csv --out study --rating 105 --allowance 12
     """
     from labelfactory.cli.console import show, show_table
     from labelfactory.study import studying
+    from labelfactory.study.standards import MAX_RATING, MIN_RATING
     from labelfactory.study.statistics import PrecisionTarget
 
+    if takt is not None and not parse_time(takt):
+        raise InputError("--takt must be longer than 0 s.")
     settings = studying.StudySettings(
         first,
         idle or (),
@@ -44,10 +123,15 @@ def study(
             confidence=share_of_percent("--confidence", confidence, 50, 99.99),
             precision=share_of_percent("--precision", precision, 1, 50),
         ),
-        None if rating is None else share_of_percent("--rating", rating, 30, 200),
+        None if rating is None else share_of_percent("--rating", rating, MIN_RATING, MAX_RATING),
         None if allowance is None else share_of_percent("--allowance", allowance, 0, 100),
         truth,
         pseudonymise,
+        ratings,
+        occasional or (),
+        value_adding or (),
+        None if takt is None else float(parse_time(takt)),
+        videos,
     )
     found = studying.study(table, out, settings)
     overall, target = found.overall, found.target
@@ -63,8 +147,14 @@ def study(
             f"To know the mean within {100 * target.precision:g}% at {100 * target.confidence:g}% confidence, "
             f"{needed:,} cycles are needed."
         )
-    if overall.standard_time_s:
-        show(f"Standard time: {overall.standard_time_s:.1f} s.")
+    for own in found.standards if overall.standard_time_s else ():
+        of = f" of {own.product}" * bool(own.product and len(found.standards) > 1)
+        spread = f" That includes {own.occasional_s:.1f} s a unit of occasional work." * bool(own.occasional_s)
+        show(f"Standard time{of}: {own.standard_s:.1f} s.{spread}")
+    if found.variance:
+        step, factors = found.variance.steps[0], found.variance.factors
+        shares = [f"{step.step} {step.share:.0%}", *(f"the {own.name} {own.share:.0%}" for own in factors)]
+        show(f"Shares of the variance: {', '.join(shares)}.")
     show(
         f"Unusual cycles: {len(found.unusual):,}. "
         f"With missing, extra, reordered or unmeasured steps: {len(found.irregular):,}. "
@@ -104,22 +194,36 @@ def import_steps(
 
 
 @app.command("open")
-def open_app(
-    table: Table,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of the table's videos.")],
+@needs("review")
+def open_editor(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[TABLE] VIDEOS", help="A step table, which may be new, and a video or a folder of them."
+        ),
+    ],
     port: Port = None,
     no_browser: NoBrowser = False,
+    device: Device = "auto",
 ) -> None:
-    """Watch the videos with their steps in the FiftyOne App.
+    """Mark one cycle's steps in the browser, have the others filled in, and correct them. TABLE defaults to steps.csv.
 
     Example: labelfactory steps open tuesday.csv tuesday/
     """
     from labelfactory.cli.announcing import announcer
-    from labelfactory.cli.console import TerminalProgress
-    from labelfactory.pipeline.app import view_steps
+    from labelfactory.cli.console import TerminalProgress, show
+    from labelfactory.station.editor.server import edit_steps
 
-    hint = "This view is read-only. To correct a step, edit the table."
-    view_steps(table, folder, announcer(not no_browser, hint), port, TerminalProgress())
+    if len(paths) > 2 or paths[-1].suffix.lower() == ".csv":
+        raise InputError("Give a step table, and after it one video or one folder of videos.")
+    table, media = paths if len(paths) == 2 else (Path("steps.csv"), paths[0])
+    announce = announcer(not no_browser, f"Every edit is saved to {table}.")
+    edited = edit_steps(table, media, announce, port, device, TerminalProgress())
+    marked, filled = len(edited.marked()), sum(len(edited.filled(name)) for name in edited.videos)
+    show(f"{counted(marked, 'step')} marked, and {filled:,} filled in.")
+    if table.exists():
+        words = ["study", str(table), "--out", "study", "--videos", str(media if media.is_dir() else media.parent)]
+        show(f"Table: {table}\n\nNext:\n  labelfactory {shlex.join(words)}")
 
 
 @app.command()

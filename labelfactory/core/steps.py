@@ -19,6 +19,8 @@ BACKGROUND = "background"
 NOT_SURE, EVEN_SHARE = "not sure", "even share"
 # Tables round their times, so one step may seem to begin this much before the last has ended.
 _ROUNDING_S = 0.005
+# So many times with hours do not all fall on a whole minute by chance.
+_PADDED_TIMES = 3
 _COLUMNS = ("video", "start_s", "end_s", "label")
 
 
@@ -48,10 +50,11 @@ def read_steps(path: StrPath, labelled: bool = True) -> list[Step]:
     )
     if not rows:
         raise InputError(f"{path} has no rows under its header.")
+    _require_true_clock_times(rows, path)
     steps = []
     for number, cells in rows:
         try:
-            steps.append(_step(number, {name: _as_typed(cell) for name, cell in cells.items()}, required))
+            steps.append(_step(number, {name: as_typed(cell) for name, cell in cells.items()}, required))
         except InputError as error:
             raise InputError(f"{path}, row {number}: {error}") from None
     _require_one_spelling(steps, path)
@@ -90,6 +93,19 @@ def _step(row: int, cells: dict[str, str], required: Sequence[str]) -> Step:
     return Step(cells["video"], start, end, *names, confidence, row, "cycle" in cells, cells["doubt"])
 
 
+def _require_true_clock_times(rows: Sequence[tuple[int, dict[str, str]]], path: Path) -> None:
+    """A spreadsheet takes minutes and seconds for hours and minutes, and may save them with `:00` added."""
+    typed = {cells[name]: number for number, cells in reversed(rows) for name in ("end_s", "start_s")}
+    long = {time: number for time, number in typed.items() if re.fullmatch(r"\d{1,6}:\d+:[\d.,]+", time)}
+    are_padded = all(re.search(r":00([.,]0*)?$", time) for time in long)
+    if are_padded and (len(long) >= _PADDED_TIMES or any(int(time.partition(":")[0]) >= 24 for time in long)):
+        time = min(long, key=long.__getitem__)
+        raise InputError(
+            f"{path}, row {long[time]}: '{time}' counts hours, and every such time in the table ends in :00. "
+            "A spreadsheet does that to minutes and seconds. Write the times as seconds (83.5) or with units (1m23.5s)."
+        )
+
+
 def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
     for column in ("label", "subject", "product"):
         firsts: dict[str, Step] = {}
@@ -102,7 +118,7 @@ def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
                 )
 
 
-def _as_typed(cell: str) -> str:
+def as_typed(cell: str) -> str:
     cell = unicodedata.normalize("NFC", cell)  # macOS spells accents in another way.
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
@@ -111,15 +127,19 @@ def step_lines(steps: Iterable[Step], extra: Sequence[str] = ("confidence",), fi
     """The header and then each row, as they come."""
     yield table_line([first, *_COLUMNS[1:], *extra])
     for step in steps:
-        yield table_line(getattr(step, name) for name in (*_COLUMNS, *extra))
+        yield table_line("" if (own := getattr(step, name)) is None else own for name in (*_COLUMNS, *extra))
+
+
+def table_of(steps: Sequence[Step]) -> str:
+    extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
+    extra += ["confidence"] * (not steps or any(step.confidence is not None for step in steps))
+    extra += ["doubt"] * any(step.doubt for step in steps)
+    first = "cycle" if any(step.names_a_cycle for step in steps) else "video"
+    return "".join(step_lines(steps, extra, first))
 
 
 def write_steps(path: StrPath, steps: Sequence[Step]) -> None:
-    extra = [name for name in ("subject", "product") if any(getattr(step, name) for step in steps)]
-    extra += ["confidence"] * all(step.confidence is not None for step in steps)
-    extra += ["doubt"] * any(step.doubt for step in steps)
-    first = "cycle" if any(step.names_a_cycle for step in steps) else "video"
-    write_atomically(Path(path), "".join(step_lines(steps, extra, first)))
+    write_atomically(Path(path), table_of(steps))
 
 
 def write_predictions(path: Path, steps: Sequence[Step]) -> None:

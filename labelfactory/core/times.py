@@ -1,4 +1,4 @@
-"""Times and rates as people type them, read into exact fractions."""
+"""Times, rates and percentages as people type them. Times and rates are read into exact fractions."""
 
 import re
 from fractions import Fraction
@@ -29,6 +29,18 @@ def parse_rate(text: str) -> Fraction:
     if not match or not Fraction(match[1]):
         raise InputError(f"'{text}' is not a frame rate. Write a number above 0, such as 2, 0.5 or 30000/1001.")
     return Fraction(match[1]) / int(match[2] or 1)
+
+
+def share_of_percent(option: str, typed: str, low: float, high: float) -> float:
+    """Read `12`, `12%` or `0.12`. A bare number below 1, or below `low`, is a share."""
+    try:
+        number = float(typed.replace(",", ".").strip().removesuffix("%"))
+    except ValueError:
+        number = -1
+    percent = 100 * number if "%" not in typed and number < max(low, 1) else number
+    if not low <= percent <= high:
+        raise InputError(f"{option} is a percentage from {low:g} to {high:g}, not '{typed}'.")
+    return round(percent / 100, 8)
 
 
 def _with_decimal_point(text: str) -> str:

@@ -10,6 +10,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.procedure.evidence import is_evident
 from labelfactory.procedure.matching import PARTS, Matcher, smoothed
 from labelfactory.procedure.observations import Observations, joined
+from labelfactory.segmentation.stretches import stretches_of_one_look
 
 WAITING = -1
 # In log probabilities: leaving out a step, each further one in a row, going back, and a pause.
@@ -104,10 +105,28 @@ def align_recording(observations: Observations, matcher: Matcher) -> Alignment:
     aligned = Alignment(np.full(count, NO_MATCH), np.zeros(count), np.zeros(count, bool))
     if len(shown) < max(2 * pool, matcher.usual_ticks.min() / 2):
         return aligned
-    firsts, usual = np.arange(0, len(shown), pool), np.maximum(matcher.usual_ticks / pool, 1)
+    firsts = np.arange(0, len(shown), pool)
     sizes = np.diff([*firsts, len(shown)])
     values = smoothed(np.add.reduceat(everything[shown], firsts) / sizes[:, None].astype(np.float32))
     by_objects = matcher.object_log_likelihood(observations.in_view[shown[firsts]])
+    whole = _best_fit(values, by_objects, matcher)
+    # Another operator has another look and another pace, so each one's stretch is aligned as a video of its own.
+    stretches = stretches_of_one_look(matcher.normalizer.of(values), whole.steps, matcher.usual_ticks.sum() / pool)
+    for own in stretches:
+        best = _best_fit(values[own], by_objects[own], matcher) if len(stretches) > 1 else whole
+        if best.agreement >= _MIN_AGREEMENT:
+            rows, ticks = np.arange(len(best.steps)), shown[own.start * pool : own.stop * pool]
+            by_step = softmax(_CONFIDENCE * best.log_likelihood[rows, :, (best.shares * PARTS).astype(int)], axis=1)
+            around = slice(ticks[0] if own.start else 0, shown[own.stop * pool] if own.stop < len(values) else None)
+            aligned.labels[around][is_same[around]] = WAITING
+            aligned.labels[ticks] = best.steps.repeat(sizes[own])
+            aligned.probabilities[ticks] = by_step[rows, best.steps].repeat(sizes[own])
+            aligned.is_evident[ticks] = is_evident(best.log_likelihood, best.steps).repeat(sizes[own])
+    return aligned
+
+
+def _best_fit(values: Array, by_objects: Array, matcher: Matcher) -> _Fit:
+    usual = np.maximum(matcher.usual_ticks / matcher.pool, 1)
     weight = _SAMPLES_PER_STEP * min(len(matcher.takes), _MAX_TAKES) ** 0.5 / usual.mean()
 
     def fitted(offset: Array) -> _Fit:
@@ -123,12 +142,4 @@ def align_recording(observations: Observations, matcher: Matcher) -> Alignment:
     # Clothes, light and clutter add an offset to every frame. The mean shows it only if the whole job was done.
     fits = [fitted(values.mean(axis=0) - matcher.mean), fitted(0 * matcher.mean)]
     fits += [fitted(fit.offset) for fit in fits]
-    best = max(fits, key=lambda fit: fit.agreement - _COST_OF_OTHER_OFFSET * (fit is not fits[0]))
-    if best.agreement >= _MIN_AGREEMENT:
-        rows = np.arange(len(best.steps))
-        by_step = softmax(_CONFIDENCE * best.log_likelihood[rows, :, (best.shares * PARTS).astype(int)], axis=1)
-        aligned.labels[is_same] = WAITING
-        aligned.labels[shown] = best.steps.repeat(sizes)
-        aligned.probabilities[shown] = by_step[rows, best.steps].repeat(sizes)
-        aligned.is_evident[shown] = is_evident(best.log_likelihood, best.steps).repeat(sizes)
-    return aligned
+    return max(fits, key=lambda fit: fit.agreement - _COST_OF_OTHER_OFFSET * (fit is not fits[0]))

@@ -58,6 +58,8 @@ class Attempt(BaseModel):
     # Empty where the procedure has no such condition, or nothing in it can be seen.
     start_met: bool | None
     stop_met: bool | None
+    # Checks that are older than folders of videos have none.
+    video: str = ""
 
     @property
     def findings(self) -> list[str]:
@@ -104,6 +106,20 @@ class ProcedureCheck(BaseModel):
     unchecked_steps: list[str]
     unchecked_objects: list[str]
     damage: str
+    # Where `video` is a folder: those of its videos that have no attempt.
+    unmatched_videos: list[str] = []
+
+    @classmethod
+    def of_folder(cls, name: str, checks: Sequence["ProcedureCheck"], problems: Sequence[str]) -> "ProcedureCheck":
+        together = {
+            "video": name,
+            "seconds": sum(own.seconds for own in checks),
+            "no_match_s": sum(own.no_match_s for own in checks),
+            "attempts": [attempt for own in checks for attempt in own.attempts],
+            "damage": "; ".join([*problems, *(f"{own.video}: {own.damage}" for own in checks if own.damage)]),
+            "unmatched_videos": [own.video for own in checks if not own.attempts],
+        }
+        return checks[0].model_copy(update=together)
 
     @property
     def notes(self) -> list[str]:
@@ -111,6 +127,7 @@ class ProcedureCheck(BaseModel):
             return [f"No match: {self.video} does not show this procedure as the expert's camera saw it."]
         notes = {
             f"No match for {self.no_match_s:.0f} s, which show something else.": self.no_match_s >= 1,
+            f"No match at all: {', '.join(self.unmatched_videos)}.": self.unmatched_videos,
             f"Not checked, having no reference frames: {', '.join(self.unchecked_steps)}.": self.unchecked_steps,
             f"Not checked, as no model knows them: {', '.join(self.unchecked_objects)}.": self.unchecked_objects,
             f"Not read in full: {self.damage}.": self.damage,
@@ -140,7 +157,7 @@ def attempts_of(
     done = [own for own in segments_of(aligned.labels) if own[0] >= 0]
     visits = [list(own) for _, own in groupby(done, key=lambda segment: segment[0])]
     numbers, order = tuple(steps[own[0][0]].number for own in visits), tuple(step.number for step in steps)
-    boundaries = cycle_boundaries(numbers, [0] * len(visits), order, may_be_cut_off=False)
+    boundaries = cycle_boundaries(numbers, [0] * len(visits), order)
     parts = [[segment for own in visits[first:last] for segment in own] for first, last in pairwise(boundaries)]
     start, stop = seen.together(procedure.start), seen.together(procedure.stop)
     # START is looked for up to the end of an attempt's first step, and STOP from the start of its last.

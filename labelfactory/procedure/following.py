@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.arrays import Array
-from labelfactory.core.errors import InputError
+from labelfactory.core.errors import InputError, UnreadableError
 from labelfactory.core.files import StrPath, write_atomically
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.replacing import require_replaceable, require_unedited
@@ -18,6 +18,7 @@ from labelfactory.media.prefetch import prefetched
 from labelfactory.media.streams import MAX_GAP_S
 from labelfactory.media.ticks import Ticks
 from labelfactory.models.store import RESNET_18
+from labelfactory.procedure.alerts import Announcer, Fault
 from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align_recording
 from labelfactory.procedure.check_page import check_page
 from labelfactory.procedure.checking import ObjectPresence, ProcedureCheck, attempts_of
@@ -29,6 +30,8 @@ from labelfactory.procedure.matching import Matcher
 from labelfactory.procedure.observations import FPS, detection_interval, objects_in, observe, open_ticks
 from labelfactory.segmentation.decoding import segments_of
 from labelfactory.segmentation.features.extractor import FeatureExtractor
+from labelfactory.segmentation.naming import Naming
+from labelfactory.segmentation.segmenting import named_recordings
 from labelfactory.segmentation.settings import FeatureSettings
 
 # Live following may pass through a step on its way to another. One held for under this share of its time was not done.
@@ -44,14 +47,21 @@ class StepChange:
     is_match: bool
 
 
+@dataclass(frozen=True)
+class Alert:
+    time_s: float
+    fault: Fault
+    step: NumberedStep
+
+
 def report_paths(table: Path) -> tuple[Path, Path]:
     return table.with_name(f"{table.stem}.check.html"), table.with_name(f"{table.stem}.check.json")
 
 
 class Follower:
-    def __init__(self, folder: StrPath, out: StrPath, device: str = "auto") -> None:
+    def __init__(self, folder: StrPath, out: StrPath, device: str = "auto", naming: Naming | None = None) -> None:
         """`out` is the step table. The check goes beside it."""
-        folder, out = Path(folder), Path(out)
+        folder, out, self._naming = Path(folder), Path(out), naming or Naming()
         require_unedited(out)
         page, stored = report_paths(out)
         require_replaceable(stored, ProcedureCheck, [page], "a procedure's check")
@@ -69,12 +79,24 @@ class Follower:
         self._matcher = Matcher(self.steps, self._folder.reference.takes, self._folder.known_objects)
 
     def follow(self, video: StrPath, progress: Progress = SILENT) -> ProcedureCheck:
-        video = Path(video)
-        ticks = open_ticks(video)
-        observations = observe(ticks, self._extractor, self._folder.reference.work_area, self._folder.finder, progress)
-        progress.say("Matching the frames to the steps.")
-        aligned = align_recording(observations, self._matcher)
-        return self._written(video.name, aligned, observations.in_view, ticks.timeline.damage, ticks)
+        """`video` may be a folder. Its videos then get one table and one check."""
+        video, videos, problems = Path(video), dict[str, Ticks](), list[str]()
+        checks, steps = list[ProcedureCheck](), list[Step]()
+        for path, name in (named_recordings([video], "videos") if video.is_dir() else {video: video.name}).items():
+            try:
+                ticks, work_area = open_ticks(path), self._folder.reference.work_area
+                observations = observe(ticks, self._extractor, work_area, self._folder.finder, progress)
+            except UnreadableError as error:
+                problems.append(str(error).rstrip("."))
+                continue
+            progress.say(f"Matching the frames of {name} to the steps.")
+            aligned, videos[name] = align_recording(observations, self._matcher), ticks
+            check, rows = self._checked(name, aligned, observations.in_view, ticks.timeline.damage)
+            checks, steps = [*checks, check], steps + rows
+        if not checks:
+            raise UnreadableError(f"{problems[0]}.")
+        check = ProcedureCheck.of_folder(video.absolute().name, checks, problems) if video.is_dir() else checks[0]
+        return self._written(check, steps, videos)
 
     def follow_live(
         self,
@@ -82,17 +104,20 @@ class Follower:
         name: str,
         tell: Callable[[StepChange], None],
         damage: str = "",
+        alert: Callable[[Alert], None] = lambda _: None,
     ) -> ProcedureCheck:
-        """`tell` is called at each change of step, and has by then seen no later frame."""
+        """`tell` is called once each new step is seen, and `alert` at each fault. Neither has seen a later frame."""
         finder, aligner = self._folder.finder, LiveAligner(self._matcher)
         features, has_begun = LiveFeatures(self._extractor, self._folder.reference), False
         in_view, detected_at = np.zeros(len(self._folder.known_objects), bool), -np.inf
         rows: list[tuple[int, float, Array, Array]] = []
         latest: NumberedStep | None = None
+        announcer, told = Announcer(len(self.steps)), None
         for tick, picture in _at_ticks(stream):
             if rows and (gap := tick - len(rows)) > MAX_GAP_S * FPS:
                 damage = damage or f"it has no frames for {gap / FPS:.0f} s from {len(rows) / FPS:.0f} s on"
                 rows += [(NO_MATCH, 0.0, np.zeros_like(in_view), np.zeros_like(rows[-1][3]))] * gap
+                announcer.lose_sight()
             if finder and tick >= detected_at + detection_interval(finder):
                 in_view, detected_at = objects_in(picture, finder), tick
             label, probability = aligner.step(features.step(picture), in_view)
@@ -100,8 +125,12 @@ class Follower:
             # Work that is plainly past the first step has begun, whatever is in view.
             has_begun = has_begun or (label >= 0 and (ready is None or ready[0] or label > 0))
             label = label if has_begun or label == NO_MATCH else WAITING
-            latest = self.steps[label] if label >= 0 else latest
-            if not rows or label != rows[-1][0]:
+            if label == NO_MATCH:
+                announcer.lose_sight()
+            for fault, at in announcer.step(aligner.belief) if label >= 0 else ():
+                alert(Alert(tick / FPS, fault, self.steps[at]))
+            if (seen := announcer.current if label >= 0 else label) not in (None, told):
+                told, latest = seen, self.steps[seen] if seen is not None and seen >= 0 else latest
                 tell(StepChange(tick / FPS, latest if label >= 0 else None, self._after(latest), label != NO_MATCH))
             rows += [(label, probability, in_view, aligner.log_likelihood.astype(np.float16))] * (tick + 1 - len(rows))
         if not rows:
@@ -110,9 +139,8 @@ class Follower:
         for at, start, end in segments_of(labels):
             if at >= 0 and end - start < _PASSING * self._matcher.usual_ticks[at]:
                 labels[start:end] = WAITING
-        return self._written(
-            name, Alignment(labels, probabilities, is_evident(log_likelihood, labels)), objects, damage
-        )
+        aligned = Alignment(labels, probabilities, is_evident(log_likelihood, labels))
+        return self._written(*self._checked(name, aligned, objects, damage), {})
 
     def _after(self, step: NumberedStep | None) -> NumberedStep | None:
         later = self._all[self._all.index(step) + 1 :] if step else self._all
@@ -121,9 +149,7 @@ class Follower:
     def _presence(self, in_view: Array) -> ObjectPresence:
         return ObjectPresence(self._folder.known_objects, in_view)
 
-    def _written(
-        self, name: str, aligned: Alignment, in_view: Array, damage: str, video: Ticks | None = None
-    ) -> ProcedureCheck:
+    def _checked(self, name: str, aligned: Alignment, in_view: Array, damage: str) -> tuple[ProcedureCheck, list[Step]]:
         labels, probabilities = aligned.labels, aligned.probabilities
         procedure, seen = self._folder.procedure, self._presence(in_view)
         done = [own for own in segments_of(labels) if own[0] >= 0]
@@ -138,7 +164,9 @@ class Follower:
             unchecked_objects=[own for own in named if not seen.of([own])],
             damage=damage,
         )
-        steps = [
+        for attempt in check.attempts:
+            attempt.video = name
+        return check, [
             Step(
                 name,
                 start / FPS,
@@ -149,10 +177,12 @@ class Follower:
             )
             for at, start, end in done
         ]
+
+    def _written(self, check: ProcedureCheck, steps: list[Step], videos: dict[str, Ticks]) -> ProcedureCheck:
         page, stored = report_paths(self._out)
         write_stored(stored, check)
-        write_atomically(page, check_page(check, steps, self.steps, self._folder, video))
-        write_predictions(self._out, steps)
+        write_atomically(page, check_page(check, steps, self.steps, self._folder, videos))
+        write_predictions(self._out, self._naming.given_to(steps))
         return check
 
 

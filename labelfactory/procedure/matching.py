@@ -7,9 +7,11 @@ import numpy as np
 from scipy import ndimage
 
 from labelfactory.core.arrays import Array, spread, unit
+from labelfactory.core.steps import Step
 from labelfactory.procedure.document import NumberedStep
 from labelfactory.procedure.observations import BLOCKS, FPS, joined
 from labelfactory.procedure.takes import Take, ticks_of
+from labelfactory.segmentation.stretches import known_frames, longest_pause_s
 
 IDLE_TICKS = 3 * FPS
 # As a share of the expert's finer work, which is taken to be this percentile.
@@ -102,13 +104,17 @@ class Matcher:
     def __init__(self, steps: Sequence[NumberedStep], takes: Sequence[Take], known_objects: Sequence[str]) -> None:
         """Each step has reference frames."""
         expert, count = takes[0].features, len(takes[0].expert_ticks)
-        self.normalizer, self.idle_detector = FeatureNormalizer(expert), IdleDetector(expert)
+        spans = [Step("", *span, step.number) for step in steps for span in step.entry.frames]
+        # Single times do not say where the steps end.
+        has_spans = all(span.end_s > span.start_s for span in spans)
+        known = known_frames(spans, count, FPS, longest_pause_s([spans]) if has_spans else np.inf)
+        marked = {name: values[known if known.any() else ~known] for name, values in expert.items()}
+        self.normalizer, self.idle_detector = FeatureNormalizer(marked), IdleDetector(marked)
         self.usual_ticks = np.array([step.usual_s * FPS or count / len(steps) for step in steps])
         self.pool = max(1, int(np.percentile(self.usual_ticks, 10) // _MIN_STEP_FRAMES))
         ticks, most = [ticks_of(step, count) for step in steps], min(_FRAMES_PER_TAKE, _FRAMES_PER_STEP // len(takes))
-        # What the expert did between steps comes last. Single times do not say where those gaps are.
-        has_spans = all(end > start for step in steps for start, end in step.entry.frames)
-        groups = [*ticks, np.setdiff1d(np.arange(count * has_spans), np.concatenate(ticks))]
+        # What the expert did between steps comes last.
+        groups = [*ticks, np.setdiff1d(np.flatnonzero(known & has_spans), np.concatenate(ticks))]
         self.takes = [self._chosen(take, groups, most, joined(expert)) for take in takes]
         self.normalizer.weigh(self.takes[0].frames, self.takes[0].owners)
         self.owners = np.concatenate([own.owners for own in self.takes])
@@ -166,6 +172,11 @@ class Matcher:
         """For successive pooled frames, return (frames, steps + 1, parts). The last step is the time between steps."""
         batches = (self._in_context(_around(values, rows, _CONTEXT)) for rows in _in_parts(np.arange(len(values))))
         return np.concatenate([self.by_part(log_affinity(own @ self._vectors.T)) for own in batches])
+
+    def latest_log_likelihood(self, values: Array) -> Array:
+        """For the last but one of some successive ticks, which has little context after it: (steps + 1, parts)."""
+        around = _around(smoothed(values), np.array([max(0, len(values) - 2)]), _CONTEXT * self.pool)
+        return np.asarray(self.by_part(log_affinity(self._in_context(around) @ self._vectors.T))[0])
 
     def by_part(self, log_affinities: Array) -> Array:
         """From (frames, reference frames) to (frames, steps + 1, parts). The most similar frames count most."""

@@ -46,9 +46,12 @@ class Timelines:
             seconds = step.end_s - step.start_s
             return Bar(step.label, seconds, 100 * (step.start_s - start_s) / axis.top, 100 * seconds / axis.top)
 
-        # Past the first colours, they come again paler.
-        colours = {
-            label: _COLOURS[at % len(_COLOURS)] + ("", "80", "40")[at // len(_COLOURS) % 3]
-            for at, label in enumerate(labels)
-        }
-        return cls([(name, [bar(step, steps[0].start_s) for step in steps]) for name, steps in rows], colours, axis)
+        bars = [(name, [bar(step, steps[0].start_s) for step in steps]) for name, steps in rows]
+        return cls(bars, colours_of(labels), axis)
+
+
+def colours_of(names: Sequence[str]) -> dict[str, str]:
+    """Past the first colours, they come again paler."""
+    return {
+        name: _COLOURS[at % len(_COLOURS)] + ("", "80", "40")[at // len(_COLOURS) % 3] for at, name in enumerate(names)
+    }

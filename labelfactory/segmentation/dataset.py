@@ -74,7 +74,7 @@ def find_labeled_files(
 def open_recordings(
     labelled: LabeledFiles, settings: SegmenterSettings, progress: Progress
 ) -> tuple[InputSpec, list[Recording]]:
-    inputs = _input_spec(list(labelled.files), settings.fps or labelled.fps, settings.features)
+    inputs = input_spec(list(labelled.files), settings.fps or labelled.fps, settings.features)
     extractor = FeatureExtractor(inputs.features, settings.device, progress) if inputs.features else None
     recordings = [open_recording(path, inputs, extractor) for path in labelled.files]
     hint = "Check --fps, and that it is (dimensions, time)." if inputs.kind == "features" else None
@@ -88,7 +88,7 @@ def open_recordings(
     return inputs, [open_recording(path, inputs, extractor) for path in labelled.files]
 
 
-def _input_spec(paths: Sequence[Path], fps: float | None, features: FeatureSettings | None) -> InputSpec:
+def input_spec(paths: Sequence[Path], fps: float | None, features: FeatureSettings | None) -> InputSpec:
     examples = {kind_of_recording(path): path for path in paths}
     if len(examples) > 1:
         raise InputError(

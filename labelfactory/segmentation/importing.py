@@ -1,6 +1,7 @@
 """Step tables from other programs' files: ELAN, Label Studio and MS-TCN."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -12,6 +13,7 @@ from labelfactory.core.files import read_text
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.steps import Step, require_no_overlap, write_steps
 from labelfactory.core.table import MAX_TABLE_MB
+from labelfactory.core.wording import folded, tidied
 from labelfactory.media.catalogue import by_recording, recording_name
 from labelfactory.media.sources import unique_names
 from labelfactory.segmentation.tiers.elan import read_elan
@@ -29,10 +31,22 @@ def import_steps(
     if out.exists():
         raise InputError(f"{out} exists, and may hold someone's work. Choose another --out.")
     steps = _shortened([step for file in files for step in _read(file, tier, fps, progress)])
+    steps = _spelt_alike(steps, progress)
     _require_apart(steps, " and ".join(map(str, files)) if len(files) < 3 else "The files")
     ordered = [step for own in by_recording(steps, out).values() for step in own]
     write_steps(out, ordered)
     return ordered
+
+
+def _spelt_alike(steps: Sequence[Step], progress: Progress) -> list[Step]:
+    """A table may not have labels that differ only in case or spaces. Each gets its commonest spelling."""
+    spellings = dict[str, str]()
+    for label, _ in Counter(tidied(step.label) for step in steps).most_common():
+        if not label:
+            raise InputError("A step's label has only characters that cannot be seen. Give it a name.")
+        if (usual := spellings.setdefault(folded(label), label)) != label:
+            progress.say(f"The label '{label}' is taken to be '{usual}'.")
+    return [replace(step, label=spellings[folded(step.label)]) for step in steps]
 
 
 def _shortened(steps: Sequence[Step]) -> list[Step]:

@@ -12,7 +12,7 @@ from labelfactory.core.steps import Step
 from labelfactory.media.catalogue import recording_name
 from labelfactory.media.sources import walk
 from labelfactory.media.video import VIDEO_SUFFIXES
-from labelfactory.segmentation.card import SegmenterCard, read_card
+from labelfactory.segmentation.card import RecordingKind, SegmenterCard, read_card
 from labelfactory.segmentation.decoding import segments_of
 from labelfactory.segmentation.features.cameras import camera_of
 from labelfactory.segmentation.features.extractor import FeatureExtractor
@@ -42,7 +42,7 @@ def segment(
     model, files = Path(model), paths_of(files)
     card, found = read_card(model), Segmentation()
     extractor = _extractor(card, changes or {}, device, progress)
-    names = _named(files, card, list(extractor.features.cameras) if extractor else [])
+    names = named_recordings(files, card.inputs.kind, list(extractor.features.cameras) if extractor else [])
     if fps and card.inputs.kind != "features" and fps != card.inputs.fps:
         progress.say(f"--fps is for feature files. This model reads {card.inputs.kind} at {card.inputs.fps:.4g}.")
     # These import torch.
@@ -92,14 +92,14 @@ def _extractor(
     return extractor
 
 
-def _named(files: Sequence[Path], card: SegmenterCard, cameras: Sequence[str]) -> dict[Path, str]:
+def named_recordings(files: Sequence[Path], kind: RecordingKind, cameras: Sequence[str] = ()) -> dict[Path, str]:
     """A file's name is its path within the folder given, and longer only where two would be the same."""
-    kind, names = card.inputs.kind, dict[Path, str]()
+    names = dict[Path, str]()
     for given in files:
         if not given.exists():
             raise InputError(f"{given} does not exist. Check the path.")
         if not given.is_dir() and kind_of_recording(given) != kind:
-            raise InputError(f"This model reads {kind}, and {given} is not of that kind.")
+            raise InputError(f"Only {kind} can be read here, and {given} is not of that kind.")
         for path in walk(given, _SUFFIXES[kind]) if given.is_dir() else [given]:
             if not cameras or camera_of(path, cameras) not in cameras[1:]:
                 names.setdefault(

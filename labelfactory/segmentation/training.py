@@ -11,7 +11,7 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath, fingerprint, write_atomically
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.steps import pseudonyms
+from labelfactory.core.steps import BACKGROUND, pseudonyms
 from labelfactory.core.stored import write_stored
 from labelfactory.core.wording import counted
 from labelfactory.report.charts import training_charts
@@ -19,9 +19,10 @@ from labelfactory.report.pages import render
 from labelfactory.segmentation.card import InputLayout, SearchTrial, SegmenterCard, SegmenterValidation
 from labelfactory.segmentation.dataset import LabeledFiles, find_labeled_files, held_out, open_recordings
 from labelfactory.segmentation.decoding import segments_of
-from labelfactory.segmentation.features.recordings import Recording
+from labelfactory.segmentation.features.recordings import Excerpt, Recording
 from labelfactory.segmentation.metrics import frame_labels, score_labels
 from labelfactory.segmentation.settings import NetworkConfig, SegmenterSettings
+from labelfactory.segmentation.stretches import known_frames, longest_pause_s
 from labelfactory.training.model_folder import CARD_NAME, FILE_NAMES, REPORT_NAME, training_in
 
 if TYPE_CHECKING:
@@ -67,14 +68,22 @@ def train_on(labelled: LabeledFiles, out: Path, settings: SegmenterSettings, pro
     ]
     if lost := set(classes[1:]) - {classes[at] for own in labels for at in np.unique(own)}:
         raise InputError(f"No step '{min(lost)}' lasts a frame at {inputs.fps:g} a second. Raise --fps, or remove it.")
+    key, pause_s = key_of(labelled, recordings, settings), longest_pause_s(tables)
+    known = [
+        known_frames(steps, own.frames, inputs.fps, pause_s) for steps, own in zip(tables, recordings, strict=True)
+    ]
+    # A recording with no marked frame at this rate is all background.
+    known = [own if own.any() else ~own for own in known]
+    labels = [own[kept] for own, kept in zip(labels, known, strict=True)]
     _say_what_is_read(labelled, recordings, labels, inputs.kind, inputs.fps, progress)
+    recordings = [own if kept.all() else Excerpt(own, kept) for own, kept in zip(recordings, known, strict=True)]
     with training_in(out, FILE_NAMES, SegmenterCard) as work:
         # These import torch.
         from labelfactory.segmentation.learning.networks import default_config
         from labelfactory.segmentation.learning.trainer import LabeledRecording, SegmenterTrainer
         from labelfactory.training.checkpoints import save_weights
 
-        layout, key = _layout(recordings, labels, progress), key_of(labelled, recordings, settings)
+        layout = _layout(recordings, labels, progress)
         examples = [LabeledRecording(own, labels[at], at in held) for at, own in enumerate(recordings)]
         trainer = SegmenterTrainer(
             examples, inputs, layout, len(classes), settings, fingerprint([key, inputs.digests]), work, progress
@@ -116,11 +125,17 @@ def _say_what_is_read(
     fps: float,
     progress: Progress,
 ) -> None:
-    background = np.mean(np.concatenate(labels) == 0)
+    frames = sum(own.frames for own in recordings)
+    background, unknown = np.sum(np.concatenate(labels) == 0) / frames, 1 - sum(map(len, labels)) / frames
     progress.say(
         f"Reading the {kind} of {counted(len(recordings), 'recording')} at {fps:.4g} frames a second. "
         f"{background:.0%} of their time has no label in {labelled.table.name}, and is learnt as background."
     )
+    if unknown:
+        progress.say(
+            f"Another {unknown:.0%} lies in long stretches with no row, and is left out as unknown. "
+            f"To have such a stretch learnt as idle time, give it a row labelled {BACKGROUND}."
+        )
     for own in (own for own in recordings if own.damage):
         progress.damaged(f"{own.path}: {own.damage}.")
 

@@ -11,6 +11,7 @@ from scipy import stats
 
 from labelfactory.study.cycles import Cycle
 
+NOT_GIVEN = "(not given)"
 # A cycle is unusual this many robust deviations from the median of its subject and product, given enough of those.
 _UNUSUAL, _MIN_CYCLES = 3.5, 5
 # Where nearly all cycles are equal, a deviation is still this share of the median.
@@ -48,11 +49,11 @@ class TimeStatistics(BaseModel):
             mean_s=round(float(np.mean(seconds)), 3),
             min_s=low,
             max_s=high,
-            needed=_needed(seconds, target),
+            needed=cycles_needed(seconds, target),
         )
 
 
-def _needed(seconds: Sequence[float], target: PrecisionTarget) -> int | None:
+def cycles_needed(seconds: Sequence[float], target: PrecisionTarget) -> int | None:
     if len(seconds) < 2 or not np.mean(seconds):
         return None
     t = stats.t.ppf((1 + target.confidence) / 2, len(seconds) - 1)
@@ -100,7 +101,7 @@ class GroupStatistics(BaseModel):
 def grouped(cycles: Sequence[Cycle], *columns: str) -> dict[tuple[str, ...], list[Cycle]]:
     groups = defaultdict(list)
     for cycle in cycles:
-        groups[tuple(getattr(cycle, column) or "(not given)" for column in columns)].append(cycle)
+        groups[tuple(getattr(cycle, column) or NOT_GIVEN for column in columns)].append(cycle)
     return dict(sorted(groups.items()))
 
 
@@ -108,10 +109,10 @@ def unusual_cycles(cycles: Sequence[Cycle]) -> dict[tuple[str, float], str]:
     """By recording and start: a sentence that says how each is unusual."""
     found = {}
     for own in grouped(cycles, "subject", "product").values():
-        seconds = np.array([cycle.seconds for cycle in own])
+        seconds = np.array([sum(cycle.regular_seconds.values()) + cycle.idle_s for cycle in own])
         median = np.median(seconds)
         deviation = max(stats.median_abs_deviation(seconds, scale="normal"), _MIN_DEVIATION * median)
-        parts = [{**cycle.step_seconds, "idle time": cycle.idle_s} for cycle in own]
+        parts = [{**cycle.regular_seconds, "idle time": cycle.idle_s} for cycle in own]
         usual = {name: np.median([part.get(name, 0) for part in parts]) for name in sorted(set().union(*parts))}
         for at in np.flatnonzero(abs(seconds - median) > _UNUSUAL * deviation) if len(own) >= _MIN_CYCLES else ():
             excess = {name: parts[at].get(name, 0) - value for name, value in usual.items()}

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from pathlib import Path
-
-import numpy as np
+from statistics import median
 
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import StrPath, sole_writer
@@ -16,11 +15,22 @@ from labelfactory.core.replacing import require_replaceable, require_unedited
 from labelfactory.core.steps import BACKGROUND, Step, read_steps
 from labelfactory.core.stored import write_stored
 from labelfactory.media.catalogue import by_recording, paired
-from labelfactory.study.cycles import Cycle, find_cycles
+from labelfactory.study.causes import variance_of
+from labelfactory.study.cycles import Cycle, OpenEnds, find_cycles, with_shortfalls
 from labelfactory.study.order import MergedStep, Order, merge_steps, usual_order
-from labelfactory.study.reporting import write_report, write_spreadsheet
-from labelfactory.study.statistics import GroupStatistics, PrecisionTarget, TimeStatistics, grouped, unusual_cycles
+from labelfactory.study.reporting import write_report
+from labelfactory.study.standards import Ratings, Rules, Standard, read_ratings
+from labelfactory.study.statistics import (
+    NOT_GIVEN,
+    GroupStatistics,
+    PrecisionTarget,
+    TimeStatistics,
+    grouped,
+    unusual_cycles,
+)
 from labelfactory.study.summary import FlaggedCycle, StudySummary, timing_error
+from labelfactory.study.watching import video_addresses
+from labelfactory.study.workbook import write_spreadsheet
 
 SUMMARY_NAME, REPORT_NAME, SPREADSHEET_NAME = "summary.json", "report.html", "study.xlsx"
 MAX_LABELS = 500
@@ -38,10 +48,26 @@ class StudySettings:
     allowance: float | None = None
     truth: StrPath | None = None
     pseudonymise: bool = False
+    # A table of ratings by subject and step. `rating` is for the work that it leaves out.
+    ratings: StrPath | None = None
+    # Labels that are no part of the cycle, however often they come.
+    occasional: str | Sequence[str] = ()
+    value_adding: str | Sequence[str] = ()
+    takt_s: float | None = None
+    # The folder of the videos, where they do not lie beside the table.
+    videos: StrPath | None = None
 
-    @property
-    def idle_labels(self) -> Sequence[str]:
-        return [self.idle] if isinstance(self.idle, str) else self.idle
+
+def _listed(labels: str | Sequence[str]) -> Sequence[str]:
+    return [labels] if isinstance(labels, str) else labels
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A recording without its idle rows."""
+
+    merged: list[MergedStep]
+    open_ends: OpenEnds
 
 
 def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -> StudySummary:
@@ -49,29 +75,38 @@ def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -
     settings = settings or StudySettings()
     _require_ours(out)
     steps = read_steps(table)
-    for label in filter(None, (settings.first, *settings.idle_labels)):
+    for label in filter(
+        None, (settings.first, *chain(*map(_listed, (settings.idle, settings.occasional, settings.value_adding))))
+    ):
         if label not in (labels := {step.label for step in steps}):
             raise InputError(f"{table} has no label '{label}'. {suggest(label, labels)}")
     recordings = _recordings(steps, table, settings)
-    true: dict[str, list[MergedStep]] = {}
+    true: dict[str, _Work] = {}
     if settings.truth:
         true_table = Path(settings.truth)
         true = _recordings(read_steps(true_table), true_table, settings)
         true = {own: true[name] for name, own in paired(true, recordings, true_table, table).items()}
     are_cycles = steps[0].names_a_cycle
-    orders = _orders(true | recordings, settings.first, are_cycles)
+    orders = _orders(true | recordings, settings, are_cycles)
     cycles, truth = _cycles(recordings, orders, are_cycles), _cycles(true, orders, are_cycles)
+    rated, addresses = read_ratings(Path(settings.ratings), steps) if settings.ratings else {}, {}
     if settings.pseudonymise:
-        cycles, truth = _pseudonymised(cycles, truth)
+        (cycles, truth), subjects = _pseudonymised(cycles, truth)
+        subjects[""] = ""
+        rated = {(subjects[name], step): own for (name, step), own in rated.items() if name in subjects}
+    else:
+        addresses = video_addresses(steps, table, Path(settings.videos) if settings.videos else None, out)
     if all(cycle.left_out for cycle in cycles):
         raise InputError(f"{table} holds no whole cycle. If its cycles begin with another step, name it with --first.")
     if not any(cycle.measured_seconds for cycle in cycles if not cycle.left_out):
         raise InputError(f"{table} has no step whose time was measured. Correct the rows, and empty their `doubt`.")
-    summary = _summary(cycles, truth, list(dict.fromkeys(orders.values())), settings)
+    ratings = Ratings(settings.rating or 1, rated)
+    rules = Rules(ratings, settings.allowance or 0, settings.target, _listed(settings.value_adding))
+    summary = _summary(cycles, truth, list(dict.fromkeys(orders.values())), settings, rules)
     with sole_writer(out):
         write_stored(out / SUMMARY_NAME, summary)
         write_spreadsheet(out / SPREADSHEET_NAME, summary, cycles)
-        write_report(out / REPORT_NAME, summary, cycles)
+        write_report(out / REPORT_NAME, summary, cycles, addresses)
     return summary
 
 
@@ -81,18 +116,21 @@ def _require_ours(out: Path) -> None:
     require_unedited(out / SPREADSHEET_NAME)
 
 
-def _recordings(steps: list[Step], table: Path, settings: StudySettings) -> dict[str, list[MergedStep]]:
-    recordings = {}
+def _recordings(steps: list[Step], table: Path, settings: StudySettings) -> dict[str, _Work]:
+    recordings, ends = {}, {}
     for name, own in by_recording(steps, table).items():
-        if work := [
-            step for step in own if step.label.casefold() != BACKGROUND and step.label not in settings.idle_labels
-        ]:
+        if work := [s for s in own if s.label.casefold() != BACKGROUND and s.label not in _listed(settings.idle)]:
+            # Idle rows show that the recording went on, so a step that is not there was not done.
+            step_s = median(step.end_s - step.start_s for step in work)
+            ends[name] = work[0].start_s - own[0].start_s < step_s, own[-1].end_s - work[-1].end_s < step_s
             recordings[name] = _filled(work)
     if not 0 < len(labels := {step.label for own in recordings.values() for step in own}) <= MAX_LABELS:
         raise InputError(f"{table} has {len(labels):,} labels of work. A time study takes 1 to {MAX_LABELS}.")
+    if not (regular := labels - set(_listed(settings.occasional))):
+        raise InputError(f"{table} has no work but what is named as occasional, so it has no cycle.")
     # Where the job is one step, each row is a cycle.
     return {
-        name: merge_steps(own) if len(labels) > 1 else [MergedStep((row,)) for row in own]
+        name: _Work(merge_steps(own) if len(regular) > 1 else [MergedStep((row,)) for row in own], ends[name])
         for name, own in recordings.items()
     }
 
@@ -111,37 +149,46 @@ def _parts(merged: list[MergedStep]) -> list[tuple[str, list[MergedStep]]]:
     return [(product, list(own)) for product, own in groupby(merged, key=lambda step: step.rows[0].product)]
 
 
-def _orders(recordings: dict[str, list[MergedStep]], first: str | None, are_cycles: bool) -> dict[str, Order]:
+def _orders(recordings: dict[str, _Work], settings: StudySettings, are_cycles: bool) -> dict[str, Order]:
     """Each product has its own. The commonest product comes first."""
-    by_product = defaultdict(list)
-    for product, part in (pair for merged in recordings.values() for pair in _parts(merged)):
-        by_product[product].append(part)
+    by_product, occasional = defaultdict(list), _listed(settings.occasional)
+    for product, part in (pair for work in recordings.values() for pair in _parts(work.merged)):
+        if occasional:
+            part = merge_steps([row for step in part if step.label not in occasional for row in step.rows])
+        if part:
+            by_product[product].append(part)
     ranked = sorted(by_product.items(), key=lambda pair: -sum(map(len, pair[1])))
-    return {product: usual_order(parts, first, are_cycles) for product, parts in ranked}
+    return {product: usual_order(parts, settings.first, are_cycles) for product, parts in ranked}
 
 
-def _cycles(recordings: dict[str, list[MergedStep]], orders: dict[str, Order], are_cycles: bool) -> list[Cycle]:
-    usual = next(iter(orders.values()))
-    parts = ((name, *pair) for name, merged in recordings.items() for pair in _parts(merged))
-    return [
-        cycle
-        for name, product, part in parts
-        for cycle in find_cycles(name, part, orders.get(product, usual), are_cycles)
-    ]
+def _cycles(recordings: dict[str, _Work], orders: dict[str, Order], are_cycles: bool) -> list[Cycle]:
+    usual, cycles = next(iter(orders.values())), []
+    for name, work in recordings.items():
+        for at, (product, part) in enumerate(parts := _parts(work.merged)):
+            # A change of product cuts nothing off.
+            ends = work.open_ends[0] and at == 0, work.open_ends[1] and at == len(parts) - 1
+            cycles += find_cycles(name, part, orders.get(product, usual), ends, are_cycles)
+    return with_shortfalls(cycles)
 
 
-def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settings: StudySettings) -> StudySummary:
+def _summary(
+    found: list[Cycle], truth: list[Cycle], orders: list[Order], settings: StudySettings, rules: Rules
+) -> StudySummary:
     cycles, target = [cycle for cycle in found if not cycle.left_out], settings.target
     labels = list(dict.fromkeys(chain(*orders, *(cycle.step_seconds for cycle in cycles))))
     unusual = unusual_cycles(cycles)
 
+    def standard(subject: str = "", product: str = "") -> Standard | None:
+        """An empty name stands for all."""
+        own = [c for c in found if subject in ("", c.subject or NOT_GIVEN) and product in ("", c.product or NOT_GIVEN)]
+        fair = [c for c in own if not c.left_out and c.is_complete and (c.recording, c.start_s) not in unusual]
+        return rules.standard(own, fair, labels, fair[0].product) if fair else None
+
     def group(own: list[Cycle], subject: str = "", product: str = "") -> GroupStatistics:
         made = GroupStatistics.of(own, labels, target, subject, product)
-        fair = [c.seconds for c in own if c.is_complete and (c.recording, c.start_s) not in unusual]
-        if fair and (settings.rating or settings.allowance is not None):
-            made.standard_time_s = round(
-                float(np.mean(fair)) * (settings.rating or 1) * (1 + (settings.allowance or 0)), 3
-            )
+        is_asked = settings.rating or settings.ratings or settings.allowance is not None
+        if is_asked and (its_standard := standard(subject, product)):
+            made.standard_time_s = its_standard.standard_s
         return made
 
     def groups(*columns: str) -> list[GroupStatistics]:
@@ -166,6 +213,9 @@ def _summary(found: list[Cycle], truth: list[Cycle], orders: list[Order], settin
         unusual=[_flagged(own, note) for own in cycles if (note := unusual.get((own.recording, own.start_s)))],
         irregular=[_flagged(own, _departures(own)) for own in cycles if own.is_irregular],
         left_out=[_flagged(own, own.left_out) for own in found if own.left_out],
+        standards=[own for (name,) in grouped(cycles, "product") if (own := standard(product=name))],
+        variance=variance_of(cycles),
+        takt_s=settings.takt_s,
         timing_error=timing_error([own for own in truth if not own.left_out], cycles) if truth else None,
     )
 
@@ -182,16 +232,22 @@ def _flagged(cycle: Cycle, note: str) -> FlaggedCycle:
     )
 
 
-def _pseudonymised(*tables: Sequence[Cycle]) -> list[list[Cycle]]:
-    """Recordings are renamed too, since their names often hold a person's. The numbers are random, and not kept."""
+def _pseudonymised(*tables: Sequence[Cycle]) -> tuple[list[list[Cycle]], dict[str, str]]:
+    """Recordings are renamed too, since their names often hold a person's. The numbers are random, and not kept.
+
+    Also return the subjects' new names.
+    """
     subjects = _numbered("subject", (row.subject for own in tables for cycle in own for row in cycle.rows))
     recordings = _numbered("recording", (cycle.recording for own in tables for cycle in own))
 
     def hidden(cycle: Cycle) -> Cycle:
-        rows = tuple(replace(row, video="", subject=subjects.get(row.subject, "")) for row in cycle.rows)
-        return replace(cycle, recording=recordings[cycle.recording], rows=rows)
+        rows, occasional = (
+            tuple(replace(row, video="", subject=subjects.get(row.subject, "")) for row in own)
+            for own in (cycle.rows, cycle.occasional)
+        )
+        return replace(cycle, recording=recordings[cycle.recording], rows=rows, occasional=occasional)
 
-    return [sorted(map(hidden, own), key=lambda cycle: (cycle.recording, cycle.start_s)) for own in tables]
+    return [sorted(map(hidden, own), key=lambda cycle: (cycle.recording, cycle.start_s)) for own in tables], subjects
 
 
 def _numbered(noun: str, names: Iterable[str]) -> dict[str, str]:

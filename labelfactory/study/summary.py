@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from labelfactory.core.stored import KeepsKeys, stored_as
 from labelfactory.report.pages import render
+from labelfactory.study.causes import Variance
 from labelfactory.study.cycles import Cycle
+from labelfactory.study.standards import Standard
 from labelfactory.study.statistics import GroupStatistics, PrecisionTarget, TimeStatistics
 
 
@@ -68,7 +70,7 @@ class FlaggedCycle(BaseModel):
 
 
 class StudySummary(KeepsKeys):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     kind: Literal["time study"] = "time study"
     cycles: int
     median_cycle_s: float
@@ -87,6 +89,10 @@ class StudySummary(KeepsKeys):
     irregular: list[FlaggedCycle]
     left_out: list[FlaggedCycle]
     timing_error: TimingError | None
+    # Format 1 has none of these. There is a standard for each product that has a complete cycle.
+    standards: list[Standard] = Field(default_factory=list)
+    variance: Variance | None = None
+    takt_s: float | None = None
 
     def _repr_html_(self) -> str:
         return render("study_summary.html", study=self).decode()

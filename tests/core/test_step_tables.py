@@ -93,3 +93,10 @@ def test_a_stopped_stream_keeps_its_rows_which_only_a_files_rerun_may_replace(tm
 def test_a_files_rows_are_found_however_its_accents_are_encoded():
     assert name_for(Path("top/Pru\u0308fung.mp4"), ["side/Prüfung", "top/prüfung"]) == "top/prüfung"
     assert name_for(Path("moved/a.mp4"), ["top/a", "top/b"]) == "top/a"
+
+
+@pytest.mark.parametrize("times", [("23:20", "23:40", "24:20:00"), ("0:20:00", "0:45:00", "01:00:00")])
+def test_minutes_that_a_spreadsheet_saved_as_hours_are_refused(tmp_path, times):
+    with pytest.raises(InputError, match=r"row \d: .* counts hours"):
+        steps_in(tmp_path, "video,start_s,end_s,label\na,{0},{1},pick\na,{1},{2},fit".format(*times))
+    assert steps_in(tmp_path, "video,start_s,end_s,label\na,59:30,1:00:00,pick")[0].end_s == 3600

@@ -27,7 +27,7 @@ from labelfactory.run.pictures import IGNORE_COLOUR
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 TASK_PAGES = [ROOT / "docs" / f"{name}.md" for name in ("first-dataset", "new-camera", "retrain-and-release")]
 # These wait for a person in the App, so here they are only parsed. test_app.py and test_templates.py drive them.
-INTERACTIVE = ("templates pick", "review open")
+INTERACTIVE = ("templates pick", "review open", "steps open")
 SHORTENED = {"train detector": "--iterations 3", "train actions": "--iterations 5", "train segmenter": "--iterations 3"}
 
 

@@ -26,7 +26,7 @@ from labelfactory.study.studying import study
 
 LATER = "has format {}.*Upgrade"
 # The first format that is too late. For every other kind it is 2.
-NEXT_FORMAT = {"procedure check": 3, "segmenter": 3}
+NEXT_FORMAT = {"procedure check": 3, "segmenter": 3, "time study": 3}
 
 
 @pytest.fixture(scope="module")

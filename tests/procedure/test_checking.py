@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from labelfactory.core.errors import InputError
+from labelfactory.procedure.alerts import Announcer, Belief
 from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align
 from labelfactory.procedure.checking import ObjectPresence, attempts_of
 from labelfactory.procedure.document import Procedure, numbered_steps, read_procedure
@@ -88,3 +89,41 @@ def test_a_step_that_only_the_order_puts_in_is_not_evident(seed):
     for truth in (np.repeat([0, 1, 3, 4], [12, 18, 18, 12]), np.repeat([0, 1, 4, 3, 4], 12)):
         log_likelihood = 0.3 * (truth[:, None, None] == np.arange(5)[:, None]) + random.normal(0, 0.05, (60, 5, 3))
         assert (is_evident(log_likelihood, found) == (found != 2)).all()
+
+
+def alerts_on(done):
+    """`done` has a digit for each second of a step, and a dash where the bench is out of view."""
+    announcer, faults, before = Announcer(6), [], -1
+    for own in done:
+        if own == "-":
+            announcer.lose_sight()
+            continue
+        shown = np.eye(6)[step := int(own)]
+        for _ in range(5):
+            faults += announcer.step(Belief(shown, shown * (step != (before + 1) % 6), shown))
+        before = step
+    return faults
+
+
+@pytest.mark.parametrize(
+    ("done", "faults"),
+    [
+        ("012345012345", []),
+        ("345012", []),
+        ("01-345", []),
+        ("01345", [("skipped", 2)]),
+        ("0123401", [("skipped", 5)]),
+        ("01234512", [("skipped", 0)]),
+        ("0123245", [("repeated", 2)]),
+        ("013245", [("skipped", 2), ("misplaced", 2)]),
+    ],
+)
+def test_each_fault_is_alerted_once(done, faults):
+    assert alerts_on(done) == faults
+
+
+def test_a_step_that_only_the_order_suggests_is_not_announced():
+    announcer = Announcer(3)
+    for _ in range(10):
+        announcer.step(Belief(np.eye(3)[0], np.zeros(3), np.eye(3)[1]))
+    assert announcer.current is None

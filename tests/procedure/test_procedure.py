@@ -163,9 +163,11 @@ def test_a_step_that_is_not_sure_has_no_time_in_a_study(assembly, plain, tmp_pat
 
 
 def test_live_following_gives_the_next_instruction_before_it_sees_later_frames(plain, edited, tmp_path):
-    told = []
+    told, alerts = [], []
     follower = Follower(plain, tmp_path / "found.csv")
-    check = follower.follow_live(open_stream(str(edited[0]))[1], "camera", told.append)
+    check = follower.follow_live(open_stream(str(edited[0]))[1], "camera", told.append, alert=alerts.append)
+    assert [(own.fault, own.step.number) for own in alerts] == [("skipped", "3")]
+    assert [own.current.number for own in told if own.current] == list("12456")
     assert (told[0].current.label, told[0].upcoming.label, told[-1].upcoming) == (*NAMES[:2], None)
     assert deviations_of(check)["3"] == ["missed"]
     shorter = []
@@ -275,3 +277,28 @@ def test_paths_may_be_strings_and_a_stream_plain_tuples(assembly, tmp_path, monk
     told, frames = [], Ticks(assembly / "expert.mp4", 5).pictures(range(5))
     follower.follow_live(((at, at / 5, np.asarray(own)) for at, own in enumerate(frames)), "camera", told.append)
     assert told[0].current.label == NAMES[0]
+
+
+def test_a_folder_gets_one_table_and_one_check_with_each_videos_names(assembly, plain, edited, tmp_path, cli):
+    (videos := tmp_path / "videos").mkdir()
+    for path in (assembly / "expert.mp4", edited[0]):
+        shutil.copy(path, videos)
+    (videos / "empty.mp4").touch()
+    (tmp_path / "names.csv").write_text("video,subject\nedited,trainee\n")
+    options = ["--names", tmp_path / "names.csv", "--product", "gear unit", "--out", tmp_path / "found.csv"]
+    assert "empty.mp4" in cli("procedure", "follow", plain, videos, *options, code=3).stdout
+    named = {(step.video, step.subject, step.product) for step in read_steps(tmp_path / "found.csv")}
+    assert named == {("edited.mp4", "trainee", "gear unit"), ("expert.mp4", "", "gear unit")}
+    attempts = json.loads((tmp_path / "found.check.json").read_text())["attempts"]
+    assert [(own["video"], own["steps"][2]["result"]) for own in attempts] == [
+        ("edited.mp4", "missed"),
+        ("expert.mp4", "done"),
+    ]
+
+
+def test_the_cycles_after_the_marked_one_are_not_taken_for_pauses(assembly, tmp_path):
+    ticks = Ticks(assembly / "expert.mp4", 5)
+    video = write_video(tmp_path / "expert.mp4", list(ticks.pictures(range(ticks.count))) * 2, rate=5)
+    build(video, tmp_path / "built", assembly / "expert.csv")
+    check = Follower(tmp_path / "built", tmp_path / "found.csv").follow(video)
+    assert (len(check.attempts), deviations_of(check)) == (2, {})

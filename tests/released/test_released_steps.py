@@ -1,4 +1,4 @@
-"""Segmenters and procedures of format 2, and checks of both formats, as they were once stored."""
+"""Segmenters and procedures of format 2, checks of both formats and a study, as they were once stored."""
 
 import json
 
@@ -11,6 +11,8 @@ from labelfactory.core.stored import read_stored
 from labelfactory.procedure.checking import ProcedureCheck
 from labelfactory.procedure.following import Follower
 from labelfactory.segmentation.segmenting import segment
+from labelfactory.study.studying import StudySettings, study
+from labelfactory.study.summary import StudySummary
 
 
 def results_of(check):
@@ -41,3 +43,10 @@ def test_a_check_of_format_1_opens_with_the_results_that_it_meant_and_may_be_rep
     assert results_of(read_stored(tmp_path / "old.check.json", ProcedureCheck)) == ["done", "missed", "done"]
     Follower(tmp_path / "procedure", tmp_path / "old.csv").follow(tmp_path / "trainee.mp4")
     assert json.loads((tmp_path / "old.check.json").read_text())["format"] == 2
+
+
+def test_a_study_of_format_1_opens_and_its_table_gives_the_figures_that_it_gave(tmp_path):
+    unpack("study-format-1.tar.xz", tmp_path)
+    then = read_stored(tmp_path / "study/summary.json", StudySummary)
+    now = study(tmp_path / "steps.csv", tmp_path / "study", StudySettings(rating=1.05, allowance=0.12))
+    assert (then.format, now.format, now.overall) == (1, 2, then.overall)

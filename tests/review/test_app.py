@@ -12,7 +12,6 @@ import pymongo
 import pytest
 from browser import browsing, running, status_of, wait_until
 from editing import EditorPage
-from footage import numbered, write_video
 from results import boxes_of, run_on
 
 from labelfactory.core.errors import InputError
@@ -235,44 +234,3 @@ def test_a_port_in_use_and_a_server_that_is_down_are_named(finished_conveyor, tm
     done = cli("review", "open", finished_conveyor / "run", code=2, env=os.environ | {"FIFTYONE_DATABASE_URI": uri})
     assert "unset FIFTYONE_DATABASE_URI" in done.stderr
     assert "hunter2" not in done.stderr
-
-
-@pytest.mark.slow
-def test_steps_open_as_temporal_detections_also_from_a_video_that_browsers_cannot_play(tmp_path):
-    write_video(tmp_path / "take.avi", [numbered(at) for at in range(30)], codec="mpeg4")
-    (tmp_path / "steps.csv").write_text("video,start_s,end_s,label,confidence\ntake,0,1,pick,0.9\ntake,1,3,place,0.4")
-    with running(tmp_path / "log", "steps", "open", tmp_path / "steps.csv", tmp_path) as app:
-        with browsing(app.address) as tab:
-            tab.show("steps-least-sure-first", "2 clips")
-            tab.wait_until(lambda: any("0.mp4" in url for url in tab.fetched))
-        assert "Making a copy of take.avi" in app.finish()
-
-
-@pytest.mark.slow
-def test_steps_open_offers_no_edit_and_its_server_takes_none(tmp_path):
-    write_video(tmp_path / "take.mp4", [numbered(at) for at in range(30)])
-    (tmp_path / "steps.csv").write_text("video,start_s,end_s,label\ntake,0,1,pick\ntake,1,3,place")
-    with running(tmp_path / "log", "steps", "open", tmp_path / "steps.csv", tmp_path) as app:
-        with browsing(app.address) as tab:
-            name = tab.page.url.split("?")[0].rpartition("/")[2]
-            tagging = {"dataset": name, "view": [], "changes": {"wrong": True}, "target_labels": False}
-            deleting = {"dataset_name": name, "operator_uri": "@voxel51/operators/delete_selected_samples"}
-            saving = f'mutation {{createSavedView(subscription: "", session: "", viewName: "v", datasetName: "{name}")'
-            edits = [
-                ("POST", "/tag", tagging),
-                ("POST", "/operators/execute", deleting),
-                ("POST", "/graphql", {"query": saving + " {id}}"}),
-                ("PATCH", "/dataset/0/sample/0", {}),
-                ("POST", "/dataset/0/sample/0/tags", {}),
-            ]
-            for method, path, content in edits:
-                answer = tab.page.request.fetch(app.origin + path, method=method, data=json.dumps(content))
-                assert answer.status == 403, path
-            assert status_of(f"{app.origin}/fiftyone") == 403
-            tab.page.locator("[data-cy=action-tag-sample-labels]").hover()
-            tab.sees("This view is read-only. To correct a step, edit steps.csv.")
-            tab.page.locator("[data-cy=fo-grid] [data-cy=looker]").click()
-            tab.sees("metadata.frame_rate")
-            assert not tab.page.get_by_text("Annotate", exact=True).count()
-        app.send(signal.SIGINT)
-        app.finish()

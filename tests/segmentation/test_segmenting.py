@@ -21,6 +21,7 @@ from labelfactory.segmentation.learning.trainer import SegmenterTrainer
 from labelfactory.segmentation.metrics import score_labels, score_steps
 from labelfactory.segmentation.segmenting import segment
 from labelfactory.segmentation.settings import FeatureSettings, SegmenterSettings
+from labelfactory.segmentation.stretches import known_frames, longest_pause_s, stretches_of_one_look
 from labelfactory.segmentation.training import train_segmenter
 
 LABELS = ("pick", "place", "=screw <b>", "check")
@@ -282,3 +283,23 @@ def test_paths_may_be_strings_and_the_card_keeps_its_keys(work, tmp_path, monkey
         "tcn",
     )
     assert card["routine"]["follows"]
+
+
+def test_the_unmarked_rest_of_a_recording_is_not_learnt_as_background(tmp_path):
+    truth = write_features(tmp_path, "shift", [0, 1, 2, 3] * 40)
+    write_steps(tmp_path / "steps.csv", truth[100:108])
+    train_segmenter(tmp_path, tmp_path / "steps.csv", tmp_path / "model", SegmenterSettings(fps=2, steps=3))
+    assert accuracy(truth, segment(tmp_path / "model", [tmp_path]).steps) > 85
+
+
+def test_pauses_between_scattered_steps_are_background_and_a_long_rest_is_not():
+    steps = [Step("a", 60 * at, 60 * at + 2, LABELS[at % 2]) for at in range(5)]
+    assert known_frames(steps, 900, 1, longest_pause_s([steps])).tolist() == [True] * 242 + [False] * 658
+
+
+@pytest.mark.parametrize(("offset", "cuts"), [(0, [0]), (1.5, [0, 80, 200])])
+def test_a_recording_is_cut_where_the_same_steps_come_to_look_different(offset, cuts):
+    steps = np.tile(np.repeat(range(4), 10), 7)
+    values = 3 * np.eye(8)[steps] + np.random.default_rng(0).normal(0, 1, (280, 8))
+    values[80:200] += offset
+    assert [own.start for own in stretches_of_one_look(values, steps, 40)] == pytest.approx(cuts, abs=1)

@@ -203,3 +203,15 @@ def test_a_study_takes_strings_and_shows_as_a_table_whose_labels_stay_text(tmp_p
     assert (found.order, found.timing_error.cycle.bias_s) == (["<i>pick", "b", "c"], 0)
     assert all(text in found._repr_html_() for text in ("1 cycle,", "<td>&lt;i&gt;pick</td><td>1</td><td>2.0</td>"))
     assert json.loads((tmp_path / "study" / "summary.json").read_text())["aim"]["confidence"] == 0.95
+
+
+def test_imported_labels_that_differ_only_in_case_or_spaces_become_one(tmp_path):
+    values = [
+        {"start": at, "end": at + 1, "labels": [own]} for at, own in enumerate(["pick up", "pick\nup", "Pick up"])
+    ]
+    results = [{"from_name": "steps", "value": value} for value in values]
+    (tmp_path / "export.json").write_text(
+        json.dumps([{"data": {"video": "a.mp4"}, "annotations": [{"result": results}]}])
+    )
+    import_steps([tmp_path / "export.json"], tmp_path / "steps.csv")
+    assert {step.label for step in read_steps(tmp_path / "steps.csv")} == {"pick up"}

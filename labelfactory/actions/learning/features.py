@@ -86,6 +86,12 @@ def pose_features(points: Array) -> Array:
     return np.concatenate([amplified, raw[..., 1:]], axis=2).reshape(len(raw), -1)
 
 
+def places_in(described: Array) -> Array:
+    """The columns of `pose_features` that say where each hand is, and how large it looks."""
+    rest = Features(1, "all").channels - 1
+    return described.reshape(len(described), -1, 5 * 6 + rest)[..., -rest:][..., :3].reshape(len(described), -1)
+
+
 def augmented(windows: Array, random: np.random.Generator) -> Array:
     """As another person at another seat might have done it. Nothing is mirrored, since a side can be the action."""
     count, wrists = len(windows), windows[..., :1, :]

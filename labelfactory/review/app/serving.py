@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,17 +11,17 @@ from fiftyone.server.app import app
 from fiftyone.server.events import set_port
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import FileResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from labelfactory.core.errors import InputError
-from labelfactory.review.app.read_only import ReadOnly, script_without
+from labelfactory.review.app.permissions import script_without
 from labelfactory.review.web.gate import EVENTS
 from labelfactory.review.web.routes import Routes, jpeg_response
 from labelfactory.review.web.serving import forwarding, serve_until_closed
 
-# Gives a JPEG or a video for a path that is on offer, and raises `KeyError` for any other.
-Media = Callable[[str], bytes | Path]
+# Gives a JPEG for a path that is on offer, and raises `KeyError` for any other.
+Media = Callable[[str], bytes]
 # The App opens with offers of its paid edition, until its own storage says that they have been seen.
 _WITHOUT_ADVERTISEMENTS = 'localStorage["fiftyone-enterprise-tooltip-seen"] = true;'
 _NOT_ITS_EDITOR = "To move or draw a box, press Edit."
@@ -35,14 +34,12 @@ def serve_app(
     announce: Callable[[str], None],
     pages: Sequence[Routes[Any]] = (),
     tick: Callable[[], object] = lambda: None,
-    read_only_reason: str | None = None,
 ) -> None:
     """Return when the person is done, as `serve_until_closed` does."""
     set_port(listener.getsockname()[1])
     # A tab left over from an earlier review session would fill the terminal with these. The App shows its own errors.
     logging.getLogger("strawberry.execution").disabled = True
-    inner = ReadOnly(app, read_only_reason) if read_only_reason else _without_editor
-    serve_until_closed(listener, _AppServer(inner, media, first_page), pages, announce, tick)
+    serve_until_closed(listener, _AppServer(_without_editor, media, first_page), pages, announce, tick)
 
 
 async def _without_editor(scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,7 +73,7 @@ class _AppServer:
             found = await run_in_threadpool(self._media, request.query_params["filepath"])
         except (KeyError, InputError):
             return PlainTextResponse("No such frame can be read.", 404)
-        return FileResponse(found) if isinstance(found, Path) else jpeg_response(found)
+        return jpeg_response(found)
 
 
 def _repeating_disconnect(receive: Receive) -> Receive:

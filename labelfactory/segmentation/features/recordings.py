@@ -1,7 +1,7 @@
 """A video, a landmarks file or a features file, each read as pieces of named blocks at the model's rate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +50,31 @@ class Recording(ABC):
         return []
 
     @abstractmethod
-    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
-        """Each block is (frames, ...), and NaN where a thing is absent."""
+    def pieces(self, advance: Advance = lambda _: None, starts: Sequence[int] = ()) -> Iterator[Piece]:
+        """Each block is (frames, ...), and NaN where a thing is absent. `starts` picks pieces by first frame."""
+
+
+class Excerpt(Recording):
+    """Some of a recording's frames, end to end. Pieces that hold none of them are never read."""
+
+    def __init__(self, whole: Recording, kept: Array) -> None:
+        self._whole, self._kept, self.path, self.frames = whole, kept, whole.path, int(kept.sum())
+        self.seconds = whole.seconds * kept.mean()
+
+    @property
+    def key(self) -> object:
+        return [self._whole.key, np.flatnonzero(np.diff(self._kept, prepend=False)).tolist()]
+
+    @property
+    def absent(self) -> Array:
+        return np.asarray(self._whole.absent[self._kept])
+
+    def pieces(self, advance: Advance = lambda _: None, starts: Sequence[int] = ()) -> Iterator[Piece]:
+        starts = starts or (np.unique(np.flatnonzero(self._kept) // PIECE_FRAMES) * PIECE_FRAMES).tolist()
+        for start, piece in zip(starts, self._whole.pieces(starts=starts), strict=True):
+            kept = self._kept[start : start + PIECE_FRAMES]
+            advance(int(kept.sum()))
+            yield {name: values[kept] for name, values in piece.items()}
 
 
 class _Videos(Recording):
@@ -80,9 +103,11 @@ class _Videos(Recording):
     def key(self) -> object:
         return [view.digest for view in self._views]
 
-    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
+    def pieces(self, advance: Advance = lambda _: None, starts: Sequence[int] = ()) -> Iterator[Piece]:
         stored = set(self._names.values())
-        streams = (own.pieces(stored, (lambda _: None) if at else advance) for at, own in enumerate(self._features))
+        streams = (
+            own.pieces(stored, (lambda _: None) if at else advance, starts) for at, own in enumerate(self._features)
+        )
         for views in zip(*streams, strict=True):
             for view in (view for view in views if "landmarks" in view):
                 view["landmarks"] = _of_hands(np.concatenate([view["landmarks"][:1], view["landmarks"]]))
@@ -101,8 +126,8 @@ class _Landmarks(Recording):
         rows = np.rint(np.arange(self.frames) * self._stride).astype(int).clip(max=len(self._dataset.points) - 1)
         return np.asarray(np.isnan(self._dataset.points[rows, :, 0, 0]).all(axis=1))
 
-    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
-        for start in range(0, self.frames, PIECE_FRAMES):
+    def pieces(self, advance: Advance = lambda _: None, starts: Sequence[int] = ()) -> Iterator[Piece]:
+        for start in starts or range(0, self.frames, PIECE_FRAMES):
             positions = np.arange(start - 1, min(start + PIECE_FRAMES, self.frames)) * self._stride
             yield {"landmarks": _of_hands(self._dataset.at(positions.clip(0, len(self._dataset.points) - 1)))}
             advance(len(positions) - 1)
@@ -130,8 +155,8 @@ class _Features(Recording):
             raise UnreadableError(f"{self.path} must hold one array of numbers, of the shape (dimensions, time).")
         return values
 
-    def pieces(self, advance: Advance = lambda _: None) -> Iterator[Piece]:
-        for start in range(0, self.frames, PIECE_FRAMES):
+    def pieces(self, advance: Advance = lambda _: None, starts: Sequence[int] = ()) -> Iterator[Piece]:
+        for start in starts or range(0, self.frames, PIECE_FRAMES):
             # Opened for each piece, so that the pages that were read are let go.
             values, ticks = self._opened(), np.arange(start, min(start + PIECE_FRAMES, self.frames))
             columns = ((ticks + 0.5) * self._stride).astype(int).clip(max=values.shape[1] - 1)

@@ -1,6 +1,6 @@
 """One video's features, made five minutes at a time and cached."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -33,8 +33,10 @@ class VideoFeatures:
         self._ticks, self._extractor, self._count = ticks, extractor, count or ticks.count
         self._key = [_CACHE_VERSION, ticks.digest, ticks.fps, ticks.offset_s, self._count]
 
-    def pieces(self, blocks: Collection[str], advance: Advance) -> Iterator[dict[str, Array]]:
-        for start in range(0, self._count, PIECE_FRAMES):
+    def pieces(
+        self, blocks: Collection[str], advance: Advance, starts: Sequence[int] = ()
+    ) -> Iterator[dict[str, Array]]:
+        for start in starts or range(0, self._count, PIECE_FRAMES):
             keys = {name: [self._key, start, self._extractor.key(name)] for name in blocks}
             for name in (name for name in blocks if self.work_area and name.endswith(("/work-area", "/hands"))):
                 keys[name].append(self.work_area)

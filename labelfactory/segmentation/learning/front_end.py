@@ -14,6 +14,7 @@ from labelfactory.core.progress import Advance
 from labelfactory.core.wording import counted
 from labelfactory.segmentation.card import InputLayout
 from labelfactory.segmentation.features.recordings import Recording
+from labelfactory.segmentation.stretches import stretches_of_one_look
 
 _FRAMES_PER_BATCH = 64
 _HEAD_WIDTHS = (2048, 512)
@@ -155,12 +156,24 @@ class FrontEnd(nn.Module):
         if self._layout.standardised:
             _standardise(values, self._layout)
         elif self._layout.centred:
-            pictures = np.concatenate([np.full(own.channels, own.is_picture) for own in self.blocks.values()])
             # In a clip of a step or two, the mean is mostly those steps' own appearance.
-            values -= (pictures * total / len(values) * min(1, len(values) / self._layout.window * 2)).astype(
+            values -= (self._pictures * total / len(values) * min(1, len(values) / self._layout.window * 2)).astype(
                 np.float16
             )
         return values
+
+    @property
+    def _pictures(self) -> Array:
+        return np.concatenate([np.full(own.channels, own.is_picture) for own in self.blocks.values()])
+
+    def centre_each_look(self, values: Array, labels: Array, classes: int) -> list[slice]:
+        """Where the look changes within a recording, as with its operator, give each stretch its own zero, in place."""
+        if not self._layout.centred or not self._pictures.any():
+            return [slice(0, len(values))]
+        stretches = stretches_of_one_look(values, labels - 1, (classes - 1) * self._layout.step_frames)
+        for own in stretches if len(stretches) > 1 else ():
+            values[own] -= (self._pictures * values[own].mean(axis=0, dtype=np.float32)).astype(np.float16)
+        return stretches
 
     def _joined(self, piece: dict[str, Array], recording: Recording) -> Array:
         require_blocks(piece, self._layout.blocks, recording)

@@ -34,7 +34,18 @@ class Segmenter(nn.Module):
         self.linear = nn.Buffer(torch.zeros(front.channels + 1, classes * layout.parts))
 
     def label(self, values: Array, absent: Array, prior: StepPrior, weights: Weights) -> tuple[Array, Array]:
-        """Return each frame's class and its probability. `absent` are the frames that show no hand."""
+        """Return each frame's class and its probability. `absent` are the frames that show no hand.
+
+        Each stretch with a look of its own is then labelled again, as if it were a file of its own.
+        """
+        labels, probabilities = self._label(values, absent, prior, weights)
+        stretches, pool = self.front.centre_each_look(values, labels, self._classes), self._layout.pool
+        for own in stretches if len(stretches) > 1 else ():
+            frames = slice(own.start * pool, own.stop * pool)
+            labels[own], probabilities[own] = self._label(values[own], absent[frames], prior, weights)
+        return labels, probabilities
+
+    def _label(self, values: Array, absent: Array, prior: StepPrior, weights: Weights) -> tuple[Array, Array]:
         layout, examples = self._layout, np.median(np.sum(prior.follows, axis=0)[1:])
         learnt = float(examples**2 / (examples**2 + _EVEN_AT_EXAMPLES**2))
         share, samples = min(learnt, weights.network), float(np.interp(learnt, (0, 1), _SAMPLES_PER_STEP))

@@ -79,6 +79,8 @@ class SegmenterTrainer:
             [own for own, example in zip(self._all, examples, strict=True) if example.is_held == side]
             for side in (0, 1)
         )
+        for own in self._training:
+            self.front.centre_each_look(own.values, own.labels, classes)
 
     def fit(self, config: NetworkConfig) -> tuple[Segmenter, History]:
         """From the recordings that are not held out."""

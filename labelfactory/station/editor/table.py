@@ -1,0 +1,201 @@
+"""A step table while it is edited: the rows that are kept, and between them those that are filled in."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from threading import RLock
+from typing import Literal
+
+from pydantic import BaseModel
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.files import fingerprint, write_atomically
+from labelfactory.core.steps import BACKGROUND, Step, read_steps, require_no_overlap, table_of
+from labelfactory.core.stored import read_stored, write_stored
+from labelfactory.core.wording import folded, tidied
+from labelfactory.media.catalogue import Catalogue, by_recording, name_for
+from labelfactory.media.video import VIDEO_SUFFIXES
+from labelfactory.segmentation.segmenting import named_recordings
+from labelfactory.segmentation.stretches import longest_pause_s
+
+# Filled rows end on sampled frames, and a person's anywhere. A remainder or a gap of this length is only that.
+_SLIVER_S = 0.35
+_NAMES = ("label", "subject", "product")
+
+
+class Filling(BaseModel):
+    """It lies hidden beside the table. A row that is not listed here exactly is never replaced."""
+
+    format: Literal[1] = 1
+    # The marked cycle's video, start and end.
+    cycle: tuple[str, float, float] | None = None
+    rows: list[str] = []
+
+
+class EditedTable:
+    def __init__(self, path: Path, media: Path) -> None:
+        """`media` is a video or a folder of them. The table need not exist yet."""
+        if path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
+            raise InputError(f"{path} is not a step table. Give the table first, and then its videos.")
+        self.path, self._media, self._files = path, media, named_recordings([media], "videos")
+        self._filling_path, self.lock = path.with_name(f".{path.name}.filled.json"), RLock()
+        # It counts the changes that a page has to fetch.
+        self.fills = 0
+        self._load()
+
+    def _load(self) -> None:
+        content = self._content()
+        steps = read_steps(self.path) if content.strip() not in (b"", table_of([]).strip().encode()) else []
+        recordings = by_recording(steps, self.path)
+        if self._media.is_dir():
+            rows = Catalogue(self._media, self._files, "videos").grouped(steps, self.path)
+        else:
+            name = name_for(self._media, recordings)
+            rows = {self._media: recordings.pop(name)} if name else {}
+        rows = {path.absolute(): sorted(own, key=lambda step: step.start_s) for path, own in rows.items()}
+        # The rows of other videos are written back as they are.
+        self._others = [] if self._media.is_dir() else [step for own in recordings.values() for step in own]
+        filling = Filling()
+        if self._filling_path.exists():
+            filling = read_stored(self._filling_path, Filling, "Delete it, and every row of the table is kept.")
+        listed, self.cycle = set(filling.rows), filling.cycle
+        self.videos = {rows[path][0].video if path in rows else name: path for path, name in self._files.items()}
+        self.kept, self._filled = (
+            {
+                name: [replace(s, video=name) for s in rows.get(path, []) if (_key_of(s) in listed) == is_filled]
+                for name, path in self.videos.items()
+            }
+            for is_filled in (False, True)
+        )
+        self._listed, self._written, self._savers = listed, content, dict[str, tuple[str, int]]()
+        self._needs_copy = bool(steps) and table_of(steps).encode() != content
+        self._names_cycles = any(step.names_a_cycle for step in steps)
+        self.fills += 1
+
+    def _content(self) -> bytes:
+        return self.path.read_bytes() if self.path.exists() else b""
+
+    def refresh(self) -> None:
+        """Take in what another program has saved."""
+        with self.lock:
+            if self._content() != self._written:
+                self._load()
+
+    def revision(self, video: str) -> str:
+        return fingerprint([*map(_key_of, self.kept[video])])
+
+    def save(self, video: str, rows: Sequence[Step], revision: str, page: str, number: int) -> str:
+        """Replace a video's kept rows, and return their revision. `number` counts the edits of the `page`."""
+        with self.lock:
+            self.refresh()
+            if video not in self.videos:
+                raise InputError(f"{video} is not among the videos that are open.")
+            last_page, last_number = self._savers.get(video, ("", 0))
+            if page == last_page and number <= last_number:
+                return self.revision(video)
+            if page != last_page and revision != self.revision(video):
+                raise InputError("Another tab or program has changed these steps, so your last edit was not saved.")
+            require_no_overlap(rows, self.path)
+            earlier = self.kept[video]
+            self.kept[video] = sorted(self._spelt_alike(video, rows), key=lambda step: step.start_s)
+            try:
+                self._write()
+            except OSError:
+                self.kept[video] = earlier
+                raise
+            self._savers[video] = page, number
+            return self.revision(video)
+
+    def _spelt_alike(self, video: str, rows: Sequence[Step]) -> Iterator[Step]:
+        others = [*self._others, *(step for name, own in self.kept.items() if name != video for step in own)]
+        spellings = {(key, folded(getattr(step, key))): getattr(step, key) for step in others for key in _NAMES}
+        for step in rows:
+            label, subject, product = (
+                spellings.setdefault((key, folded(getattr(step, key))), tidied(getattr(step, key))) for key in _NAMES
+            )
+            if not label or step.end_s - step.start_s < 1e-3:
+                raise InputError("A step needs a name, and must end after it starts.")
+            yield replace(step, label=label, subject=subject, product=product)
+
+    def marked(self) -> list[Step]:
+        """A row with a confidence is some model's, and nobody has checked it."""
+        return [step for own in self.kept.values() for step in own if step.confidence is None]
+
+    def choose_cycle(self, video: str, time_s: float) -> list[Step]:
+        """The run of marked steps nearest to that time becomes the pattern, up to where it begins to repeat."""
+        with self.lock:
+            self.refresh()
+            rows = [step for step in self.marked() if step.video == video and step.label.casefold() != BACKGROUND]
+            if not rows:
+                raise InputError("Mark the steps of one whole cycle of this video first.")
+            runs, pause_s = [rows[:1]], longest_pause_s([rows])
+            for step in rows[1:]:
+                runs += [[]] * (step.start_s - runs[-1][-1].end_s > pause_s)
+                runs[-1].append(step)
+            run = min(runs, key=lambda own: max(own[0].start_s - time_s, time_s - own[-1].end_s))
+            labels = [step.label for step in run]
+            size = next((at for at in range(1, len(run) - 1) if labels[at:] == labels[:-at]), len(run))
+            self.cycle = video, run[0].start_s, run[size - 1].end_s
+            self._write()
+            return run[:size]
+
+    def cycle_rows(self) -> list[Step]:
+        video, start, end = self.cycle or ("", 0, 0)
+        return [s for s in self.marked() if s.video == video and start < (s.start_s + s.end_s) / 2 < end]
+
+    def put_filled(self, steps: Sequence[Step]) -> None:
+        with self.lock:
+            self.refresh()
+            self._filled = {name: [step for step in steps if step.video == name] for name in self.videos}
+            self._write()
+            self.fills += 1
+
+    def filled(self, video: str) -> list[Step]:
+        """Cut to the time that no kept row covers. Each has the subject and product of the kept row before it."""
+        kept, rows = self.kept[video], list[Step]()
+        ends, spellings = [own.end_s for own in kept], {folded(own.label): own.label for own in self.marked()}
+        for step in self._filled[video]:
+            at, start = bisect_right(ends, step.start_s), step.start_s
+            while start < step.end_s:
+                before, after = kept[at - 1].end_s if at else 0, kept[at].start_s if at < len(kept) else float("inf")
+                end = min(step.end_s, after)
+                if end - start > _SLIVER_S or (start, end) == (step.start_s, step.end_s):
+                    is_first = at and start - before < _SLIVER_S and not (rows and rows[-1].end_s > before)
+                    named = kept[max(0, at - 1)] if kept else step
+                    rows.append(
+                        replace(
+                            step,
+                            start_s=before if is_first else start,
+                            end_s=after if after - end < _SLIVER_S and end - start > _SLIVER_S else end,
+                            label=spellings.get(folded(step.label), step.label),
+                            subject=named.subject,
+                            product=named.product,
+                        )
+                    )
+                start, at = kept[at].end_s if at < len(kept) else step.end_s, at + 1
+        # A short row may lie where the one before it has been stretched to.
+        return [row for at, row in enumerate(rows) if not at or row.start_s >= rows[at - 1].end_s]
+
+    def _write(self) -> None:
+        filled = {name: self.filled(name) for name in self.videos}
+        rows = [s for name in self.videos for s in sorted(self.kept[name] + filled[name], key=lambda s: s.start_s)]
+        if self._needs_copy:
+            # The table has something that would be lost, such as a column of notes.
+            copies = (self.path.with_stem(f"{self.path.stem}.before-editing{f'-{at}' * (at > 1)}") for at in count(1))
+            write_atomically(next(path for path in copies if not path.exists()), self._written)
+            self._needs_copy = False
+        listed = {_key_of(step) for own in filled.values() for step in own}
+        listed |= self._listed & {*map(_key_of, self._others)}
+        if self.cycle:
+            # It lists the rows before the change and after it, since a kill may leave either.
+            write_stored(self._filling_path, Filling(cycle=self.cycle, rows=sorted(listed | self._listed)))
+        content = table_of([replace(s, names_a_cycle=self._names_cycles) for s in rows + self._others]).encode()
+        write_atomically(self.path, content)
+        self._listed, self._written = listed, content
+
+
+def _key_of(step: Step) -> str:
+    numbers = (None if own is None else f"{own:.6f}" for own in (step.start_s, step.end_s, step.confidence))
+    return fingerprint([*numbers, step.label, step.subject, step.product, step.doubt])

@@ -1,0 +1,135 @@
+"""Recordings as a few numbers a frame, so that a whole shift can be aligned many times over."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from labelfactory.core.arrays import Array, spread
+from labelfactory.core.errors import InputError, UnreadableError
+from labelfactory.core.progress import SILENT, Advance, Progress
+from labelfactory.segmentation.dataset import input_spec
+from labelfactory.segmentation.features.extractor import FeatureExtractor
+from labelfactory.segmentation.features.motion import work_area_of
+from labelfactory.segmentation.features.recordings import Piece, Recording, open_recording
+
+_SAMPLE_FRAMES, _CHANNELS = 2000, 48
+# Each direction is divided by this power of its variance. At 0.5, the faintest would count as much as the strongest.
+_WHITENING = 0.25
+_MAX_DEVIATIONS, _SPEED_S = 5, 0.15
+# A frame is still if a second changes it by under this share of what brisk work does, for so many seconds.
+_STILL, _BRISK_PERCENTILE, _STILL_S = 0.2, 90, 2
+
+
+@dataclass(frozen=True)
+class Signal:
+    # As in a step table.
+    name: str
+    # Frames a second.
+    rate: float
+    # (frames, channels)
+    values: Array
+    is_still: Array
+
+
+def read_signals(
+    names: Mapping[Path, str], fps: float | None = None, device: str = "auto", progress: Progress = SILENT
+) -> tuple[list[Signal], list[str]]:
+    """Of videos, landmarks or features. Also return a sentence for each file that could not be read in full."""
+    inputs, problems = input_spec(list(names), fps, None), list[str]()
+    extractor = FeatureExtractor(inputs.features, device, progress) if inputs.features else None
+
+    def each(work: Callable[[Path], Recording], paths: Iterable[Path]) -> dict[Path, Recording]:
+        done = {}
+        for path in paths:
+            try:
+                done[path] = work(path)
+            except UnreadableError as error:
+                problems.append(str(error))
+        return done
+
+    recordings = each(lambda path: open_recording(path, inputs, extractor), names)
+    if extractor and recordings:
+        inputs.work_areas = [work_area_of([own.activities[0] for own in recordings.values()])]
+        recordings = each(lambda path: open_recording(path, inputs, extractor), recordings)
+    problems += [f"{path}: {own.damage}." for path, own in recordings.items() if own.damage]
+    return signals_of({names[path]: own for path, own in recordings.items()}, inputs.fps, progress), problems
+
+
+def signals_of(recordings: Mapping[str, Recording], rate: float, progress: Progress = SILENT) -> list[Signal]:
+    """Each is read twice, a piece at a time: for the directions in which the frames differ, and then along those."""
+    total, sample = sum(own.frames for own in recordings.values()), list[Piece]()
+    with progress.stage("Extracting features", total, "frames") as advance:
+        for piece in (piece for own in recordings.values() for piece in _pieces(own, advance)):
+            frames = len(next(iter(piece.values())))
+            rows = spread(frames, -(-_SAMPLE_FRAMES * frames // total))
+            sample.append({name: values[rows] for name, values in piece.items()})
+    if not sample:
+        return []
+    if len({tuple(values.shape[1:] for values in own.values()) for own in sample}) > 1:
+        raise InputError("The files differ in their number of dimensions. Features are stored as (dimensions, time).")
+    blocks = {name: _Projection(name, [own[name] for own in sample]) for name in sample[0]}
+    signals = []
+    for name, recording in recordings.items():
+        pieces = (np.hstack([own.of(piece[key]) for key, own in blocks.items()]) for piece in _pieces(recording))
+        values = _bridged(np.concatenate([*pieces]), recording.absent)
+        is_still = _is_still(values, recording.absent, rate)
+        signals.append(Signal(name, rate, _with_speeds(values, rate) if "places" in blocks else values, is_still))
+    return signals
+
+
+def _pieces(recording: Recording, advance: Advance = lambda _: None) -> Iterator[Piece]:
+    """The path of a hand tells more of a cycle than its shape, so it is a block of its own."""
+    for piece in recording.pieces(advance):
+        if "landmarks" in piece:
+            from labelfactory.actions.learning.features import places_in  # It imports torch.
+
+            yield piece | {"places": places_in(piece["landmarks"])}
+        else:
+            yield piece
+
+
+def _with_speeds(values: Array, rate: float) -> Array:
+    """Landmarks say little of how the hand is moving, which a video's map of motion does."""
+    speeds = ndimage.gaussian_filter1d(values, max(0.5, _SPEED_S * rate), axis=0, order=1)
+    return np.hstack([values, speeds * values.std() / max(speeds.std(), 1e-9)])
+
+
+class _Projection:
+    """One block's main directions, at a scale that makes all blocks count alike."""
+
+    def __init__(self, name: str, sample: Sequence[Array]) -> None:
+        from sklearn.utils.extmath import randomized_svd
+
+        values = np.ma.masked_invalid(np.concatenate(sample).astype(np.float32))
+        deviations = values.std(axis=0).filled(0)
+        # A picture's channels are of one kind, and its quiet ones would be only noise if amplified.
+        is_picture = name.startswith(("frozen", "motion"))
+        self._mean = values.mean(axis=0).filled(0)
+        self._scale = np.maximum(deviations.max() if is_picture else deviations, 1e-6)
+        scaled = self._scaled(values.data)
+        _, sizes, directions = randomized_svd(scaled, min(_CHANNELS, *scaled.shape), random_state=0)
+        directions = directions.T / (sizes + 0.01 * sizes[0] + 1e-6) ** (2 * _WHITENING)
+        self._directions = directions / max(np.sqrt(np.square(scaled @ directions).sum(axis=1).mean()), 1e-6)
+
+    def _scaled(self, values: Array) -> Array:
+        return np.asarray(np.nan_to_num((values - self._mean) / self._scale).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
+
+    def of(self, values: Array) -> Array:
+        return np.asarray(self._scaled(values) @ self._directions, np.float32)
+
+
+def _bridged(values: Array, absent: Array) -> Array:
+    """A hand that is lost stays where it was last seen."""
+    return values[np.maximum.accumulate(np.where(absent, 0, np.arange(len(values))))] if absent.any() else values
+
+
+def _is_still(values: Array, absent: Array, rate: float) -> Array:
+    change = np.linalg.norm(np.diff(ndimage.uniform_filter1d(values, max(1, round(rate / 2)), axis=0), axis=0), axis=1)
+    change = np.append(change, change[-1:] if len(change) else 0)
+    calm = absent | (change <= _STILL * np.percentile(change, _BRISK_PERCENTILE))
+    lasting = ndimage.binary_opening(calm, np.ones(max(2, round(_STILL_S * rate))))
+    # Averaging has spread the movement on either side into it.
+    return np.asarray(ndimage.binary_dilation(lasting, np.ones(2 * max(1, round(rate / 4)) + 1)))

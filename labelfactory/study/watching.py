@@ -1,0 +1,79 @@
+"""The parts of a study's page that lead to the videos: the run chart, and each step at its fastest and slowest."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from labelfactory.core.steps import Step
+from labelfactory.media.catalogue import Catalogue, by_recording
+from labelfactory.media.sources import walk
+from labelfactory.media.video import VIDEO_SUFFIXES
+from labelfactory.report.charts import Axis
+from labelfactory.report.timelines import colours_of
+from labelfactory.study.cycles import Cycle
+
+# A browser loads only so many videos on one page.
+_MAX_COMPARED = 20
+
+
+def video_addresses(steps: Sequence[Step], table: Path, folder: Path | None, out: Path) -> dict[str, str]:
+    """Each recording's video, as seen from `out`. With no folder, only those that lie beside the table are found."""
+    paths, recordings = {}, by_recording(steps, table)
+    catalogue = Catalogue(folder, walk(folder, VIDEO_SUFFIXES), "videos") if folder else None
+    for name, (first, *_) in recordings.items():
+        if catalogue:
+            (paths[name],) = catalogue.grouped([first], table)
+        elif (path := table.parent / first.video).suffix.lower() in VIDEO_SUFFIXES and os.path.isfile(path):  # noqa: PTH113 (a name may be too long)
+            paths[name] = path
+    return {name: quote(os.fsencode(os.path.relpath(path.resolve(), out.resolve()))) for name, path in paths.items()}
+
+
+@dataclass(frozen=True)
+class Moment:
+    cycle: Cycle
+    start_s: float
+    seconds: float
+    # Empty where the video was not found.
+    address: str
+
+    @classmethod
+    def of(cls, cycle: Cycle, rows: Sequence[Step], seconds: float, addresses: Mapping[str, str]) -> Self:
+        video, start_s = addresses.get(cycle.recording), rows[0].start_s
+        return cls(cycle, start_s, seconds, f"{video}#t={start_s:.2f},{rows[-1].end_s:.2f}" if video else "")
+
+
+@dataclass(frozen=True)
+class RunChart:
+    """The cycles in their order."""
+
+    points: list[Moment]
+    axis: Axis
+    # By subject.
+    colours: dict[str, str]
+
+    @classmethod
+    def of(cls, cycles: Sequence[Cycle], takt_s: float | None, addresses: Mapping[str, str]) -> Self:
+        points = [Moment.of(cycle, cycle.rows, cycle.seconds, addresses) for cycle in cycles]
+        axis = Axis.reaching(max(takt_s or 0, *(cycle.seconds for cycle in cycles)))
+        return cls(points, axis, colours_of(sorted({cycle.subject for cycle in cycles})))
+
+
+def fastest_and_slowest(
+    cycles: Sequence[Cycle], labels: Sequence[str], addresses: Mapping[str, str]
+) -> dict[str, tuple[Moment, Moment]]:
+    """Products differ by design, so the two are of one product: that in which the step's times lie furthest apart."""
+    pairs = {}
+    for label in labels:
+        by_product = defaultdict(list)
+        for cycle in (cycle for cycle in cycles if label in cycle.measured_seconds):
+            rows = [row for row in cycle.rows if row.label == label]
+            by_product[cycle.product].append(Moment.of(cycle, rows, cycle.measured_seconds[label], addresses))
+        ordered = [sorted(own, key=lambda moment: moment.seconds) for own in by_product.values()]
+        widest = max(ordered, key=lambda own: own[-1].seconds - own[0].seconds, default=None)
+        if widest and widest[-1].seconds > widest[0].seconds:
+            pairs[label] = widest[0], widest[-1]
+    return dict(list(pairs.items())[:_MAX_COMPARED])

@@ -1,0 +1,75 @@
+"""Finding cycles with no labels, and filling in their steps from one that is marked."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from repeated_work import RATE, SECONDS, write_work
+from scipy import ndimage
+
+import labelfactory as lf
+from labelfactory.core.errors import InputError
+from labelfactory.core.steps import Step, read_steps
+from labelfactory.segmentation.metrics import score_steps
+from labelfactory.segmentation.naming import Naming
+from labelfactory.station.filling import fill_in
+from labelfactory.station.signals import read_signals
+
+UNIT = list(SECONDS)
+
+
+def test_cycles_are_found_through_pauses_a_drift_and_a_change_of_person(tmp_path, cli):
+    steps = write_work(tmp_path / "shift.npy", [UNIT[2:], *[UNIT] * 3, 20, *[UNIT] * 4, 9, *[UNIT] * 3])
+    (tmp_path / "broken.npy").write_text("no array")
+    files, out = [tmp_path / "shift.npy", tmp_path / "broken.npy"], tmp_path / "cycles.csv"
+    done = cli("cycles", *files, "--fps", RATE, "--out", out, "--product", "T1", code=3)
+    found = read_steps(out)
+    assert [own.start_s for own in found] == pytest.approx([own.start_s for own in steps[2::4]], abs=1)
+    assert [own.end_s for own in found] == pytest.approx([own.end_s for own in steps[5::4]], abs=1)
+    assert {(own.label, own.product) for own in found} == {("cycle", "T1")}
+    assert all(words in done.stdout for words in ("broken.npy", "10 cycles", "The most typical is in shift.npy"))
+    assert lf.time_study(out, tmp_path / "study").cycles == 10
+
+
+@pytest.mark.parametrize("frames", [1, 40, 900])
+@pytest.mark.parametrize("smoothness", [0, 4])
+def test_work_that_does_not_repeat_has_no_cycles(tmp_path, frames, smoothness):
+    values = ndimage.gaussian_filter1d(np.random.default_rng(0).normal(0, 1, (24, frames)), smoothness or 0.1)
+    np.save(tmp_path / "once.npy", values)
+    assert lf.find_cycles(tmp_path / "once.npy", RATE).steps == []
+
+
+def test_the_command_says_so_when_nothing_moves(tmp_path, cli):
+    np.save(tmp_path / "still.npy", np.ones((8, 300)))
+    done = cli("cycles", tmp_path / "still.npy", "--fps", RATE, "--out", tmp_path / "cycles.csv", code=4)
+    assert "does not repeat" in done.stdout
+
+
+@pytest.fixture(scope="module")
+def shift(tmp_path_factory):
+    path = tmp_path_factory.mktemp("filling") / "shift.npy"
+    steps = write_work(path, [*[UNIT] * 3, 30, UNIT[:2] + UNIT[3:], *[UNIT] * 4])
+    return read_signals({path: path.name}, RATE)[0], steps
+
+
+def test_one_marked_cycle_gives_the_others_without_the_pause_or_a_skipped_step(shift):
+    signals, steps = shift
+    found = fill_in(signals, steps[4:8], steps[4:8])
+    assert [own.label for own in found] == [own.label for own in steps]
+    assert score_steps({"": steps}, {"": found}, RATE).accuracy > 93
+
+
+def test_a_correction_is_obeyed(shift):
+    signals, steps = shift
+    longer = replace(steps[-3], end_s=steps[-3].end_s + 1.4)
+    found = fill_in(signals, steps[:4], [*steps[:4], longer])
+    assert (found[-3].label, found[-3].end_s) == ("fit", pytest.approx(longer.end_s))
+
+
+def test_a_table_of_names_gives_each_recording_its_subject_and_product(tmp_path):
+    (table := tmp_path / "names.csv").write_text("Video;Subject;Product\nday/a.mp4;Night shift;\nb;night  shift;T2\n")
+    named = Naming.of("", "T1", table).given_to(Step(name, 0, 1, "pick") for name in ("day/a.mp4", "b.npy", "c.mp4"))
+    assert [(own.subject, own.product) for own in named] == [("Night shift", "T1"), ("Night shift", "T2"), ("", "T1")]
+    table.write_text("video,subject\na,one\na.mp4,two\n")
+    with pytest.raises(InputError, match=r"row 3 gives a\.mp4 a second subject"):
+        Naming.of("", "", table)

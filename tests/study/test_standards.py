@@ -1,0 +1,137 @@
+"""Standard times, their spreadsheet, and why cycles vary."""
+
+import re
+from dataclasses import replace
+
+import openpyxl
+import pytest
+from test_study import shift, studied
+
+from labelfactory.core.errors import InputError
+from labelfactory.core.steps import Step
+
+UNIT = [("pick", 2), ("fit", 5), ("screw", 3), ("pack", 2)]
+
+
+def in_a_row(steps, video="bench.mp4", **names):
+    rows, start = [], 0
+    for label, seconds in steps:
+        rows.append(Step(video, start, start := start + seconds, label, **names))
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("steps", "settings", "standard_s"),
+    [
+        ((UNIT * 5 + [("refill", 30)]) * 4, {}, 18),
+        ((UNIT * 4 + [*UNIT[:1], ("fit", 2), ("refill", 30), ("fit", 3), *UNIT[2:]]) * 4, {}, 18),
+        ((UNIT * 2 + [("refill", 30)]) * 10, {"occasional": "refill"}, 27),
+    ],
+)
+def test_occasional_work_is_spread_over_the_units(tmp_path, steps, settings, standard_s):
+    found = studied(in_a_row(steps), tmp_path, rating=1, **settings)
+    assert (found.cycles, found.median_cycle_s, found.unusual) == (20, 12, [])
+    assert (found.overall.standard_time_s, found.standards[0].occasional_s) == (standard_s, standard_s - 12)
+
+
+@pytest.mark.parametrize(
+    ("steps", "missing", "left_out"),
+    [
+        (UNIT * 4 + UNIT[:3] + [("background", 60)], [["pack"]], 0),
+        ([("background", 60)] + UNIT[1:] + UNIT * 4, [["pick"]], 0),
+        (UNIT * 4 + UNIT[:3], [], 1),
+        (UNIT * 4 + UNIT[:3] + [("pack", 0.5)], [], 1),
+    ],
+)
+def test_a_step_is_missing_only_where_the_recording_went_on(tmp_path, steps, missing, left_out):
+    found = studied(in_a_row(steps), tmp_path, rating=1, first="pick")
+    assert ([own.missing for own in found.irregular], len(found.left_out)) == (missing, left_out)
+    assert found.overall.standard_time_s == 12
+
+
+def test_a_change_of_product_cuts_nothing_off(tmp_path):
+    steps = [replace(own, product="AB"[at >= 15]) for at, own in enumerate(in_a_row(UNIT * 3 + UNIT[:3] + UNIT * 3))]
+    assert [own.missing for own in studied(steps, tmp_path).irregular] == [["pack"]]
+
+
+def test_a_cycle_with_a_repeat_missing_is_flagged_and_left_out_of_the_standard(tmp_path):
+    def unit(*screws):
+        return [("pick", 20), *(("screw", seconds) for seconds in screws), ("pack", 20)]
+
+    found = studied(in_a_row(unit(1, 1, 1) * 4 + unit(1, 1) + unit(2, 1) + unit(1, 1, 1)), tmp_path, rating=1)
+    assert ([own.missing for own in found.irregular], found.overall.standard_time_s) == ([["screw"]], 43)
+
+
+@pytest.fixture
+def rated(tmp_path):
+    """The slower person takes a quarter longer, and is rated to match, except at a step that a machine paces."""
+    slow = [(label, seconds * (1 if label == "screw" else 1.25)) for label, seconds in UNIT]
+    steps = in_a_row(UNIT * 3 + [("refill", 6)], subject="quick") + in_a_row(slow * 3, "b.mp4", subject="slow")
+    (tmp_path / "ratings.csv").write_text("Subject;Step;Rating\nSlow;;80%\n;screw;100\n")
+    return steps, {"ratings": tmp_path / "ratings.csv", "allowance": 0.1, "value_adding": ["fit"], "takt_s": 13}
+
+
+@pytest.mark.parametrize("pseudonymise", [False, True])
+def test_ratings_by_subject_and_step_give_one_standard(tmp_path, rated, pseudonymise):
+    found = studied(rated[0], tmp_path, **rated[1], pseudonymise=pseudonymise)
+    (standard,) = found.standards
+    assert [own.standard_s for own in standard.elements] == pytest.approx([2.2, 5.5, 3.3, 2.2, 1.1])
+    assert (standard.low_s, standard.high_s, standard.value_share) == pytest.approx((14.3, 14.3, 5 / 13))
+    assert ("slow" in (tmp_path / "study/summary.json").read_text()) != pseudonymise
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("slwo,,90", "row 2.*Did you mean 'slow'"), (",fit,900", "row 2: a rating is a percentage")]
+)
+def test_a_wrong_rating_is_named(tmp_path, rated, row, message):
+    rated[1]["ratings"].write_text(f"subject,step,rating\n{row}\n")
+    with pytest.raises(InputError, match=message):
+        studied(rated[0], tmp_path, **rated[1])
+
+
+def test_a_standards_interval_and_the_cycles_still_needed_follow_students_t(tmp_path):
+    (standard,) = studied(shift(["abcd"] * 5, stretch={(at, "a"): at - 1.5 for at in range(5)}), tmp_path).standards
+    # t = 2.776 for four degrees of freedom, the deviation is 1.581, and the mean 13.
+    assert (standard.high_s, standard.still_needed) == (pytest.approx(13 + 2.776 * 1.581 / 5**0.5, abs=0.01), 46 - 5)
+
+
+def calculated(book, sheet, cell):
+    """The value of a formula of sums and products, worked out from the cells that it names."""
+    if not str(value := book[sheet][cell].value).startswith("="):
+        return value
+
+    def filled_in(found):
+        name, cells = found[1] or sheet, found[2].replace("$", "")
+        if ":" in cells:
+            return str([calculated(book, name, own.coordinate) for (own,) in book[name][cells]])
+        return str(calculated(book, name, cells))
+
+    functions = {"SUM": sum, "MAX": max, "SUMPRODUCT": lambda a, b: sum(map(lambda x, y: x * y, a, b))}
+    return eval(re.sub(r"(?:(\w+)!)?(\$?[A-Z]\$?\d+(?::[A-Z]\d+)?)", filled_in, value[1:]), functions)
+
+
+def test_the_spreadsheets_standards_follow_its_ratings_and_allowance(tmp_path, rated):
+    studied(rated[0], tmp_path, **rated[1])
+    book = openpyxl.load_workbook(tmp_path / "study/study.xlsx")
+    assert [calculated(book, "Standards", f"E{at}") for at in range(2, 8)] == pytest.approx(
+        [2.2, 5.5, 3.3, 2.2, 1.1, 14.3]
+    )
+    book["Settings"]["B2"], book["Ratings"]["G2"] = 0, 150
+    assert [calculated(book, "Standards", cell) for cell in ("E2", "E7")] == pytest.approx([2.5, 13.5])
+
+
+def test_the_report_ranks_the_causes_and_leads_to_the_videos(tmp_path, rated):
+    (tmp_path / "films").mkdir()
+    for name in ("bench.mp4", "b.mp4"):
+        (tmp_path / "films" / name).touch()
+    variance = studied(rated[0], tmp_path, **rated[1], videos=tmp_path / "films").variance
+    assert [(own.step, own.share) for own in variance.steps[:1]] == [("fit", pytest.approx(5 / 9, abs=1e-3))]
+    assert [(own.name, own.share) for own in variance.factors] == [("subject", 1)]
+    page = (tmp_path / "study/report.html").read_text()
+    assert ('href="../films/bench.mp4#t=12.00,24.00"' in page, page.count("<video"), "3 cycles went over" in page) == (
+        True,
+        6,
+        True,
+    )
+    studied(rated[0], tmp_path, videos=tmp_path / "films", pseudonymise=True)
+    assert ".mp4" not in (tmp_path / "study/report.html").read_text()
