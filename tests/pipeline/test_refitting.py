@@ -9,12 +9,15 @@ from browser import wait_until
 from held_refit import held_refit
 from places import SUPPORT
 from reviewing import answer, complete, draw, ids_on
+from run_editor import editor_on
 from scripted import BLUE, RED, SURE, Guesser, Learner, scripted_run, square_at
 
 from labelfactory.labeling.sources import registry
 from labelfactory.pipeline import refitting
 from labelfactory.pipeline.learning import Need, decisions_of
 from labelfactory.pipeline.refitting import BackgroundLearner
+from labelfactory.review.app.editing import Editing
+from labelfactory.review.editor.frames import EditorBox, FrameState
 from labelfactory.review.learner import Refit
 
 
@@ -83,6 +86,21 @@ def test_a_refit_that_is_killed_is_reported_and_the_next_command_does_it(run, tm
         psutil.Process(int((tmp_path / "process").read_text())).kill()
         wait_until(lambda: learner.refit.state == "failed")
     assert accepted(decisions_of(run, Need.LEARNT)) == [24, 12]
+
+
+def test_the_editor_lists_more_frames_once_the_refit_on_its_list_has_ended(run, tmp_path):
+    editor = editor_on(run)
+    with BackgroundLearner(run) as learner:
+        editing, listed = Editing(editor, editor.store, learner), editor.lists()["next"].frames
+        for frame in listed:
+            opened, drawn = editor.open(frame), EditorBox(id="d", corners=square_at(2), name="blue", state="own")
+            editor.save(frame, FrameState(boxes=[*opened.state.boxes, drawn], complete=True), opened.revision, "", 1)
+        editing.learn()
+        assert (editing.refit().state, editor.lists()["next"].frames) == ("running", listed)
+        (tmp_path / "go on").touch()
+        wait_until(lambda: editing.refit().state == "ready")
+    first = editor.lists()["next"].frames[len(listed)]
+    assert sorted(box.name for box in editor.open(first).state.boxes) == ["blue", "red", "red"]
 
 
 def test_background_work_ends_when_its_command_is_killed():
