@@ -213,8 +213,9 @@ def test_the_third_task_page_compares_two_detectors_on_frames_that_neither_saw(n
     old, new = (json.loads(Path("models", name, "card.json").read_text()) for name in ("v1", "v2"))
     assert new["frames_seen"].keys() > old["frames_seen"].keys()
     assert "pilot" not in old["scored_against"]
+    assert old["trained_on"][0]["version"] == outputs["versions"][0].stdout.splitlines()[-1].split()[0]
     comparison = outputs["eval"][0].stdout
-    assert re.search(r"(?s)models/v1.*models/v2.*F1 by class.*bracket.*gear", comparison)
+    assert re.search(r"(?s)models/v2.*models/v1.*baseline F1.*bracket.*gear.*too small to tell", comparison)
     assert "not scored" not in comparison.lower()
     with Path("runs/thursday/events.csv").open() as table:
         assert {row["event"] for row in csv.DictReader(table)} == {"cross right"}
