@@ -1,5 +1,6 @@
 """The dense source's geometry, its augmentations and its fit."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from labelfactory.demo.parts import draw_belt, draw_thing, lay
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
+from labelfactory.labeling.sources.dense.scales import choose_scale, kept_scale
 from labelfactory.labeling.sources.dense.separability import bearable, choose_augmentations
 from labelfactory.labeling.sources.dense.targets import make_targets
 from labelfactory.labeling.sources.dense.windows import Augmentations, Windows, _place, _pose, _relit, _warped, project
@@ -118,3 +120,10 @@ def test_parts_that_always_stand_upright_are_seldom_turned(backbone, degrees, is
         ImageDraw.Draw(picture).polygon(points.ravel().tolist(), STEEL)
         examples.append(example_of(np.asarray(picture), [((*points.min(axis=0), *points.max(axis=0)), 0)]))
     assert (choose_augmentations(backbone, examples, turn=True).turn == 1) == is_turned
+
+
+@pytest.mark.parametrize(("side", "levels"), [(60, 1), (400, 2), (12, None)])
+def test_a_refit_keeps_its_scale_unless_the_new_parts_are_too_small_for_it(side, levels):
+    first, later = (example_of(np.zeros((600, 600, 3), np.uint8), [((0, 0, own, own), 0)] * 4) for own in (50, side))
+    scale = choose_scale([first])
+    assert kept_scale(scale, [first, later]) == (levels and replace(scale, levels=levels))

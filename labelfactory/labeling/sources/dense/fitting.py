@@ -1,7 +1,6 @@
 """Fitting the head on stored windows."""
 
 import copy
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from labelfactory.labeling.sources.dense.windows import Windows
 from labelfactory.models.device import Device
 
 # Small batches learn more from each token than large ones do.
-_BATCH_TOKENS, _LARGE_BATCH_POWER = 800, 0.5
+_BATCH_TOKENS = 800
 _RATE, _MATRIX_RATE, _DECAY = 0.01, 0.04, 0.05
 _WARMUP = 15
 _UNKNOWN_WEIGHT = 0.3
@@ -43,8 +42,6 @@ def fit_head(
         adam = torch.optim.AdamW(others, _RATE, (0.9, 0.98), weight_decay=_DECAY, fused=True)
         momenta, parameters = [torch.zeros_like(matrix) for matrix in matrices], [*matrices, *others]
         size = max(2, round(_BATCH_TOKENS / windows.tokens.shape[1] ** 2))
-        # Two large windows are more than a batch, and teach more than one does.
-        steps = math.ceil(steps * min(1, _BATCH_TOKENS / (size * windows.tokens.shape[1] ** 2)) ** _LARGE_BATCH_POWER)
         random = np.random.default_rng(seed)
         order = np.concatenate([random.permutation(rows) for _ in range(steps * size // len(rows) + 1)])
         head.train()

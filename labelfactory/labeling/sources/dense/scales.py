@@ -1,7 +1,7 @@
 """How large frames and training windows are when they reach the backbone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -17,8 +17,8 @@ _CHEAP_SIDE, _MIN_SIDE, _MAX_SIDE = 34, 16, 150
 _MAX_ENLARGEMENT = 1.75
 _MIN_WINDOW, _MAX_WINDOW = 14, 28
 _MIN_ZOOM, _MAX_ZOOM = 1.3, 2.2
-# In halvings: a little over one step of the side.
-_NEAR = 0.4
+# A little over one step of the side.
+_NEAR = 1.3
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,6 @@ class Scale:
     window: int  # In patches.
     levels: int  # Each further level halves the frame, for parts too large for a window.
     zoom: float = _MIN_ZOOM  # Windows are enlarged or shrunk by up to this factor.
-
-    def serves_for(self, ideal: "Scale") -> bool:
-        """Whether it is near enough that a head fitted at this scale is worth keeping."""
-        ratios = np.array([self.side / ideal.side, self.window / ideal.window, self.zoom / ideal.zoom])
-        return self.levels >= ideal.levels and bool(np.abs(np.log2(ratios)).max() <= _NEAR)
 
 
 def choose_scale(examples: Sequence[Example]) -> Scale:
@@ -47,10 +42,29 @@ def choose_scale(examples: Sequence[Example]) -> Scale:
     side = _CHEAP_SIDE * 2 ** (round(3 * np.log2(side / _CHEAP_SIDE)) / 3)
     lengths = shapes.max(axis=1) * side
     window = int(np.clip(1.6 * np.percentile(lengths, 90), _MIN_WINDOW, _MAX_WINDOW))
-    levels = 1 + max(0, int(np.ceil(np.log2(lengths.max() / _MAX_WINDOW))))
+    levels = _levels(lengths.max(), _MAX_WINDOW)
     # Parts whose size varies among the examples will vary more in the footage.
     spread = np.mean([np.log(sizes[labels == label]).std() for label in np.unique(labels)])
     return Scale(float(side), window, levels, round(float(np.clip(np.exp(1.8 * spread), _MIN_ZOOM, _MAX_ZOOM)), 1))
+
+
+def kept_scale(earlier: Scale, examples: Sequence[Example]) -> Scale | None:
+    """The scale at which an earlier head can go on. None if the parts have become too small for it.
+
+    Parts that have become too large for its windows get further levels, so the earlier ones are seen as they were.
+    """
+    ideal = choose_scale(examples)
+    if ideal.side > _NEAR * earlier.side:
+        return None
+    longest = max((example.boxes.sizes / example.side).max(initial=0) for example in examples) * earlier.side
+    is_outgrown = ideal.window * earlier.side / ideal.side > _NEAR * earlier.window
+    return replace(
+        earlier, levels=max(earlier.levels, _levels(longest, earlier.window if is_outgrown else _MAX_WINDOW))
+    )
+
+
+def _levels(longest: float, window: int) -> int:
+    return 1 + max(0, int(np.ceil(np.log2(longest / window))))
 
 
 def resized(picture: Array, width: int, height: int) -> Array:

@@ -17,7 +17,7 @@ from labelfactory.labeling.sources.dense.fitting import fit_head
 from labelfactory.labeling.sources.dense.head import Ensemble, Head
 from labelfactory.labeling.sources.dense.model import DenseModel, fit_prototypes
 from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
-from labelfactory.labeling.sources.dense.scales import choose_scale
+from labelfactory.labeling.sources.dense.scales import choose_scale, kept_scale
 from labelfactory.labeling.sources.dense.separability import choose_augmentations
 from labelfactory.labeling.sources.dense.targets import Target, make_targets
 from labelfactory.labeling.sources.dense.validation import best_f1, compare, thresholds_by_f1
@@ -44,6 +44,8 @@ class _Effort:
 
 # Partly labelled frames spend their time on a second round, which learns from the first one's guesses.
 _COMPLETE, _PARTIAL = _Effort(90_000, 1, 150, 400), _Effort(70_000, 2, 180, 250)
+# Past so many complete frames, the effort grows with the square root of their number, up to a limit.
+_USUAL_FRAMES, _MAX_GROWTH = 12, 2.5
 _QUICK_TOKENS, _QUICK_STEPS = 30_000, 160
 # A quick fit has no folds to choose a threshold on.
 _QUICK_THRESHOLD = 0.4
@@ -77,11 +79,10 @@ def quick_fit(
     backbone: Backbone, examples: Sequence[Example], classes: int, start: DenseModel | None = None, turn: bool = False
 ) -> DenseModel:
     """A model for a first look, in seconds. It is not tested. It goes on from `start`, if that suits the examples."""
-    scale = choose_scale(examples)
-    if start and start.head.classes == classes and start.scale.serves_for(scale):
-        scale, head, steps = start.scale, start.head.members[0], _QUICK_STEPS // 2
+    if start and start.head.classes == classes and (kept := kept_scale(start.scale, examples)):
+        scale, head, steps = kept, start.head.members[0], _QUICK_STEPS // 2
     else:
-        head, steps = None, _QUICK_STEPS
+        scale, head, steps = choose_scale(examples), None, _QUICK_STEPS
     windows = make_windows(backbone, examples, scale, _QUICK_TOKENS, choose_augmentations(backbone, examples, turn))
     targets = make_targets(windows, examples, classes)
     head = fit_head(windows, targets, np.arange(len(targets)), steps, backbone.device, start=head)
@@ -106,13 +107,15 @@ def fit_heads(
     on_complete = sum(len(example.boxes) for example in examples if example.complete)
     mostly_complete = 2 * on_complete >= sum(len(example.boxes) for example in examples)
     budget = _COMPLETE if mostly_complete else _PARTIAL
+    effort *= float(np.clip(np.sqrt(sum(example.complete for example in examples) / _USUAL_FRAMES), 1, _MAX_GROWTH))
     with progress.stage(
         "Fitting the dense source", 2 + _FINAL_HEADS + budget.rounds * (folds.max() + 1), "steps"
     ) as advance:
         allowed = choose_augmentations(backbone, examples, turn)
-        if start and not (start.allowed.serves_for(allowed) and start.model.scale.serves_for(scale)):
+        if start and start.allowed.serves_for(allowed) and (kept := kept_scale(start.model.scale, examples)):
+            scale, allowed = kept, Augmentations(max(start.allowed.turn, allowed.turn), *allowed[1:])
+        else:
             start = None
-        scale, allowed = (start.model.scale, start.allowed) if start else (scale, allowed)
         windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
         share = min(1, _REFIT_SHARE + is_new[windows.sources].mean()) if start and is_new is not None else 1
         fold_steps, final_steps = (math.ceil(effort * share * own) for own in (budget.fold_steps, budget.final_steps))

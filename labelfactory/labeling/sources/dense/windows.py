@@ -36,7 +36,7 @@ class Augmentations(NamedTuple):
 
     def serves_for(self, ideal: "Augmentations") -> bool:
         """Whether a head that was fitted with these is worth keeping."""
-        return self[1:] == ideal[1:] and bool(self.turn) == bool(ideal.turn) and abs(self.turn - ideal.turn) < 0.5
+        return self[1:] == ideal[1:] and bool(self.turn) == bool(ideal.turn)
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,9 @@ def _windows_of(example: Example, odds: Array, scale: Scale, allowed: Augmentati
         else:
             box = np.tile(lottery.random(2) * example.picture.shape[1::-1], 2)
         factor = scale.side * PATCH / example.side * scale.zoom ** random.uniform(-1, 1)
-        if scale.levels > 1:
-            factor /= 2 ** random.integers(scale.levels) if random.random() < 0.3 else 1
+        # A part is shown at a level at which it fits, and sometimes at a coarser one.
+        fitting = int(np.clip(np.ceil(np.log2(max(*(box[2:] - box[:2]), 1) * factor / side)), 0, scale.levels - 1))
+        factor /= 2 ** (lottery.integers(fitting, scale.levels) if lottery.random() < 0.3 else fitting)
         factor = min(factor, side / max(*(box[2:] - box[:2]), 1))
         transform = _place(_pose(random, allowed) * factor, box, example.picture, side, random)
         yield _relit(_warped(example.picture, transform, side), random, allowed), transform
