@@ -1,8 +1,10 @@
 """`procedure follow`: a procedure and a video in, and a step table and a check of the work out."""
 
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 from PIL import Image
@@ -113,10 +115,23 @@ class Follower:
         rows: list[tuple[int, float, Array, Array]] = []
         latest: NumberedStep | None = None
         announcer, told = Announcer(len(self.steps)), None
-        for tick, picture in _at_ticks(stream):
+        unseen, last_wait_s = 0, 0.0
+
+        def timed() -> Generator[tuple[int, float, Array], None, None]:
+            """No later frame shows the gap if the camera is lost and never comes back."""
+            nonlocal last_wait_s
+            with closing(stream):
+                asked = monotonic()
+                for frame in stream:
+                    yield frame
+                    asked = monotonic()
+                last_wait_s = monotonic() - asked
+
+        for tick, picture in _at_ticks(timed()):
             if rows and (gap := tick - len(rows)) > MAX_GAP_S * FPS:
                 damage = damage or f"it has no frames for {gap / FPS:.0f} s from {len(rows) / FPS:.0f} s on"
                 rows += [(NO_MATCH, 0.0, np.zeros_like(in_view), np.zeros_like(rows[-1][3]))] * gap
+                unseen += gap
                 announcer.lose_sight()
             if finder and tick >= detected_at + detection_interval(finder):
                 in_view, detected_at = objects_in(picture, finder), tick
@@ -135,12 +150,16 @@ class Follower:
             rows += [(label, probability, in_view, aligner.log_likelihood.astype(np.float16))] * (tick + 1 - len(rows))
         if not rows:
             raise InputError(f"{name} gave no frames.")
+        if last_wait_s > MAX_GAP_S:
+            damage = damage or f"it has no frames for {last_wait_s:.0f} s from {len(rows) / FPS:.0f} s on"
         labels, probabilities, objects, log_likelihood = map(np.array, zip(*rows, strict=True))
         for at, start, end in segments_of(labels):
             if at >= 0 and end - start < _PASSING * self._matcher.usual_ticks[at]:
                 labels[start:end] = WAITING
         aligned = Alignment(labels, probabilities, is_evident(log_likelihood, labels))
-        return self._written(*self._checked(name, aligned, objects, damage), {})
+        check, steps = self._checked(name, aligned, objects, damage)
+        check.no_match_s -= unseen / FPS
+        return self._written(check, steps, {})
 
     def _after(self, step: NumberedStep | None) -> NumberedStep | None:
         later = self._all[self._all.index(step) + 1 :] if step else self._all

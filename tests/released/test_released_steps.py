@@ -8,6 +8,7 @@ from test_released import assert_same_steps
 
 from labelfactory.core.steps import read_steps
 from labelfactory.core.stored import read_stored
+from labelfactory.media.streams import open_stream
 from labelfactory.procedure.checking import ProcedureCheck
 from labelfactory.procedure.following import Follower
 from labelfactory.segmentation.segmenting import segment
@@ -31,6 +32,25 @@ def test_a_procedure_of_two_videos_gives_the_check_that_it_gave(tmp_path):
     assert_same_steps(read_steps(tmp_path / "now.csv"), read_steps(tmp_path / "found.csv"))
     then = read_stored(tmp_path / "found.check.json", ProcedureCheck)
     assert results_of(now) == results_of(then) == ["done", "missed", "done"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lost_at", "is_back", "last"), [(4, True, "done"), (2.7, False, "not sure")])
+def test_a_step_that_an_outage_may_hide_is_not_called_missed(tmp_path, monkeypatch, lost_at, is_back, last):
+    unpack("procedure-format-2.tar.xz", tmp_path)
+    waits = []
+    monkeypatch.setattr("labelfactory.procedure.following.monotonic", lambda: sum(waits))
+
+    def camera():
+        for number, time_s, pixels in open_stream(str(tmp_path / "trainee.mp4"))[1]:
+            if time_s > lost_at and not waits:
+                waits.append(8)
+            if is_back or not waits:
+                yield number, time_s + sum(waits), pixels
+
+    check = Follower(tmp_path / "procedure", tmp_path / "now.csv").follow_live(camera(), "camera", lambda _: None)
+    assert results_of(check) == ["done", "not sure", last]
+    assert check.notes == [f"Not read in full: it has no frames for 8 s from {lost_at:.0f} s on."]
 
 
 @pytest.mark.slow
