@@ -21,7 +21,10 @@ from labelfactory.pipeline.picking import first_frames
 from labelfactory.pipeline.review import freeze_test_set, undo
 from labelfactory.review.editor.advice import advice_on
 from labelfactory.review.editor.assistant import Assistant
+from labelfactory.review.editor.editor import Editor
 from labelfactory.review.editor.frames import EditorBox
+from labelfactory.review.editor.run_store import RunStore
+from labelfactory.review.editor.suggestions import Suggestions
 from labelfactory.review.editor.tightening import Tightener
 from labelfactory.review.history import history
 from labelfactory.run.folder import Run
@@ -102,6 +105,24 @@ def test_an_edit_that_another_command_undoes_gives_its_suggestion_back(run):
     Page(editor := editor_on(run)).change(SURE, state="deleted").change(UNSURE, name="nut", state="own")
     undo(run, 1)
     assert Page(editor).shown == {SURE: "doubtful", UNSURE: "own"}
+
+
+def test_an_edit_that_the_browser_kept_is_saved_though_its_frame_is_on_none_of_the_next_commands_lists(tmp_path):
+    write_photos(tmp_path / "media", [f"{number}.png" for number in range(40)])
+    run = decided_run(tmp_path, lambda *_: [(SURE, 0, ACCEPTED)])
+    store, earlier = RunStore(run, "first", print, lambda *_: None), editor_on(run)
+    listed = {frame.key for own in store.lists().values() for frame in own.frames}
+    page = Page(earlier, [frame.key in listed for frame in earlier.lists()["chosen"].frames].index(False))
+    page.editor = Editor(store, Suggestions(store, None))
+    page.frame = page.editor.edited_frame(page.frame.name)
+    page.draw(EMPTY)
+    assert said(run) == {(EMPTY, 0)}
+    with pytest.raises(InputError, match="No such frame"):
+        page.editor.edited_frame(f"{page.frame.name}9")
+
+
+def test_a_class_that_is_typed_with_an_invisible_character_is_the_one_that_there_is(run):
+    assert editor_on(run).add_class("Nut\u200b") == "nut"
 
 
 def test_an_edit_that_is_overtaken_or_sent_twice_changes_nothing(run):

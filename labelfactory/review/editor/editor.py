@@ -11,6 +11,7 @@ from pathlib import Path
 from labelfactory.core.errors import DamagedFileError, InputError
 from labelfactory.core.files import fingerprint
 from labelfactory.core.stored import read_stored, write_stored
+from labelfactory.core.wording import folded, tidied
 from labelfactory.labeling.templates.folder import LOOK_ALIKE_FOLDER, MAX_CLASSES, check_class_name
 from labelfactory.review.editor.advice import advice_on
 from labelfactory.review.editor.frames import (
@@ -72,6 +73,14 @@ class Editor:
             raise InputError("No such frame is on offer.")
         return self._frames[name]
 
+    def edited_frame(self, name: str) -> OfferedFrame:
+        """The browser may have kept the edit from an earlier command, whose lists held other frames."""
+        digest, _, index = name.rpartition("-")
+        with self.lock:
+            if name not in self._frames and index.isdecimal():
+                self.store.recall((digest, int(index)))
+            return self.frame(name)
+
     def open(self, frame: OfferedFrame) -> OpenFrame:
         with self.lock:
             stored, draft = self._stored(frame), _read_draft(self._draft_file(frame))
@@ -109,8 +118,8 @@ class Editor:
     def add_class(self, typed: str) -> str:
         """Return its name, which is that of a class that there is already if it differs only in letter case."""
         with self.lock:
-            name = " ".join(typed.split())
-            if same := [own for own in self.store.classes if own.casefold() == name.casefold()]:
+            name = tidied(typed)
+            if same := [own for own in self.store.classes if folded(own) == folded(name)]:
                 return same[0]
             check_class_name(name)
             if len(name.encode()) > _MAX_NAME_BYTES or len(self.store.classes) >= MAX_CLASSES:

@@ -92,6 +92,9 @@ class RunStore(LabelStore):
         self.lists()
         self._lists[CHOSEN] |= dict.fromkeys(keys, "")
 
+    def recall(self, key: FrameKey) -> None:
+        self.choose([key])
+
     def labels(self) -> dict[FrameKey, FrameState]:
         """Only the frames whose verdicts have changed are worked out again, since this is asked at every edit."""
         self._refresh()
@@ -126,11 +129,14 @@ class RunStore(LabelStore):
         is_likely_part = (shown.boxes.get("problem") == Problem.MISSING) & (shown.boxes.get("contested") >= LIKELY)
         is_kept = (states(shown.boxes) != State.REJECTED) & (shown.boxes["reason"] != Reason.BAD_BOX)
         boxes = shown.boxes.take(is_kept | is_likely_part)
-        return boxes.only().with_columns(
-            name=np.array(self._decisions.job.class_names)[boxes["class_id"]],
-            doubtful=(states(boxes) == State.DOUBTFUL) | (boxes.get("problem") > 0),
-            id=np.array(box_ids(source, shown, boxes), str),
-        )
+        is_doubtful = (states(boxes) == State.DOUBTFUL) | (boxes.get("problem") > 0)
+        ids = np.array(box_ids(source, shown, boxes), str)
+        # Labels of two classes may lie in one place. They have one id, so the less doubtful stands for both.
+        order = np.argsort(is_doubtful, kind="stable")
+        _, first, counts = np.unique(ids[order], return_index=True, return_counts=True)
+        is_doubtful[order[first[counts > 1]]] = True
+        names = np.array(self._decisions.job.class_names)[boxes["class_id"]]
+        return boxes.only().with_columns(name=names, doubtful=is_doubtful, id=ids).take(np.sort(order[first]))
 
     @property
     def fit(self) -> StoredFit | None:

@@ -114,7 +114,7 @@ class _EditorServer:
         return jpeg_response(self._pictures.jpeg(self._pictures.offer(frame.source, index)))
 
     def save(self, asked: _Asked) -> dict[str, str]:
-        frame = self._editor.frame(asked.frame)
+        frame = self._editor.edited_frame(asked.frame)
         return {"revision": self._editor.save(frame, asked.state, asked.revision, asked.page, asked.number)}
 
     def attend(self, asked: _Asked) -> None:

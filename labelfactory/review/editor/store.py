@@ -47,6 +47,9 @@ class LabelStore(ABC):
     def teaching(self) -> list[OfferedFrame]:
         """The complete frames that suggestions may be learnt from."""
 
+    def recall(self, key: FrameKey) -> None:  # noqa: B027
+        """List a frame that an earlier command offered, if it can be had."""
+
     def found(self, frame: OfferedFrame) -> Boxes | None:
         """A run's boxes, with `name`, `doubtful` and `id`. None where there is no run."""
         return None
