@@ -13,7 +13,7 @@ from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import StrPath
 from labelfactory.core.progress import SILENT, Progress
-from labelfactory.core.wording import counted
+from labelfactory.core.wording import counted, folded
 from labelfactory.formats.image import LabeledImage, Labels
 from labelfactory.formats.pairing import Named, NothingPairedError, pair
 from labelfactory.formats.reading import read_labels, without_collecting_garbage
@@ -178,8 +178,8 @@ def _frame_of(pair: _Pair) -> tuple[FrameRef, tuple[int, int]]:
 def _class_names(old: Iterable[_Labelled], new: Iterable[_Labelled]) -> list[str]:
     """A name that the new side only spells in another letter case is the same class."""
     was, now = (set[str]().union(*(own.image.boxes["name"].tolist() for own in side)) for side in (old, new))
-    folded = {name.casefold() for name in now}
-    return sorted(now | {name for name in was if name.casefold() not in folded})
+    spelt = set(map(folded, now))
+    return sorted(now | {name for name in was if folded(name) not in spelt})
 
 
 def _compared(pairs: Sequence[_Pair], sizes: Array, names: Sequence[str]) -> Iterator[tuple[Boxes, int]]:

@@ -75,7 +75,7 @@ def on_same_frames(scorings: Sequence[Scoring]) -> list[Scoring]:
         ids = class_ids_of(scoring.names, names)
         found = (frames[key].found.with_columns(class_id=ids[frames[key].found["class_id"]]) for key in shared)
         own = [
-            replace(frames[key], ref=refs[key], found=boxes.take(boxes["class_id"] >= 0))
+            replace(frames[key], ref=_shown_as(frames[key].ref, refs[key]), found=boxes.take(boxes["class_id"] >= 0))
             for key, boxes in zip(shared, found, strict=True)
         ]
         unscored = [name for name in unlabelled if name in scoring.names]
@@ -101,6 +101,11 @@ def compared(new: Scoring, baseline: Scoring, scenes: Sequence[str]) -> Comparis
     places = np.array([own.place for own in refs])
     paired = PairedCounts(counts.reshape(len(refs), -1, 4), has_parts, places, np.array(times), np.array(scenes))
     return Comparison(new.evaluation, baseline.evaluation, differences_of(paired, new.names))
+
+
+def _shown_as(own: FrameRef, shared: FrameRef) -> FrameRef:
+    """A run's page keeps to that run's region of interest."""
+    return replace(shared, picture=own.picture) if own.scene else shared
 
 
 def _shared_classes(scorings: Sequence[Scoring]) -> tuple[list[str], list[str]]:

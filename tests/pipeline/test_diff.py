@@ -6,11 +6,13 @@ import pytest
 from decided import ACCEPTED, DOUBTFUL, decided_run, write_photos
 from footage import numbered, write_video
 
+from labelfactory.core.recipe import Camera, load_recipe
 from labelfactory.pipeline.diff import diff, diff_with_page
 from labelfactory.pipeline.evaluate import scorings_of
 from labelfactory.pipeline.export import export_dataset
 from labelfactory.quality.changes import counts_of
 from labelfactory.report.changes import write_changes_page
+from labelfactory.run.pictures import IGNORE_COLOUR
 
 OLD = [((5, 5, 25, 25), 0), ((35, 5, 55, 25), 0), ((65, 5, 85, 25), 0), ((95, 5, 115, 25), 1), ((5, 40, 25, 60), 1)]
 # The same but for rounding, moved, reclassed, removed, and moved so far that it is another box.
@@ -18,11 +20,11 @@ NEW = [((5.4, 5, 25.6, 25), 0), ((44, 5, 64, 25), 0), ((66, 5, 86, 25), 1), ((60
 ON_A_FRAME = {"added": 1, "removed": 2, "moved": 1, "reclassed": 1}
 
 
-def run_with(folder, boxes, photos=("a.png", "b.png")):
+def run_with(folder, boxes, photos=("a.png", "b.png"), recipe=None):
     write_photos(folder / "media", photos)
     write_video(folder / "media" / "c.mp4", [numbered(index) for index in range(2)])
     rows = [(corners, class_id, ACCEPTED) for corners, class_id in boxes]
-    return decided_run(folder, lambda *_: [*rows, ((120, 70, 140, 90), 0, DOUBTFUL)], ("gear", "nut"), is_tested=True)
+    return decided_run(folder, lambda *_: [*rows, ((120, 70, 140, 90), 0, DOUBTFUL)], ("gear", "nut"), recipe, True)
 
 
 def as_file(run):
@@ -75,3 +77,16 @@ def test_a_models_errors_are_of_the_same_kinds_and_each_has_its_picture(tmp_path
         write_changes_page(tmp_path / "page.html", page)
     text = (tmp_path / "page.html").read_text()
     assert (text.count("<img"), "c.mp4 at 0.10 s" in text, "drawn on grey" in text) == (20, True, False)
+
+
+def test_a_runs_errors_keep_to_its_region_of_interest_when_it_is_scored_beside_a_run_with_none(tmp_path):
+    whole, left = (
+        run_with(tmp_path / name, OLD, recipe=load_recipe().model_copy(update={"cameras": {"all": camera}}))
+        for name, camera in (("whole", Camera(paths=["*"])), ("left", Camera(paths=["*"], roi=(0, 0, 0.5, 1))))
+    )
+    truth = json.loads(as_file(whole).read_text())
+    truth["images"][0]["template_source"] = True
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    with scorings_of([whole.folder, left.folder], tmp_path / "truth.json", None) as scorings:
+        corners = [own.frames[0].ref.picture().getpixel((-1, 0)) for own in scorings]
+    assert [own == IGNORE_COLOUR for own in corners] == [False, True]
