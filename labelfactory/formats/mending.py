@@ -2,10 +2,12 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, SubElement
@@ -16,15 +18,18 @@ from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import read_text
-from labelfactory.core.geometry import iou, pixel_bounds
+from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.shapes import bounds_of, shapes_of
 from labelfactory.core.wording import folded, tidied
-from labelfactory.formats import coco, cvat, label_studio, labelme, voc
+from labelfactory.formats import coco, cvat, label_studio, labelme, voc, yolo
 from labelfactory.formats.image import IN_SHARES, LabeledImage, Labels
 from labelfactory.formats.reading import MAX_FILE_MB, parsed
 from labelfactory.formats.xml import as_text, child
 
-_SAME_IOU = 0.98
+# A label is read from its entry as it was for the check. One that differs by more is another label.
+_SAME_PX = 0.01
+# Pascal VOC rounds a box outwards to whole pixels.
+_WRITTEN_PX = 1
 # Three small boxes, in shares of the picture, from which any scaling and turning of it can be worked out.
 _PROBES = np.array([[0.1, 0.1, 0.3, 0.3], [0.6, 0.1, 0.8, 0.3], [0.1, 0.6, 0.3, 0.8]])
 
@@ -54,12 +59,16 @@ def mended_files(labels: Labels, mends: Sequence[Mend]) -> tuple[dict[Path, str]
         assert path
         if path not in files:
             files[path] = _opened(path, dataset)
-        file, to_file = files[path], _from_pixels(mend.image, mend.size)
-        entries = [
-            (own, replace(mend.image, boxes=boxes).at_size(mend.size).boxes) for own, boxes in file.entries(position)
-        ]
+        file, image = files[path], _at_true_size(mend.image, mend.size)
+        entries = [(own, replace(image, boxes=boxes).at_size(mend.size).boxes) for own, boxes in file.entries(position)]
+        to_file = _from_pixels(image, mend.size)
+        olds = [old for old, _ in mend.changes if old]
+        kept = [boxes for _, boxes in entries if not any(_is_same(boxes, old) for old in olds)]
         for old, new in mend.changes:
             found = [entry for entry, boxes in entries if old and _is_same(boxes, old)]
+            # The files may have been replaced with an earlier export.
+            if new and not found and any(_is_same(boxes, new, _WRITTEN_PX) for boxes in kept):
+                continue
             lost += bool(old) and not found
             for entry in found[bool(new) :]:  # A row may have been repeated.
                 file.remove(position, entry)
@@ -80,12 +89,22 @@ def _positions(labels: Labels) -> list[int]:
     return positions
 
 
-def _is_same(boxes: Boxes, label: Label) -> bool:
+def _is_same(boxes: Boxes, label: Label, within_px: float = _SAME_PX) -> bool:
     return (
         len(boxes) == 1
         and folded(boxes["name"][0]) == folded(label[0])
-        and iou(boxes.xyxy, label[1][None])[0, 0] > _SAME_IOU
+        and np.abs(boxes.xyxy - label[1]).max() <= within_px
     )
+
+
+def _at_true_size(image: LabeledImage, size: tuple[int, int]) -> LabeledImage:
+    """That a turned photo was labelled upright, whatever size is stated, shows only in all of its boxes together."""
+    if image.size and (image.boxes.xyxy[:, 2:] > image.size).any():
+        swapped = replace(image, size=image.size[::-1])
+        with suppress(InputError):
+            if np.array_equal(swapped.at_size(size).boxes.xyxy, image.at_size(size).boxes.xyxy):
+                return swapped
+    return image
 
 
 def _from_pixels(image: LabeledImage, size: tuple[int, int]) -> Array:
@@ -104,6 +123,10 @@ class _Dataset:
     @cached_property
     def images(self) -> dict[Path | None, LabeledImage]:
         return {image.label_file: image for image in self.labels.images}
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        return yolo.names_by_number(self.labels.path)
 
     @cached_property
     def has_outlines(self) -> bool:
@@ -152,6 +175,7 @@ class _Coco(_File):
         self._by_image, self._removed = defaultdict(list), set[int]()
         for entry in content["annotations"]:
             self._by_image[str(entry["image_id"])].append(entry)
+        self._uses = Counter(str(own["category_id"]) for own in content["annotations"])
         self._last_id = max((own["id"] for own in content["annotations"] if isinstance(own.get("id"), int)), default=0)
 
     def entries(self, position: int) -> Iterator[tuple[Any, Boxes]]:
@@ -172,7 +196,11 @@ class _Coco(_File):
 
     def write(self, position: int, entry: Any, name: str, corners: Array | None) -> None:
         categories = self._content["categories"]
-        if not (alike := _named(name, categories, lambda own: str(own["name"]))):
+        # Two categories may have one name, as in Roboflow's files, whose first is never used.
+        likeliest = sorted(
+            categories, key=lambda own: (str(own["id"]) != str(entry.get("category_id")), -self._uses[str(own["id"])])
+        )
+        if not (alike := _named(name, likeliest, lambda own: str(own["name"]))):
             last = max((own["id"] for own in categories if isinstance(own["id"], int)), default=0)
             categories.append(alike := {"id": last + 1, "name": name})
         entry["category_id"] = alike["id"]
@@ -260,6 +288,11 @@ class _Cvat(_File):
 class _LabelStudio(_File):
     """An entry is the id of a region, whose label and geometry may be two results."""
 
+    def __init__(self, content: Any, path: Path, dataset: _Dataset) -> None:
+        super().__init__(content, path, dataset)
+        # By task, as it was read, since the regions that state it may be removed.
+        self._sizes: dict[int, dict[str, Any]] = {}
+
     def _results(self, position: int) -> list[Any]:
         task = self._content[position] if isinstance(self._content, list) else self._content
         annotations = task.get("annotations") or task.get("completions") or [task] * ("result" in task)
@@ -275,10 +308,11 @@ class _LabelStudio(_File):
 
     def entries(self, position: int) -> Iterator[tuple[Any, Boxes]]:
         results, regions = self._results(position), defaultdict(list)
+        stated = self._sizes.setdefault(position, _stated_size(results))
         for result in (own for own in results if "value" in own):
             regions[result.get("id", id(result))].append(result)
         for own in regions.values():
-            sized = [result | _stated_size(results) for result in own]
+            sized = [result | stated for result in own]
             task = {"data": {"image": "a.jpg"}, "annotations": [{"result": sized}]}
             yield own, label_studio.read(task, self._path).images[0].boxes
 
@@ -288,8 +322,10 @@ class _LabelStudio(_File):
         like = next(
             (own for own in others if own.get("type") == "rectanglelabels"), {"from_name": "label", "to_name": "image"}
         )
-        entry = {"id": f"mended{len(results)}", "type": "rectanglelabels", "value": {"rectanglelabels": []}}
-        results.append(entry | {key: like.get(key) for key in ("from_name", "to_name")} | _stated_size(results))
+        taken = [own.get("id") for own in results]
+        free = next(own for number in count(1) if (own := f"mended{number}") not in taken)
+        entry = {"id": free, "type": "rectanglelabels", "value": {"rectanglelabels": []}}
+        results.append(entry | {key: like.get(key) for key in ("from_name", "to_name")} | self._sizes[position])
         return results[-1:]
 
     def remove(self, position: int, entry: Any) -> None:
@@ -297,7 +333,7 @@ class _LabelStudio(_File):
         results[:] = [own for own in results if not any(own is part for part in entry)]
 
     def write(self, position: int, entry: Any, name: str, corners: Array | None) -> None:
-        stated = _stated_size(self._results(position))
+        stated = self._sizes[position]
         size = (stated["original_width"], stated["original_height"]) if stated else IN_SHARES
         for value in (result["value"] for result in entry):
             value |= {key: [name] for key in value if key.endswith("labels")}
@@ -331,10 +367,12 @@ class _Yolo(_File):
         self._content = [own for own in self._content if own is not entry]
 
     def write(self, position: int, entry: Any, name: str, corners: Array | None) -> None:
-        names = self._dataset.labels.class_names
-        if not (alike := _named(name, names, str)) and (names or not name.removeprefix("class ").isdecimal()):
+        names = self._dataset.names
+        likeliest = sorted(names.items(), key=lambda own: str(own[0]) != entry[0])
+        alike = _named(name, likeliest, lambda own: own[1])
+        if not alike and (names or not name.removeprefix("class ").isdecimal()):
             raise InputError(f"{self._dataset.labels.path} has no class '{name}'. Add it to its list of classes.")
-        entry[0] = str(names.index(alike)) if alike else name.removeprefix("class ")
+        entry[0] = str(alike[0]) if alike else name.removeprefix("class ")
         if corners is not None:
             left, top, right, bottom = corners.clip(0, 1).tolist()
             if self._dataset.has_outlines:

@@ -88,8 +88,7 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
     """
     folder, disk = path if path.is_dir() else path.parent, Disk()
     is_one_file = path.is_file() and is_label_file(path)
-    is_named = path.is_file() and path.suffix.lower() != ".txt"
-    names_file = path if is_named else _names_file_for(folder, disk)
+    names_file = _names_file_for(path, disk)
     settings = _settings_in(names_file) if names_file else None
     names = settings.names if settings else dict(enumerate(class_names))
     listed = []
@@ -118,7 +117,15 @@ def read(path: Path, class_names: Sequence[str] = (), by_splits: bool = False) -
     return labels
 
 
-def _names_file_for(folder: Path, disk: Disk) -> Path | None:
+def names_by_number(path: Path) -> dict[int, str]:
+    """Numbers may be skipped, and two may have one name. It is empty for labels that come with no names."""
+    return _settings_in(file).names if (file := _names_file_for(path, Disk())) else {}
+
+
+def _names_file_for(labels: Path, disk: Disk) -> Path | None:
+    if labels.is_file() and labels.suffix.lower() != ".txt":
+        return labels
+    folder = labels if labels.is_dir() else labels.parent
     places = [place / name for place in (folder, *folder.absolute().parents[:2]) for name in _NAME_FILES]
     if usual := next((place for place in map(disk.spelt, places) if place.is_file()), None):
         return usual

@@ -11,6 +11,7 @@ import numpy as np
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import sole_writer
+from labelfactory.core.geometry import Overlaps, assign
 from labelfactory.core.progress import SILENT
 from labelfactory.core.replacing import with_receipt
 from labelfactory.export.ledger import Ledger
@@ -21,6 +22,7 @@ from labelfactory.media.sources import walk
 from labelfactory.run.decisions import Decisions
 from labelfactory.run.outcomes import State, states
 from labelfactory.run.verdicts.apply import apply_verdicts
+from labelfactory.run.verdicts.resolve import REDRAWN_IOU
 
 _LABEL_SUFFIXES = frozenset({".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".labels", ".data"})
 
@@ -77,6 +79,7 @@ def _changes(
 ) -> list[tuple[Label | None, Label | None]]:
     """Verdicts keep the given rows in their places, and add theirs after them."""
     changes: list[tuple[Label | None, Label | None]] = []
+    now = _with_redrawn_in_place(given, now)
     for row, state in enumerate(states(now).tolist()):
         old = (names[given["class_id"][row]], given.xyxy[row]) if row < len(given) else None
         new = (names[now["class_id"][row]], now.xyxy[row]) if state == State.ACCEPTED else None
@@ -88,6 +91,19 @@ def _changes(
             counts["changed" if old and new else "added" if new else "removed"] += 1
             changes.append((old, new))
     return changes
+
+
+def _with_redrawn_in_place(given: Boxes, now: Boxes) -> Boxes:
+    """A box that is moved far is logged as a rejection and a drawing. It is still one entry, with its attributes."""
+    rows, state = np.arange(len(now)), states(now)
+    gone = rows[(rows < len(given)) & (state == State.REJECTED)]
+    drawn = rows[(rows >= len(given)) & (state == State.ACCEPTED)]
+    pairs = Overlaps(given.xyxy[gone], now.xyxy[drawn])
+    alike = given["class_id"][gone][pairs.own] == now["class_id"][drawn][pairs.other]
+    partners = assign(pairs, pairs.iou * (alike & (pairs.iou > REDRAWN_IOU)))
+    gone, drawn = gone[partners >= 0], drawn[partners[partners >= 0]]
+    rows[gone] = drawn
+    return now.take(np.delete(rows, drawn))
 
 
 def _write_folder(out: Path, root: Path, files: set[Path], texts: dict[Path, str], run_id: str) -> None:

@@ -201,6 +201,21 @@ def test_the_mended_labels_are_the_given_files_with_only_the_errors_changed(medi
         export_dataset(run, "given", given)
 
 
+def test_a_label_that_is_moved_far_in_the_editor_keeps_its_entry_and_two_in_one_place_become_one(media, tmp_path):
+    far = (19, 20, 39, 40)
+    errors = {9: ("box", [(far, "red"), *TRUE[1:], (TRUE[1][0], "red")], far)}
+    run = Run.open(check(media, as_coco(tmp_path / "given", errors), tmp_path / "run").run)
+    editor = editor_on(run)
+    opened = editor.open(frame := editor.lists()["chosen"].frames[9])
+    assert [box.state for box in opened.state.boxes if box.corners == TRUE[1][0]] == ["doubtful"]
+    moved = {"corners": TRUE[0][0], "state": "own"}
+    boxes = [box.model_copy(update=moved) if box.corners == far else box for box in opened.state.boxes]
+    editor.save(frame, opened.state.model_copy(update={"boxes": boxes, "complete": True}), opened.revision, "page", 1)
+    export_dataset(run, "given", out := tmp_path / "mended.json")
+    assert diff(as_coco(tmp_path / "true", {}), out).unchanged == text_of(out).count("the vendor") == 5 * PHOTOS
+    assert len(json.loads(out.read_text())["annotations"]) == 5 * PHOTOS
+
+
 def test_a_vendors_corrections_are_checked_too_and_their_suspects_return_to_the_queue(media, tmp_path):
     run = Run.open(check(media, as_coco(tmp_path / "true", {}), tmp_path / "run").run)
     import_review(run, as_coco(tmp_path / "given"), "vendor", checked=True)
