@@ -78,7 +78,9 @@ def fit_and_try(
 
 
 def _fingerprint_of(frame: KnownFrame, effort: float) -> str:
-    return fingerprint([sorted(frame.parts), frame.complete, frame.span, effort])
+    """On a complete frame, a rejection adds nothing to what is known."""
+    background = frame.complete or sorted(frame.rejected)
+    return fingerprint([frame.source.content_key, sorted(frame.parts), background, frame.span, effort])
 
 
 def _folds_to_keep(earlier: Fit, known: Sequence[KnownFrame], effort: float) -> dict[FrameKey, int]:
