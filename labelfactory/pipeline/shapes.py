@@ -40,6 +40,7 @@ from labelfactory.run.shapes import (
     agreement,
 )
 from labelfactory.run.verdicts.resolve import FrameKey
+from labelfactory.run.versions.past import PastRun
 
 if TYPE_CHECKING:
     from labelfactory.models.sam import Sam
@@ -96,7 +97,8 @@ def make_shapes(
         index.framings = {class_id: _framing(own, shapes.store) for class_id, own in examples.items()}
         if is_export:
             _count(shapes, frames)
-            write_stored(run.shapes_folder / INDEX_NAME, index)
+            if not isinstance(run, PastRun):  # The report and the App read this as the present run's.
+                write_stored(run.shapes_folder / INDEX_NAME, index)
     return shapes
 
 
