@@ -35,6 +35,7 @@ from labelfactory.run.verdicts.suspects import Problem, Suspects
 _SAMPLE_FRAMES, _SAMPLE_LABELS = 200, 4000
 # The suspects are this share of the labels, which is several times as many as are usually wrong.
 _LISTED_SHARE, _MIN_LISTED = 0.15, 10
+_HELD_APART = 10
 
 
 class TooFewFramesError(InputError):
@@ -100,7 +101,7 @@ def checked_by(
     sample, wanted = _sample_of([*frames, *others], taught), {frame.key for frame in frames}
     rest = [frame for frame in frames if frame.key not in sample]
     labels = sum(len(frame.parts) for frame in frames)
-    listed, best = max(_MIN_LISTED, round(_LISTED_SHARE * labels)), _Best()
+    best = _Best(max(_MIN_LISTED, round(_LISTED_SHARE * labels)))
     with progress.stage("Checking the labels", len(sample) + len(rest), "frames") as advance:
 
         def sighted(own: Iterable[KnownFrame]) -> Iterator[tuple[KnownFrame, Sighting]]:
@@ -121,29 +122,33 @@ def checked_by(
             suspects = ranker.suspects(case)
             is_open = (suspects["problem"] == Problem.MISSING) & frame.is_unsettled(suspects)
             is_hidden = (suspects["problem"] == Problem.MISSING) & _outside_region(suspects, frame.source, case.size)
-            best.add(frame.key, suspects.take(~is_open & ~is_hidden), listed)
-    return Checked(best.first(listed), len(frames), labels, _best_f1([own.case for own in examples.values()]))
+            best.add(frame.key, suspects.take(~is_open & ~is_hidden))
+    return Checked(best.by_frame(), len(frames), labels, _best_f1([own.case for own in examples.values()]))
 
 
 class _Best:
-    """The likeliest errors so far. It holds a few times as many as are wanted."""
+    """The likeliest errors so far."""
 
-    def __init__(self) -> None:
-        self._held: Suspects = {}
-        self._count, self._bar = 0, 0.0
+    def __init__(self, wanted: int) -> None:
+        self._wanted, self._keys, self._held = wanted, list[FrameKey](), list[Boxes]()
 
-    def add(self, key: FrameKey, suspects: Boxes, wanted: int) -> None:
-        self._held[key] = suspects.take(suspects["suspicion"] >= self._bar)
-        self._count += len(self._held[key])
-        if self._count > 4 * wanted:
-            self._held, self._count = self.first(wanted), wanted
-            self._bar = min(float(own["suspicion"].min()) for own in self._held.values())
+    def add(self, key: FrameKey, suspects: Boxes) -> None:
+        self._held.append(suspects.with_columns(frame=np.full(len(suspects), len(self._keys))))
+        self._keys.append(key)
+        # Small arrays that are kept for each frame stop the heap from reusing the model's large ones.
+        if len(self._held) > _HELD_APART:
+            self._held = [self._joined()]
 
-    def first(self, count: int) -> Suspects:
-        suspicions = np.concatenate([[], *(own["suspicion"] for own in self._held.values())])
-        is_kept = np.argsort(np.argsort(-suspicions, kind="stable")) < count
-        rows = np.split(is_kept, np.cumsum([len(own) for own in self._held.values()], dtype=int))
-        return {key: own.take(kept) for (key, own), kept in zip(self._held.items(), rows, strict=False) if kept.any()}
+    def by_frame(self) -> Suspects:
+        if not self._held:
+            return {}
+        boxes = self._joined()
+        frames, counts = np.unique(boxes.columns.pop("frame"), return_counts=True)
+        return dict(zip((self._keys[at] for at in frames), boxes.split(counts.tolist()), strict=False))
+
+    def _joined(self) -> Boxes:
+        boxes = Boxes.join(self._held)
+        return boxes.take(np.sort(np.argsort(-boxes["suspicion"], kind="stable")[: self._wanted]))
 
 
 def _outside_region(boxes: Boxes, source: Source, size: tuple[int, int]) -> Array:
