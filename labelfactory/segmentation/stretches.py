@@ -13,7 +13,7 @@ from labelfactory.core.steps import BACKGROUND, Step
 _PAUSE_S, _OF_A_CYCLE, _USUAL_PAUSES = 10, 0.5, 3
 # A look lasts at least this share of a cycle. A change of it explains this share of the variance of so many frames.
 _SHORTEST, _CLEAR = 0.6, 0.25
-_MAX_POINTS = 4000
+_MAX_POINTS, _LEAP_FRAMES = 4000, 3
 
 
 def longest_pause_s(recordings: Sequence[Sequence[Step]]) -> float:
@@ -59,4 +59,18 @@ def stretches_of_one_look(values: Array, steps: Array, cycle_frames: float) -> l
             if gains.max() > clear:
                 cuts.append(int(frames[cut := start + sizes[gains.argmax()]]))
                 waiting += [(start, cut), (cut, end)]
-    return [slice(*own) for own in pairwise(sorted(cuts))]
+    cuts.sort()
+    for at in range(1, len(cuts) - 1):
+        cuts[at] = _sharpened(values, *cuts[at - 1 : at + 2], round(shortest / 2))
+    return [slice(*own) for own in pairwise(cuts)]
+
+
+def _sharpened(values: Array, start: int, cut: int, end: int, reach: int) -> int:
+    """Wrong labels near a change misplace it, so it is moved to the greatest leap towards the new look."""
+    towards = values[cut:end].mean(axis=0, dtype=np.float32) - values[start:cut].mean(axis=0, dtype=np.float32)
+    first, last = max(cut - reach, (start + cut) // 2), min(cut + reach, (cut + end) // 2)
+    along = values[first:last].astype(np.float32) @ towards
+    if len(along) <= 2 * _LEAP_FRAMES:
+        return cut
+    leaps = np.correlate(along, np.repeat([-1, 1], _LEAP_FRAMES))
+    return first + _LEAP_FRAMES + int(leaps.argmax())
