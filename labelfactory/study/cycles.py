@@ -80,6 +80,10 @@ class Cycle:
     def subject(self) -> str:
         return _commonest([row.subject for row in self.rows])
 
+    def subject_at(self, label: str) -> str:
+        """Several people may share a cycle's work."""
+        return _commonest([row.subject for row in (*self.rows, *self.occasional) if row.label == label]) or self.subject
+
     @cached_property
     def product(self) -> str:
         return _commonest([row.product for row in self.rows])

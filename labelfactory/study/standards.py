@@ -130,7 +130,7 @@ class Rules:
         return Standard(product=product, cycles=len(fair), elements=elements, **dict(self._estimate(totals)))
 
     def _standard_s(self, cycle: Cycle, label: str, seconds: float) -> float:
-        return seconds * self.ratings.of(cycle.subject, label) * (1 + self.allowance)
+        return seconds * self.ratings.of(cycle.subject_at(label), label) * (1 + self.allowance)
 
     def _element(
         self,
@@ -143,9 +143,9 @@ class Rules:
         measured, shared, each = defaultdict(list), defaultdict[str, float](float), []
         for cycle, own in zip(cycles, seconds, strict=True):
             if kind == "regular" and label in cycle.unmeasured:
-                shared[cycle.subject] += own.get(label, 0)
+                shared[cycle.subject_at(label)] += own.get(label, 0)
             elif label in own:
-                measured[cycle.subject].append(own[label])
+                measured[cycle.subject_at(label)].append(own[label])
                 each.append(self._standard_s(cycle, label, own[label]))
         observed = [
             Observed(

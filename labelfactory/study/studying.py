@@ -237,7 +237,7 @@ def _pseudonymised(*tables: Sequence[Cycle]) -> tuple[list[list[Cycle]], dict[st
 
     Also return the subjects' new names.
     """
-    subjects = _numbered("subject", (row.subject for own in tables for cycle in own for row in cycle.rows))
+    subjects = _numbered("subject", (row.subject for own in tables for c in own for row in c.rows + c.occasional))
     recordings = _numbered("recording", (cycle.recording for own in tables for cycle in own))
 
     def hidden(cycle: Cycle) -> Cycle:

@@ -135,3 +135,12 @@ def test_the_report_ranks_the_causes_and_leads_to_the_videos(tmp_path, rated):
     )
     studied(rated[0], tmp_path, videos=tmp_path / "films", pseudonymise=True)
     assert ".mp4" not in (tmp_path / "study/report.html").read_text()
+
+
+@pytest.mark.parametrize("pseudonymise", [False, True])
+def test_a_step_is_rated_for_whoever_did_it(tmp_path, pseudonymise):
+    doers = {"pack": "packer", "refill": "runner"}
+    steps = [replace(own, subject=doers.get(own.label, "fitter")) for own in in_a_row(UNIT * 5 + [("refill", 30)])]
+    (ratings := tmp_path / "ratings.csv").write_text("subject,rating\npacker,150\nrunner,50\n")
+    (standard,) = studied(steps, tmp_path, ratings=ratings, pseudonymise=pseudonymise).standards
+    assert ([own.standard_s for own in standard.elements], standard.standard_s) == ([2, 5, 3, 3, 3], 16)
