@@ -18,12 +18,17 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def read_table(
-    path: Path, columns: Sequence[str], optional: Sequence[str] = (), aliases: Mapping[str, str] | None = None
+    path: Path,
+    columns: Sequence[str],
+    optional: Sequence[str] = (),
+    aliases: Mapping[str, str] | None = None,
+    strict: bool = False,
 ) -> list[tuple[int, dict[str, str]]]:
     """Return each row's number, as a spreadsheet shows it, and its trimmed cells in `columns` and `optional`.
 
     The header is the first row that names all of `columns`. Other columns, rows above it and empty rows are ignored.
     `aliases` gives, for a column, another that stands in where it is missing. Rows then have both keys.
+    With `strict`, another column is refused while one of `optional` is missing, since it may be meant for that.
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise InputError(f"{path} is a spreadsheet's own file. Save it as CSV UTF-8.")
@@ -35,6 +40,12 @@ def read_table(
             standing_in = {alias: column for column, alias in (aliases or {}).items() if column not in typed}
             header = [standing_in.get(name, name) for name in typed]
             if set(columns) <= set(header):
+                others = [name for name in header if name and name not in (*columns, *optional)]
+                if strict and others and (absent := [name for name in optional if name not in header]):
+                    raise InputError(
+                        f"{path} has a column '{others[0]}', and none called {absent[0]}. "
+                        f"Rename it, or add an empty column called {absent[0]}."
+                    )
                 # Tables that were joined end to end repeat their header.
                 below = (
                     row for row in rows if [_column_name(cell) for cell in row[1] if cell] != [*filter(None, typed)]

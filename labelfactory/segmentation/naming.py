@@ -29,7 +29,7 @@ class Naming:
             return spellings.setdefault((column, folded(name)), tidied(name))
 
         usual = spelt("subject", subject), spelt("product", product)
-        for number, cells in read_table(table, ["video"], optional=("subject", "product")) if table else ():
+        for number, cells in read_table(table, ["video"], ("subject", "product"), strict=True) if table else ():
             own = spelt("subject", as_typed(cells["subject"])), spelt("product", as_typed(cells["product"]))
             if any(own) and named.setdefault(recording_name(as_typed(cells["video"])), own) != own:
                 raise InputError(f"{table}, row {number} gives {cells['video']} a second subject or product.")

@@ -39,7 +39,7 @@ def read_ratings(path: Path, steps: Sequence[Step]) -> dict[tuple[str, str], flo
     """A name that the steps lack is refused, since its rating would silently be lost."""
     names = {"subject": {step.subject for step in steps} - {""}, "step": {step.label for step in steps}}
     spellings, given = {key: {folded(name): name for name in own} for key, own in names.items()}, {}
-    for number, cells in read_table(path, ["rating"], optional=list(names)):
+    for number, cells in read_table(path, ["rating"], optional=list(names), strict=True):
         where, typed = f"{path}, row {number}", {key: as_typed(cells[key]) for key in names}
         for key, name in typed.items():
             if name and folded(name) not in spellings[key]:

@@ -73,3 +73,9 @@ def test_a_table_of_names_gives_each_recording_its_subject_and_product(tmp_path)
     table.write_text("video,subject\na,one\na.mp4,two\n")
     with pytest.raises(InputError, match=r"row 3 gives a\.mp4 a second subject"):
         Naming.of("", "", table)
+
+
+def test_a_column_of_names_under_another_heading_is_refused(tmp_path):
+    (table := tmp_path / "names.csv").write_text("video,operator,product\na.mp4,A,T1\n")
+    with pytest.raises(InputError, match="column 'operator', and none called subject"):
+        Naming.of("", "", table)

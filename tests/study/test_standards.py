@@ -144,3 +144,10 @@ def test_a_step_is_rated_for_whoever_did_it(tmp_path, pseudonymise):
     (ratings := tmp_path / "ratings.csv").write_text("subject,rating\npacker,150\nrunner,50\n")
     (standard,) = studied(steps, tmp_path, ratings=ratings, pseudonymise=pseudonymise).standards
     assert ([own.standard_s for own in standard.elements], standard.standard_s) == ([2, 5, 3, 3, 3], 16)
+
+
+@pytest.mark.parametrize("header", ["operator,step,rating", "subject,label,rating"])
+def test_a_rating_is_not_given_to_all_because_its_column_has_another_name(tmp_path, rated, header):
+    rated[1]["ratings"].write_text(f"{header}\nslow,fit,80\n")
+    with pytest.raises(InputError, match=r"column '(operator|label)', and none called (subject|step)"):
+        studied(rated[0], tmp_path, **rated[1])
