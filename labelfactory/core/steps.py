@@ -15,6 +15,8 @@ from labelfactory.core.times import parse_time
 
 # Time that no step covers.
 BACKGROUND = "background"
+# A row that is one whole cycle of the work.
+CYCLE = "cycle"
 # Why a row's length is no measurement: the step may not have been done, or an import shared out its parent's time.
 NOT_SURE, EVEN_SHARE = "not sure", "even share"
 # Tables round their times, so one step may seem to begin this much before the last has ended.

@@ -7,11 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from labelfactory.core.arrays import Array, spread, unit
-from labelfactory.core.steps import Step
+from labelfactory.core.steps import CYCLE, Step
 from labelfactory.station.ring import OFF, Ring, centred, laps_of, mean_looks, pooled
 from labelfactory.station.signals import Signal
 
-CYCLE = "cycle"
 _SHORTEST_S, _MIN_FRAMES, _MIN_CYCLES = 1.5, 8, 2.7
 # Periods are tried at this ratio. Each is a ring of so many states, on so many stretches of so many cycles.
 _RATIO, _TRIAL_STATES, _STRETCHES, _CYCLES_A_STRETCH = 1.25, 24, 6, 6

@@ -4,7 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from statistics import median
 
@@ -12,7 +12,7 @@ from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import StrPath, sole_writer
 from labelfactory.core.outputs import require_folder
 from labelfactory.core.replacing import require_replaceable, require_unedited
-from labelfactory.core.steps import BACKGROUND, Step, read_steps
+from labelfactory.core.steps import BACKGROUND, CYCLE, Step, read_steps
 from labelfactory.core.stored import write_stored
 from labelfactory.media.catalogue import by_recording, paired
 from labelfactory.study.causes import variance_of
@@ -80,6 +80,8 @@ def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -
     ):
         if label not in (labels := {step.label for step in steps}):
             raise InputError(f"{table} has no label '{label}'. {suggest(label, labels)}")
+    if _lists_cycles(steps, settings):
+        settings = replace(settings, occasional=sorted({step.label for step in steps} - {CYCLE}))
     recordings = _recordings(steps, table, settings)
     true: dict[str, _Work] = {}
     if settings.truth:
@@ -116,10 +118,20 @@ def _require_ours(out: Path) -> None:
     require_unedited(out / SPREADSHEET_NAME)
 
 
+def _is_work(step: Step, settings: StudySettings) -> bool:
+    return step.label.casefold() != BACKGROUND and step.label not in _listed(settings.idle)
+
+
+def _lists_cycles(steps: list[Step], settings: StudySettings) -> bool:
+    """As a table from `cycles` does, even with other work added. A step that is called so does not follow itself."""
+    labels = [step.label for step in steps if _is_work(step, settings)]
+    return not settings.first and 2 * sum(a == b == CYCLE for a, b in pairwise(labels)) > len(labels)
+
+
 def _recordings(steps: list[Step], table: Path, settings: StudySettings) -> dict[str, _Work]:
     recordings, ends = {}, {}
     for name, own in by_recording(steps, table).items():
-        if work := [s for s in own if s.label.casefold() != BACKGROUND and s.label not in _listed(settings.idle)]:
+        if work := [step for step in own if _is_work(step, settings)]:
             # Idle rows show that the recording went on, so a step that is not there was not done.
             step_s = median(step.end_s - step.start_s for step in work)
             ends[name] = work[0].start_s - own[0].start_s < step_s, own[-1].end_s - work[-1].end_s < step_s

@@ -151,3 +151,9 @@ def test_a_rating_is_not_given_to_all_because_its_column_has_another_name(tmp_pa
     rated[1]["ratings"].write_text(f"{header}\nslow,fit,80\n")
     with pytest.raises(InputError, match=r"column '(operator|label)', and none called (subject|step)"):
         studied(rated[0], tmp_path, **rated[1])
+
+
+def test_other_work_in_a_table_of_cycles_is_occasional(tmp_path):
+    steps = in_a_row([*[("cycle", 12)] * 6, ("refill", 30), *[("cycle", 12)] * 4])
+    found = studied(steps, tmp_path, rating=1)
+    assert (found.cycles, found.overall.standard_time_s) == (10, 15)
