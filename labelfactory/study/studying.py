@@ -170,7 +170,11 @@ def _orders(recordings: dict[str, _Work], settings: StudySettings, are_cycles: b
         if part:
             by_product[product].append(part)
     ranked = sorted(by_product.items(), key=lambda pair: -sum(map(len, pair[1])))
-    return {product: usual_order(parts, settings.first, are_cycles) for product, parts in ranked}
+
+    def first_of(parts: list[list[MergedStep]]) -> str | None:
+        return settings.first if any(step.label == settings.first for part in parts for step in part) else None
+
+    return {product: usual_order(parts, first_of(parts), are_cycles) for product, parts in ranked}
 
 
 def _cycles(recordings: dict[str, _Work], orders: dict[str, Order], are_cycles: bool) -> list[Cycle]:

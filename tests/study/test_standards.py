@@ -157,3 +157,8 @@ def test_other_work_in_a_table_of_cycles_is_occasional(tmp_path):
     steps = in_a_row([*[("cycle", 12)] * 6, ("refill", 30), *[("cycle", 12)] * 4])
     found = studied(steps, tmp_path, rating=1)
     assert (found.cycles, found.overall.standard_time_s) == (10, 15)
+
+
+def test_a_product_that_lacks_the_named_first_step_still_gets_a_standard(tmp_path):
+    steps = in_a_row(UNIT * 3, product="A") + in_a_row(UNIT[1:] * 3, "b.mp4", product="B")
+    assert [own.standard_s for own in studied(steps, tmp_path, first="pick").standards] == [12, 10]
