@@ -27,8 +27,12 @@ def video_addresses(steps: Sequence[Step], table: Path, folder: Path | None, out
     for name, (first, *_) in recordings.items():
         if catalogue:
             (paths[name],) = catalogue.grouped([first], table)
-        elif (path := table.parent / first.video).suffix.lower() in VIDEO_SUFFIXES and os.path.isfile(path):  # noqa: PTH113 (a name may be too long)
-            paths[name] = path
+        else:
+            suffixes = (own for suffix in sorted(VIDEO_SUFFIXES) for own in (suffix, suffix.upper()))
+            beside = (table.parent / own for own in (first.video, *(name + suffix for suffix in suffixes)))
+            # `Path.is_file` raises if a name is too long.
+            if path := next(filter(os.path.isfile, (p for p in beside if p.suffix.lower() in VIDEO_SUFFIXES)), None):
+                paths[name] = path
     return {name: quote(os.fsencode(os.path.relpath(path.resolve(), out.resolve()))) for name, path in paths.items()}
 
 

@@ -162,3 +162,9 @@ def test_other_work_in_a_table_of_cycles_is_occasional(tmp_path):
 def test_a_product_that_lacks_the_named_first_step_still_gets_a_standard(tmp_path):
     steps = in_a_row(UNIT * 3, product="A") + in_a_row(UNIT[1:] * 3, "b.mp4", product="B")
     assert [own.standard_s for own in studied(steps, tmp_path, first="pick").standards] == [12, 10]
+
+
+def test_a_video_beside_the_table_is_found_whatever_extension_the_table_gives(tmp_path):
+    (tmp_path / "bench.mp4").touch()
+    studied(in_a_row(UNIT * 3, "bench"), tmp_path)
+    assert 'href="../bench.mp4#t=12.00,24.00"' in (tmp_path / "study/report.html").read_text()
