@@ -1,6 +1,7 @@
 """`segment`: recordings in, timed steps out."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -112,4 +113,5 @@ def named_recordings(files: Sequence[Path], kind: RecordingKind, cameras: Sequen
         names = {path: path.relative_to(root).as_posix() for path in names}
     if len(set(map(recording_name, names.values()))) < len(names):
         raise InputError("Two of the files differ only in their extension, so a step table could not tell them apart.")
-    return names
+    # As a table is read. macOS spells accents in another way.
+    return {path: unicodedata.normalize("NFC", name) for path, name in names.items()}

@@ -76,6 +76,15 @@ def test_the_pattern_is_one_cycle_of_the_run_at_the_playhead(opened):
     assert [step.label for step in table.choose_cycle("a.mp4", 70)] == list("abac")
 
 
+def test_the_marked_cycle_is_remembered_for_a_video_whose_accent_is_spelt_as_on_macos(opened, tmp_path):
+    (tmp_path / "e\u0301quipe.mp4").touch()
+    table = opened()
+    (name,) = set(table.videos) - {"a.mp4", "b.mp4"}
+    table.save(name, [replace(step, video=name) for step in MARKED], table.revision(name), "tab", 1)
+    table.choose_cycle(name, 0)
+    assert len(opened().cycle_rows()) == 2
+
+
 @pytest.mark.slow
 def test_a_cycle_is_marked_by_keys_the_rest_is_filled_in_and_edits_are_saved_and_undone(tmp_path):
     kinds, table = ["gear", "cap", "tag"], tmp_path / "steps.csv"
