@@ -73,6 +73,11 @@ class Cycle:
         return not self.missing and all(row.doubt in ("", EVEN_SHARE) for row in self.rows)
 
     @property
+    def may_be_cut(self) -> bool:
+        """A recording of one cycle was cut to fit it."""
+        return any(self.open_ends) and not all(self.open_ends)
+
+    @property
     def idle_s(self) -> float:
         return max(0, round(self.seconds - sum(self.step_seconds.values()), 6))
 
@@ -141,7 +146,7 @@ def find_cycles(
 def with_shortfalls(cycles: Sequence[Cycle]) -> list[Cycle]:
     """Mark what only its product's other cycles show: a repeat that is missing, or a step that the recording cut."""
     rows, seconds = defaultdict(list), defaultdict(list)
-    for cycle in (cycle for cycle in cycles if not cycle.left_out and not any(cycle.open_ends)):
+    for cycle in (cycle for cycle in cycles if not cycle.left_out and not cycle.may_be_cut):
         for label, count in Counter(row.label for row in cycle.rows if row.label in cycle.measured_seconds).items():
             rows[cycle.product, label].append(count)
             seconds[cycle.product, label].append(cycle.step_seconds[label])
@@ -160,8 +165,7 @@ def with_shortfalls(cycles: Sequence[Cycle]) -> list[Cycle]:
                 for row, is_open in zip((cycle.rows[0], cycle.rows[-1]), cycle.open_ends, strict=True)
                 if is_open
             )
-            # A recording of one cycle was cut to fit it.
-            if label in ends and not all(cycle.open_ends) and own < cut_s:
+            if label in ends and cycle.may_be_cut and own < cut_s:
                 return replace(cycle, left_out=cycle.left_out or _CUT_OFF)
             # Two repeats in one row take as long as they do in two.
             if counts[label] <= repeats - 1 and own < usual_s * (1 - 0.5 / repeats) and label not in missing:

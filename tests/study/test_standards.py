@@ -168,3 +168,9 @@ def test_a_video_beside_the_table_is_found_whatever_extension_the_table_gives(tm
     (tmp_path / "bench.mp4").touch()
     studied(in_a_row(UNIT * 3, "bench"), tmp_path)
     assert 'href="../bench.mp4#t=12.00,24.00"' in (tmp_path / "study/report.html").read_text()
+
+
+def test_a_missing_repeat_is_found_where_each_recording_is_one_cycle(tmp_path):
+    units = ([("pick", 20), *[("screw", 1)] * screws, ("pack", 20)] for screws in (3, 3, 3, 2))
+    found = studied([row for at, own in enumerate(units) for row in in_a_row(own, f"{at}.mp4")], tmp_path, rating=1)
+    assert ([own.missing for own in found.irregular], found.overall.standard_time_s) == ([["screw"]], 43)
