@@ -50,6 +50,8 @@ def read_ratings(path: Path, steps: Sequence[Step]) -> dict[tuple[str, str], flo
                 f"{where} rates the same work as a row above it. The columns are subject, step and rating."
             )
         given[subject, step] = share_of_percent(f"{where}: a rating", cells["rating"], MIN_RATING, MAX_RATING)
+    if not given:
+        raise InputError(f"{path} has no rows under its header.")
     return given
 
 

@@ -81,7 +81,8 @@ def test_ratings_by_subject_and_step_give_one_standard(tmp_path, rated, pseudony
 
 
 @pytest.mark.parametrize(
-    ("row", "message"), [("slwo,,90", "row 2.*Did you mean 'slow'"), (",fit,900", "row 2: a rating is a percentage")]
+    ("row", "message"),
+    [("slwo,,90", "row 2.*Did you mean 'slow'"), (",fit,900", "row 2: a rating is a percentage"), ("", "no rows")],
 )
 def test_a_wrong_rating_is_named(tmp_path, rated, row, message):
     rated[1]["ratings"].write_text(f"subject,step,rating\n{row}\n")
