@@ -1,4 +1,4 @@
-"""Every source of candidates on every frame of each set, from crops and from labelled frames, for `replay`.
+"""Each source that is tried, on every frame of each set, from crops and from labelled frames, for `replay`.
 
 An ordinary run lacks the candidates of a source that lost its trial. This takes over an hour on one core, and resumes.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.harness import parser_for, required
 from labelfactory.core.progress import SILENT
 from labelfactory.engine.base import LOCAL
-from labelfactory.labeling.sources.registry import sources_for
+from labelfactory.labeling.sources.registry import learning_sources, sources_for
 from labelfactory.media.sampling import Sampling
 from labelfactory.pipeline.choosing import trial_frames
 from labelfactory.pipeline.expand import expand
@@ -56,7 +56,7 @@ class Recording:
         run, (templates, labels) = self.run, self.templates_and_labels
         if refit and run.has_job:
             self.mark.unlink(missing_ok=True)
-            for source in sources_for(run.job())[1:]:
+            for source in learning_sources(run.job()):
                 for folder in run.folder.glob(f"evidence/{source}-*"):
                     shutil.rmtree(folder)
         if self.mark.exists():
@@ -66,7 +66,8 @@ class Recording:
         with run.writing(), Worker(run.folder, job := run.job()) as worker:
             frames, sources = trial_frames(run, job, run.verdicts(job), worker.footage), sources_for(job)
             sources = sources if any(frame.parts for frame in frames.known) else sources[:1]
-            fits = {source: fit for source in sources[1:] if (fit := worker.fit(job, source, frames, SILENT).fit)}
+            learners = (source for source in sources if source in learning_sources(job))
+            fits = {source: fit for source in learners if (fit := worker.fit(job, source, frames, SILENT).fit)}
             of_all = ClassChoice(weights=dict.fromkeys(sources, 1 / len(sources)), counts={})
             job = job.updated(choice=Choice(fits=fits, by_class=dict.fromkeys(job.present_classes, of_all)))
             prepare_sources(run, job, sources, None, worker, LOCAL, SILENT)
