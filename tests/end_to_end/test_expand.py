@@ -50,6 +50,8 @@ def test_the_conveyor_is_labelled_and_gives_a_dataset(finished_conveyor):
 def test_the_report_is_self_contained_and_has_every_section(finished_conveyor):
     page = (finished_conveyor / "run" / "report.html").read_text()
     assert re.findall(r"<h2>(.*?)</h2>", page) == [
+        "Label these next",
+        "Would more labels help?",
         "Quality",
         "Sample frames",
         "Templates and prompts",
@@ -98,7 +100,9 @@ def test_footage_without_the_part_and_blank_frames_give_no_boxes_and_say_so(conv
     assert summary.result.total.accepted == 0
     assert {own.grade for own in summary.grade_details.values()} == {"weak"}
     assert "may not show it" in summary.grade_details["gear"].advice
-    assert {path.read_text() for path in (conveyor / "run").glob("dataset/labels/*/*.txt")} == {""}
+    # Nobody has labelled footage like this, so its frames are not taught as background.
+    assert [scene.familiar for scene in summary.scenes] == [False]
+    assert not list((conveyor / "run").glob("dataset/labels/*/*.txt"))
 
 
 def test_a_fresh_run_on_one_blank_frame_gives_no_boxes(finished_conveyor, tmp_path):
