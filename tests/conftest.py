@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import commands
+import numpy as np
 import pytest
 import remembering
 import slow
@@ -69,7 +70,7 @@ def cli():
     def run(*arguments, code=0, **options):
         words = [*map(str, arguments)]
         done = (commands.forked if options.keys() <= {"cwd"} else commands.started_afresh)(words, **options)
-        assert done.returncode == code, done.stdout + done.stderr
+        assert done.returncode in np.atleast_1d(code), done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done
 

@@ -4,8 +4,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
+import scipy  # Its parts load on first use, which spares `status` their import.
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
@@ -152,8 +151,11 @@ class Tracker:
     def _pairs(self, expected: Forecast, seen: Array) -> _Pairs:
         tracks, (carried, held, free) = self._tracks, (expected.centres[:, way] for way in (CARRIED, HELD, FREE))
         units, new_units = (np.sqrt(own["size"].prod(axis=1)) for own in (tracks, seen))
-        is_on_the_way = cdist(seen["centre"], (carried + held) / 2) < _REACH * units + np.hypot(*(carried - held).T) / 2
-        box, track = np.nonzero(is_on_the_way | (cdist(seen["centre"], free) < _REACH * units))
+        is_on_the_way = (
+            scipy.spatial.distance.cdist(seen["centre"], (carried + held) / 2)
+            < _REACH * units + np.hypot(*(carried - held).T) / 2
+        )
+        box, track = np.nonzero(is_on_the_way | (scipy.spatial.distance.cdist(seen["centre"], free) < _REACH * units))
         match = sizes.compared(tracks.take(track), seen.take(box))
         # One that was seen a moment ago is likelier to be seen again, and a young one may be no part at all.
         presence = np.where(tracks["missed"] > 1, 0.4 / np.sqrt(tracks["missed"]), 1)
@@ -228,7 +230,7 @@ def _assigned(pairs: _Pairs, worth: Array, is_weak: Array, tracks: int) -> Array
     numbers[pairs.track, pairs.box], table[pairs.track, pairs.box] = np.arange(len(worth)), worth
     taken = []
     for is_wanted in filter(np.any, (~is_weak, is_weak)):
-        rows, columns = linear_sum_assignment(own := table * is_wanted, maximize=True)
+        rows, columns = scipy.optimize.linear_sum_assignment(own := table * is_wanted, maximize=True)
         is_worth_it = own[rows, columns] > 0
         taken.append(numbers[rows, columns][is_worth_it])
         table[rows[is_worth_it]] = 0

@@ -118,7 +118,10 @@ def follow(page, cli, by_hand, shortened):
         if name in by_hand:
             by_hand[name](words)
         if name not in INTERACTIVE:
-            outputs[name].append(cli(*(shortened.get(word, word) for word in words), *shortened.get(name, ())))
+            # A detector that has seen a few seconds of footage may call another day's unfamiliar.
+            code = (0, 4) if name == "detect" else 0
+            words = [*(shortened.get(word, word) for word in words), *shortened.get(name, ())]
+            outputs[name].append(cli(*words, code=code))
     return outputs
 
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cracked import start_from_labels
 from places import unpack
 
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import SILENT
+from labelfactory.core.recipe import load_recipe
 from labelfactory.labeling.decider import SourceDecider
 from labelfactory.labeling.deciding.batch import CandidateBatch
 from labelfactory.labeling.extraction.candidates import FrameInput
@@ -29,7 +31,10 @@ def runs(finished_cracked, tmp_path_factory):
     detected = Run(folder / "run")
     job = detected.job()
     detected.save_job(job.updated(detector=job.detector.model_copy(update={"path": folder / "model"})))
-    return [Run(shutil.copytree(finished_cracked, folder / "cracked") / "run"), detected]
+    # Labelled frames alone would not bring in the proposer.
+    recipe = load_recipe().model_copy(update={"prompts": {"gear": ["gear"]}})
+    start_from_labels(cracked := shutil.copytree(finished_cracked, folder / "cracked"), recipe=recipe)
+    return [Run(cracked / "run"), detected]
 
 
 # What a user brings has no model of ours, and is tested in test_users_sources.py and test_check.py.

@@ -108,7 +108,8 @@ def test_a_still_noisy_scene_is_looked_at_and_converted_once_and_stored_once(car
     assert (keyframes(frames), len(converted)) == ([0], 1)
     assert [frame.boxes.get("carried").tolist() for frame in frames] == [[False]] + [[True]] * 69
     save_frames(tmp_path / "shard", frames)
-    assert (tmp_path / "shard").stat().st_size < 70 * frames[0].boxes["embedding"].nbytes / 4
+    looks = sum(frame.look.nbytes for frame in frames)
+    assert (tmp_path / "shard").stat().st_size - looks < 70 * frames[0].boxes["embedding"].nbytes / 4
     assert (load_frames(tmp_path / "shard")[69].boxes["embedding"] == frames[0].boxes["embedding"]).all()
 
 

@@ -110,7 +110,7 @@ def test_a_shard_with_zeros_in_it_is_never_decided_from_and_is_made_again(convey
     before, (shard,) = boxes_of(run.folder), run.folder.glob("evidence/*/shards/*.safetensors")
     if not has_checksum:
         with safe_open(shard, "numpy") as file:
-            header, arrays = json.loads(file.metadata()["header"]), load_arrays(shard, version=2)[1]
+            header, arrays = json.loads(file.metadata()["header"]), load_arrays(shard, version=3)[1]
         del header["checksum"]
         save_file(arrays, shard, {"header": json.dumps(header)})
         run_on(conveyor)
@@ -124,7 +124,7 @@ def test_a_shard_with_zeros_in_it_is_never_decided_from_and_is_made_again(convey
 
 
 @pytest.mark.parametrize(
-    "pattern", ["decisions/index.json", "decisions/*/*.safetensors", "dataset/contents.json", "dataset/*-files.json"]
+    "pattern", ["decisions/index.json", "decisions/*/0*.safetensors", "dataset/contents.json", "dataset/*-files.json"]
 )
 def test_status_survives_a_damaged_file_and_review_pull_makes_it_again(run, cli, pattern):
     review_some(run)
@@ -139,7 +139,7 @@ def test_status_survives_a_damaged_file_and_review_pull_makes_it_again(run, cli,
 def test_export_makes_damaged_decisions_again_and_expand_a_damaged_job(conveyor, run, processed):
     review_some(run)
     before = boxes_of(run.folder)
-    zero_a_third(next(run.folder.glob("decisions/*/*.safetensors")))
+    zero_a_third(next(run.folder.glob("decisions/*/0*.safetensors")))
     with pytest.raises(DamagedFileError, match=str(run.decisions_folder)):
         list(run.decisions().frames())
     assert boxes_of(run.folder) == before
