@@ -4,7 +4,6 @@ import json
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -59,7 +58,7 @@ def mended_files(labels: Labels, mends: Sequence[Mend]) -> tuple[dict[Path, str]
         assert path
         if path not in files:
             files[path] = _opened(path, dataset)
-        file, image = files[path], _at_true_size(mend.image, mend.size)
+        file, image = files[path], mend.image
         entries = [(own, replace(image, boxes=boxes).at_size(mend.size).boxes) for own, boxes in file.entries(position)]
         to_file = _from_pixels(image, mend.size)
         olds = [old for old, _ in mend.changes if old]
@@ -95,16 +94,6 @@ def _is_same(boxes: Boxes, label: Label, within_px: float = _SAME_PX) -> bool:
         and folded(boxes["name"][0]) == folded(label[0])
         and np.abs(boxes.xyxy - label[1]).max() <= within_px
     )
-
-
-def _at_true_size(image: LabeledImage, size: tuple[int, int]) -> LabeledImage:
-    """That a turned photo was labelled upright, whatever size is stated, shows only in all of its boxes together."""
-    if image.size and (image.boxes.xyxy[:, 2:] > image.size).any():
-        swapped = replace(image, size=image.size[::-1])
-        with suppress(InputError):
-            if np.array_equal(swapped.at_size(size).boxes.xyxy, image.at_size(size).boxes.xyxy):
-                return swapped
-    return image
 
 
 def _from_pixels(image: LabeledImage, size: tuple[int, int]) -> Array:

@@ -85,7 +85,7 @@ def test_a_turned_photo_that_was_labelled_upright_under_its_stored_size_is_mende
     path = coco_file(tmp_path, ["bolt"], (0, [0, 0, 200, 200]), (0, [0, 500, 100, 100]))
     path.write_text(path.read_text().replace('"width": 400', '"width": 600'))
     labels, stored = read_labels(path, is_ours=True), StoredPixels((600, 400), True, (True, False))
-    image = replace(labels.images[0], number=0, stored=lambda: stored)
+    image = replace(labels.images[0], number=0, stored=lambda: stored, is_upright=True)
     texts, lost = mended_files(labels, [Mend(image, (400, 600), [(("bolt", HERE), None), (None, ("bolt", THERE))])])
     assert ([own["bbox"] for own in json.loads(texts[path])["annotations"]], lost) == (
         [[0, 500, 100, 100], [240, 240, 80, 80]],

@@ -321,9 +321,9 @@ def test_a_track_verdict_that_another_command_undoes_and_redoes_is_not_logged_ag
 
 
 def test_a_double_click_or_a_key_that_bounces_judges_one_crop(tab, run):
-    seen = [tab.crop_id()]
     tab.keys("q")
     tab.page.wait_for_timeout(1000)
+    seen = [tab.crop_id()]
     tab.screen.get_by_role("button", name="Reject").dblclick(delay=GLANCE_MS)
     seen.append(tab.crop_id())
     tab.keys("q")
