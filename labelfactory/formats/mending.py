@@ -98,7 +98,8 @@ def _is_same(boxes: Boxes, label: Label, within_px: float = _SAME_PX) -> bool:
 
 def _from_pixels(image: LabeledImage, size: tuple[int, int]) -> Array:
     """The affine map from the upright picture to the labels' own coordinates."""
-    probes = Boxes(_PROBES * ((image.size or size) * 2))
+    # They lie on the picture whichever way up its size is stated.
+    probes = Boxes(_PROBES * min(image.size or size))
     there = replace(image, boxes=probes).at_size(size).boxes
     return np.asarray(np.linalg.solve(np.c_[there.centres, np.ones(3)], probes.centres))
 

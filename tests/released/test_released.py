@@ -8,10 +8,12 @@ from places import RELEASED, unpack
 from results import boxes_of
 from reviewing import answer, queue_of
 
+from labelfactory import list_versions
 from labelfactory.actions.classifying import classify
 from labelfactory.core.arrays import load_arrays
 from labelfactory.core.steps import read_steps
 from labelfactory.labeling.sources.dense.model import DenseModel
+from labelfactory.labeling.sources.dense.training import FittedHeads
 from labelfactory.labeling.templates.picked import read_picked
 from labelfactory.models.device import choose_device
 from labelfactory.pipeline.detect import detect
@@ -99,6 +101,22 @@ def test_a_run_with_held_out_boxes_a_redo_and_a_hand_off_opens_whole_and_is_deci
     assert len(Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME).held_out) > 5
     assert len(run.plan(run.job()).calibration.pasted_crops) > 20
     assert [len(load_frames(path)) for path in run.hand_offs.iterdir()] == [2]
+
+
+def test_a_run_with_no_plan_keeps_its_scenes_its_versions_and_the_heads_of_its_folds(tmp_path, no_models):
+    unpack("dense-run-format-6.tar.xz", tmp_path)
+    no_models()
+    run = Run.open(tmp_path / "run")
+    learn(run)
+    assert boxes_of(run.folder)["annotations"] == released_boxes(tmp_path / "boxes.json")["annotations"]
+    assert [(scene.frames, scene.familiar) for scene in summarise(run).scenes] == [(10, True)]
+    first, _ = list_versions(run)
+    export_dataset(f"{run.folder}@{first.version}", "boxes", tmp_path / "again.json")
+    again, then = (released_boxes(tmp_path / name)["annotations"] for name in ("again.json", "first.json"))
+    assert [(box["box_id"], box["bbox"]) for box in again] == [(box["box_id"], box["bbox"]) for box in then]
+    fit = Fit.load(run.evidence_folder(run.job(), "dense") / FIT_NAME)
+    heads = FittedHeads.from_arrays(fit.arrays, choose_device("cpu"))
+    assert (len(heads.model.head.members), len(heads.of_folds), len(fit.taught)) == (2, 3, 4)
 
 
 def test_a_run_that_mixes_its_sources_and_was_handed_over_gives_the_same_labels_with_no_model(tmp_path, no_models):
