@@ -88,7 +88,10 @@ def answer_times(page: Page, folder: Path, work: Path) -> list[list]:
         entered, during = [], []
         while len(entered) < 6:
             page.wait_for_timeout(400)
-            is_fitting = editor.state()["assistant"]["work"].startswith("Learning")
+            # The open frame is looked at first, and the fit has its turn after that.
+            while (work := editor.state()["assistant"]["work"]) and not work.startswith("Learning"):
+                page.wait_for_timeout(100)
+            is_fitting = bool(work)
             milliseconds = timed(editor, "keydown", "view", lambda: editor.press("Enter"))
             entered += [milliseconds] * is_fitting
             during += clicks() if len(during) < CLICKS and is_fitting else []
