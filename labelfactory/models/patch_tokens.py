@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise, product
@@ -37,6 +38,7 @@ class Backbone:
     def __init__(self, folder: Path, device: Device) -> None:
         self.device, self._batchers = device, dict[tuple[int, ...], Batcher]()
         self._cache, self._used, self._untrimmed = _token_cache(), 0, math.inf
+        self._fresh_s, self._fresh_tokens = 0.0, 0
         self._compiled = compiled_backbone(folder, device)
         if self._compiled is None:
             from labelfactory.models.token_network import TokenNetwork  # Importing transformers takes seconds.
@@ -49,6 +51,11 @@ class Backbone:
     @property
     def is_int8(self) -> bool:
         return "int8" in self._name
+
+    @property
+    def token_s(self) -> float:
+        """The seconds that a CPU has taken for a token that was not in the cache. 0 if there has been none."""
+        return self._fresh_s / max(self._fresh_tokens, 1)
 
     def tokens(self, pictures: Array, are_many: bool = False) -> torch.Tensor:
         """Turn uint8 (n, height, width, 3), in whole patches, into (n, rows, columns, channels).
@@ -85,7 +92,10 @@ class Backbone:
         key = [self._name, are_many, picture.shape, hashlib.sha256(picture.data).hexdigest()]
         if (tokens := self._cache.get(key) if self._cache.limit_gb else None) is None:
             run = self._compiled and (self._compiled.for_one_size if are_many else self._compiled.for_any_size)
+            started = time.perf_counter()
             fresh = torch.from_numpy(run(picture)[0]) if run else self._one_pass(picture)
+            self._fresh_s += time.perf_counter() - started
+            self._fresh_tokens += fresh.shape[1]
             is_exact = not self._compiled and self.device.dtype == torch.float32
             tokens = (fresh if is_exact else fresh.half())[0].numpy()
             # Hours of video would otherwise push out their own start, and the windows that a refit needs.

@@ -42,10 +42,10 @@ def passes_of(backbone):
 def test_no_picture_goes_through_twice_and_a_damaged_file_changes_nothing(vit, cache):
     first = Backbone(vit, EXACT).tokens(PICTURES)
     passes = passes_of(later := Backbone(vit, EXACT))
-    assert (torch.equal(later.tokens(PICTURES), first), len(passes)) == (True, 0)
+    assert (torch.equal(later.tokens(PICTURES), first), len(passes), later.token_s) == (True, 0, 0)
     damaged = next(cache.rglob("*.tokens"))
     damaged.write_bytes(damaged.read_bytes()[:-8] + b"12345678")
-    assert (torch.equal(later.tokens(PICTURES), first), len(passes)) == (True, 1)
+    assert (torch.equal(later.tokens(PICTURES), first), len(passes), later.token_s > 0) == (True, 1, True)
 
 
 def test_the_cache_keeps_its_limit_and_a_long_job_keeps_its_start(vit, cache, monkeypatch):

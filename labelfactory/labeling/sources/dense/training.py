@@ -124,6 +124,8 @@ def fit_heads(
         features = list(extract_features(backbone, [example.picture for example in examples], scale))
         device.wait()
         frame_s = (time.perf_counter() - started) / len(examples)
+        if device.is_cpu:  # These frames may have been in the cache, where most of a long job's are not.
+            frame_s = backbone.token_s * sum(own.shape[0] * own.shape[1] for own in features[0].levels)
         advance(1)
 
         taught, crowded = examples, np.zeros(classes, bool)

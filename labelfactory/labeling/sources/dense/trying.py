@@ -58,6 +58,7 @@ def fit_and_try(
     heads, found, frame_s = fit_heads(
         backbone, examples, np.array(folds), len(class_ids), turn, effort, progress, start, is_new
     )
+    frame_s = frame_s or (earlier.frame_s if earlier else 0)
     model, fit_s, held_out = heads.model, time.perf_counter() - started, HeldOut()
     for frame, boxes in zip(known, found, strict=True):
         reader.hold(held_out, frame, boxes, class_ids)
