@@ -149,6 +149,7 @@ def follow(
     if live or is_live(source):
         stopped = threading.Event()
         name, stream, damage = open_stream(source, progress, stopped.is_set, size)
+        naming.require_fit([name], progress)
         stop_on_signals(stopped.set)
         check = follower.follow_live(stream, name, _tell, damage, _alert)
         show()

@@ -164,8 +164,8 @@ def segment(
     naming = Naming.of(subject, product, names)
     rate, changes = float(parse_rate(fps)) if fps else None, _changes(backbone, cameras, detector, networks)
     with resumable():
-        found = segmenting.segment(model, files, rate, changes, device, TerminalProgress())
-    write_predictions(out, naming.given_to(found.steps))
+        found = segmenting.segment(model, files, rate, changes, device, TerminalProgress(), naming)
+    write_predictions(out, found.steps)
     show_labels(found.steps)
     for problem in found.problems:
         show(f"Not read in full: {problem}")

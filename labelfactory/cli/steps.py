@@ -1,5 +1,6 @@
 """`cycles`, `study`, and `steps`: what is done with a step table."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -59,8 +60,8 @@ def cycles(
     require_unedited(out)
     naming = Naming.of(subject, product, names)
     with resumable():
-        found = find_cycles(files, float(parse_rate(fps)) if fps else None, device, TerminalProgress())
-    write_predictions(out, naming.given_to(found.steps))
+        found = find_cycles(files, float(parse_rate(fps)) if fps else None, device, TerminalProgress(), naming)
+    write_predictions(out, found.steps)
     for problem in found.problems:
         show(f"Not read in full: {problem}")
     if not (typical := found.typical):
@@ -104,12 +105,15 @@ def study(
         Path | None,
         typer.Option(metavar="DIR", help="The videos, for the report to play.  [default: beside the table]"),
     ] = None,
+    regular: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="A step of every cycle that was taken for occasional work.")
+    ] = None,
 ) -> None:
     """Turn a step table into a time study: cycles, standard times, idle time and why the times vary.
 
     Example: labelfactory study tuesday.csv --out study --rating 105 --allowance 12
     """
-    from labelfactory.cli.console import show, show_table
+    from labelfactory.cli.console import TerminalProgress, show, show_table
     from labelfactory.study import studying
     from labelfactory.study.standards import MAX_RATING, MIN_RATING
     from labelfactory.study.statistics import PrecisionTarget
@@ -132,8 +136,9 @@ def study(
         value_adding or (),
         None if takt is None else float(parse_time(takt)),
         videos,
+        regular,
     )
-    found = studying.study(table, out, settings)
+    found = studying.study(table, out, settings, TerminalProgress())
     overall, target = found.overall, found.target
     times = [*overall.steps.items(), ("(idle)", overall.idle), ("(cycle)", overall.cycle)]
     show_table(
@@ -222,7 +227,7 @@ def open_editor(
     marked, filled = len(edited.marked()), sum(len(edited.filled(name)) for name in edited.videos)
     show(f"{counted(marked, 'step')} marked, and {filled:,} filled in.")
     if table.exists():
-        words = ["study", str(table), "--out", "study", "--videos", str(media if media.is_dir() else media.parent)]
+        words = ["study", str(table), "--out", "study", "--videos", os.path.relpath(edited.folder)]
         show(f"Table: {table}\n\nNext:\n  labelfactory {shlex.join(words)}")
 
 

@@ -12,6 +12,7 @@ from labelfactory.core.files import StrPath, write_atomically
 from labelfactory.core.replacing import require_unedited, with_receipt, with_running_receipt
 from labelfactory.core.table import FORMULA, read_table, table_line
 from labelfactory.core.times import parse_time
+from labelfactory.core.wording import folded
 
 # Time that no step covers.
 BACKGROUND = "background"
@@ -112,7 +113,7 @@ def _require_one_spelling(steps: Sequence[Step], path: Path) -> None:
     for column in ("label", "subject", "product"):
         firsts: dict[str, Step] = {}
         for step in steps:
-            first = firsts.setdefault(" ".join(getattr(step, column).casefold().split()), step)
+            first = firsts.setdefault(folded(getattr(step, column)), step)
             if (one := getattr(first, column)) != (other := getattr(step, column)):
                 raise InputError(
                     f"{path}: the {column} is '{one}' in row {first.row} and '{other}' in row {step.row}. "

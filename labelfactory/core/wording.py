@@ -1,6 +1,7 @@
 """Small help with sentences and names."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from unicodedata import normalize
 
@@ -17,6 +18,19 @@ def tidied(name: str) -> str:
 def folded(name: str) -> str:
     """What two spellings of one class have in common."""
     return normalize("NFC", tidied(name)).casefold()
+
+
+class Spellings:
+    """One spelling for each name: the first that it met. Those that it starts with are kept exactly."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._first = {folded(name): name for name in reversed([*names])}
+
+    def __contains__(self, name: str) -> bool:
+        return folded(name) in self._first
+
+    def of(self, name: str) -> str:
+        return self._first.setdefault(folded(name), tidied(name))
 
 
 def counted(count: int, noun: str) -> str:

@@ -85,13 +85,13 @@ class Catalogue:
         by_path = defaultdict(list)
         for step in steps:
             if step.video not in paths:
-                paths[step.video] = self._file_of(step, table)
+                paths[step.video] = self.file_of(step, table)
             by_path[paths[step.video]].append(step)
         for own in by_path.values():
             require_no_overlap(own, table)
         return dict(sorted(by_path.items()))
 
-    def _file_of(self, step: Step, table: Path) -> Path:
+    def file_of(self, step: Step, table: Path) -> Path:
         """By its path in the folder, or else its name alone, or else either in another letter case.
 
         Unlike `NameFinder`, it drops no folder from the table's name, or two cameras' rows could go to one file.

@@ -14,6 +14,7 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.recipe import OneOrMore, RecipeSection
 from labelfactory.core.steps import BACKGROUND
 from labelfactory.core.times import parse_time
+from labelfactory.core.wording import Spellings
 from labelfactory.core.yaml_file import Place, YamlFile
 
 FORMAT, MAX_STEPS = 1, 100
@@ -125,14 +126,15 @@ def read_procedure(path: Path, video_s: float, known_objects: Sequence[str]) -> 
     for place in (place for place in file.cut_short if {"title", "name", "text", "objects"} & set(place)):
         raise file.mistake(place, "what follows # would be lost. Put quotes around the text, or a space after the #.")
     procedure = file.validated(Procedure)
-    steps, spellings = list(numbered_steps(procedure.steps)), dict[str, str]()
+    steps = list(numbered_steps(procedure.steps))
+    spellings = Spellings(step.label for step in steps)
     if len(steps) > MAX_STEPS:
         raise InputError(f"{path} has {len(steps)} steps, over the limit of {MAX_STEPS}. Split the procedure.")
     for key in ("start", "stop"):
         _require_no_misspelling(file, (key,), getattr(procedure, key), known_objects)
     for step in steps:
         _require_no_misspelling(file, (*step.place, "objects"), step.entry.objects, known_objects)
-        if (first := spellings.setdefault(" ".join(step.label.casefold().split()), step.label)) != step.label:
+        if (first := spellings.of(step.label)) != step.label:
             raise file.mistake(step.place, f"'{step.label}' differs from '{first}' only in case or spaces.")
         for key, problem in _problems(step, video_s, path.parent):
             raise file.mistake((*step.place, key), problem)

@@ -84,7 +84,9 @@ class Follower:
         """`video` may be a folder. Its videos then get one table and one check."""
         video, videos, problems = Path(video), dict[str, Ticks](), list[str]()
         checks, steps = list[ProcedureCheck](), list[Step]()
-        for path, name in (named_recordings([video], "videos") if video.is_dir() else {video: video.name}).items():
+        names = named_recordings([video], "videos") if video.is_dir() else {video: video.name}
+        self._naming.require_fit(names.values(), progress)
+        for path, name in names.items():
             try:
                 ticks, work_area = open_ticks(path), self._folder.reference.work_area
                 observations = observe(ticks, self._extractor, work_area, self._folder.finder, progress)

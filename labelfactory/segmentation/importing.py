@@ -13,7 +13,7 @@ from labelfactory.core.files import read_text
 from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.steps import Step, require_no_overlap, write_steps
 from labelfactory.core.table import MAX_TABLE_MB
-from labelfactory.core.wording import folded, tidied
+from labelfactory.core.wording import Spellings, tidied
 from labelfactory.media.catalogue import by_recording, recording_name
 from labelfactory.media.sources import unique_names
 from labelfactory.segmentation.tiers.elan import read_elan
@@ -40,13 +40,13 @@ def import_steps(
 
 def _spelt_alike(steps: Sequence[Step], progress: Progress) -> list[Step]:
     """A table may not have labels that differ only in case or spaces. Each gets its commonest spelling."""
-    spellings = dict[str, str]()
+    spellings = Spellings()
     for label, _ in Counter(tidied(step.label) for step in steps).most_common():
         if not label:
             raise InputError("A step's label has only characters that cannot be seen. Give it a name.")
-        if (usual := spellings.setdefault(folded(label), label)) != label:
+        if (usual := spellings.of(label)) != label:
             progress.say(f"The label '{label}' is taken to be '{usual}'.")
-    return [replace(step, label=spellings[folded(step.label)]) for step in steps]
+    return [replace(step, label=spellings.of(step.label)) for step in steps]
 
 
 def _shortened(steps: Sequence[Step]) -> list[Step]:

@@ -18,6 +18,7 @@ from labelfactory.segmentation.decoding import segments_of
 from labelfactory.segmentation.features.cameras import camera_of
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.features.recordings import Recording, kind_of_recording, open_recording
+from labelfactory.segmentation.naming import Naming
 from labelfactory.segmentation.settings import FeatureSettings
 
 _SUFFIXES = {"videos": VIDEO_SUFFIXES, "landmarks": frozenset({".npz"}), "features": frozenset({".npy"})}
@@ -38,12 +39,14 @@ def segment(
     changes: dict[str, object] | None = None,
     device: str = "auto",
     progress: Progress = SILENT,
+    naming: Naming | None = None,
 ) -> Segmentation:
     """`fps` is the rate of feature files. `changes` replaces fields of the model's `FeatureSettings`."""
     model, files = Path(model), paths_of(files)
     card, found = read_card(model), Segmentation()
     extractor = _extractor(card, changes or {}, device, progress)
     names = named_recordings(files, card.inputs.kind, list(extractor.features.cameras) if extractor else [])
+    (naming := naming or Naming()).require_fit(names.values(), progress)
     if fps and card.inputs.kind != "features" and fps != card.inputs.fps:
         progress.say(f"--fps is for feature files. This model reads {card.inputs.kind} at {card.inputs.fps:.4g}.")
     # These import torch.
@@ -70,7 +73,7 @@ def segment(
     for path, name in names.items():
         try:
             recording = open_recording(path, card.inputs, extractor, fps)
-            found.steps += list(steps_of(recording, name))
+            found.steps += naming.given_to(steps_of(recording, name))
             found.problems += [f"{path}: {recording.damage}."] * bool(recording.damage)
         except UnreadableError as error:
             found.problems.append(str(error))

@@ -18,6 +18,8 @@ _COST_PER_STEP = 0.004
 _COST_OF_ALL = 0.4
 # A clearly longest pause counts as this many recordings that begin or end there.
 _VOTES_OF_A_PAUSE = 1.5
+# Steps that repeat together are a unit if they are this many times as many as those that do not.
+_STEPS_FOR_EACH_OTHER = 2
 
 
 @dataclass(frozen=True)
@@ -44,20 +46,41 @@ def merge_steps(steps: Sequence[Step]) -> list[MergedStep]:
 
 
 def usual_order(
-    recordings: Sequence[Sequence[MergedStep]], first: str | None = None, are_cycles: bool = False
+    recordings: Sequence[Sequence[MergedStep]],
+    first: str | None = None,
+    are_cycles: bool = False,
+    regular: str | None = None,
 ) -> Order:
-    """A label may come more than once in it. With `are_cycles`, each recording is known to be one cycle."""
+    """A label may come more than once in it. `regular` is one of them. With `are_cycles`, each recording is a cycle."""
     if are_cycles:
         return _most_central(Counter(tuple(step.label for step in merged) for merged in recordings))
     labels = [step.label for merged in recordings for step in merged][:_MAX_STEPS]
     order = min((_fitted(labels, marker) for marker, _ in Counter(labels).most_common(_CANDIDATES)))[1]
     # Steps that repeat within a cycle, such as a pick and a turn for each screw, fit better than the cycle does.
     begins, ends = (Counter(merged[at].label for merged in recordings).most_common(1)[0][0] for at in (0, -1))
-    opener = first or (begins if ends not in order and ends != begins else order[0])
-    if opener not in order and labels.count(opener) > 1:
-        order = _fitted(labels, opener)[1]
+    unit, others = repeated_part(order)
+    # Work that opens the recordings, or that they were cut to hold once, is a step of the cycle.
+    recurs = any(
+        count > 1 for own in recordings for label, count in Counter(s.label for s in own).items() if label in others
+    )
+    if recurs and others.isdisjoint({begins, first, regular}):
+        order, ends = unit, begins
+    for marker in (first or (begins if ends not in order and ends != begins else order[0]), regular):
+        if marker and marker not in order and labels.count(marker) > 1:
+            order = _fitted(labels, marker)[1]
     rotations = [order[at:] + order[:at] for at in range(len(order)) if first in (None, order[at])]
     return _best_rotation(rotations, recordings) if rotations else (first or "", *order)
+
+
+def repeated_part(order: Order) -> tuple[Order, set[str]]:
+    """Work at every second or third unit looks like a step of a longer cycle. Return the unit, and that work."""
+    counts = Counter(order)
+    for times in sorted(set(counts.values()) - {1}, reverse=True):
+        repeated = tuple(label for label in order if counts[label] % times == 0)
+        unit, others = repeated[: len(repeated) // times], counts.keys() - repeated
+        if repeated == unit * times and 0 < _STEPS_FOR_EACH_OTHER * len(others) <= len(set(unit)):
+            return unit, others
+    return order, set()
 
 
 def _edits(order: Order, pieces: Counter[Order]) -> int:

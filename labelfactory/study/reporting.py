@@ -33,6 +33,7 @@ def write_report(path: Path, summary: StudySummary, cycles: Sequence[Cycle], add
         run=RunChart.of(counted, summary.takt_s, addresses),
         extremes=fastest_and_slowest(counted, ranked, addresses),
         has_videos=bool(addresses),
+        unseen=sorted({cycle.recording for cycle in counted} - addresses.keys()),
         usual=drawn(usual),
         odd=drawn(odd),
         cycle_axis=Axis.reaching(summary.overall.cycle.max_s),

@@ -14,7 +14,7 @@ from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.steps import Step, as_typed
 from labelfactory.core.table import read_table
 from labelfactory.core.times import share_of_percent
-from labelfactory.core.wording import folded
+from labelfactory.core.wording import Spellings
 from labelfactory.study.cycles import Cycle
 from labelfactory.study.statistics import PrecisionTarget, cycles_needed
 
@@ -38,13 +38,13 @@ class Ratings:
 def read_ratings(path: Path, steps: Sequence[Step]) -> dict[tuple[str, str], float]:
     """A name that the steps lack is refused, since its rating would silently be lost."""
     names = {"subject": {step.subject for step in steps} - {""}, "step": {step.label for step in steps}}
-    spellings, given = {key: {folded(name): name for name in own} for key, own in names.items()}, {}
+    spellings, given = {key: Spellings(own) for key, own in names.items()}, {}
     for number, cells in read_table(path, ["rating"], optional=list(names), strict=True):
         where, typed = f"{path}, row {number}", {key: as_typed(cells[key]) for key in names}
         for key, name in typed.items():
-            if name and folded(name) not in spellings[key]:
+            if name and name not in spellings[key]:
                 raise InputError(f"{where}: the step table has no {key} '{name}'. {suggest(name, names[key])}")
-        subject, step = (spellings[key].get(folded(name), "") for key, name in typed.items())
+        subject, step = (spellings[key].of(name) for key, name in typed.items())
         if (subject, step) in given:
             raise InputError(
                 f"{where} rates the same work as a row above it. The columns are subject, step and rating."

@@ -11,13 +11,14 @@ from statistics import median
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import StrPath, sole_writer
 from labelfactory.core.outputs import require_folder
+from labelfactory.core.progress import SILENT, Progress
 from labelfactory.core.replacing import require_replaceable, require_unedited
 from labelfactory.core.steps import BACKGROUND, CYCLE, Step, read_steps
 from labelfactory.core.stored import write_stored
 from labelfactory.media.catalogue import by_recording, paired
 from labelfactory.study.causes import variance_of
 from labelfactory.study.cycles import Cycle, OpenEnds, find_cycles, with_shortfalls
-from labelfactory.study.order import MergedStep, Order, merge_steps, usual_order
+from labelfactory.study.order import MergedStep, Order, merge_steps, repeated_part, usual_order
 from labelfactory.study.reporting import write_report
 from labelfactory.study.standards import Ratings, Rules, Standard, read_ratings
 from labelfactory.study.statistics import (
@@ -56,6 +57,8 @@ class StudySettings:
     takt_s: float | None = None
     # The folder of the videos, where they do not lie beside the table.
     videos: StrPath | None = None
+    # A label that is a step of each cycle, however often the others repeat between.
+    regular: str | None = None
 
 
 def _listed(labels: str | Sequence[str]) -> Sequence[str]:
@@ -70,14 +73,15 @@ class _Work:
     open_ends: OpenEnds
 
 
-def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -> StudySummary:
+def study(
+    table: StrPath, out: StrPath, settings: StudySettings | None = None, progress: Progress = SILENT
+) -> StudySummary:
     table, out = Path(table), Path(out)
     settings = settings or StudySettings()
     _require_ours(out)
     steps = read_steps(table)
-    for label in filter(
-        None, (settings.first, *chain(*map(_listed, (settings.idle, settings.occasional, settings.value_adding))))
-    ):
+    listed = chain(*map(_listed, (settings.idle, settings.occasional, settings.value_adding)))
+    for label in filter(None, (settings.first, settings.regular, *listed)):
         if label not in (labels := {step.label for step in steps}):
             raise InputError(f"{table} has no label '{label}'. {suggest(label, labels)}")
     if _lists_cycles(steps, settings):
@@ -97,7 +101,7 @@ def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -
         subjects[""] = ""
         rated = {(subjects[name], step): own for (name, step), own in rated.items() if name in subjects}
     else:
-        addresses = video_addresses(steps, table, Path(settings.videos) if settings.videos else None, out)
+        addresses = video_addresses(steps, table, Path(settings.videos) if settings.videos else None, out, progress)
     if all(cycle.left_out for cycle in cycles):
         raise InputError(f"{table} holds no whole cycle. If its cycles begin with another step, name it with --first.")
     if not any(cycle.measured_seconds for cycle in cycles if not cycle.left_out):
@@ -105,11 +109,28 @@ def study(table: StrPath, out: StrPath, settings: StudySettings | None = None) -
     ratings = Ratings(settings.rating or 1, rated)
     rules = Rules(ratings, settings.allowance or 0, settings.target, _listed(settings.value_adding))
     summary = _summary(cycles, truth, list(dict.fromkeys(orders.values())), settings, rules)
+    _say_what_was_assumed(summary, settings, progress)
     with sole_writer(out):
         write_stored(out / SUMMARY_NAME, summary)
         write_spreadsheet(out / SPREADSHEET_NAME, summary, cycles)
         write_report(out / REPORT_NAME, summary, cycles, addresses)
     return summary
+
+
+def _say_what_was_assumed(summary: StudySummary, settings: StudySettings, progress: Progress) -> None:
+    """The rows alone cannot tell two units and a refill from one unit with two screws."""
+    spread = {own.step for standard in summary.standards for own in standard.elements if own.kind == "occasional"}
+    if guessed := sorted(spread - {*_listed(settings.occasional)}):
+        progress.say(
+            f"Taken for occasional work, and spread over the units: {', '.join(guessed)}. "
+            "If such a step belongs to every unit, name it with --regular."
+        )
+    unit, others = repeated_part(tuple(summary.order))
+    if others and others.isdisjoint({settings.first, settings.regular}):
+        progress.say(
+            f"The steps {', '.join(unit)} repeat within each cycle. "
+            f"If each repeat is a unit, name {', '.join(sorted(others))} with --occasional."
+        )
 
 
 def _require_ours(out: Path) -> None:
@@ -125,7 +146,9 @@ def _is_work(step: Step, settings: StudySettings) -> bool:
 def _lists_cycles(steps: list[Step], settings: StudySettings) -> bool:
     """As a table from `cycles` does, even with other work added. A step that is called so does not follow itself."""
     labels = [step.label for step in steps if _is_work(step, settings)]
-    return not settings.first and 2 * sum(a == b == CYCLE for a, b in pairwise(labels)) > len(labels)
+    return not (settings.first or settings.regular) and 2 * sum(a == b == CYCLE for a, b in pairwise(labels)) > len(
+        labels
+    )
 
 
 def _recordings(steps: list[Step], table: Path, settings: StudySettings) -> dict[str, _Work]:
@@ -174,7 +197,7 @@ def _orders(recordings: dict[str, _Work], settings: StudySettings, are_cycles: b
     def first_of(parts: list[list[MergedStep]]) -> str | None:
         return settings.first if any(step.label == settings.first for part in parts for step in part) else None
 
-    return {product: usual_order(parts, first_of(parts), are_cycles) for product, parts in ranked}
+    return {product: usual_order(parts, first_of(parts), are_cycles, settings.regular) for product, parts in ranked}
 
 
 def _cycles(recordings: dict[str, _Work], orders: dict[str, Order], are_cycles: bool) -> list[Cycle]:

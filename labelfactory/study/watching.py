@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
+from labelfactory.core.errors import InputError
+from labelfactory.core.progress import Progress
 from labelfactory.core.steps import Step
-from labelfactory.media.catalogue import Catalogue, by_recording
+from labelfactory.core.wording import counted
+from labelfactory.media.catalogue import Catalogue, by_recording, recording_name
 from labelfactory.media.sources import walk
 from labelfactory.media.video import VIDEO_SUFFIXES
 from labelfactory.report.charts import Axis
@@ -20,20 +23,33 @@ from labelfactory.study.cycles import Cycle
 _MAX_COMPARED = 20
 
 
-def video_addresses(steps: Sequence[Step], table: Path, folder: Path | None, out: Path) -> dict[str, str]:
-    """Each recording's video, as seen from `out`. With no folder, only those that lie beside the table are found."""
-    paths, recordings = {}, by_recording(steps, table)
+def video_addresses(
+    steps: Sequence[Step], table: Path, folder: Path | None, out: Path, progress: Progress
+) -> dict[str, str]:
+    """Each recording's video, as seen from `out`. It is sought in the folder, and then beside the table."""
+    paths, problems = dict[str, Path](), list[InputError]()
     catalogue = Catalogue(folder, walk(folder, VIDEO_SUFFIXES), "videos") if folder else None
-    for name, (first, *_) in recordings.items():
-        if catalogue:
-            (paths[name],) = catalogue.grouped([first], table)
-        else:
-            suffixes = (own for suffix in sorted(VIDEO_SUFFIXES) for own in (suffix, suffix.upper()))
-            beside = (table.parent / own for own in (first.video, *(name + suffix for suffix in suffixes)))
-            # `Path.is_file` raises if a name is too long.
-            if path := next(filter(os.path.isfile, (p for p in beside if p.suffix.lower() in VIDEO_SUFFIXES)), None):
+    for name, (first, *_) in by_recording(steps, table).items():
+        try:
+            if path := catalogue.file_of(first, table) if catalogue else _beside(table, first.video):
                 paths[name] = path
+        except InputError as error:
+            if path := _beside(table, first.video):
+                paths[name] = path
+            else:
+                problems.append(error)
+    if problems and not paths:
+        raise problems[0]
+    if problems:
+        progress.say(f"The report cannot play {counted(len(problems), 'recording')}. {problems[0]}")
     return {name: quote(os.fsencode(os.path.relpath(path.resolve(), out.resolve()))) for name, path in paths.items()}
+
+
+def _beside(table: Path, video: str) -> Path | None:
+    suffixes = (own for suffix in sorted(VIDEO_SUFFIXES) for own in (suffix, suffix.upper()))
+    paths = (table.parent / own for own in (video, *(recording_name(video) + suffix for suffix in suffixes)))
+    # `Path.is_file` raises if a name is too long.
+    return next(filter(os.path.isfile, (path for path in paths if path.suffix.lower() in VIDEO_SUFFIXES)), None)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from repeated_work import RATE, SECONDS, write_work
 from scipy import ndimage
 
 import labelfactory as lf
+from labelfactory.cli.console import TerminalProgress
 from labelfactory.core.errors import InputError
 from labelfactory.core.steps import Step, read_steps
 from labelfactory.segmentation.metrics import score_steps
@@ -73,6 +74,15 @@ def test_a_table_of_names_gives_each_recording_its_subject_and_product(tmp_path)
     table.write_text("video,subject\na,one\na.mp4,two\n")
     with pytest.raises(InputError, match=r"row 3 gives a\.mp4 a second subject"):
         Naming.of("", "", table)
+
+
+def test_a_misspelt_video_in_a_table_of_names_is_refused_before_anything_is_read(tmp_path, capsys):
+    (table := tmp_path / "names.csv").write_text("video,subject\nmonday,A\ntuseday,B\n")
+    (tmp_path / "tuesday.npy").touch()
+    with pytest.raises(InputError, match=r"row for 'monday'.*Did you mean 'tuesday\.npy'"):
+        lf.find_cycles(tmp_path / "tuesday.npy", RATE, naming=Naming.of("", "", table))
+    Naming.of("", "", table).require_fit(["monday.mp4"], TerminalProgress())
+    assert "1 row for other recordings, such as 'tuseday'" in capsys.readouterr().err
 
 
 def test_a_column_of_names_under_another_heading_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 """The timeline editor: its table on disk, and its page in a real browser."""
 
 import signal
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -83,6 +84,50 @@ def test_the_marked_cycle_is_remembered_for_a_video_whose_accent_is_spelt_as_on_
     table.save(name, [replace(step, video=name) for step in MARKED], table.revision(name), "tab", 1)
     table.choose_cycle(name, 0)
     assert len(opened().cycle_rows()) == 2
+
+
+@pytest.fixture
+def days(tmp_path):
+    """Two videos of one name, of which the first has been marked and filled in."""
+    for day in ("monday", "tuesday"):
+        (tmp_path / day).mkdir()
+        (tmp_path / day / "a.mp4").write_text(day)
+
+    def opened(media="monday"):
+        return EditedTable(tmp_path / "steps.csv", tmp_path / media)
+
+    filled_table(opened)
+    return opened
+
+
+@pytest.mark.parametrize("media", ["tuesday", "tuesday/a.mp4", ""])
+def test_another_video_of_the_same_name_gets_rows_of_its_own(days, tmp_path, media):
+    table = days(media)
+    assert table.kept["tuesday/a.mp4"] == []
+    table.save("tuesday/a.mp4", [Step("tuesday/a.mp4", 0, 9, "pick")], table.revision("tuesday/a.mp4"), "tab", 1)
+    assert Counter(step.video for step in read_steps(table.path)) == {"monday/a.mp4": 4, "tuesday/a.mp4": 1}
+    assert table.folder == tmp_path
+    (tmp_path / "monday").rename(tmp_path / "archive")
+    assert (len(days("archive").filled("monday/a.mp4")), len(days("archive").cycle_rows())) == (2, 2)
+
+
+def test_a_video_that_was_replaced_is_refused_unless_the_table_is_new_too(days, tmp_path):
+    (tmp_path / "monday/a.mp4").write_text("a week later")
+    with pytest.raises(InputError, match="not the video whose steps"):
+        days()
+    (tmp_path / "steps.csv").write_text("video,start_s,end_s,label\na.mp4,0,7,weld\n")
+    assert len(days().kept["a.mp4"]) == 1
+
+
+def test_rows_that_name_another_folder_are_not_this_videos(days, tmp_path):
+    (tmp_path / "steps.csv").write_text("video,start_s,end_s,label\nmonday/a.mp4,0,7,weld\n")
+    assert days("tuesday/a.mp4").kept == {"tuesday/a.mp4": []}
+
+
+def test_a_video_that_cannot_be_read_keeps_its_filled_rows(opened):
+    table = filled_table(opened)
+    table.put_filled([], unread={"a.mp4"})
+    assert len(spans_of(table.path)) == 4
 
 
 @pytest.mark.slow

@@ -26,12 +26,30 @@ def in_a_row(steps, video="bench.mp4", **names):
         ((UNIT * 5 + [("refill", 30)]) * 4, {}, 18),
         ((UNIT * 4 + [*UNIT[:1], ("fit", 2), ("refill", 30), ("fit", 3), *UNIT[2:]]) * 4, {}, 18),
         ((UNIT * 2 + [("refill", 30)]) * 10, {"occasional": "refill"}, 27),
+        ((UNIT * 2 + [("refill", 30)]) * 10, {}, 27),
+        (((UNIT * 2 + [("refill", 30)]) * 2 + [("sweep", 4)]) * 5, {}, 28),
     ],
 )
 def test_occasional_work_is_spread_over_the_units(tmp_path, steps, settings, standard_s):
     found = studied(in_a_row(steps), tmp_path, rating=1, **settings)
     assert (found.cycles, found.median_cycle_s, found.unusual) == (20, 12, [])
     assert (found.overall.standard_time_s, found.standards[0].occasional_s) == (standard_s, standard_s - 12)
+
+
+def test_a_check_within_every_third_unit_is_occasional(tmp_path):
+    found = studied(in_a_row((UNIT * 2 + UNIT[:3] + [("gauge", 9)] + UNIT[3:]) * 6), tmp_path, rating=1)
+    assert (found.cycles, found.median_cycle_s, found.overall.standard_time_s) == (18, 12, 15)
+
+
+@pytest.mark.parametrize("repeats", [2, 6])
+def test_the_study_says_what_it_took_for_occasional_and_can_be_told_otherwise(tmp_path, cli, repeats):
+    assert studied(in_a_row((UNIT * repeats + [("box", 6)]) * 5), tmp_path, regular="box").cycles == 5
+    assert "spread over the units: box." in cli("study", tmp_path / "steps.csv", "--out", tmp_path / "study").stderr
+
+
+def test_a_step_that_opens_the_recording_stays_in_the_cycle_and_the_doubt_is_told(tmp_path, cli):
+    assert studied(in_a_row(([("load", 6)] + UNIT * 2) * 5), tmp_path).cycles == 5
+    assert "name load with --occasional" in cli("study", tmp_path / "steps.csv", "--out", tmp_path / "study").stderr
 
 
 @pytest.mark.parametrize(
@@ -136,6 +154,17 @@ def test_the_report_ranks_the_causes_and_leads_to_the_videos(tmp_path, rated):
     )
     studied(rated[0], tmp_path, videos=tmp_path / "films", pseudonymise=True)
     assert ".mp4" not in (tmp_path / "study/report.html").read_text()
+
+
+def test_a_video_that_is_absent_is_named_and_a_folder_with_none_of_them_is_refused(tmp_path, rated):
+    (films := tmp_path / "films").mkdir()
+    (films / "b.mp4").touch()
+    studied(rated[0], tmp_path, videos=films)
+    page = (tmp_path / "study/report.html").read_text()
+    assert ("No video was found for bench." in page, "../films/b.mp4#t=" in page) == (True, True)
+    (films / "b.mp4").rename(films / "c.mp4")
+    with pytest.raises(InputError, match=r"there is no 'bench\.mp4'"):
+        studied(rated[0], tmp_path, videos=films)
 
 
 @pytest.mark.parametrize("pseudonymise", [False, True])

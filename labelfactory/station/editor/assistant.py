@@ -72,7 +72,7 @@ class Assistant(Progress):
 
     def _serve(self, signals: list[Signal]) -> None:
         """The last edit is still learnt from when the editor has been closed."""
-        taught = None
+        taught, unread = None, self._table.videos.keys() - {own.name for own in signals}
         while True:
             is_last = self._is_closed
             self._asked.clear()
@@ -82,7 +82,7 @@ class Assistant(Progress):
             if (cycle := self._table.cycle) and cycle[0] in self._table.videos and given != taught:
                 self.doing, self.problem, taught = "Filling in", "", given
                 try:
-                    self._table.put_filled(fill_in(signals, *given) if given[0] else [])
+                    self._table.put_filled(fill_in(signals, *given) if given[0] else [], unread)
                 except (InputError, OSError) as error:
                     self.problem = str(error)
             if is_last:

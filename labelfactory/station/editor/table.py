@@ -1,7 +1,9 @@
 """A step table while it is edited: the rows that are kept, and between them those that are filled in."""
 
+import os
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -14,14 +16,15 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint, write_atomically
 from labelfactory.core.steps import BACKGROUND, Step, read_steps, require_no_overlap, table_of
 from labelfactory.core.stored import read_stored, write_stored
-from labelfactory.core.wording import folded, tidied
-from labelfactory.media.catalogue import Catalogue, by_recording, name_for
+from labelfactory.core.wording import Spellings
+from labelfactory.media.catalogue import by_recording, recording_name
 from labelfactory.media.video import VIDEO_SUFFIXES
-from labelfactory.segmentation.segmenting import named_recordings
 from labelfactory.segmentation.stretches import longest_pause_s
+from labelfactory.station.editor.names import KnownVideo, OpenVideos
 
 # Filled rows end on sampled frames, and a person's anywhere. A remainder or a gap of this length is only that.
 _SLIVER_S = 0.35
+_KNOWN_ROWS = 20
 _NAMES = ("label", "subject", "product")
 
 
@@ -32,6 +35,8 @@ class Filling(BaseModel):
     # The marked cycle's video, start and end.
     cycle: tuple[str, float, float] | None = None
     rows: list[str] = []
+    # By the names of their recordings.
+    videos: dict[str, KnownVideo] = {}
 
 
 class EditedTable:
@@ -39,7 +44,7 @@ class EditedTable:
         """`media` is a video or a folder of them. The table need not exist yet."""
         if path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
             raise InputError(f"{path} is not a step table. Give the table first, and then its videos.")
-        self.path, self._media, self._files = path, media, named_recordings([media], "videos")
+        self.path, self._open = path, OpenVideos(path, media)
         self._filling_path, self.lock = path.with_name(f".{path.name}.filled.json"), RLock()
         # It counts the changes that a page has to fetch.
         self.fills = 0
@@ -49,30 +54,43 @@ class EditedTable:
         content = self._content()
         steps = read_steps(self.path) if content.strip() not in (b"", table_of([]).strip().encode()) else []
         recordings = by_recording(steps, self.path)
-        if self._media.is_dir():
-            rows = Catalogue(self._media, self._files, "videos").grouped(steps, self.path)
-        else:
-            name = name_for(self._media, recordings)
-            rows = {self._media: recordings.pop(name)} if name else {}
-        rows = {path.absolute(): sorted(own, key=lambda step: step.start_s) for path, own in rows.items()}
-        # The rows of other videos are written back as they are.
-        self._others = [] if self._media.is_dir() else [step for own in recordings.values() for step in own]
         filling = Filling()
         if self._filling_path.exists():
             filling = read_stored(self._filling_path, Filling, "Delete it, and every row of the table is kept.")
-        listed, self.cycle = set(filling.rows), filling.cycle
-        self.videos = {rows[path][0].video if path in rows else name: path for path, name in self._files.items()}
+        listed = set(filling.rows)
+        self._known = {
+            name: own
+            for name, own in filling.videos.items()
+            if not {*own.rows, *listed}.isdisjoint(map(_key_of, recordings.get(name, ())))
+        }
+        names, rows = self._open.named(recordings, self._known), defaultdict(list)
+        self.videos, self._elsewhere = names.videos, names.others
+        for name, own in recordings.items():
+            video = names.renamed.get(name, own[0].video)
+            rows[video] += [replace(step, video=video) for step in own]
+            if name in self._known:
+                self._known[recording_name(video)] = self._known[name]
+        for own in rows.values():
+            own.sort(key=lambda step: step.start_s)
+            require_no_overlap(own, self.path)
+        # The rows of other videos are written back as they are.
+        self._others = [step for name, own in rows.items() if name not in self.videos for step in own]
+        self.cycle = filling.cycle
+        if self.cycle:
+            self.cycle = names.renamed.get(recording_name(self.cycle[0]), self.cycle[0]), *self.cycle[1:]
         self.kept, self._filled = (
-            {
-                name: [replace(s, video=name) for s in rows.get(path, []) if (_key_of(s) in listed) == is_filled]
-                for name, path in self.videos.items()
-            }
+            {name: [step for step in rows[name] if (_key_of(step) in listed) == is_filled] for name in self.videos}
             for is_filled in (False, True)
         )
         self._listed, self._written, self._savers = listed, content, dict[str, tuple[str, int]]()
         self._needs_copy = bool(steps) and table_of(steps).encode() != content
         self._names_cycles = any(step.names_a_cycle for step in steps)
         self.fills += 1
+
+    @property
+    def folder(self) -> Path:
+        """The one that holds all of its videos, as far as they are known."""
+        return Path(os.path.commonpath([path.parent for path in (*self.videos.values(), *self._elsewhere.values())]))
 
     def _content(self) -> bytes:
         return self.path.read_bytes() if self.path.exists() else b""
@@ -110,11 +128,9 @@ class EditedTable:
 
     def _spelt_alike(self, video: str, rows: Sequence[Step]) -> Iterator[Step]:
         others = [*self._others, *(step for name, own in self.kept.items() if name != video for step in own)]
-        spellings = {(key, folded(getattr(step, key))): getattr(step, key) for step in others for key in _NAMES}
+        spellings = {key: Spellings(getattr(step, key) for step in others) for key in _NAMES}
         for step in rows:
-            label, subject, product = (
-                spellings.setdefault((key, folded(getattr(step, key))), tidied(getattr(step, key))) for key in _NAMES
-            )
+            label, subject, product = (spellings[key].of(getattr(step, key)) for key in _NAMES)
             if not label or step.end_s - step.start_s < 1e-3:
                 raise InputError("A step needs a name, and must end after it starts.")
             yield replace(step, label=label, subject=subject, product=product)
@@ -145,17 +161,18 @@ class EditedTable:
         video, start, end = self.cycle or ("", 0, 0)
         return [s for s in self.marked() if s.video == video and start < (s.start_s + s.end_s) / 2 < end]
 
-    def put_filled(self, steps: Sequence[Step]) -> None:
+    def put_filled(self, steps: Sequence[Step], unread: Collection[str] = ()) -> None:
+        """The videos that are `unread` keep the rows that they have."""
         with self.lock:
             self.refresh()
-            self._filled = {name: [step for step in steps if step.video == name] for name in self.videos}
+            self._filled |= {name: [s for s in steps if s.video == name] for name in self.videos if name not in unread}
             self._write()
             self.fills += 1
 
     def filled(self, video: str) -> list[Step]:
         """Cut to the time that no kept row covers. Each has the subject and product of the kept row before it."""
         kept, rows = self.kept[video], list[Step]()
-        ends, spellings = [own.end_s for own in kept], {folded(own.label): own.label for own in self.marked()}
+        ends, spellings = [own.end_s for own in kept], Spellings(own.label for own in self.marked())
         for step in self._filled[video]:
             at, start = bisect_right(ends, step.start_s), step.start_s
             while start < step.end_s:
@@ -169,7 +186,7 @@ class EditedTable:
                             step,
                             start_s=before if is_first else start,
                             end_s=after if after - end < _SLIVER_S and end - start > _SLIVER_S else end,
-                            label=spellings.get(folded(step.label), step.label),
+                            label=spellings.of(step.label),
                             subject=named.subject,
                             product=named.product,
                         )
@@ -188,9 +205,16 @@ class EditedTable:
             self._needs_copy = False
         listed = {_key_of(step) for own in filled.values() for step in own}
         listed |= self._listed & {*map(_key_of, self._others)}
-        if self.cycle:
-            # It lists the rows before the change and after it, since a kill may leave either.
-            write_stored(self._filling_path, Filling(cycle=self.cycle, rows=sorted(listed | self._listed)))
+        # It is true of the table before the change and after it, since a kill may leave either.
+        for name in (name for name in self.videos if self.kept[name] or filled[name]):
+            earlier = self._known.get(recording_name(name))
+            keys = [*map(_key_of, self.kept[name][:_KNOWN_ROWS]), *(earlier.rows if earlier else ())]
+            self._known[recording_name(name)] = self._open.known(
+                self.videos[name], [*dict.fromkeys(keys)][: 2 * _KNOWN_ROWS]
+            )
+        write_stored(
+            self._filling_path, Filling(cycle=self.cycle, rows=sorted(listed | self._listed), videos=self._known)
+        )
         content = table_of([replace(s, names_a_cycle=self._names_cycles) for s in rows + self._others]).encode()
         write_atomically(self.path, content)
         self._listed, self._written = listed, content
