@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.edited_videos import labels_of
+from benchmarks.edited_videos import crossfaded, frames_of, labels_of, write_frames
 from labelfactory.core.steps import Step, read_steps
 from labelfactory.media.ticks import Ticks
 from labelfactory.procedure.observations import BLOCKS, FPS
@@ -76,18 +76,23 @@ def taken(shift: Shift, frames: np.ndarray, cycle: int | None = None) -> Shift:
 class Grille:
     """Each HVAC operator's one cycle, and their bench standing still."""
 
-    def __init__(self, shared: Path, work: Path) -> None:
+    def __init__(self, shared: Path, work: Path, faded: bool = False) -> None:
+        """With `faded`, no cut in the video marks a change of step."""
         data = shared / "data/steps/hvac-grille"
         steps, extractor = read_steps(data / "labels.csv"), FeatureExtractor(FeatureSettings())
         self.names = list(dict.fromkeys(step.label for step in steps))
         ticks = {name: Ticks(data / "media" / f"{name}.mp4", FPS) for name in OPERATORS}
+        labels = {name: labels_of(steps, f"{name}.mp4", self.names) for name in OPERATORS}
+        for name, own in ticks.items() if faded else ():
+            frames = crossfaded(frames_of(own.path), labels[name])
+            ticks[name] = Ticks(write_frames(work / f"{name} faded.mp4", frames), FPS)
         area = work_area_of([VideoFeatures(own, extractor).activity for own in ticks.values()])
         self.cycle, self.still = {}, {}
         for name, own in ticks.items():
             video = VideoFeatures(own, extractor, work_area=area)
             (blocks,) = video.pieces(BLOCKS, lambda _: None)
-            self.cycle[name] = self._shift(blocks, labels_of(steps, f"{name}.mp4", self.names), name)
-            if not (path := work / f"{name} still.npz").exists():
+            self.cycle[name] = self._shift(blocks, labels[name], name)
+            if not (path := work / f"{name}{' faded' * faded} still.npz").exists():
                 work.mkdir(parents=True, exist_ok=True)
                 np.savez(path, **still_blocks(*own.pictures([own.count - 1]), extractor, video.activity, area))
             self.still[name] = self._shift(dict(np.load(path)), np.full(STILL_FRAMES - 2, IDLE), name)

@@ -64,27 +64,31 @@ def fill_scores(shift: Shift, found: list, marked: int, scored: list[int]) -> li
     return [100 * np.mean((shift.labels + 1 == labels)[is_scored]), scores.f1[50], *np.mean(errors, axis=0)]
 
 
-def cycles(grille: Grille, hands: dict[str, Shift]) -> None:
+def cycles(grille: Grille, hands: dict[str, list[Shift]]) -> None:
     random, steps = np.random.default_rng(1), len(grille.names)
-    shifts = {
-        "HVAC, the four cycles as filmed": grille.joined(OPERATORS),
-        "HVAC, a shift of all four": grille.shift(["O3", "O1", "O4", "O2"], 6, 1),
-        f"HVAC, a shift of {LEFT_OUT}": grille.shift([LEFT_OUT], 12, 2),
-        **hands,
-        f"no repeat: one cycle of {LEFT_OUT}": grille.joined([LEFT_OUT]),
-        "no repeat: steps in random order": joined(
-            [grille.in_order(name, random.permutation(steps), at) for at, name in enumerate(OPERATORS * 2, 1)]
-        ),
+    groups = {
+        "HVAC, as filmed": [grille.joined(OPERATORS)],
+        "HVAC, a shift of all four": [grille.shift(["O3", "O1", "O4", "O2"], 6, 1)],
+        f"HVAC, a shift of {LEFT_OUT}": [grille.shift([LEFT_OUT], 12, 2)],
+        **{f"{name}, joined": [hands_shift(own)] for name, own in hands.items()},
+        **{f"{name}, each alone": [hands_shift([one]) for one in own] for name, own in hands.items()},
+        "no repeat: each operator's one cycle alone": [grille.joined([name]) for name in OPERATORS],
+        "no repeat: HVAC steps in random order": [
+            joined([grille.in_order(name, random.permutation(steps), at) for at, name in enumerate(OPERATORS * 2, 1)])
+        ],
     }
-    rows = [[name, *cycle_scores(own, cycles_in([own.signal()]).steps)] for name, own in shifts.items()]
-    header = ["recording", "true cycles", "found", "rows written", "error of the median, %"]
-    table(header, [[*row[:-1], f"{row[-1]:+.1f}"] for row in rows])
+    rows = []
+    for name, shifts in groups.items():
+        scores = np.array([cycle_scores(own, cycles_in([own.signal()]).steps) for own in shifts])
+        errors = " to ".join(f"{own:+.1f}" for own in np.unique([scores[:, 3].min(), scores[:, 3].max()]))
+        rows.append([name, *scores[:, :3].sum(axis=0).astype(int), errors])
+    table(["recording", "true cycles", "found", "rows written", "error of the median, %"], rows)
 
 
-def filling(grille: Grille, hands: dict[str, Shift]) -> None:
+def filling(grille: Grille, faded: Grille, hands: dict[str, list[Shift]]) -> None:
     """On HVAC, each operator's cycle is marked in turn, and only the other operators' are scored."""
-    rows, shifts = [], {"as filmed": grille.joined(OPERATORS), "a shift": grille.shift(OPERATORS, 3, 3)}
-    for name, shift in shifts.items():
+    rows, shifts = [], {"as filmed": grille.joined(OPERATORS), "cuts faded": faded.joined(OPERATORS)}
+    for name, shift in (shifts | {"a shift": grille.shift(OPERATORS, 3, 3)}).items():
         signal, scores = shift.signal(), {"all": [], LEFT_OUT: []}
         for person in OPERATORS:
             own = shift.whole_cycles(person)
@@ -95,20 +99,25 @@ def filling(grille: Grille, hands: dict[str, Shift]) -> None:
             if person != LEFT_OUT:
                 scores[LEFT_OUT].append(fill_scores(shift, found, own[-1], shift.whole_cycles(LEFT_OUT)))
         rows += [[f"HVAC, {name}, scored on {who}", *np.mean(own, axis=0)] for who, own in scores.items()]
-    shift = hands["MTM-1, test recordings"]
-    signal, whole = shift.signal(), shift.whole_cycles()
-    for count in (1, 4):
-        scores = []
-        for first in range(3):
-            marked = whole[2 + first :: 10][:count]
-            found = fill_in([signal], shift.rows(marked[0]), [row for at in marked for row in shift.rows(at)])
-            others = [at for at in whole if at not in whole[2 + first :: 10]]
-            scores.append(fill_scores(shift, found, marked[0], others))
-        rows.append([f"MTM-1, test recordings, {count} marked", *np.mean(scores, axis=0)])
+    for name, own in hands.items():
+        alone = [scores for one in own for scores in hand_scores(hands_shift([one]), 1)]
+        rows.append([f"{name}, each alone", *np.mean(alone, axis=0)])
+        for count in (1, 4):
+            rows.append([f"{name}, joined, {count} marked", *np.mean(hand_scores(hands_shift(own), count), axis=0)])
     header = ["recording", "accuracy", "F1@50", "error of a step, s", "from the shares, s"]
     table(
         header, [[name, f"{a:.1f}", f"{f1:.1f}", f"{ours:.2f}", f"{theirs:.2f}"] for name, a, f1, ours, theirs in rows]
     )
+
+
+def hand_scores(shift: Shift, count: int) -> list[list[float]]:
+    """With the third, the fourth and the fifth cycle marked in turn, and every tenth after it, up to `count`."""
+    signal, whole, scores = shift.signal(), shift.whole_cycles(), []
+    for first in range(2, 5):
+        marked = whole[first::10][:count]
+        found = fill_in([signal], shift.rows(marked[0]), [row for at in marked for row in shift.rows(at)])
+        scores.append(fill_scores(shift, found, marked[0], [at for at in whole if at not in whole[first::10]]))
+    return scores
 
 
 def matcher_of(grille: Grille, experts: list[str]) -> Matcher:
@@ -190,13 +199,13 @@ def main() -> None:
     options.work.mkdir(parents=True, exist_ok=True)
     grille = Grille(shared, options.work) if parts - {"speed"} else None
     hands = {
-        f"MTM-1, {part} recordings": hands_shift([*hand_recordings(shared, part).values()])
+        f"MTM-1, {part}": [*hand_recordings(shared, part).values()]
         for part in ("train", "test")
         if parts & {"cycles", "filling"}
     }
     runs = {
         "cycles": lambda: cycles(grille, hands),
-        "filling": lambda: filling(grille, hands),
+        "filling": lambda: filling(grille, Grille(shared, options.work, faded=True), hands),
         "alerts": lambda: alerts(grille),
         "speed": lambda: speed(shared, options.work, options.seconds),
     }

@@ -1,27 +1,39 @@
 """Finding the cycles in signals, with no labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
-from labelfactory.core.arrays import Array, spread, unit
+from labelfactory.core.arrays import Array, unit
 from labelfactory.core.steps import CYCLE, Step
-from labelfactory.station.ring import OFF, Ring, centred, laps_of, mean_looks, pooled
+from labelfactory.station.looks import (
+    learnt_fits,
+    likeness_of,
+    nearby_fits,
+    pooled,
+    running_mean,
+    steadied,
+    with_other_work,
+)
+from labelfactory.station.period import MIN_FRAMES, WHOLE, Trial, best_trial
+from labelfactory.station.ring import OFF, Ring, laps_of, states_of
 from labelfactory.station.signals import Signal
 
-_SHORTEST_S, _MIN_FRAMES, _MIN_CYCLES = 1.5, 8, 2.7
-# Periods are tried at this ratio. Each is a ring of so many states, on so many stretches of so many cycles.
-_RATIO, _TRIAL_STATES, _STRETCHES, _CYCLES_A_STRETCH = 1.25, 24, 6, 6
-_SEEDS, _ROUNDS = 5, 3
-# A ring fits anything somewhat. A period's gain is over rings for frames that cannot repeat: the same ones shuffled in
-# so many parts a cycle, and with other signs in each cycle. It is weighted by the fit, so a tremor is no cycle.
-_PARTS, _MIN_GAIN, _NEARLY_BEST = 6, 0.028, 0.75
-# In cycles: the blur of the final ring, and the stretch whose mean is taken from each frame.
-_MAX_STATES, _BLUR, _WINDOW = 96, 0.02, 2
-# A whole cycle passes through this share of the ring. One at a recording's end comes this near to the ring's.
-_WHOLE, _NEAR = 0.7, 0.04
+# Frames are pooled to so many a cycle, and a state lasts so many of those. A ring has at least so many states.
+_CYCLE_FRAMES, _STATE_FRAMES, _MIN_STATES = 150, 3, 12
+# The last rounds also learn from the cycles nearby.
+_ROUNDS, _NEARBY_ROUNDS = 4, 3
+# In cycles: how exactly a pause shows the start, and how near to the ring's end a recording's must come to cut nothing.
+_BLUR, _NEAR = 0.02, 0.04
+# So many cycles between two pauses may have a start of their own, if they begin this share of a cycle from the usual.
+_OWN_START_CYCLES, _OWN_START_SHARE = 3, 0.25
+# A hand goes and stops twice in a pick and place. Where it goes tells the two apart, and so counts this many times.
+_PLACES = 3
+# The moments of a cycle look at least this much like those of the others. A motion that recurs within one does not.
+_MIN_LIKENESS = 0.175
 
 
 @dataclass(frozen=True)
@@ -37,36 +49,19 @@ class Cycles:
     problems: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    gain: float
-    # In frames of the signals.
-    period: float
-    ring: Ring
-
-
 def cycles_in(signals: Sequence[Signal]) -> Cycles:
-    working = [own for own in signals if (~own.is_still).sum() >= _MIN_FRAMES]
-    trial = (
-        _best_trial(np.concatenate([own.values[~own.is_still] for own in working]), working[0].rate)
-        if working
-        else None
-    )
-    if not trial:
+    working = [_with_clear_places(own) for own in signals if (~own.is_still).sum() >= MIN_FRAMES]
+    values = [own.values[~own.is_still] for own in working]
+    if not working or not (trial := best_trial(np.concatenate(values), working[0].rate)):
         return Cycles()
-    count = min(_MAX_STATES, round(trial.period))
-    views = [_View(own, trial.period, count) for own in working]
-    ring = Ring(trial.ring.looks[np.arange(count) * len(trial.ring.looks) // count])
-    for _ in range(_ROUNDS):
-        paths = [ring.follow(own.vectors) for own in views]
-        everything = np.concatenate([own.vectors for own in views]), np.concatenate(paths)
-        ring = Ring(mean_looks(*everything, count, _BLUR * count))
-    first = _first_state(ring, views, paths)
-    ring = Ring(np.roll(ring.looks, -first, axis=0))
-    found = [
-        own.cycles(ring, np.where(path == OFF, OFF, (path - first) % count))
-        for own, path in zip(views, paths, strict=True)
-    ]
+    pool = max(1, trial.period / _CYCLE_FRAMES)
+    views, period = [_View(own, pool) for own in working], trial.period / pool
+    ring = Ring.even(round(min(period, max(_MIN_STATES, period / _STATE_FRAMES))), period, working[0].rate / pool)
+    looks, likeness = _aligned(views, ring, trial)
+    if likeness < _MIN_LIKENESS:
+        return Cycles()
+    first = _first_state(looks, views)
+    found = [own.cycles(ring.count, first) for own in views]
     steps, partial_s = [step for own, _ in found for step in own], sum(seconds for _, seconds in found)
     if len(steps) < 2:
         return Cycles()
@@ -76,28 +71,79 @@ def cycles_in(signals: Sequence[Signal]) -> Cycles:
     return Cycles(steps, steps[oddness.argmin()], max(0, float(idle_s)), partial_s)
 
 
-class _View:
-    """A signal without its still frames, at one frame for each state of a usual cycle."""
+def _with_clear_places(signal: Signal) -> Signal:
+    if not signal.place_channels:
+        return signal
+    values = signal.values.copy()
+    values[:, -signal.place_channels :] *= _PLACES
+    return replace(signal, values=values)
 
-    def __init__(self, signal: Signal, period: float, count: int) -> None:
+
+def _aligned(views: Sequence["_View"], ring: Ring, trial: Trial) -> tuple[Array, float]:
+    """Give each view its states and fits. Return the states' looks, and how alike the cycles are."""
+    cuts = np.cumsum([len(own.values) for own in views])[:-1]
+    probabilities, is_work = None, np.ones(sum(len(own.values) for own in views), bool)
+    for left in reversed(range(_ROUNDS + 1)):
+        if probabilities is None:
+            vectors = np.concatenate([unit(own.values - running_mean(own.values, ring.period)) for own in views])
+            fits = vectors @ trial.looks[np.arange(ring.count) * len(trial.looks) // ring.count].T
+        else:
+            vectors = steadied([own.values for own in views], np.split(is_work, cuts), ring.period, ring.rate)
+            fits = learnt_fits(vectors, probabilities[:, :OFF], ring.period)
+            if left < _NEARBY_ROUNDS:
+                fits = (fits + nearby_fits(vectors, probabilities[:, :OFF], ring.period)) / 2
+        fits = with_other_work(fits, probabilities)
+        probabilities = np.concatenate([ring.follow(own) for own in np.split(fits, cuts)])
+        is_work = probabilities[:, OFF] < 0.5
+    for view, own, theirs in zip(views, np.split(probabilities, cuts), np.split(fits, cuts), strict=True):
+        view.states, view.fits = states_of(own), np.einsum("ij,ij->i", own, theirs)
+    shares = probabilities[:, :OFF]
+    return unit(shares.T @ vectors), likeness_of(vectors, shares, ring.period)
+
+
+class _View:
+    """A signal without its still frames."""
+
+    states: Array
+    fits: Array
+
+    def __init__(self, signal: Signal, pool: float) -> None:
         self._signal, frames = signal, np.flatnonzero(~signal.is_still)
-        values, firsts = pooled(signal.values[frames], period / count)
-        self.vectors = centred(values, _WINDOW * count)
+        self.values, firsts = pooled(signal.values[frames], pool)
         self._starts, self._ends = frames[firsts], frames[np.append(firsts[1:], len(frames)) - 1] + 1
         self.is_after_pause = np.diff(self._ends - np.append(firsts[1:], len(frames)), prepend=self._starts[0]) > 0
+        self.is_after_pause[0] = self._starts[0] > 0
 
-    def cycles(self, ring: Ring, states: Array) -> tuple[list[Step], float]:
+    def _laps(self, count: int, first: int) -> tuple[Array, list[Array]]:
+        """The states from the cycle's start, and the frames of each turn.
+
+        Landmarks show no bench, so once the bins have been moved, fetching may look as putting away did. A stretch of
+        work between two pauses then starts its cycles where it was taken up.
+        """
+        states, edges = np.where(self.states == OFF, OFF, (self.states - first) % count), [0, len(self.states)]
+        pauses = np.flatnonzero(self.is_after_pause & bool(self._signal.place_channels))
+        for start, end in pairwise([*pauses, len(states)]):
+            own = states[start:end]
+            if len(laps_of(own, count)) > _OWN_START_CYCLES:
+                edges += [start, end]
+                if abs((entry := own[own != OFF][0]) / count - 0.5) < 0.5 - _OWN_START_SHARE:
+                    own[own != OFF] = (own[own != OFF] - entry) % count
+        return states, [
+            start + lap for start, end in pairwise(np.unique(edges)) for lap in laps_of(states[start:end], count)
+        ]
+
+    def cycles(self, count: int, first: int) -> tuple[list[Step], float]:
         """The whole ones, and the seconds of the others."""
-        count, rate, fits = len(ring.looks), self._signal.rate, ring.fit_of(self.vectors, states)
+        (states, laps), rate, fits = self._laps(count, first), self._signal.rate, self.fits
         steps, partial_s = [], 0.0
-        for lap in laps_of(states, count):
+        for lap in laps:
             own = states[lap]
             is_cut = (lap[0] == 0 and own[0] > _NEAR * count + 1) or (
                 lap[-1] == len(states) - 1 and own[-1] < (1 - _NEAR) * count - 2
             )
             passed = np.diff(own)[np.diff(lap) == 1].sum() + 1
             start, end = self._span(lap)
-            if is_cut or passed < _WHOLE * count:
+            if is_cut or passed < WHOLE * count:
                 partial_s += (self._ends[lap] - self._starts[lap]).sum() / rate
             else:
                 confidence = round(float(fits[lap].mean().clip(0, 1)), 3)
@@ -114,63 +160,20 @@ class _View:
         return int(frames[first]), int(frames[last - 1]) + 1
 
 
-def _first_state(ring: Ring, views: Sequence[_View], paths: Sequence[Array]) -> int:
+def _first_state(looks: Array, views: Sequence[_View]) -> int:
     """A cycle begins where the work is most often taken up again, and where its look changes most, as a unit leaves."""
-    count = len(ring.looks)
+    count = len(looks)
     reach = max(1, count // 10)
     before, after = (
-        unit(np.sum([np.roll(ring.looks, by, axis=0) for by in own], axis=0))
+        unit(np.sum([np.roll(looks, by, axis=0) for by in own], axis=0))
         for own in (range(1, reach + 1), range(1 - reach, 1))
     )
     votes = np.zeros(count)
-    for view, path in zip(views, paths, strict=True):
+    for view in views:
+        path = view.states
         is_resumed = view.is_after_pause | (np.roll(path, 1) == OFF)
         np.add.at(votes, path[is_resumed & (path != OFF)], 1)
         # Recordings are often, but not always, cut between two cycles.
         np.add.at(votes, np.append(path[path != OFF][:1], path[path != OFF][-1:]), 0.5)
     votes = ndimage.gaussian_filter1d(votes, _BLUR * count, mode="wrap") * 2.5 * _BLUR * count
     return int((0.5 * votes - (before * after).sum(axis=1)).argmax())
-
-
-def _best_trial(values: Array, rate: float) -> _Trial | None:
-    shortest, longest = max(_MIN_FRAMES, _SHORTEST_S * rate), len(values) / _MIN_CYCLES
-    periods = np.exp(np.arange(np.log(shortest), np.log(longest), np.log(_RATIO)))
-    trials = [_tried(values, period) for period in periods]
-    least = max(_MIN_GAIN, _NEARLY_BEST * max((own.gain for own in trials), default=0))
-    # Two cycles in a row repeat as well as one does.
-    good = sorted((own for own in trials if own.gain >= least), key=lambda own: own.period)
-    return max((own for own in good if own.period < 1.4 * good[0].period), key=lambda own: own.gain, default=None)
-
-
-def _tried(values: Array, period: float) -> _Trial:
-    count, length = min(_TRIAL_STATES, round(period)), round(_CYCLES_A_STRETCH * period)
-    if len(values) > _STRETCHES * length:
-        stretches = [values[at : at + length] for at in spread(len(values) - length, _STRETCHES)]
-    else:
-        stretches = [values]
-    vectors = np.concatenate([centred(pooled(own, period / count)[0], count) for own in stretches])
-    fit, ring, states = _fitted(vectors, count)
-    lengths = [len(lap) for lap in laps_of(states, count)[1:-1] if np.ptp(states[lap]) >= _WHOLE * count]
-    if not lengths:
-        return _Trial(0, period, ring)
-    random, parts = np.random.default_rng(0), np.array_split(vectors, len(vectors) // max(2, count // _PARTS))
-    shuffled = np.concatenate([parts[at] for at in random.permutation(len(parts))])
-    signs = random.choice(np.array([-1, 1], np.float32), (len(vectors) // count + 1, vectors.shape[1]))
-    by_chance = np.mean(
-        [_fitted(own, count)[0] for own in (shuffled, vectors * signs.repeat(count, 0)[: len(vectors)])]
-    )
-    return _Trial(float(fit**2 * (fit - by_chance)), float(np.median(lengths)) * period / count, ring)
-
-
-def _fitted(vectors: Array, count: int) -> tuple[float, Ring, Array]:
-    """Start from the stretch that the rest is most like. Return the mean fit, the ring and the frames' states."""
-
-    def followed(looks: Array) -> tuple[float, Ring, Array]:
-        states = (ring := Ring(looks)).follow(vectors)
-        return float(ring.fit_of(vectors, states).mean()), ring, states
-
-    seeds = (vectors[at : at + count] for at in spread(len(vectors) - count, _SEEDS))
-    found = max((followed(mean_looks(own, np.arange(count), count, 1)) for own in seeds), key=lambda own: own[0])
-    for _ in range(_ROUNDS):
-        found = followed(mean_looks(vectors, found[2], count, 1))
-    return found

@@ -1,92 +1,123 @@
-"""Aligning frames with a ring of states, each of which is one moment of the cycle."""
+"""A cycle as a ring of states, each of which is one moment of the work, and how likely each is at each frame."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from scipy import ndimage
+from scipy import stats
 
-from labelfactory.core.arrays import Array, unit
+from labelfactory.core.arrays import Array
 
-# The state of a frame that shows something other than the cycle.
+# The state, or the step, of a frame that shows something other than the cycle. It comes after the last.
 OFF = -1
-# All scores are in cosines. These are the costs of moving on by 0, 1, 2 and 3 states in one frame.
-_MOVES = (0.08, 0, 0.08, 0.3)
-# A frame that is off the ring scores this, and leaving the ring or joining it costs this for each of its states.
-_OFF_SCORE, _LEAVING = 0.08, 0.03
-# Leaving out a step costs this for each state of the ring.
-_SKIP = 0.025
-_FRAMES_AT_ONCE = 4096
-_FORBIDDEN = -1e3
+# A frame's log likelihood is its cosine with a state's look, times this. Above that rate, a frame adds less.
+_SHARPNESS, _AT_RATE = 2.5, 5
+# In one frame the work moves on by fewer states than this.
+_MOVES = 5
+# A slow person is slow at every step. These are factors of the usual pace, and how often in a cycle it may change.
+_PACES, _PACE_CHANGES = (0.6, 1, 1.65), 0.2
+# Probabilities: of leaving out a step, of turning to other work after a cycle, and of doing so anywhere within one.
+_SKIP, _LEAVE_AFTER, _LEAVE_WITHIN = 0.01, 0.02, 1e-3
+# In cycles: the stretches that are worked through side by side, and how far each sees beyond its ends.
+_STRETCH, _MARGIN = 10, 3
+_VALUES_AT_ONCE = 2_000_000
+# No frame's evidence outweighs this, so that float32 never runs out of range.
+_LEAST_LIKELIHOOD = 1e-12
 
 
 @dataclass(frozen=True)
 class Ring:
-    # (states, channels): unit vectors.
-    looks: Array
-    # The first state of each step, where the steps are known. Any one of those may be left out.
-    firsts: Sequence[int] = ()
+    """A hidden Markov model."""
 
-    def follow(self, vectors: Array, kinds: Array | None = None, allowed: Array | None = None) -> Array:
-        """Return each frame's state or `OFF`, by Viterbi. It may begin and end anywhere.
+    # For each step: its number of states, and its usual frames.
+    sizes: Array
+    frames: Array
+    # Frames a second.
+    rate: float
+    # Whether the first state is known to be the start of the cycle.
+    has_start: bool = True
 
-        A frame may only take the states in the row of `allowed` that its kind names. The last column is for `OFF`.
-        """
-        count, each = len(self.looks), np.arange(len(self.looks))
-        sources, costs = self._ways_in()
-        leaving, scores = _LEAVING * count, np.append(np.zeros(count), -_LEAVING * count)
-        ways, left_from = np.zeros((len(vectors), count), np.int8), np.zeros(len(vectors), int)
-        for start in range(0, len(vectors), _FRAMES_AT_ONCE):
-            rows = slice(start, start + _FRAMES_AT_ONCE)
-            fits = np.pad(vectors[rows] @ self.looks.T, ((0, 0), (0, 1)), constant_values=_OFF_SCORE)
-            if kinds is not None and allowed is not None:
-                fits += _FORBIDDEN * ~allowed[kinds[rows]]
-            for frame, own in enumerate(fits, start):
-                options, best = scores[sources] - costs, scores.argmax()
-                ways[frame] = way = options.argmax(axis=0)
-                left_from[frame] = count if scores[count] >= scores[best] - leaving else best
-                scores[count] = max(scores[count], scores[best] - leaving)
-                scores[:count] = options[way, each]
-                scores += own
-        states, state = np.zeros(len(vectors), int), int(scores.argmax())
-        for frame in reversed(range(len(vectors))):
-            states[frame] = OFF if state == count else state
-            state = left_from[frame] if state == count else sources[ways[frame, state], state]
-        return states
+    @classmethod
+    def even(cls, states: int, frames: float, rate: float) -> Self:
+        return cls(np.array([states]), np.array([frames]), rate, has_start=False)
 
-    def _ways_in(self) -> tuple[Array, Array]:
-        """(ways, states): where each comes from, and what it costs. `OFF` is the state after the last."""
-        count, firsts = len(self.looks), np.array(self.firsts, int)
-        sources = np.vstack([(np.arange(count) - np.arange(len(_MOVES))[:, None]) % count, np.full((2, count), count)])
-        costs = np.repeat([[*_MOVES, _LEAVING * count, _LEAVING * count]], count, axis=0).T
+    @property
+    def count(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def period(self) -> float:
+        return float(self.frames.sum())
+
+    @property
+    def firsts(self) -> Array:
+        return np.asarray(self.sizes.cumsum() - self.sizes)
+
+    @cached_property
+    def owners(self) -> Array:
+        """Each state's step."""
+        return np.append(np.repeat(np.arange(len(self.sizes)), self.sizes), OFF)
+
+    def _transitions(self, pace: float) -> Array:
+        """From each state (row) to each (column)."""
+        count, each, firsts = self.count, np.arange(self.count), self.firsts
+        moves = stats.poisson.pmf(np.arange(_MOVES)[:, None], pace * (self.sizes / self.frames)[self.owners[:-1]])
+        table, passing = np.zeros((count + 1, count + 1)), 1 - moves[0]
+        for by, own in enumerate(moves):
+            table[each, (each + by) % count] += own
         if len(firsts) > 2:
-            sources[-1, firsts], costs[-1, firsts] = (np.roll(firsts, 1) - 1) % count, _SKIP * count
-        return sources, costs
+            table[(firsts - 1) % count, np.roll(firsts, -1)] += _SKIP * passing[firsts - 1]
+        table[:count, OFF], table[OFF, :count] = _LEAVE_WITHIN / self.period, 1 / self.period / count
+        table[OFF, OFF] = 1
+        if self.has_start:
+            table[count - 1, OFF] += _LEAVE_AFTER * passing[-1]
+            table[OFF, 0] += 1 / self.period
+        return np.asarray(table / table.sum(axis=1, keepdims=True), np.float32)
 
-    def fit_of(self, vectors: Array, states: Array) -> Array:
-        """Each frame's cosine with its state."""
-        return np.where(states == OFF, _OFF_SCORE, np.einsum("ij,ij->i", vectors, self.looks[states]))
+    def follow(self, fits: Array) -> Array:
+        """From each frame's cosine with each state to its probability of being in it. The last column is `OFF`."""
+        length, margin = round(_STRETCH * self.period), round(_MARGIN * self.period)
+        if len(fits) <= length + 2 * margin:
+            return np.asarray(self._followed(fits[:, None], np.ones((len(fits), 1), bool))[:, 0])
+        probabilities, starts = np.empty_like(fits), np.arange(0, len(fits), length)
+        for own in np.array_split(starts, min(len(starts), -(-fits.size // _VALUES_AT_ONCE))):
+            frames = own + np.arange(-margin, length + margin)[:, None]
+            is_real = (frames >= 0) & (frames < len(fits))
+            found = self._followed(fits[frames.clip(0, len(fits) - 1)], is_real)
+            is_real[:margin] = is_real[-margin:] = False
+            probabilities[frames[is_real]] = found[is_real]
+        return probabilities
+
+    def _followed(self, fits: Array, is_real: Array) -> Array:
+        """The forward-backward algorithm, for (frames, stretches, states). A stretch may begin and end anywhere."""
+        sharpness = _SHARPNESS * min(1, _AT_RATE / self.rate) ** 0.5
+        likelihoods = np.maximum(np.exp(sharpness * (fits - fits.max(axis=2, keepdims=True))), _LEAST_LIKELIHOOD)
+        transitions, change = np.array([*map(self._transitions, _PACES)]), np.float32(_PACE_CHANGES / self.period)
+        # Each is (paces, stretches, states).
+        expected, backward = np.ones((2, len(_PACES), *fits.shape[1:]), np.float32)
+        forward = np.empty((len(fits), *expected.shape), np.float32)
+        for frame, own in enumerate(likelihoods):
+            forward[frame] = _normalised(expected * own)
+            expected = forward[frame] @ transitions
+            expected += change * expected.mean(axis=0)
+            expected[:, ~is_real[frame]] = 1
+        for frame in reversed(range(len(likelihoods))):
+            forward[frame] *= backward
+            backward = _normalised(backward * likelihoods[frame])
+            backward = (backward + change * backward.mean(axis=0)) @ transitions.mT
+            backward[:, ~is_real[frame]] = 1
+        probabilities = forward.sum(axis=1)
+        return np.asarray(probabilities / probabilities.sum(axis=2, keepdims=True))
 
 
-def mean_looks(vectors: Array, states: Array, count: int, blur: float) -> Array:
-    """Each state's mean frame, blurred over so many states, as a unit vector."""
-    sums = np.zeros((count + 1, vectors.shape[1]), np.float32)
-    np.add.at(sums, states, vectors)
-    return unit(ndimage.gaussian_filter1d(sums[:-1], blur, axis=0, mode="wrap"))
+def _normalised(values: Array) -> Array:
+    # The floor keeps out subnormal numbers, which are very slow.
+    return np.asarray(np.maximum(values / values.sum(axis=(0, 2), keepdims=True), _LEAST_LIKELIHOOD * 1e-3))
 
 
-def centred(values: Array, frames: float) -> Array:
-    """As unit vectors from the mean of so many frames round each, which takes away clothes, light and clutter."""
-    size = int(np.clip(round(frames), 1, len(values)))
-    # Near an end, the mean is still that of a whole cycle.
-    middles = np.arange(len(values)).clip(size // 2, len(values) - (size + 1) // 2)
-    return unit(values - ndimage.uniform_filter1d(values, size, axis=0)[middles])
-
-
-def pooled(values: Array, size: float) -> tuple[Array, Array]:
-    """The mean of each `size` frames, and the frame at which each begins. The size need not be whole."""
-    firsts = np.arange(0, len(values), max(size, 1)).astype(int)
-    return np.add.reduceat(values, firsts) / np.diff([*firsts, len(values)])[:, None].astype(np.float32), firsts
+def states_of(probabilities: Array) -> Array:
+    return np.where(probabilities[:, OFF] > 0.5, OFF, probabilities[:, :OFF].argmax(axis=1))
 
 
 def laps_of(states: Array, count: int) -> list[Array]:

@@ -14,11 +14,14 @@ from labelfactory.segmentation.dataset import input_spec
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.features.motion import work_area_of
 from labelfactory.segmentation.features.recordings import Piece, Recording, open_recording
+from labelfactory.station.hands import split_hands, with_motion
 
 _SAMPLE_FRAMES, _CHANNELS = 2000, 48
 # Each direction is divided by this power of its variance. At 0.5, the faintest would count as much as the strongest.
 _WHITENING = 0.25
-_MAX_DEVIATIONS, _SPEED_S = 5, 0.15
+_MAX_DEVIATIONS = 5
+# Where things move depends less on the person than how they look.
+_WEIGHT_OF_MOTION = 1.5
 # A frame is still if a second changes it by under this share of what brisk work does, for so many seconds.
 _STILL, _BRISK_PERCENTILE, _STILL_S = 0.2, 90, 2
 
@@ -32,6 +35,8 @@ class Signal:
     # (frames, channels)
     values: Array
     is_still: Array
+    # For landmarks: so many of the last channels say where the hands are, and which way they move.
+    place_channels: int = 0
 
 
 def read_signals(
@@ -70,35 +75,33 @@ def signals_of(recordings: Mapping[str, Recording], rate: float, progress: Progr
         return []
     if len({tuple(values.shape[1:] for values in own.values()) for own in sample}) > 1:
         raise InputError("The files differ in their number of dimensions. Features are stored as (dimensions, time).")
-    blocks = {name: _Projection(name, [own[name] for own in sample]) for name in sample[0]}
-    signals = []
-    for name, recording in recordings.items():
-        pieces = (np.hstack([own.of(piece[key]) for key, own in blocks.items()]) for piece in _pieces(recording))
-        values = _bridged(np.concatenate([*pieces]), recording.absent)
-        is_still = _is_still(values, recording.absent, rate)
-        signals.append(Signal(name, rate, _with_speeds(values, rate) if "places" in blocks else values, is_still))
-    return signals
+    blocks = {name: _Projection(name, [own[name] for own in sample]) for name in sample[0] if name != "hands"}
+    values, hands = [], []
+    for recording in recordings.values():
+        rows, of_hands = [], []
+        for piece in _pieces(recording):
+            rows.append(np.hstack([own.of(piece[key]) for key, own in blocks.items()]))
+            of_hands += [piece["hands"]] if "hands" in piece else []
+        values.append(_bridged(np.concatenate(rows), recording.absent))
+        hands += [np.concatenate(of_hands)] if of_hands else []
+    values, places = with_motion(list(zip(values, hands, strict=True)), rate) if hands else (values, 0)
+    return [
+        Signal(name, rate, own, _is_still(own, recording.absent, rate), places)
+        for (name, recording), own in zip(recordings.items(), values, strict=True)
+    ]
 
 
 def _pieces(recording: Recording, advance: Advance = lambda _: None) -> Iterator[Piece]:
-    """The path of a hand tells more of a cycle than its shape, so it is a block of its own."""
     for piece in recording.pieces(advance):
-        if "landmarks" in piece:
-            from labelfactory.actions.learning.features import places_in  # It imports torch.
-
-            yield piece | {"places": places_in(piece["landmarks"])}
-        else:
-            yield piece
-
-
-def _with_speeds(values: Array, rate: float) -> Array:
-    """Landmarks say little of how the hand is moving, which a video's map of motion does."""
-    speeds = ndimage.gaussian_filter1d(values, max(0.5, _SPEED_S * rate), axis=0, order=1)
-    return np.hstack([values, speeds * values.std() / max(speeds.std(), 1e-9)])
+        yield (
+            dict(zip(("shapes", "hands"), split_hands(piece["landmarks"]), strict=True))
+            if "landmarks" in piece
+            else piece
+        )
 
 
 class _Projection:
-    """One block's main directions, at a scale that makes all blocks count alike."""
+    """One block's main directions, at a scale that does not depend on its size."""
 
     def __init__(self, name: str, sample: Sequence[Array]) -> None:
         from sklearn.utils.extmath import randomized_svd
@@ -113,6 +116,7 @@ class _Projection:
         _, sizes, directions = randomized_svd(scaled, min(_CHANNELS, *scaled.shape), random_state=0)
         directions = directions.T / (sizes + 0.01 * sizes[0] + 1e-6) ** (2 * _WHITENING)
         self._directions = directions / max(np.sqrt(np.square(scaled @ directions).sum(axis=1).mean()), 1e-6)
+        self._directions *= _WEIGHT_OF_MOTION if name.startswith("motion") else 1
 
     def _scaled(self, values: Array) -> Array:
         return np.asarray(np.nan_to_num((values - self._mean) / self._scale).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))

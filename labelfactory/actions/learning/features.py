@@ -86,10 +86,11 @@ def pose_features(points: Array) -> Array:
     return np.concatenate([amplified, raw[..., 1:]], axis=2).reshape(len(raw), -1)
 
 
-def places_in(described: Array) -> Array:
-    """The columns of `pose_features` that say where each hand is, and how large it looks."""
+def places_and_shapes(described: Array) -> tuple[Array, Array]:
+    """From `pose_features`, by frame and hand: its place and size, and its joints with the distances between them."""
     rest = Features(1, "all").channels - 1
-    return described.reshape(len(described), -1, 5 * 6 + rest)[..., -rest:][..., :3].reshape(len(described), -1)
+    hands = described.reshape(len(described), -1, 5 * 6 + rest)[..., -rest:]
+    return hands[..., :3], hands[..., _OF_WHOLE_HAND - 1 :]
 
 
 def augmented(windows: Array, random: np.random.Generator) -> Array:
