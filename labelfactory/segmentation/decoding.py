@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from scipy import ndimage, stats
 
 from labelfactory.core.arrays import Array
+from labelfactory.segmentation.stillness import Stillness
 
 # A class, its first frame, and the frame after its last.
 Segment = tuple[int, int, int]
@@ -47,6 +48,8 @@ class StepPrior(BaseModel):
     lengths: list[tuple[float, float]]
     # How often each class (column) came next after each (row). The last row is for the start of a recording.
     follows: list[list[float]]
+    # Earlier models have none.
+    stillness: Stillness | None = None
 
     @classmethod
     def of(cls, labelled: Sequence[Array], classes: int) -> Self:
@@ -160,3 +163,14 @@ def without_unseen_steps(labels: Array, log_likelihood: Array) -> Array:
             _, start, end = segments[at]
             for label, since, until in found[at][1]:
                 labels[max(start, since) : min(end, until)] = label
+
+
+def ending_at_pauses(labels: Array, paused: Array, sliver: float) -> Array:
+    """A step that runs across a pause by no more than `sliver` frames really ended there, or began there."""
+    labels = labels.copy()
+    for own, is_pause in ((labels, paused), (labels[::-1], paused[::-1])):
+        runs = segments_of(np.where(is_pause, -1, own))
+        for before, pause, (label, start, end), after in zip(runs, runs[1:], runs[2:], runs[3:], strict=False):
+            if pause[0] < 0 <= after[0] and label == before[0] and end - start <= sliver < before[2] - before[1]:
+                own[start:end] = after[0]
+    return labels

@@ -61,7 +61,7 @@ def segment(
             return
         with progress.stage(f"Reading {name}", recording.frames, "frames") as advance:
             labels, probabilities = segmenter.label(
-                segmenter.front.read(recording, advance), recording.absent, card.prior, card.weights
+                segmenter.front.read(recording, advance), recording.absent, card.rate, card.prior, card.weights
             )
         for label, start, end in segments_of(labels):
             if label:

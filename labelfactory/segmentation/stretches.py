@@ -61,7 +61,7 @@ def stretches_of_one_look(values: Array, steps: Array, cycle_frames: float) -> l
                 waiting += [(start, cut), (cut, end)]
     cuts.sort()
     for at in range(1, len(cuts) - 1):
-        cuts[at] = _sharpened(values, cuts[at - 1], cuts[at], cuts[at + 1], round(shortest / 2))
+        cuts[at] = _sharpened(values, cuts[at - 1], cuts[at], cuts[at + 1], round(shortest))
     return [slice(*own) for own in pairwise(cuts)]
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.errors import InputError, UnreadableError
@@ -14,6 +13,7 @@ from labelfactory.segmentation.dataset import input_spec
 from labelfactory.segmentation.features.extractor import FeatureExtractor
 from labelfactory.segmentation.features.motion import work_area_of
 from labelfactory.segmentation.features.recordings import Piece, Recording, open_recording
+from labelfactory.segmentation.stillness import changes_of, lasting, least_change
 from labelfactory.station.hands import split_hands, with_motion
 
 _SAMPLE_FRAMES, _CHANNELS = 2000, 48
@@ -22,8 +22,6 @@ _WHITENING = 0.25
 _MAX_DEVIATIONS = 5
 # Where things move depends less on the person than how they look.
 _WEIGHT_OF_MOTION = 1.5
-# A frame is still if a second changes it by under this share of what brisk work does, for so many seconds.
-_STILL, _BRISK_PERCENTILE, _STILL_S = 0.2, 90, 2
 
 
 @dataclass(frozen=True)
@@ -131,9 +129,5 @@ def _bridged(values: Array, absent: Array) -> Array:
 
 
 def _is_still(values: Array, absent: Array, rate: float) -> Array:
-    change = np.linalg.norm(np.diff(ndimage.uniform_filter1d(values, max(1, round(rate / 2)), axis=0), axis=0), axis=1)
-    change = np.append(change, change[-1:] if len(change) else 0)
-    calm = absent | (change <= _STILL * np.percentile(change, _BRISK_PERCENTILE))
-    lasting = ndimage.binary_opening(calm, np.ones(max(2, round(_STILL_S * rate))))
-    # Averaging has spread the movement on either side into it.
-    return np.asarray(ndimage.binary_dilation(lasting, np.ones(2 * max(1, round(rate / 4)) + 1)))
+    changes = changes_of(values, rate)
+    return lasting(absent | (changes <= least_change(changes)), rate)

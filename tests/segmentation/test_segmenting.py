@@ -21,6 +21,7 @@ from labelfactory.segmentation.learning.trainer import SegmenterTrainer
 from labelfactory.segmentation.metrics import score_labels, score_steps
 from labelfactory.segmentation.segmenting import segment
 from labelfactory.segmentation.settings import FeatureSettings, SegmenterSettings
+from labelfactory.segmentation.stillness import Stillness
 from labelfactory.segmentation.stretches import known_frames, longest_pause_s, stretches_of_one_look
 from labelfactory.segmentation.training import train_segmenter
 
@@ -235,6 +236,40 @@ def test_another_persons_offset_and_a_long_step_do_not_upset_the_features_scale(
     found = segment(tcn, [tmp_path]).steps
     for name in ("offset", "long"):
         assert accuracy(*([step for step in own if step.video.startswith(name)] for own in (truth, found))) > 90
+
+
+def test_a_change_of_person_within_a_features_file_costs_little(tcn, tmp_path):
+    truth = write_features(tmp_path, "shift", [0, 1, 2, 3] * 9, 14)
+    values, starts = np.load(tmp_path / "shift.npy"), [round(2 * step.start_s) for step in truth]
+    values[1, starts[12] : starts[24]] += 6
+    values[2, starts[24] :] += 6
+    for name, own in zip(("shift", *"abc"), (values, *np.hsplit(values, starts[12::12])), strict=True):
+        np.save(tmp_path / f"{name}.npy", own)
+    found, zeros = segment(tcn, [tmp_path]).steps, dict(zip("abc", np.divide(starts[::12], 2), strict=True))
+    pieces = [
+        Step("shift", s.start_s + zeros[s.video[0]], s.end_s + zeros[s.video[0]], s.label)
+        for s in found
+        if s.video[0] in zeros
+    ]
+    assert accuracy(truth, found) > accuracy(truth, pieces) - 3 > 85
+
+
+def test_a_segmenter_that_saw_no_idle_time_gives_a_still_bench_no_step(tcn, tmp_path):
+    truth = write_features(tmp_path, "shift", [0, 1, 2, 3] * 4, 15)
+    values, at = np.load(tmp_path / "shift.npy"), round(2 * truth[8].start_s)
+    still = values[:, [at - 1]] + np.random.default_rng(0).normal(0, 0.02, (8, 600))
+    np.save(tmp_path / "shift.npy", np.hstack([values[:, :at], still, values[:, at:]]))
+    truth[8:] = [replace(step, start_s=step.start_s + 300, end_s=step.end_s + 300) for step in truth[8:]]
+    found = segment(tcn, [tmp_path]).steps
+    assert ([step.label for step in found], accuracy(truth, found) > 97) == ([*LABELS] * 4, True)
+
+
+def test_a_step_in_which_nothing_moved_in_training_may_be_as_still_later():
+    random, labels = np.random.default_rng(0), np.repeat([1, 2, 1], [100, 40, 100])
+    values = random.normal(0, 1, (240, 8)) * (labels == 1)[:, None]
+    stillness = Stillness.of([(values, labels)], 5)
+    assert not stillness.pauses(values, 5).any()
+    assert stillness.pauses(np.insert(values, [120] * 100, 0, axis=0), 5).sum() == pytest.approx(140, abs=3)
 
 
 def test_a_split_keeps_every_label_in_training():

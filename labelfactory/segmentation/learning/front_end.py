@@ -154,7 +154,7 @@ class FrontEnd(nn.Module):
         for rows in _pooled((self._joined(piece, recording) for piece in recording.pieces(advance)), pool):
             values[at : at + len(rows)], total, at = rows, total + rows.sum(axis=0), at + len(rows)
         if self._layout.standardised:
-            _standardise(values, self._layout)
+            _standardise(values, self._layout, np.ones(len(values), bool))
         elif self._layout.centred:
             # In a clip of a step or two, the mean is mostly those steps' own appearance.
             values -= (self._pictures * total / len(values) * min(1, len(values) / self._layout.window * 2)).astype(
@@ -166,13 +166,21 @@ class FrontEnd(nn.Module):
     def _pictures(self) -> Array:
         return np.concatenate([np.full(own.channels, own.is_picture) for own in self.blocks.values()])
 
-    def centre_each_look(self, values: Array, labels: Array, classes: int) -> list[slice]:
+    def centre(self, values: Array, is_work: Array) -> None:
+        """Give frames that `read` returned a new zero, in place. A pause would pass its own look for the person's."""
+        if self._layout.standardised:
+            _standardise(values, self._layout, is_work)
+        elif self._layout.centred and is_work.any():
+            mean = values.mean(axis=0, dtype=np.float32, where=is_work[:, None])
+            values -= (self._pictures * mean).astype(np.float16)
+
+    def centre_each_look(self, values: Array, labels: Array, classes: int, is_work: Array) -> list[slice]:
         """Where the look changes within a recording, as with its operator, give each stretch its own zero, in place."""
-        if not self._layout.centred or not self._pictures.any():
+        if not (self._layout.standardised or (self._layout.centred and self._pictures.any())):
             return [slice(0, len(values))]
         stretches = stretches_of_one_look(values, labels - 1, (classes - 1) * self._layout.step_frames)
         for own in stretches if len(stretches) > 1 else ():
-            values[own] -= (self._pictures * values[own].mean(axis=0, dtype=np.float32)).astype(np.float16)
+            self.centre(values[own], is_work[own])
         return stretches
 
     def _joined(self, piece: dict[str, Array], recording: Recording) -> Array:
@@ -180,12 +188,12 @@ class FrontEnd(nn.Module):
         return torch.cat([block(piece[name]) for name, block in self.blocks.items()], dim=1).cpu().numpy()
 
 
-def _standardise(values: Array, layout: InputLayout) -> None:
+def _standardise(values: Array, layout: InputLayout, is_work: Array) -> None:
     """In place. A long wait or a clip of one step would pass its own look for the recording's, so variety counts."""
     windows = [slice(start, start + layout.window) for start in range(0, len(values), layout.window)]
     frames, sums = 0.0, np.zeros((2, values.shape[1]))
-    for rows in windows:
-        own = values[rows].astype(np.float32)
+    for rows in (rows for rows in windows if is_work[rows].any()):
+        own = values[rows][is_work[rows]].astype(np.float32)
         steps = np.array_split(own, max(1, round(len(own) / layout.step_frames)))
         weight = min(1, float(np.var([step.mean(axis=0) for step in steps], axis=0).mean()) / _VARIED) ** 4
         frames, sums = frames + weight * len(own), sums + weight * np.array([own.sum(axis=0), (own**2).sum(axis=0)])

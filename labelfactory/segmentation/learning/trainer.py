@@ -21,6 +21,7 @@ from labelfactory.segmentation.learning.segmenter import Segmenter
 from labelfactory.segmentation.linear import fit_linear
 from labelfactory.segmentation.metrics import score_labels
 from labelfactory.segmentation.settings import NetworkConfig, SegmenterSettings
+from labelfactory.segmentation.stillness import Stillness
 from labelfactory.training.history import Budget, History
 from labelfactory.training.loop import Task, train
 
@@ -67,6 +68,7 @@ class SegmenterTrainer:
         """`former_key` names the checkpoints that earlier releases stored for the same training."""
         self._layout, self._classes, self._seed, self._former_key = layout, classes, settings.seed, former_key
         self._work, self._progress, self._device = work, progress, choose_device(settings.device, "float32")
+        self._rate = inputs.fps / layout.pool
         frames = sum(len(example.labels) for example in examples) / layout.pool
         self._steps = settings.steps or int(np.clip(_STEPS_PER_ROOT * frames**0.5, _MIN_STEPS, _MAX_STEPS))
         self._key = fingerprint([_data_key(examples, inputs), classes, self._steps, self._seed])
@@ -80,7 +82,7 @@ class SegmenterTrainer:
             for side in (0, 1)
         )
         for own in self._training:
-            self.front.centre_each_look(own.values, own.labels, classes)
+            self.front.centre_each_look(own.values, own.labels, classes, np.ones(len(own.labels), bool))
 
     def fit(self, config: NetworkConfig) -> tuple[Segmenter, History]:
         """From the recordings that are not held out."""
@@ -91,7 +93,9 @@ class SegmenterTrainer:
     def predictions(self, segmenter: Segmenter, weights: Weights = _USUAL_WEIGHTS) -> list[tuple[Array, Array]]:
         """The true and the found labels of each recording that is held out."""
         prior = self._prior(self._training)
-        return [(own.labels, segmenter.label(own.values, own.absent, prior, weights)[0]) for own in self._held]
+        return [
+            (own.labels, segmenter.label(own.values, own.absent, self._rate, prior, weights)[0]) for own in self._held
+        ]
 
     def weights_for(self, segmenter: Segmenter) -> Weights:
         """Those that segment the held-out recordings best, if these are enough to show a clear gain."""
@@ -129,7 +133,9 @@ class SegmenterTrainer:
         return self._task(segmenter.networks, rate, loss, accuracy, name)
 
     def _prior(self, recordings: list[_Encoded]) -> StepPrior:
-        return StepPrior.of([own.labels[self._layout.shown(own.absent)] for own in recordings], self._classes)
+        prior = StepPrior.of([own.labels[self._layout.shown(own.absent)] for own in recordings], self._classes)
+        prior.stillness = Stillness.of([(own.values, own.labels) for own in recordings], self._rate)
+        return prior
 
     def _fitted_front(self, examples: Sequence[LabeledRecording]) -> FrontEnd:
         torch.manual_seed(self._seed)
