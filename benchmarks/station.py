@@ -7,9 +7,10 @@ from pathlib import Path
 import av
 import numpy as np
 
-from benchmarks.edited_videos import frames_of
+from benchmarks.edited_videos import FPS, frames_of
 from benchmarks.harness import parser_for, required, table, timed
-from benchmarks.shifts import IDLE, OPERATORS, Grille, Shift, hand_recordings, hands_shift, joined
+from benchmarks.shifts import IDLE, NOISE, OPERATORS, Grille, Shift, hand_recordings, hands_shift, joined
+from labelfactory.core.steps import read_steps
 from labelfactory.procedure.alerts import Announcer
 from labelfactory.procedure.document import StepEntry, numbered_steps
 from labelfactory.procedure.live import LiveAligner
@@ -132,68 +133,124 @@ def matcher_of(grille: Grille, experts: list[str]) -> Matcher:
     return Matcher(list(numbered_steps(entries)), [Take(first.blocks, np.arange(first.frames)), *takes], [])
 
 
-def alert_scores(grille: Grille, matcher: Matcher, person: str) -> list[int]:
-    """A whole cycle, one without each step in turn, and a whole one again.
-
-    Return the skips that were alerted in time, and late, the false alerts, and the skipped steps that were announced.
-    """
-    steps = list(range(len(grille.names)))
-    orders = [steps, *(steps[:cut] + steps[cut + 1 :] for cut in steps), steps]
+def followed(grille: Grille, matcher: Matcher, person: str, orders: list) -> tuple[Shift, list, set]:
+    """Return the cycles as one recording, each alert with its tick, and each step announced with its cycle."""
     shift = joined([grille.in_order(person, order, at) for at, order in enumerate(orders)])
-    aligner, announcer, alerts, announced = LiveAligner(matcher), Announcer(len(steps)), [], set()
+    aligner, announcer, alerts, announced = LiveAligner(matcher), Announcer(len(grille.names)), [], set()
     for tick in range(shift.frames):
         features = {name: values[[max(0, tick - 1)]] for name, values in shift.blocks.items()}
         if aligner.step(features, np.zeros(0, bool))[0] >= 0:
-            before = announcer.current
-            alerts += [(tick, *fault) for fault in announcer.step(aligner.belief)]
-            if announcer.current != before:
-                announced.add((shift.cycles[tick], announcer.current))
-    in_time = late = 0
-    for cut in steps:
-        after = np.flatnonzero(
-            (shift.cycles == cut + 1 + (cut == steps[-1])) & (shift.labels == (cut + 1) % len(steps))
-        )
+            before = announcer.announced
+            alerts += [(tick, *fault) for fault in announcer.step(aligner.judge.belief)]
+            if announcer.announced not in (before, None):
+                announced.add((shift.cycles[max(0, tick - 1)], announcer.announced))
+    return shift, alerts, announced
+
+
+def skip_scores(shift: Shift, alerts: list, announced: set, cuts: dict[int, int]) -> np.ndarray:
+    """`cuts` gives the step that a cycle lacks.
+
+    Return the skips that were alerted in time, and late, the false alerts, the skipped steps that were announced, and
+    the steps that were done, and announced.
+    """
+    in_time, late, steps = 0, 0, len(shift.names)
+    for cycle, cut in cuts.items():
+        after = np.flatnonzero((shift.cycles == cycle + (cut == steps - 1)) & (shift.labels == (cut + 1) % steps))
         ticks = [
             tick for tick, *fault in alerts if fault == ["skipped", cut] and 0 <= tick - after[0] < len(after) + 50
         ]
         in_time, late = in_time + any(tick <= after[-1] for tick in ticks), late + (min(ticks, default=0) > after[-1])
-    return [in_time, late, len(alerts) - in_time - late, sum((cut + 1, cut) in announced for cut in steps)]
+    done = set(zip(shift.cycles, shift.labels, strict=True))
+    wrong = len(announced & cuts.items())
+    return np.array([in_time, late, len(alerts) - in_time - late, wrong, len(done), len(done & announced)])
+
+
+def alert_scores(grille: Grille, matcher: Matcher, person: str) -> list[list]:
+    steps = list(range(len(grille.names)))
+    lacking = [steps[:cut] + steps[cut + 1 :] for cut in steps]
+    later = skip_scores(*followed(grille, matcher, person, [steps, *lacking, steps]), dict(enumerate(steps, 1)))
+    # Each is watched afresh, until the first step of the next cycle has ended.
+    first = sum(
+        skip_scores(*followed(grille, matcher, person, [own, [0]]), {0: cut}) for cut, own in enumerate(lacking)
+    )
+    faults = [("repeated", at, [*steps[: at + 2], at, *steps[at + 2 :]]) for at in (1, 3, 5)]
+    faults += [("misplaced", at, [*steps[:at], at + 1, at, *steps[at + 2 :]]) for at in (1, 3, 5)]
+    shift, alerts, _ = followed(grille, matcher, person, [steps, steps, *(order for *_, order in faults), [0]])
+    named = {(shift.cycles[tick], *fault) for tick, *fault in alerts}
+    return [later, first, [sum((cycle, *own[:2]) in named for cycle, own in enumerate(faults, 2))]]
 
 
 def alerts(grille: Grille) -> None:
-    rows = []
+    rows = [], [], []
     for count in (1, 3):
         for at, person in enumerate(OPERATORS):
             experts = [OPERATORS[(at + by) % len(OPERATORS)] for by in range(1, count + 1)]
-            rows.append(["+".join(experts), person, *alert_scores(grille, matcher_of(grille, experts), person)])
-    header = ["of 9 skips, in time", "up to 10 s late", "false alerts in 11 cycles", "skipped steps announced"]
-    table(["built from", "following", *header], rows)
+            for own, scores in zip(rows, alert_scores(grille, matcher_of(grille, experts), person), strict=True):
+                own.append(["+".join(experts), person, *scores])
+    for own, cycles in zip(rows, ("11 cycles", "9 first cycles"), strict=False):
+        header = ["of 9 skips, in time", "up to 10 s late", f"false alerts in {cycles}", "skipped steps announced"]
+        table(["built from", "following", *header, "steps done", "of those, announced"], own)
+    table(["built from", "following", "of 3 repeated and 3 misplaced steps, named as such"], rows[2])
+
+
+def filmed_in_hd(frames: np.ndarray, path: Path) -> Path:
+    """At 1080p and 30 frames a second, as a camera would store it: every frame differs, with noise, at 8 Mbit/s."""
+    noise = np.random.default_rng(0).normal(0, NOISE, (1620 + 100, 1920)).astype(np.float32)
+    with av.open(path, "w") as video:
+        stream = video.add_stream("libx264", 30, options={"preset": "veryfast", "g": "60"})
+        stream.width, stream.height, stream.bit_rate = 1920, 1080, 8_000_000
+        for at in range(6 * len(frames)):
+            share = at % 6 / 6
+            blend = (1 - share) * frames[at // 6] + share * frames[(at // 6 + 1) % len(frames)]
+            planes = av.VideoFrame.from_ndarray(blend.astype(np.uint8)).reformat(1920, 1080, "yuv420p").to_ndarray()
+            noisy = (planes + noise[37 * at % 100 :][:1620]).clip(0, 255).astype(np.uint8)
+            frame = av.VideoFrame.from_ndarray(noisy, format="yuv420p")
+            frame.pts, frame.time_base = at, Fraction(1, 30)
+            video.mux(stream.encode(frame))
+        video.mux(stream.encode())
+    return path
+
+
+def repeated(source: Path, times: int, path: Path) -> Path:
+    with av.open(path, "w") as video:
+        for turn in range(times):
+            with av.open(source) as cycle:
+                own = cycle.streams.video[0]
+                stream = video.streams.video[0] if turn else video.add_stream_from_template(own)
+                for packet in (packet for packet in cycle.demux(own) if packet.dts is not None):
+                    packet.pts, packet.dts = (time + turn * own.duration for time in (packet.pts, packet.dts))
+                    packet.stream = stream
+                    video.mux(packet)
+    return path
 
 
 def speed(shared: Path, work: Path, lengths_s: list[int]) -> None:
-    """An HVAC video, enlarged to 1080p at 30 frames a second. Give a --work and a cache that are empty."""
+    """One HVAC cycle, again and again. Give a --work and a cache that are empty."""
     frames, rows = frames_of(shared / "data/steps/hvac-grille/media/O1.mp4"), []
+    cycle = work / "cycle.mp4" if (work / "cycle.mp4").exists() else filmed_in_hd(frames, work / "cycle.mp4")
     for seconds in lengths_s:
-        with av.open(path := work / f"{seconds} s.mp4", "w") as video:
-            stream = video.add_stream("libx264", 30, options={"preset": "ultrafast", "crf": "28"})
-            stream.width, stream.height = 1920, 1080
-            for at in range(30 * seconds):
-                if at % 6 == 0:
-                    frame = av.VideoFrame.from_ndarray(frames[at // 6 % len(frames)]).reformat(1920, 1080, "yuv420p")
-                frame.pts, frame.time_base = at, Fraction(1, 30)
-                video.mux(stream.encode(frame))
-            video.mux(stream.encode())
+        times = -(-seconds * FPS // len(frames))
+        path = repeated(cycle, times, work / f"{seconds} s.mp4")
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         wall_s, peak_gb = timed(["cycles", path, "--out", path.with_suffix(".csv")], path.with_suffix(".log"))
         cpu_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-        rows.append([seconds, f"{wall_s:.0f}", f"{cpu_s:.1f}", f"{peak_gb:.2f}"])
-    table(["video, s", "wall, s", "CPU, s", "peak, GB"], rows)
+        found = len(read_steps(path.with_suffix(".csv")))
+        rows.append(
+            [
+                f"{times * len(frames) / FPS:.0f}",
+                f"{found} of {times}",
+                f"{wall_s:.0f}",
+                f"{cpu_s:.0f}",
+                f"{peak_gb:.2f}",
+            ]
+        )
+    table(["video, s", "cycles", "wall, s", "CPU, s", "peak, GB"], rows)
 
 
 def main() -> None:
     parser = parser_for(__doc__, "station")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--seconds", nargs="+", type=int, default=[60, 3600], help="the lengths of the timed videos")
+    parser.add_argument("--seconds", nargs="+", type=int, default=[600, 3600], help="the lengths of the timed videos")
     options = parser.parse_args()
     shared, parts = required(options.shared / "data/steps").parents[1], set(options.parts)
     options.work.mkdir(parents=True, exist_ok=True)

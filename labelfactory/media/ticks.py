@@ -34,17 +34,24 @@ class Ticks:
     def digest(self) -> str:
         return file_digest(self.path, sampled=True)
 
-    def pictures(self, ticks: Iterable[float]) -> Generator[Image.Image, None, None]:
+    def pictures(self, ticks: Iterable[float], side: int | None = None) -> Generator[Image.Image, None, None]:
         """A tick may be a fraction. A frame that cannot be decoded is stood in for by the one before.
 
-        All have the size of the video's first frame.
+        All have the size of the video's first frame, or are shrunk until its shorter side is `side`, which is quicker.
         """
         with closing(VideoReader(self.path, self.timeline)) as reader:
             picture, first = None, reader.raw_frame(0)
+            scale = min(1, side / min(first.size)) if side and first else 1
+
+            def read(index: int) -> Image.Image | None:
+                frame = reader.raw_frame(index)
+                return frame and (frame.reduced(scale) if scale < 1 else frame.picture())
+
             for tick in ticks:
-                if not (picture := reader.read(self._index_at(tick)) or picture or reader.read(0)):
+                if not (picture := read(self._index_at(tick)) or picture or read(0)):
                     raise UnreadableError(f"{self.path} cannot be read: its first frame is broken.")
-                yield fitted(picture, first.size) if first else picture
+                width, height = (max(1, round(own * scale)) for own in first.size) if first else picture.size
+                yield fitted(picture, (width, height))
 
     def _index_at(self, tick: float) -> int:
         """The next frame, unless that belongs to a later tick: cameras that record only motion leave long gaps."""

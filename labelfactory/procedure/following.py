@@ -144,9 +144,9 @@ class Follower:
             label = label if has_begun or label == NO_MATCH else WAITING
             if label == NO_MATCH:
                 announcer.lose_sight()
-            for fault, at in announcer.step(aligner.belief) if label >= 0 else ():
+            for fault, at in announcer.step(aligner.judge.belief) if label >= 0 else ():
                 alert(Alert(tick / FPS, fault, self.steps[at]))
-            if (seen := announcer.current if label >= 0 else label) not in (None, told):
+            if (seen := announcer.announced if label >= 0 else label) not in (None, told):
                 told, latest = seen, self.steps[seen] if seen is not None and seen >= 0 else latest
                 tell(StepChange(tick / FPS, latest if label >= 0 else None, self._after(latest), label != NO_MATCH))
             rows += [(label, probability, in_view, aligner.log_likelihood.astype(np.float16))] * (tick + 1 - len(rows))

@@ -7,9 +7,9 @@ from PIL import Image
 from scipy import stats
 
 from labelfactory.core.arrays import Array
-from labelfactory.procedure.alerts import Belief
 from labelfactory.procedure.alignment import NO_MATCH, PACE_SPREAD, PACES, WAITING
 from labelfactory.procedure.folder import Reference
+from labelfactory.procedure.judging import Judge
 from labelfactory.procedure.matching import IDLE_TICKS, PARTS, Matcher, log_affinity
 from labelfactory.procedure.observations import BLOCKS, joined
 from labelfactory.segmentation.features.extractor import FeatureExtractor
@@ -21,8 +21,6 @@ _SAMPLES_PER_STEP, _MAX_TAKES = 45, 4
 _JUMP, _LOST = 1e-3, 1e-5
 # The probability, at the end of a step, of leaving out the next.
 _SKIP = 0.02
-# The same for the filter that judges faults, and the most that it goes by frames from which the offset is taken.
-_JUDGED_SAMPLES_PER_STEP, _JUDGED_SKIP, _MAX_TRUST = 70, 0.3, 0.6
 # A step has a state for each of its usual ticks, up to this many. In one tick the work moves on by fewer than this.
 _STATES_PER_STEP, _MOVES = 30, 5
 # Another step takes over when it is this likely. The next one has only to be the likeliest.
@@ -58,66 +56,48 @@ class _MovingMean:
         self._mean = self._mean + (values - self._mean) * min(1, ticks / min(self._ticks, self._memory))
         return np.asarray(values - self._mean, np.float32)
 
-    @property
-    def filled(self) -> float:
-        """The share of its memory that it has seen."""
-        return min(1, self._ticks / self._memory)
-
 
 class _Filter:
     """A forward filter over the worker's pace, and over how far the job has come."""
 
-    def __init__(self, matcher: Matcher, samples_per_step: float, skip: float) -> None:
+    def __init__(self, matcher: Matcher) -> None:
         usual = matcher.usual_ticks
-        self._rate, self._skip = 1 / usual.mean(), skip
-        self._weight = samples_per_step * min(len(matcher.takes), _MAX_TAKES) ** 0.5 * self._rate
+        self._rate = 1 / usual.mean()
+        self._weight = _SAMPLES_PER_STEP * min(len(matcher.takes), _MAX_TAKES) ** 0.5 * self._rate
         states = np.rint(usual).clip(1, _STATES_PER_STEP).astype(int)
-        # Each state's step, and how far through that it is.
-        self.owners, self._firsts = np.repeat(range(len(usual)), states), states.cumsum() - states
-        self.shares = np.concatenate([(np.arange(own) + 0.5) / own for own in states])
+        # Each state's step, and its part of that.
+        self._owners, self._firsts = np.repeat(range(len(usual)), states), states.cumsum() - states
+        self._parts = np.concatenate([((np.arange(own) + 0.5) / own * PARTS).astype(int) for own in states])
         moves = stats.poisson.pmf(np.arange(_MOVES)[:, None, None], np.exp(PACES)[:, None] * states / usual)
-        self._moves = (moves / moves.sum(axis=0))[..., self.owners]
-        self._stays = (
-            self._moves * np.array([self.owners == np.roll(self.owners, -by) for by in range(_MOVES)])[:, None]
-        )
+        self._moves = (moves / moves.sum(axis=0))[..., self._owners]
         self._paces = stats.norm.pdf(PACES, 0, PACE_SPREAD)[:, None]
-        self.belief = self._paces / self._paces.sum() * np.eye(1, len(self.owners))
-        # The part of it that came to its step from any but the one before.
-        self.out_of_turn = np.zeros_like(self.belief)
+        self._belief = self._paces / self._paces.sum() * np.eye(1, len(self._owners))
 
-    def by_step(self, belief: Array) -> Array:
-        return np.bincount(self.owners, belief.sum(axis=0))
+    @property
+    def by_step(self) -> Array:
+        return np.bincount(self._owners, self._belief.sum(axis=0))
 
     def update(self, log_likelihood: Array) -> None:
         """Take in a tick's (steps, parts), and move a tick on. After the last step comes the first."""
-        by_state = log_likelihood[self.owners, (self.shares * PARTS).astype(int)].astype(float)
-        likelihood = np.exp(self._weight * (by_state - by_state.max()))
-        likelihood /= (self.belief * likelihood).sum()
-        earlier = self.belief * likelihood
-        in_turn = _moved_on(earlier, self._moves)
-        leaps = np.zeros_like(earlier) + _LOST * self._rate * self._paces / earlier.size
-        leaps[:, np.roll(self._firsts, -1)] += self._skip * (in_turn * (1 - self._moves[0]))[:, self._firsts - 1]
-        leaps[:, self._firsts] += earlier.sum(axis=1, keepdims=True) * _JUMP * self._rate / len(self._firsts)
-        total = (in_turn + leaps).sum()
-        self.belief = (in_turn + leaps) / total
-        self.out_of_turn = (_moved_on(self.out_of_turn * likelihood, self._stays) + leaps) / total
-
-
-def _moved_on(belief: Array, moves: Array) -> Array:
-    return np.asarray(sum(np.roll(belief * own, by, axis=1) for by, own in enumerate(moves)))
+        by_state = log_likelihood[self._owners, self._parts].astype(float)
+        earlier = self._belief * np.exp(self._weight * (by_state - by_state.max()))
+        earlier /= earlier.sum()
+        belief = np.sum([np.roll(earlier * own, by, axis=1) for by, own in enumerate(self._moves)], axis=0)
+        belief[:, np.roll(self._firsts, -1)] += _SKIP * (belief * (1 - self._moves[0]))[:, self._firsts - 1]
+        belief[:, self._firsts] += earlier.sum(axis=1, keepdims=True) * _JUMP * self._rate / len(self._firsts)
+        belief += _LOST * self._rate * self._paces / belief.size
+        self._belief = belief / belief.sum()
 
 
 class LiveAligner:
-    """One filter follows the work from how the picture has lately changed, which needs no knowledge of the person.
+    """It follows the work from how the picture has lately changed, which needs no knowledge of the person.
 
-    Where it puts the frames shows how this person differs from the expert. A second filter sees the frames without that
-    difference, and so is the better judge of what was left out.
+    That names a step at once, for the table. Its `judge` takes longer, and is surer of what was left out.
     """
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher, usual = matcher, matcher.usual_ticks
-        self._follower = _Filter(matcher, _SAMPLES_PER_STEP, _SKIP)
-        self._judge = _Filter(matcher, _JUDGED_SAMPLES_PER_STEP, _JUDGED_SKIP)
+        self._follower, self.judge = _Filter(matcher), Judge(matcher.shown_steps, usual)
         self._recent, self._current, self._is_match = _MovingMean(_MEMORY * usual.mean()), WAITING, False
         self._lately, residuals = deque[Array](maxlen=IDLE_TICKS), []
         for take in matcher.takes:
@@ -125,10 +105,8 @@ class LiveAligner:
             ticks = np.append(usual, 1)[take.owners] / counts[take.owners]
             residuals += [theirs.residual(frame, own) for frame, own in zip(take.frames, ticks, strict=True)]
         self._residuals = matcher.normalizer.of(np.array(residuals) + matcher.mean)
-        self._experts = matcher.frames_at(self._follower.owners, self._follower.shares)
-        self._offset = _MovingMean(usual.sum())
         # (steps, parts), for the latest frame that showed work.
-        self.log_likelihood = self._judged = np.zeros((len(usual), PARTS), np.float32)
+        self.log_likelihood = np.zeros((len(usual), PARTS), np.float32)
 
     def step(self, features: dict[str, Array], in_view: Array) -> tuple[int, float]:
         """Return the step, `WAITING` or `NO_MATCH`, and its probability."""
@@ -144,25 +122,12 @@ class LiveAligner:
         if self._current == WAITING or not matcher.idle_detector.at_each(lately)[-1]:
             residual = matcher.normalizer.of(self._recent.residual(values) + matcher.mean)[0]
             by_part = matcher.by_part(np.maximum(log_affinity(self._residuals @ residual), as_it_is)[None])[0, :-1]
-            self.log_likelihood = by_part + matcher.object_log_likelihood(in_view[None]).T.astype(np.float32)
-            self._weigh(lately)
+            by_objects = matcher.object_log_likelihood(in_view[None])[0].astype(np.float32)
+            self.log_likelihood = by_part + by_objects[:, None]
+            self.judge.update(features, by_objects)
             # The features are those of the tick before, so the present is a tick on from them.
             self._follower.update(self.log_likelihood)
-        probabilities = self._follower.by_step(self._follower.belief)
+        probabilities = self._follower.by_step
         if probabilities.max() >= _SURE or self._current in (WAITING, probabilities.argmax() - 1):
             self._current = int(probabilities.argmax())
         return self._current, float(probabilities[self._current])
-
-    def _weigh(self, lately: Array) -> None:
-        difference = lately[-1] - self._follower.belief.sum(axis=0).astype(np.float32) @ self._experts
-        offset = difference - self._offset.residual(difference)
-        own = self._matcher.latest_log_likelihood(lately - offset)[:-1]
-        # Early on, the offset is mostly the look of the step under way.
-        trust = _MAX_TRUST * self._offset.filled
-        self._judged = trust * own + (1 - trust) * self.log_likelihood
-        self._judge.update(self._judged)
-
-    @property
-    def belief(self) -> Belief:
-        judge = self._judge
-        return Belief(judge.by_step(judge.belief), judge.by_step(judge.out_of_turn), self._judged.max(axis=1))

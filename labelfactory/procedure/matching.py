@@ -116,6 +116,8 @@ class Matcher:
         # What the expert did between steps comes last.
         groups = [*ticks, np.setdiff1d(np.flatnonzero(known & has_spans), np.concatenate(ticks))]
         self.takes = [self._chosen(take, groups, most, joined(expert)) for take in takes]
+        # For each take, its features and each step's ticks.
+        self.shown_steps = [(take.features, [take.showing(own)[0] for own in ticks]) for take in takes]
         self.normalizer.weigh(self.takes[0].frames, self.takes[0].owners)
         self.owners = np.concatenate([own.owners for own in self.takes])
         self._vectors = self._in_context(np.concatenate([own.in_context for own in self.takes], axis=1))
@@ -172,11 +174,6 @@ class Matcher:
         """For successive pooled frames, return (frames, steps + 1, parts). The last step is the time between steps."""
         batches = (self._in_context(_around(values, rows, _CONTEXT)) for rows in _in_parts(np.arange(len(values))))
         return np.concatenate([self.by_part(log_affinity(own @ self._vectors.T)) for own in batches])
-
-    def latest_log_likelihood(self, values: Array) -> Array:
-        """For the last but one of some successive ticks, which has little context after it: (steps + 1, parts)."""
-        around = _around(smoothed(values), np.array([max(0, len(values) - 2)]), _CONTEXT * self.pool)
-        return np.asarray(self.by_part(log_affinity(self._in_context(around) @ self._vectors.T))[0])
 
     def by_part(self, log_affinities: Array) -> Array:
         """From (frames, reference frames) to (frames, steps + 1, parts). The most similar frames count most."""

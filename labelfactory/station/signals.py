@@ -1,6 +1,6 @@
 """Recordings as a few numbers a frame, so that a whole shift can be aligned many times over."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,13 +15,9 @@ from labelfactory.segmentation.features.motion import work_area_of
 from labelfactory.segmentation.features.recordings import Piece, Recording, open_recording
 from labelfactory.segmentation.stillness import changes_of, lasting, least_change
 from labelfactory.station.hands import split_hands, with_motion
+from labelfactory.station.projection import Projection
 
-_SAMPLE_FRAMES, _CHANNELS = 2000, 48
-# Each direction is divided by this power of its variance. At 0.5, the faintest would count as much as the strongest.
-_WHITENING = 0.25
-_MAX_DEVIATIONS = 5
-# Where things move depends less on the person than how they look.
-_WEIGHT_OF_MOTION = 1.5
+_SAMPLE_FRAMES = 2000
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ def signals_of(recordings: Mapping[str, Recording], rate: float, progress: Progr
         return []
     if len({tuple(values.shape[1:] for values in own.values()) for own in sample}) > 1:
         raise InputError("The files differ in their number of dimensions. Features are stored as (dimensions, time).")
-    blocks = {name: _Projection(name, [own[name] for own in sample]) for name in sample[0] if name != "hands"}
+    blocks = {name: Projection(name, [own[name] for own in sample]) for name in sample[0] if name != "hands"}
     values, hands = [], []
     for recording in recordings.values():
         rows, of_hands = [], []
@@ -96,31 +92,6 @@ def _pieces(recording: Recording, advance: Advance = lambda _: None) -> Iterator
             if "landmarks" in piece
             else piece
         )
-
-
-class _Projection:
-    """One block's main directions, at a scale that does not depend on its size."""
-
-    def __init__(self, name: str, sample: Sequence[Array]) -> None:
-        from sklearn.utils.extmath import randomized_svd
-
-        values = np.ma.masked_invalid(np.concatenate(sample).astype(np.float32))
-        deviations = values.std(axis=0).filled(0)
-        # A picture's channels are of one kind, and its quiet ones would be only noise if amplified.
-        is_picture = name.startswith(("frozen", "motion"))
-        self._mean = values.mean(axis=0).filled(0)
-        self._scale = np.maximum(deviations.max() if is_picture else deviations, 1e-6)
-        scaled = self._scaled(values.data)
-        _, sizes, directions = randomized_svd(scaled, min(_CHANNELS, *scaled.shape), random_state=0)
-        directions = directions.T / (sizes + 0.01 * sizes[0] + 1e-6) ** (2 * _WHITENING)
-        self._directions = directions / max(np.sqrt(np.square(scaled @ directions).sum(axis=1).mean()), 1e-6)
-        self._directions *= _WEIGHT_OF_MOTION if name.startswith("motion") else 1
-
-    def _scaled(self, values: Array) -> Array:
-        return np.asarray(np.nan_to_num((values - self._mean) / self._scale).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
-
-    def of(self, values: Array) -> Array:
-        return np.asarray(self._scaled(values) @ self._directions, np.float32)
 
 
 def _bridged(values: Array, absent: Array) -> Array:

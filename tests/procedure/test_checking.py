@@ -1,7 +1,10 @@
 """Reading a procedure, aligning it and judging attempts, on made-up evidence."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from labelfactory.core.errors import InputError
 from labelfactory.procedure.alerts import Announcer, Belief
@@ -9,6 +12,8 @@ from labelfactory.procedure.alignment import NO_MATCH, WAITING, Alignment, align
 from labelfactory.procedure.checking import ObjectPresence, attempts_of
 from labelfactory.procedure.document import Procedure, numbered_steps, read_procedure
 from labelfactory.procedure.evidence import is_evident
+from labelfactory.procedure.judging import Judge
+from labelfactory.procedure.observations import BLOCKS
 
 
 @pytest.mark.parametrize(
@@ -100,7 +105,7 @@ def alerts_on(done):
             continue
         shown = np.eye(6)[step := int(own)]
         for _ in range(5):
-            faults += announcer.step(Belief(shown, shown * (step != (before + 1) % 6), shown))
+            faults += announcer.step(Belief(shown, shown, shown * (step != (before + 1) % 6), shown))
         before = step
     return faults
 
@@ -122,8 +127,30 @@ def test_each_fault_is_alerted_once(done, faults):
     assert alerts_on(done) == faults
 
 
-def test_a_step_that_only_the_order_suggests_is_not_announced():
-    announcer = Announcer(3)
-    for _ in range(10):
-        announcer.step(Belief(np.eye(3)[0], np.zeros(3), np.eye(3)[1]))
-    assert announcer.current is None
+@pytest.mark.parametrize(
+    "lacking", [{"fits": np.eye(3)[1]}, {"well_in": np.zeros(3)}, {"out_of_turn": np.array([0, 0.05, 0])}]
+)
+def test_a_step_is_not_announced_by_the_order_alone_by_its_beginning_or_while_it_may_have_been_skipped(lacking):
+    announcer, seen = Announcer(3), Belief(np.eye(3)[0], np.eye(3)[0], np.zeros(3), np.eye(3)[0])
+    for belief, announced in ((replace(seen, **lacking), None), (seen, 0)):
+        for _ in range(10):
+            announcer.step(belief)
+        assert announcer.announced == announced
+
+
+def test_a_slow_person_with_ways_of_their_own_is_learnt_and_then_each_skip_is_alerted():
+    random = np.random.default_rng(0)
+    expert, ways = 5 * ndimage.gaussian_filter1d(random.normal(0, 1, (2, 72, len(BLOCKS), 40)), 3, axis=1)
+    takes = [(dict(zip(BLOCKS, expert.swapaxes(0, 1), strict=True)), np.split(np.arange(72), 6))]
+    judge, announcer, faults, announced = Judge(takes, np.full(6, 12.0)), Announcer(6), [], set()
+    for cycle, done in enumerate(["012345", "012345", "01345", "01235", "012345"]):
+        for tick in np.concatenate([12 * int(step) + np.arange(18) * 2 // 3 for step in done]):
+            frame = expert[tick] + 2.5 * ways[tick] + 3 + random.normal(0, 0.5, expert.shape[1:])
+            judge.update(dict(zip(BLOCKS, frame[:, None], strict=True)), np.zeros(6))
+            faults += [(cycle, *own) for own in announcer.step(judge.belief)]
+            announced.add((cycle, announcer.announced))
+    assert faults == [(2, "skipped", 2), (3, "skipped", 4)]
+    assert [sorted(at for own, at in announced if own == cycle) for cycle in (2, 3)] == [
+        [0, 1, 3, 4, 5],
+        [0, 1, 2, 3, 5],
+    ]

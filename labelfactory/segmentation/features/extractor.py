@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 STORED_AS = {"frozen": "frozen", "tuned": "frozen", "scratch": "pixels"}
 PICTURE_SIZE, _PAPER_SIZE, _PIXELS_SIZE = (224, 128), (224, 224), (64, 64)
 _CELLS = (2, 3)
+# The work area of such a frame still fills `PICTURE_SIZE`.
+_SIDE = 360
 # The crop moves this share of the way to the hands at each frame.
 _FOLLOWING = 0.5
 Extract = Callable[[Sequence[tuple[float, Image.Image]]], dict[str, Array]]
@@ -55,6 +57,17 @@ class FeatureExtractor:
         if features.detector and "boxes" in features.kinds:
             found["detector"] = read_card(features.detector).model_digest
         return found
+
+    @property
+    def side(self) -> int | None:
+        """The shorter side to which frames may be shrunk. Hands, boxes and other backbones may need every pixel."""
+        features, usual = self.features, FeatureSettings()
+        is_usual = (features.backbone, features.pooling) == (usual.backbone, usual.pooling)
+        return (
+            _SIDE
+            if is_usual and {"boxes", "landmarks", "hands"}.isdisjoint([*features.kinds, *features.views])
+            else None
+        )
 
     def key(self, block: str) -> str:
         kind = block.partition("/")[0]

@@ -16,7 +16,7 @@ from labelfactory.segmentation.features.motion import Point, activity_of, change
 PIECE_FRAMES = 1500
 _BATCH = 16
 # Raise it when the same video would give other features.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 # The work area is found from this many bursts of frames, or from all of a shorter video.
 _BURSTS, _BURST_FRAMES = 40, 10
 
@@ -31,7 +31,7 @@ class VideoFeatures:
         """
         self.work_area = work_area
         self._ticks, self._extractor, self._count = ticks, extractor, count or ticks.count
-        self._key = [_CACHE_VERSION, ticks.digest, ticks.fps, ticks.offset_s, self._count]
+        self._key = [_CACHE_VERSION, ticks.digest, ticks.fps, ticks.offset_s, self._count, extractor.side]
 
     def pieces(
         self, blocks: Collection[str], advance: Advance, starts: Sequence[int] = ()
@@ -56,14 +56,15 @@ class VideoFeatures:
         if (known := FEATURES.get([self._key, "activity"])) is not None:
             return known
         starts = _BURST_FRAMES * np.array(spread(max(1, self._count // _BURST_FRAMES), _BURSTS))
-        thumbnails = [*map(thumbnail, self._ticks.pictures((starts[:, None] + np.arange(_BURST_FRAMES)).ravel()))]
+        ticks = (starts[:, None] + np.arange(_BURST_FRAMES)).ravel()
+        thumbnails = [*map(thumbnail, self._ticks.pictures(ticks, self._extractor.side))]
         FEATURES.put([self._key, "activity"], activity := activity_of(changes(thumbnails)))
         return activity
 
     def _made(self, blocks: set[str], frames: range, advance: Advance) -> dict[str, Array]:
         extract = self._extractor.for_batches(blocks - {"motion"}, self.activity, self.work_area)
         thumbnails, batch, parts = [], [], []
-        for tick, picture in zip(frames, prefetched(self._ticks.pictures(frames)), strict=True):
+        for tick, picture in zip(frames, prefetched(self._ticks.pictures(frames, self._extractor.side)), strict=True):
             thumbnails.append(thumbnail(picture))
             batch.append((tick / self._ticks.fps, picture))
             if len(batch) == _BATCH or tick == frames[-1]:
