@@ -34,6 +34,8 @@ _OF_PERSON = 0.9
 # Steps often begin alike, as with a reach into one bin. They differ by this share of their length.
 _WELL_IN = 0.3
 _SAMPLE_FRAMES = 2000
+# A recording's features, and each step's ticks.
+_Take = tuple[Mapping[str, Array], Sequence[Array]]
 # A recording's frames, and for each step the ticks of each time that it was done.
 _Shown = tuple[Array, list[list[Array]]]
 
@@ -45,20 +47,11 @@ class Judge:
     with a state's from the states before it. Which those were depends on what was left out, so each state has its own.
     """
 
-    def __init__(self, takes: Sequence[tuple[Mapping[str, Array], Sequence[Array]]], usual_ticks: Array) -> None:
-        """Each take is its features, and each step's ticks. The first has every step."""
-        samples = [
-            {
-                name: own[name][ticks[spread(len(ticks), _SAMPLE_FRAMES // len(takes))]].astype(np.float32)
-                for name in BLOCKS
-            }
-            for own, steps in takes
-            if len(ticks := np.concatenate(steps))
-        ]
-        self._projections = {
-            name: Projection(name, [own[name] - own[name].mean(axis=0) for own in samples]) for name in BLOCKS
-        }
-        self._takes = [self._in_order(self._projected(own), steps) for own, steps in takes if sum(map(len, steps))]
+    def __init__(self, takes: Sequence[_Take], usual_ticks: Array) -> None:
+        """The first take has every step."""
+        takes = [own for own in takes if sum(map(len, own[1]))]
+        self._projections = {name: _projection_of(name, takes) for name in BLOCKS}
+        self._takes = [self._in_order(self._projected(own), steps) for own, steps in takes]
         self._sizes = np.rint(np.minimum(_STATES_PER_ROOT * usual_ticks**0.5, 0.7 * usual_ticks)).clip(1).astype(int)
         self._firsts, self._owners = self._sizes.cumsum() - self._sizes, np.repeat(range(len(usual_ticks)), self._sizes)
         self._looks = self._experts = self._looks_of([(own - own.mean(axis=0), steps) for own, steps in self._takes])
@@ -70,11 +63,8 @@ class Judge:
         start = np.eye(1, len(self._owners), len(self._owners) - 1, np.float32) * self._pace_odds
         self._out_of_turn = start @ self._leaps
         self._belief = start @ (self._in_turn * (self._owners == 0)) + self._out_of_turn + _LOST
-        self._frames, self._ticks, self._sharpness = (
-            deque[Array](maxlen=round(_KEPT * self._cycle)),
-            0,
-            _SHARPNESS * min(len(self._takes), _MAX_TAKES) ** 0.5,
-        )
+        self._frames, self._ticks = deque[Array](maxlen=round(_KEPT * self._cycle)), 0
+        self._sharpness = _SHARPNESS * min(len(self._takes), _MAX_TAKES) ** 0.5
         self._mean, self._means = np.zeros_like(self._looks[0]), np.zeros_like(self._looks)
         self._learns_at = self._cycle
         self.belief = Belief(*np.zeros((4, len(usual_ticks))))
@@ -165,6 +155,16 @@ class Judge:
                 _OF_PERSON * own + (1 - _OF_PERSON) * self._experts,
                 _SHARPNESS * _OWN_TAKES**0.5,
             )
+
+
+def _projection_of(block: str, takes: Sequence[_Take]) -> Projection:
+    """Along the ways in which the frames of one take differ."""
+    samples = []
+    for features, steps in takes:
+        ticks = np.concatenate(steps)
+        own = features[block][ticks[spread(len(ticks), _SAMPLE_FRAMES // len(takes))]].astype(np.float32)
+        samples.append(own - own.mean(axis=0))
+    return Projection(block, samples)
 
 
 def _blended(values: Array) -> Array:

@@ -274,7 +274,7 @@ def test_paths_may_be_strings_and_a_stream_plain_tuples(assembly, tmp_path, monk
     assert [step.name for step in built.instructions.procedure.steps] == NAMES
     follower = lf.Follower(str(tmp_path / "built"), str(tmp_path / "found.csv"))
     assert follower.follow("expert.mp4").attempts[0].summary == "6 of 6 steps done as instructed."
-    told, frames = [], Ticks(assembly / "expert.mp4", 5).pictures(range(5))
+    told, frames = [], Ticks(assembly / "expert.mp4", 5).pictures(range(12))
     follower.follow_live(((at, at / 5, np.asarray(own)) for at, own in enumerate(frames)), "camera", told.append)
     assert told[0].current.label == NAMES[0]
 
