@@ -39,7 +39,8 @@ class Ticks:
 
         All have the size of the video's first frame, or are shrunk until its shorter side is `side`, which is quicker.
         """
-        with closing(VideoReader(self.path, self.timeline)) as reader:
+        indices = [*map(self._index_at, ticks)]
+        with closing(VideoReader(self.path, self.timeline, indices)) as reader:
             picture, first = None, reader.raw_frame(0)
             scale = min(1, side / min(first.size)) if side and first else 1
 
@@ -47,8 +48,8 @@ class Ticks:
                 frame = reader.raw_frame(index)
                 return frame and (frame.reduced(scale) if scale < 1 else frame.picture())
 
-            for tick in ticks:
-                if not (picture := read(self._index_at(tick)) or picture or read(0)):
+            for index in indices:
+                if not (picture := read(index) or picture or read(0)):
                     raise UnreadableError(f"{self.path} cannot be read: its first frame is broken.")
                 width, height = (max(1, round(own * scale)) for own in first.size) if first else picture.size
                 yield fitted(picture, (width, height))

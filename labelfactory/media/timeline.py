@@ -2,7 +2,7 @@
 
 import io
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -94,9 +94,16 @@ def open_video(path: Location) -> tuple[InputContainer, VideoStream]:
     return container, streams[0]
 
 
-def decode(container: InputContainer, stream: VideoStream) -> Iterator[av.VideoFrame]:
-    """Yield what can be decoded from the current position, passing over broken packets."""
+def decode(
+    container: InputContainer, stream: VideoStream, wanted: Container[int] | None = None
+) -> Iterator[av.VideoFrame]:
+    """Yield what can be decoded from the current position, passing over broken packets.
+
+    A frame whose stamp is not `wanted` may be left out, if no other is predicted from it.
+    """
     for packet in packets_of(container, stream):
+        if wanted is not None:
+            stream.codec_context.skip_frame = "DEFAULT" if packet.pts is None or packet.pts in wanted else "NONREF"
         try:
             yield from stream.decode(packet)
         except av.FFmpegError:

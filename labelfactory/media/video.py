@@ -1,6 +1,6 @@
 """Chosen frames of a video, as upright RGB with square pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from fractions import Fraction
 from functools import cached_property
@@ -92,8 +92,10 @@ def turn_of(frame: av.VideoFrame) -> Image.Transpose | None:
 class VideoReader:
     """Keeps its place between calls, so reading in rising order decodes the file once."""
 
-    def __init__(self, path: Location, timeline: Timeline) -> None:
+    def __init__(self, path: Location, timeline: Timeline, wanted: Sequence[int] | None = None) -> None:
+        """If `wanted` lists the only frames that will be asked for, fewer of the others are decoded."""
         self.path, self.timeline = path, timeline
+        self._wanted = set(timeline.stamps[[0, *wanted]].tolist()) if wanted and timeline.seekable else None
         self._asked = 0
         # Joined transport streams may have a shape of pixel for each size, which only the decoder follows.
         self._aspects: dict[tuple[int, int], Fraction] = {}
@@ -141,7 +143,9 @@ class VideoReader:
         self._restart_decoding()
 
     def _restart_decoding(self) -> None:
-        self._frames: Iterator[av.VideoFrame] = decode(self._container, self._stream)
+        # In HEVC, a frame that is marked as no reference may still be one for a higher layer.
+        wanted = self._wanted if self._stream.codec.canonical_name == "h264" else None
+        self._frames: Iterator[av.VideoFrame] = decode(self._container, self._stream, wanted)
         self._frame: av.VideoFrame | None = None
         self._at = -1
 

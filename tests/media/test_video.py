@@ -194,3 +194,13 @@ def test_a_rate_that_is_a_guess_is_reported_and_a_copy_gets_the_given_one(tmp_pa
     assert (timeline.damage, copy.stat().st_mtime) == ("", 1e9)
     with pytest.raises(InputError, match="would be overwritten"):
         retime(tmp_path / "in", 10, tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
+def test_ticks_get_their_exact_frames_though_others_are_not_decoded_and_may_be_shrunk(tmp_path, name):
+    path = write_video(tmp_path / name, [*map(numbered, range(60))], 30, options={"x264-params": "bframes=3:b-adapt=0"})
+    ticks, every = Ticks(path, 7), list(Ticks(path, 30).pictures(range(60)))
+    wanted = [*range(14), 3]
+    assert list(ticks.pictures(wanted)) == [every[-(-30 * tick // 7)] for tick in wanted]
+    (small,) = ticks.pictures([5], min(every[0].size) // 2)
+    assert small.size == every[0].reduce(2).size
