@@ -153,7 +153,7 @@ def study(
             f"{needed:,} cycles are needed."
         )
     for own in found.standards if overall.standard_time_s else ():
-        of = f" of {own.product}" * bool(own.product and len(found.standards) > 1)
+        of = (f" of {own.product}" if own.product else " with no product given") * (len(found.standards) > 1)
         spread = f" That includes {own.occasional_s:.1f} s a unit of occasional work." * bool(own.occasional_s)
         show(f"Standard time{of}: {own.standard_s:.1f} s.{spread}")
     if found.variance:

@@ -11,7 +11,7 @@ from labelfactory.core.arrays import Array
 
 # A frame is still if half a second changes it by under this share of what brisk work does, for so many seconds.
 _STILL, _BRISK_PERCENTILE, _STILL_S = 0.2, 90, 2
-_FRAMES_AT_ONCE = 8192
+_FLICKER_S, _FRAMES_AT_ONCE = 0.6, 8192
 
 
 def changes_of(values: Array, rate: float) -> Array:
@@ -22,7 +22,8 @@ def changes_of(values: Array, rate: float) -> Array:
         own = ndimage.uniform_filter1d(values[first : start + count + size + 1].astype(np.float32), size, axis=0)
         changes[start : start + count] = np.linalg.norm(np.diff(own, axis=0), axis=1)[start - first :][:count]
     changes[-1] = changes[-min(2, len(changes))]
-    return changes
+    # A compressed picture flickers at its keyframes.
+    return np.asarray(ndimage.median_filter(changes, 2 * round(_FLICKER_S * rate) + 1))
 
 
 def least_change(changes: Array) -> float:

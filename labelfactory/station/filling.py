@@ -103,7 +103,8 @@ class _Model:
         is_marked = self._names != OFF
         known = unit(shares[is_marked].T @ vectors[is_marked])
         if stage == "marked":
-            fits = _AT_FIRST * vectors @ known.T
+            vectors *= _AT_FIRST
+            fits = vectors @ known.T
         else:
             fits = learnt_fits(vectors, shares, ring.period, known, wary=stage == "wary")
         fits = with_other_work(fits, self.probabilities if stage == "full" else None)
@@ -122,6 +123,8 @@ class _Model:
         for _, start, end in runs[runs[:, 0] == OFF]:
             if other := by_other[start:end].sum(axis=0).argmax():
                 self.steps[start:end] = self._cycle_steps + other - 1
+        for step in range(self._cycle_steps, len(self.labels)):
+            self.steps[self._names == self._name_of[step]] = step
         if self._cycle_steps > 1:
             lengths = [np.diff(runs[runs[:, 0] == at, 1:]).ravel() for at in range(self._cycle_steps)]
             usual = [np.median([marked, *own]) for marked, own in zip(self._marked_frames, lengths, strict=True)]

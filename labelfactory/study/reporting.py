@@ -1,6 +1,8 @@
 """A time study's page."""
 
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 
 from labelfactory.core.arrays import spread
@@ -13,6 +15,20 @@ from labelfactory.study.summary import StudySummary
 from labelfactory.study.watching import RunChart, fastest_and_slowest
 
 _DRAWN_CYCLES = 30
+# A browser keeps to the times in a video's address only once. This starts both of a pair, and keeps each to its step.
+_SIDE_BY_SIDE = """
+for (const pair of document.querySelectorAll(".pair")) {
+  const videos = [...pair.querySelectorAll("video")];
+  for (const video of videos) {
+    const [start, end] = video.src.split("#t=").pop().split(",").map(Number);
+    video.ontimeupdate = () => video.currentTime >= end && video.pause();
+    video.onplay = () => {
+      if (video.currentTime < start || video.currentTime > end - 0.3) video.currentTime = start;
+      for (const other of videos) if (other.paused) other.play().catch(() => {});
+    };
+  }
+}
+"""
 
 
 def write_report(path: Path, summary: StudySummary, cycles: Sequence[Cycle], addresses: Mapping[str, str]) -> None:
@@ -33,6 +49,8 @@ def write_report(path: Path, summary: StudySummary, cycles: Sequence[Cycle], add
         run=RunChart.of(counted, summary.takt_s, addresses),
         extremes=fastest_and_slowest(counted, ranked, addresses),
         has_videos=bool(addresses),
+        script=_SIDE_BY_SIDE,
+        script_hash=b64encode(sha256(_SIDE_BY_SIDE.encode()).digest()).decode(),
         unseen=sorted({cycle.recording for cycle in counted} - addresses.keys()),
         usual=drawn(usual),
         odd=drawn(odd),

@@ -16,6 +16,7 @@ from labelfactory.core.replacing import require_replaceable, require_unedited
 from labelfactory.core.steps import BACKGROUND, CYCLE, Step, read_steps
 from labelfactory.core.stored import write_stored
 from labelfactory.media.catalogue import by_recording, paired
+from labelfactory.segmentation.filled import Filling, rows_within
 from labelfactory.study.causes import variance_of
 from labelfactory.study.cycles import Cycle, OpenEnds, find_cycles, with_shortfalls
 from labelfactory.study.order import MergedStep, Order, merge_steps, repeated_part, usual_order
@@ -86,6 +87,8 @@ def study(
             raise InputError(f"{table} has no label '{label}'. {suggest(label, labels)}")
     if _lists_cycles(steps, settings):
         settings = replace(settings, occasional=sorted({step.label for step in steps} - {CYCLE}))
+    elif not settings.first:
+        settings = _as_marked(settings, rows_within(Filling.beside(table).cycle, steps))
     recordings = _recordings(steps, table, settings)
     true: dict[str, _Work] = {}
     if settings.truth:
@@ -115,6 +118,16 @@ def study(
         write_spreadsheet(out / SPREADSHEET_NAME, summary, cycles)
         write_report(out / REPORT_NAME, summary, cycles, addresses)
     return summary
+
+
+def _as_marked(settings: StudySettings, cycle: Sequence[Step]) -> StudySettings:
+    """The cycle that was marked in the timeline editor says which step is first, and that its steps are all usual."""
+    labels = [s.label for s in cycle if _is_work(s, settings) and s.label not in _listed(settings.occasional)]
+    return (
+        replace(settings, first=labels[0], regular=settings.regular or min(labels, key=labels.count))
+        if labels
+        else settings
+    )
 
 
 def _say_what_was_assumed(summary: StudySummary, settings: StudySettings, progress: Progress) -> None:

@@ -99,6 +99,14 @@ def test_other_work_gets_no_step_and_is_filled_in_once_it_has_been_marked(tmp_pa
     assert np.ravel(refills) == pytest.approx(np.ravel(gaps), abs=0.7)
 
 
+def test_a_still_picture_that_flickers_with_its_keyframes_is_idle(tmp_path):
+    steps = write_work(path := tmp_path / "shift.npy", [UNIT, UNIT, 20, UNIT, UNIT])
+    values, (start, end) = np.load(path), (round(RATE * own) for own in (steps[7].end_s, steps[8].start_s))
+    values[:, start:end:8] += np.random.default_rng(0).normal(0, 0.5, (24, 1))
+    np.save(path, values)
+    assert read_signals({path: path.name}, RATE)[0][0].is_still[start + 3 : end - 3].all()
+
+
 def test_a_cycle_that_is_marked_as_one_step_gives_a_row_for_each_of_the_others(shift):
     signals, steps = shift
     whole = [replace(steps[4], end_s=steps[7].end_s, label="unit")]

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from labelfactory.core.errors import InputError
 from labelfactory.core.steps import Step, read_steps
 from labelfactory.station.editor.table import EditedTable
+from labelfactory.study.studying import study
 
 MARKED = [Step("a.mp4", 0, 2.1, "pick", "Night shift"), Step("a.mp4", 2.1, 4.1, "fit", "Night shift")]
 FILLED = [Step("a.mp4", 2 * at, 2 * at + 2, ("pick", "fit")[at % 2], confidence=0.5) for at in range(4)]
@@ -84,6 +85,15 @@ def test_the_marked_cycle_is_remembered_for_a_video_whose_accent_is_spelt_as_on_
     table.save(name, [replace(step, video=name) for step in MARKED], table.revision(name), "tab", 1)
     table.choose_cycle(name, 0)
     assert len(opened().cycle_rows()) == 2
+
+
+def test_a_study_takes_its_cycle_from_the_marked_one_wherever_the_recording_began(opened):
+    table, labels = opened(), [*"bababc", *"abababc" * 3, *"aba"]
+    rows = [Step("a.mp4", at, at + 1, label, confidence=0.5) for at, label in enumerate(labels[2:])]
+    table.save("a.mp4", [replace(own, confidence=None) for own in rows[4:11]], table.revision("a.mp4"), "tab", 1)
+    table.choose_cycle("a.mp4", 5)
+    table.put_filled(rows)
+    assert study(table.path, table.path.parent / "study").order == list("abababc")
 
 
 @pytest.fixture

@@ -7,26 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from pydantic import BaseModel
-
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import short_digest
 from labelfactory.core.steps import Step
 from labelfactory.media.catalogue import Catalogue, recording_name
+from labelfactory.segmentation.filled import KnownVideo
 from labelfactory.segmentation.segmenting import named_recordings
 
 # A whole shift's files are told apart before the editor opens, so little of each is read.
 _READ_BYTES = 1 << 20
-
-
-class KnownVideo(BaseModel):
-    """A video that has had rows in the editor."""
-
-    # From the table's folder.
-    path: str
-    digest: str
-    # Fingerprints of some of its rows. A table with none of them has been made anew, perhaps of another video.
-    rows: list[str]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """`steps open`: the timeline editor's side in the server."""
 
+import logging
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, FiniteFloat
 from starlette.responses import FileResponse, Response
+from starlette.types import Receive, Scope, Send
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint
@@ -20,6 +23,22 @@ from labelfactory.station.editor.playing import Player
 from labelfactory.station.editor.table import EditedTable
 
 PREFIX = "/labelfactory/timeline/"
+_PIECE_BYTES = 4 << 20
+
+
+class _InPieces(FileResponse):
+    """A browser asks for all the rest of a video, and hangs up when it has enough. The rest would still be read."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        if start := re.fullmatch(rb"bytes=(\d{1,18})-", headers.get(b"range", b"")):
+            headers[b"range"] += b"%d" % (int(start[1]) + _PIECE_BYTES - 1)
+        await super().__call__({**scope, "headers": list(headers.items())}, receive, send)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """asyncio warns of each write to a browser that has hung up."""
+    return record.msg != "socket.send() raised exception."
 
 
 class _Row(BaseModel):
@@ -51,6 +70,7 @@ def edit_steps(
 ) -> EditedTable:
     """Return when the person is done. `announce` is given the address once the editor answers."""
     table = EditedTable(path, media)
+    logging.getLogger("asyncio").addFilter(_is_news)
     with (
         listen(port) as listener,
         tempfile.TemporaryDirectory(prefix="labelfactory-") as scratch,
@@ -113,7 +133,7 @@ class _Server:
         return self._player.playable(self._table.videos[asked.video])
 
     def video(self, asked: _Asked) -> Response:
-        return FileResponse(self.playable(asked)[0])
+        return _InPieces(self.playable(asked)[0])
 
     def save(self, asked: _Asked) -> dict[str, str]:
         rows = [Step(asked.video, **dict(row)) for row in asked.rows]

@@ -8,35 +8,21 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from threading import RLock
-from typing import Literal
-
-from pydantic import BaseModel
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint, write_atomically
 from labelfactory.core.steps import BACKGROUND, Step, read_steps, require_no_overlap, table_of
-from labelfactory.core.stored import read_stored, write_stored
 from labelfactory.core.wording import Spellings
 from labelfactory.media.catalogue import by_recording, recording_name
 from labelfactory.media.video import VIDEO_SUFFIXES
+from labelfactory.segmentation.filled import Filling, rows_within
 from labelfactory.segmentation.stretches import longest_pause_s
-from labelfactory.station.editor.names import KnownVideo, OpenVideos
+from labelfactory.station.editor.names import OpenVideos
 
 # Filled rows end on sampled frames, and a person's anywhere. A remainder or a gap of this length is only that.
 _SLIVER_S = 0.35
 _KNOWN_ROWS = 20
 _NAMES = ("label", "subject", "product")
-
-
-class Filling(BaseModel):
-    """It lies hidden beside the table. A row that is not listed here exactly is never replaced."""
-
-    format: Literal[1] = 1
-    # The marked cycle's video, start and end.
-    cycle: tuple[str, float, float] | None = None
-    rows: list[str] = []
-    # By the names of their recordings.
-    videos: dict[str, KnownVideo] = {}
 
 
 class EditedTable:
@@ -45,7 +31,7 @@ class EditedTable:
         if path.is_dir() or path.suffix.lower() in VIDEO_SUFFIXES:
             raise InputError(f"{path} is not a step table. Give the table first, and then its videos.")
         self.path, self._open = path, OpenVideos(path, media)
-        self._filling_path, self.lock = path.with_name(f".{path.name}.filled.json"), RLock()
+        self.lock = RLock()
         # It counts the changes that a page has to fetch.
         self.fills = 0
         self._load()
@@ -54,9 +40,7 @@ class EditedTable:
         content = self._content()
         steps = read_steps(self.path) if content.strip() not in (b"", table_of([]).strip().encode()) else []
         recordings = by_recording(steps, self.path)
-        filling = Filling()
-        if self._filling_path.exists():
-            filling = read_stored(self._filling_path, Filling, "Delete it, and every row of the table is kept.")
+        filling = Filling.beside(self.path)
         listed = set(filling.rows)
         self._known = {
             name: own
@@ -158,8 +142,7 @@ class EditedTable:
             return run[:size]
 
     def cycle_rows(self) -> list[Step]:
-        video, start, end = self.cycle or ("", 0, 0)
-        return [s for s in self.marked() if s.video == video and start < (s.start_s + s.end_s) / 2 < end]
+        return rows_within(self.cycle, self.marked())
 
     def put_filled(self, steps: Sequence[Step], unread: Collection[str] = ()) -> None:
         """The videos that are `unread` keep the rows that they have."""
@@ -212,9 +195,7 @@ class EditedTable:
             self._known[recording_name(name)] = self._open.known(
                 self.videos[name], [*dict.fromkeys(keys)][: 2 * _KNOWN_ROWS]
             )
-        write_stored(
-            self._filling_path, Filling(cycle=self.cycle, rows=sorted(listed | self._listed), videos=self._known)
-        )
+        Filling(cycle=self.cycle, rows=sorted(listed | self._listed), videos=self._known).write(self.path)
         content = table_of([replace(s, names_a_cycle=self._names_cycles) for s in rows + self._others]).encode()
         write_atomically(self.path, content)
         self._listed, self._written = listed, content
