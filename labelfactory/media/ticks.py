@@ -45,8 +45,9 @@ class Ticks:
             scale = min(1, side / min(first.size)) if side and first else 1
 
             def read(index: int) -> Image.Image | None:
-                frame = reader.raw_frame(index)
-                return frame and (frame.reduced(scale) if scale < 1 else frame.picture())
+                if (frame := reader.raw_frame(index)) is None:
+                    return None
+                return frame.reduced(scale) if scale < 1 else frame.picture()
 
             for index in indices:
                 if not (picture := read(index) or picture or read(0)):

@@ -81,13 +81,12 @@ class Judge:
         likelihood = np.exp(self._sharpness * (fits - fits.max()))
         likelihood /= (self._belief * likelihood).sum()
         belief, out_of_turn = self._belief * likelihood, self._out_of_turn * likelihood
-        by_step = (
+        likely, well_in, unusual = (
             np.add.reduceat(own.sum(axis=(0, 1)), self._firsts)
             for own in (belief, belief * self._is_well_in, out_of_turn)
         )
-        self.belief = Belief(
-            *by_step, fits=np.maximum.reduceat(fits, self._firsts), is_learnt=self._looks is not self._experts
-        )
+        best = np.maximum.reduceat(fits, self._firsts)
+        self.belief = Belief(likely, well_in, unusual, best, is_learnt=self._looks is not self._experts)
         sources = belief.sum(axis=(0, 1)) * self._ways_in
         self._means = sources @ self._means / sources.sum(axis=1, keepdims=True)
         belief, out_of_turn = (

@@ -24,6 +24,8 @@ _WARY_ROUNDS, _FULL_ROUNDS = 2, 2
 _PASSING = 0.15
 # The first alignment trusts the marked cycle only so far. A vague start is mended later, and a wrong one is not.
 _AT_FIRST = 0.7
+# And it takes the mean of a cycle as short as this. That of a slow one would reach into another person's frames.
+_QUICKEST = 0.65
 _FORBIDDEN = -100
 
 
@@ -97,9 +99,8 @@ class _Model:
 
     def align(self, stage: str) -> None:
         ring, shares, is_work = self.ring, self.probabilities[:, :OFF], self.probabilities[:, OFF] < 0.5
-        vectors = steadied(
-            [own.values for own in self._views], [is_work[own] for own in self.parts], ring.period, ring.rate
-        )
+        period = ring.period * (_QUICKEST if stage == "marked" else 1)
+        vectors = steadied([own.values for own in self._views], [is_work[own] for own in self.parts], period, ring.rate)
         is_marked = self._names != OFF
         known = unit(shares[is_marked].T @ vectors[is_marked])
         if stage == "marked":

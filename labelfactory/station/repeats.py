@@ -27,7 +27,7 @@ _CYCLE_FRAMES, _STATE_FRAMES, _MIN_STATES = 150, 3, 12
 # The last rounds also learn from the cycles nearby.
 _ROUNDS, _NEARBY_ROUNDS = 4, 3
 # In cycles: how exactly a pause shows the start, and how near to the ring's end a recording's must come to cut nothing.
-_BLUR, _NEAR = 0.02, 0.04
+_BLUR, _NEAR = 0.02, 0.06
 # So many cycles between two pauses may have a start of their own, if they begin this share of a cycle from the usual.
 _OWN_START_CYCLES, _OWN_START_SHARE = 3, 0.25
 # A hand goes and stops twice in a pick and place. Where it goes tells the two apart, and so counts this many times.
@@ -82,19 +82,20 @@ def _with_clear_places(signal: Signal) -> Signal:
 def _aligned(views: Sequence["_View"], ring: Ring, trial: Trial) -> tuple[Array, float]:
     """Give each view its states and fits. Return the states' looks, and how alike the cycles are."""
     cuts = np.cumsum([len(own.values) for own in views])[:-1]
-    probabilities, is_work = None, np.ones(sum(len(own.values) for own in views), bool)
-    for left in reversed(range(_ROUNDS + 1)):
-        if probabilities is None:
-            vectors = np.concatenate([unit(own.values - running_mean(own.values, ring.period)) for own in views])
-            fits = vectors @ trial.looks[np.arange(ring.count) * len(trial.looks) // ring.count].T
-        else:
-            vectors = steadied([own.values for own in views], np.split(is_work, cuts), ring.period, ring.rate)
-            fits = learnt_fits(vectors, probabilities[:, :OFF], ring.period)
-            if left < _NEARBY_ROUNDS:
-                fits = (fits + nearby_fits(vectors, probabilities[:, :OFF], ring.period)) / 2
-        fits = with_other_work(fits, probabilities)
-        probabilities = np.concatenate([ring.follow(own) for own in np.split(fits, cuts)])
-        is_work = probabilities[:, OFF] < 0.5
+
+    def followed(fits: Array) -> Array:
+        return np.concatenate([ring.follow(own) for own in np.split(fits, cuts)])
+
+    vectors = np.concatenate([unit(own.values - running_mean(own.values, ring.period)) for own in views])
+    fits = with_other_work(vectors @ trial.looks[np.arange(ring.count) * len(trial.looks) // ring.count].T, None)
+    probabilities = followed(fits)
+    for left in reversed(range(_ROUNDS)):
+        is_work, shares = np.split(probabilities[:, OFF] < 0.5, cuts), probabilities[:, :OFF]
+        vectors = steadied([own.values for own in views], is_work, ring.period, ring.rate)
+        fits = learnt_fits(vectors, shares, ring.period)
+        if left < _NEARBY_ROUNDS:
+            fits = (fits + nearby_fits(vectors, shares, ring.period)) / 2
+        probabilities = followed(fits := with_other_work(fits, probabilities))
     for view, own, theirs in zip(views, np.split(probabilities, cuts), np.split(fits, cuts), strict=True):
         view.states, view.fits = states_of(own), np.einsum("ij,ij->i", own, theirs)
     shares = probabilities[:, :OFF]
@@ -174,6 +175,6 @@ def _first_state(looks: Array, views: Sequence[_View]) -> int:
         is_resumed = view.is_after_pause | (np.roll(path, 1) == OFF)
         np.add.at(votes, path[is_resumed & (path != OFF)], 1)
         # Recordings are often, but not always, cut between two cycles.
-        np.add.at(votes, np.append(path[path != OFF][:1], path[path != OFF][-1:]), 0.5)
+        np.add.at(votes, np.append(path[path != OFF][:1], (path[path != OFF][-1:] + 1) % count), 0.5)
     votes = ndimage.gaussian_filter1d(votes, _BLUR * count, mode="wrap") * 2.5 * _BLUR * count
     return int((0.5 * votes - (before * after).sum(axis=1)).argmax())

@@ -70,13 +70,13 @@ def signals_of(recordings: Mapping[str, Recording], rate: float, progress: Progr
     if len({tuple(values.shape[1:] for values in own.values()) for own in sample}) > 1:
         raise InputError("The files differ in their number of dimensions. Features are stored as (dimensions, time).")
     blocks = {name: Projection(name, [own[name] for own in sample]) for name in sample[0] if name != "hands"}
-    values, hands = [], []
+    values, hands = list[Array](), list[Array]()
     for recording in recordings.values():
-        rows, of_hands = [], []
+        projected, of_hands = [], []
         for piece in _pieces(recording):
-            rows.append(np.hstack([own.of(piece[key]) for key, own in blocks.items()]))
+            projected.append(np.hstack([own.of(piece[key]) for key, own in blocks.items()]))
             of_hands += [piece["hands"]] if "hands" in piece else []
-        values.append(_bridged(np.concatenate(rows), recording.absent))
+        values.append(_bridged(np.concatenate(projected), recording.absent))
         hands += [np.concatenate(of_hands)] if of_hands else []
     values, places = with_motion(list(zip(values, hands, strict=True)), rate) if hands else (values, 0)
     return [

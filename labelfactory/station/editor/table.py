@@ -47,7 +47,7 @@ class EditedTable:
             for name, own in filling.videos.items()
             if not {*own.rows, *listed}.isdisjoint(map(_key_of, recordings.get(name, ())))
         }
-        names, rows = self._open.named(recordings, self._known), defaultdict(list)
+        names, rows = self._open.named(recordings, self._known), defaultdict[str, list[Step]](list)
         self.videos, self._elsewhere = names.videos, names.others
         for name, own in recordings.items():
             video = names.renamed.get(name, own[0].video)
