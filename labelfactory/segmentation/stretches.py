@@ -39,8 +39,11 @@ def known_frames(steps: Sequence[Step], frames: int, fps: float, pause_s: float)
     return known
 
 
-def stretches_of_one_look(values: Array, steps: Array, cycle_frames: float) -> list[slice]:
-    """Cut where the same steps come to look different, by binary segmentation. A pause has a negative step."""
+def stretches_of_one_look(values: Array, steps: Array, cycle_frames: float, reach: float = 0.5) -> list[slice]:
+    """Cut where the same steps come to look different, by binary segmentation. A pause has a negative step.
+
+    A cut is then moved by up to `reach` of the shortest look. Pictures leap within the work too, so theirs is short.
+    """
     frames, shortest = np.flatnonzero(steps >= 0), _SHORTEST * cycle_frames
     if len(frames) < 2 * max(shortest, 2):
         return [slice(0, len(values))]
@@ -61,7 +64,7 @@ def stretches_of_one_look(values: Array, steps: Array, cycle_frames: float) -> l
                 waiting += [(start, cut), (cut, end)]
     cuts.sort()
     for at in range(1, len(cuts) - 1):
-        cuts[at] = _sharpened(values, cuts[at - 1], cuts[at], cuts[at + 1], round(shortest))
+        cuts[at] = _sharpened(values, cuts[at - 1], cuts[at], cuts[at + 1], round(reach * shortest))
     return [slice(*own) for own in pairwise(cuts)]
 
 

@@ -178,7 +178,9 @@ class FrontEnd(nn.Module):
         """Where the look changes within a recording, as with its operator, give each stretch its own zero, in place."""
         if not (self._layout.standardised or (self._layout.centred and self._pictures.any())):
             return [slice(0, len(values))]
-        stretches = stretches_of_one_look(values, labels - 1, (classes - 1) * self._layout.step_frames)
+        # A person's offset in a features file can pass for a step, which misplaces the cut further.
+        cycle_frames, reach = (classes - 1) * self._layout.step_frames, 1 if self._layout.standardised else 0.5
+        stretches = stretches_of_one_look(values, labels - 1, cycle_frames, reach)
         for own in stretches if len(stretches) > 1 else ():
             self.centre(values[own], is_work[own])
         return stretches
