@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
@@ -9,6 +10,7 @@ from test_study import shift, studied
 
 from labelfactory.core.errors import InputError
 from labelfactory.core.steps import Step
+from labelfactory.study.studying import study
 
 UNIT = [("pick", 2), ("fit", 5), ("screw", 3), ("pack", 2)]
 
@@ -41,15 +43,21 @@ def test_a_check_within_every_third_unit_is_occasional(tmp_path):
     assert (found.cycles, found.median_cycle_s, found.overall.standard_time_s) == (18, 12, 15)
 
 
+def said_by_study(folder):
+    said = []
+    study(folder / "steps.csv", folder / "study", progress=SimpleNamespace(say=said.append))
+    return " ".join(said)
+
+
 @pytest.mark.parametrize("repeats", [2, 6])
-def test_the_study_says_what_it_took_for_occasional_and_can_be_told_otherwise(tmp_path, cli, repeats):
+def test_the_study_says_what_it_took_for_occasional_and_can_be_told_otherwise(tmp_path, repeats):
     assert studied(in_a_row((UNIT * repeats + [("box", 6)]) * 5), tmp_path, regular="box").cycles == 5
-    assert "spread over the units: box." in cli("study", tmp_path / "steps.csv", "--out", tmp_path / "study").stderr
+    assert "spread over the units: box." in said_by_study(tmp_path)
 
 
-def test_a_step_that_opens_the_recording_stays_in_the_cycle_and_the_doubt_is_told(tmp_path, cli):
+def test_a_step_that_opens_the_recording_stays_in_the_cycle_and_the_doubt_is_told(tmp_path):
     assert studied(in_a_row(([("load", 6)] + UNIT * 2) * 5), tmp_path).cycles == 5
-    assert "name load with --occasional" in cli("study", tmp_path / "steps.csv", "--out", tmp_path / "study").stderr
+    assert "name load with --occasional" in said_by_study(tmp_path)
 
 
 @pytest.mark.parametrize(
