@@ -13,6 +13,7 @@ BENCHMARKS = {
     "record": ("data/boxes", ""),
     "replay": ("data/boxes", "record"),
     "expand": ("data/boxes", ""),
+    "labels": ("data/boxes", ""),
     "speed": ("data/boxes", ""),
     "frame_rate": ("data/boxes", ""),
     "shapes": ("data/boxes", "expand"),

@@ -25,8 +25,8 @@ from labelfactory.run.choice import Choice
 from labelfactory.run.decisions import Decisions
 
 BASELINE = Path(__file__).with_name("baseline.json")
-# No constant was chosen with these in view.
-LEFT_OUT = ["board-parts", "log-ends", "magnetic-tiles", "tools-glare", "xray-food"]
+# No constant of the dense source's close look, tightening, marks, thresholds or defects was chosen on these.
+LEFT_OUT = ["board-parts", "bottles-caps", "log-ends", "tools-glare"]
 GOOD_F1, TOLERANCE = 0.75, 0.01
 
 

@@ -20,13 +20,13 @@ from labelfactory.cli.options import CLASS_FAILED
 CASES = ("labels", "import", "templates")
 # This hides bfloat16 from labelfactory, and from the library that torch and OpenVINO compute with.
 _WITHOUT_BFLOAT16 = """
-import os, runpy
+import os
 os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
 import torch
 seen = {name: own for name, own in torch.cpu.get_capabilities().items() if "bf16" not in name and "amx" not in name}
 torch.cpu.get_capabilities = lambda: seen
-runpy.run_module("labelfactory", run_name="__main__")
 """
+_MAIN = "import runpy; runpy.run_module('labelfactory', run_name='__main__')"
 _COMPILE = """
 import os, sys
 os.environ["LABELFACTORY_CACHE"] = sys.argv[1]
@@ -42,16 +42,21 @@ class Version:
     code: Path
     work: Path
     shared: Path
-    without_bfloat16: bool
+    # Python that runs before the program does.
+    preamble: str = ""
 
     @property
     def cache(self) -> Path:
         return self.work / "cache"
 
+    def compile_backbone(self) -> None:
+        """That is done once on a machine, and so is not counted."""
+        python("-c", _COMPILE, self.cache)
+
     def run(self, place: Path, *arguments: object) -> dict:
         """The first labels are there once the run has a report. Each set starts with no token in the cache."""
         settings = {"PYTHONPATH": str(self.code), "LABELFACTORY_CACHE": str(self.cache), "OMP_NUM_THREADS": "1"}
-        program = ["-c", _WITHOUT_BFLOAT16] if self.without_bfloat16 else ["-m", "labelfactory"]
+        program = ["-c", f"{self.preamble}\n{_MAIN}"]
         command, first_s = [sys.executable, "-P", *program, *map(str, arguments)], None
         with (place / "log.txt").open("a") as log:
             process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | settings)
@@ -100,7 +105,7 @@ def version_of(commit: str, work: Path, shared: Path, without_bfloat16: bool) ->
         code.parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["git", "archive", "--output", archive := code.with_suffix(".tar"), name], check=True)
         shutil.unpack_archive(archive, code, filter="data")
-    return Version(code, work / name, shared, without_bfloat16)
+    return Version(code, work / name, shared, _WITHOUT_BFLOAT16 * without_bfloat16)
 
 
 def show(case: str, results: dict[str, list[dict]]) -> None:
@@ -131,8 +136,7 @@ def main() -> None:
     )
     names = options.sets or sorted(own.parent.name for own in required(shared / "data/boxes").glob("*/start.json"))
     versions = [version_of(own, work, shared, options.without_bfloat16) for own in (options.against, options.commit)]
-    # The backbone is compiled once on a machine, which is not counted.
-    python("-c", _COMPILE, versions[1].cache)
+    versions[1].compile_backbone()
     results = {name: {case: [own.measure(name, case) for own in versions] for case in options.cases} for name in names}
     for case in options.cases:
         show(case, {name: own[case] for name, own in results.items()})

@@ -30,7 +30,9 @@ def checked_device(typed: str) -> str:
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, the --out of expand or detect.")]
 RecipeName = Annotated[
     str,
-    typer.Option("--recipe", metavar="NAME|FILE", help="default, paper, grounding-dino, hand-over, or a YAML file."),
+    typer.Option(
+        "--recipe", metavar="NAME|FILE", help="default, thorough, paper, grounding-dino, hand-over, or a YAML file."
+    ),
 ]
 MediaRoot = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where the media is, if it has moved or lies apart.")

@@ -128,6 +128,7 @@ class SourceDecider:
             log_probabilities=classes,
             look_alike=look_alike,
             outdone=outdone,
+            unusual=batch.boxes.get("unusual"),
             track=np.full(count, -1),
         )
         if self._links:
@@ -140,12 +141,14 @@ class SourceDecider:
         heard = boxes if scorer.is_adjustable else boxes.with_columns(track=np.full(len(boxes), -1))
         is_class = scorer.classes != LOOK_ALIKE
         probabilities, under = tracks.class_probabilities(heard)[:, is_class], boxes["score"] < cuts.accept
+        is_lone = under & ~tracks.supported(heard, cuts)
         reasons = {
             scorer.too_weak: boxes["score"] < cuts.reject,
             Reason.OVERLAPS_BETTER: boxes["outdone"],
             Reason.LOOK_ALIKE: boxes["look_alike"],
             Reason.FLICKER: tracks.flickering(frames, heard, cuts),
-            Reason.BETWEEN_CUTS: under & ~tracks.supported(heard, cuts),
+            Reason.UNUSUAL: is_lone & boxes["unusual"],
+            Reason.BETWEEN_CUTS: is_lone,
             Reason.CLASS_UNCLEAR: probabilities.max(axis=1) < scorer.clear_class,
             Reason.SURE_TRACK: under,
         }

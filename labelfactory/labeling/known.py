@@ -44,6 +44,8 @@ class KnownFrame:
     crops: dict[str, Region] = field(default_factory=dict)
     # From left to right, the stretch of it that counts.
     span: tuple[float, float] = (0, inf)
+    # It is a test frame or lies beside one, so not even its pixels may be learnt from.
+    is_held_out: bool = False
 
     @property
     def key(self) -> FrameKey:

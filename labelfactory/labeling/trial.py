@@ -31,6 +31,8 @@ _CLEAR_LEAD, _NEAR_PERFECT, _MORE_BOXES = 0.1, 0.95, 1.15
 _FOLDS_COST = 0.03
 # In boxes: how far the F1 of a class with few examples leans on that of all classes.
 PRIOR_BOXES = 20
+# The same for its recall, in crops.
+_PRIOR_CROPS = 5
 
 
 @dataclass(frozen=True)
@@ -198,13 +200,22 @@ def share_of(source: str, own: ClassChoice, all_classes: Collection[ClassChoice]
     if own.agreement >= AGREEING:
         return None
     # Recall over the number of boxes is precision, times a number of true parts that is the same for both.
-    first, second = ((each.found + 1) / (each.examples + 2) / (each.accepted + 1) for each in (old, new))
+    first, second = (
+        _steadied_recall(name, own, all_classes) / (own.counts[name].accepted + 1) for name in (own.leader, source)
+    )
     # In a crowd, the leader may be precise because it misses so much. So recall counts too, once it is beyond doubt.
     if new.recall >= SURE_RECALL:
         second *= (new.found + 1) / (old.found + 1)
     if first > second and old.recall >= GOOD_RECALL:
         return 0
     return float(np.clip(second / (first + second), _MINOR_WEIGHT, 1 - _MINOR_WEIGHT))
+
+
+def _steadied_recall(source: str, own: ClassChoice, all_classes: Collection[ClassChoice]) -> float:
+    """Three crops say little of a source, and so its recall of the other classes counts too."""
+    tested, counts = [each.counts[source] for each in all_classes if each.is_tested], own.counts[source]
+    pooled = (sum(each.found for each in tested) + 1) / (sum(each.examples for each in tested) + 2)
+    return (counts.found + _PRIOR_CROPS * pooled) / (counts.examples + _PRIOR_CROPS)
 
 
 def _steadied_f1(source: str, own: ClassChoice, all_classes: Collection[ClassChoice]) -> float:

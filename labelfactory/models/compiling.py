@@ -23,10 +23,11 @@ from labelfactory.core.errors import InputError
 from labelfactory.core.files import fingerprint
 from labelfactory.models.device import Device
 from labelfactory.models.openvino_runtime import compile_with_openvino, openvino_without_telemetry
+from labelfactory.models.positions import Place, Positions
 from labelfactory.models.store import revision
 
 # Raise it when the network or its quantising changes.
-_FORMAT = 1
+_FORMAT = 2
 _CHECK_NAME = "check.safetensors"
 # Without one of these, int8 is no quicker than float32, and its sums can overflow.
 _INT8_CAPABILITIES = ("avx512_vnni", "avx_vnni", "amx_int8")
@@ -39,8 +40,10 @@ _SMOOTHING = 0.6
 class Compiled(NamedTuple):
     # It tells this version's numbers from any other's.
     name: str
-    for_any_size: Callable[[Array], list[Array]]
-    for_one_size: Callable[[Array], list[Array]]
+    positions: Positions
+    # Both take a picture and its positions.
+    for_any_size: Callable[[Array, Array], list[Array]]
+    for_one_size: Callable[[Array, Array], list[Array]]
 
 
 def compiled_backbone(folder: Path, device: Device) -> Compiled | None:
@@ -50,13 +53,14 @@ def compiled_backbone(folder: Path, device: Device) -> Compiled | None:
     has_int8 = any(map(torch.cpu.get_capabilities().get, _INT8_CAPABILITIES))
     key = fingerprint([_FORMAT, revision(str(folder)), version("openvino"), version("nncf")])
     with suppress(OSError, subprocess.CalledProcessError):  # Torch needs no cache, and says what a model lacks.
-        check = load_arrays(_made(folder, place := cache_folder("backbones") / f"{key}.backbone"))[1]
+        header, check = load_arrays(_made(folder, place := cache_folder("backbones") / f"{key}.backbone"))
+        positions = Positions(torch.tensor(check["table"]), header["antialias"])
         for kind in ["int8"] * has_int8 + ["float"]:
             with suppress(InputError, RuntimeError):
                 path, exact = place / f"{kind}.xml", device.dtype == torch.float32
                 precision, run = compile_with_openvino(path, exact, any_shape=True)
-                if agrees(run(check["picture"])[0], check["tokens"]):
-                    return Compiled(f"{key} {kind} {precision}", run, compile_with_openvino(path, exact)[1])
+                if agrees(run(check["picture"], check["positions"])[0], check["tokens"]):
+                    return Compiled(f"{key} {kind} {precision}", positions, run, compile_with_openvino(path, exact)[1])
     return None
 
 
@@ -93,11 +97,15 @@ def _compile(folder: Path, place: Path) -> None:
     temple, flower = load_sample_images().images
     grey = [np.repeat(photo[..., 1:2], 3, axis=2) for photo in (temple, flower)]
     views = [temple[::2, ::2], flower[::2, ::2], grey[0][200:, 300:] // 2, flower, 255 - grey[1][::2, ::2] // 3]
-    samples = [np.ascontiguousarray(view[None, :210, :224]) for view in (*views, temple[:, 400:])]
     network, picture = TokenNetwork(folder).eval(), np.ascontiguousarray(flower[None, 130:298, 200:396])
+    positions, whole = network.positions, network.positions.of(12, 14)[None]
+    samples = [
+        (np.ascontiguousarray(view[None, :210, :224]), positions.of(15, 16, Place(16 + 2 * at, at, at))[None].numpy())
+        for at, view in enumerate((*views, temple[:, 400:]))
+    ]
     with torch.no_grad():
-        tokens = network(torch.tensor(picture)).numpy()
-        model = openvino.convert_model(network, example_input=torch.tensor(samples[0]), input=[(-1, -1, -1, 3)])
+        tokens, example = network(torch.tensor(picture), whole).numpy(), tuple(map(torch.tensor, samples[0]))
+        model = openvino.convert_model(network, example_input=example, input=[(1, -1, -1, 3), (1, -1, whole.shape[2])])
     openvino.save_model(model, place / "float.xml", compress_to_fp16=False)
     nncf.set_log_level(logging.ERROR)
     quantised = nncf.quantize(
@@ -111,7 +119,8 @@ def _compile(folder: Path, place: Path) -> None:
         ),
     )
     openvino.save_model(quantised, place / "int8.xml", compress_to_fp16=False)
-    save_arrays(place / _CHECK_NAME, {}, {"picture": picture, "tokens": tokens})
+    check = {"picture": picture, "positions": whole.numpy(), "tokens": tokens, "table": positions.table.numpy()}
+    save_arrays(place / _CHECK_NAME, {"antialias": positions.antialias}, check)
 
 
 if __name__ == "__main__":

@@ -26,8 +26,8 @@ def openvino_without_telemetry() -> Any:
 
 def compile_with_openvino(
     model: Path, exact: bool = False, callers: int = 1, any_shape: bool = False
-) -> tuple[str, Callable[[Array], list[Array]]]:
-    """Return the precision, and a function from the input to the outputs. `exact` keeps it to float32.
+) -> tuple[str, Callable[..., list[Array]]]:
+    """Return the precision, and a function from the inputs to the outputs. `exact` keeps it to float32.
 
     So many `callers` may run it at once, each on its share of the cores.
     With `any_shape` it is compiled once, and not for each shape of its input.
@@ -47,25 +47,25 @@ def compile_with_openvino(
         raise InputError(f"{model} is not a model that OpenVINO can read. Copy it again.") from None
 
     @lru_cache(_KEPT_SHAPES)
-    def compiled_for(shape: tuple[int, ...]) -> tuple[Any, list[Any]]:
+    def compiled_for(*shapes: tuple[int, ...]) -> tuple[Any, list[Any]]:
         """A model that is compiled for one shape is a fifth quicker. The list is for its idle requests."""
         fixed = network.clone()
-        if shape:
-            fixed.reshape(list(shape))
+        if shapes:
+            fixed.reshape(dict(enumerate(map(list, shapes))))
         return core.compile_model(fixed, "CPU", settings), []
 
-    def answer(request: Any, pixels: Array, idle: list[Any]) -> list[Array]:
-        outputs = list(request.infer([pixels], share_inputs=True).to_tuple())
+    def answer(request: Any, inputs: tuple[Array, ...], idle: list[Any]) -> list[Array]:
+        outputs = list(request.infer(inputs, share_inputs=True).to_tuple())
         idle.append(request)
         return outputs
 
-    def run(pixels: Array) -> list[Array]:
+    def run(*inputs: Array) -> list[Array]:
         with compiling:
-            compiled, idle = compiled_for(() if any_shape else pixels.shape)
+            compiled, idle = compiled_for(*(own.shape for own in inputs if not any_shape))
             # Its Python bindings deadlock if two threads make their first call together, so a new request runs alone.
             if not idle:
-                return answer(compiled.create_infer_request(), pixels, idle)
+                return answer(compiled.create_infer_request(), inputs, idle)
             request = idle.pop()
-        return answer(request, pixels, idle)
+        return answer(request, inputs, idle)
 
     return precision, run

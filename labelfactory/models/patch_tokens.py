@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise, product
+from itertools import islice, pairwise, product, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from labelfactory.models.compiling import compiled_backbone
 from labelfactory.models.cpu_tuning import pack_linear_layers
 from labelfactory.models.device import Batcher, Device
 from labelfactory.models.pooling import summarise
+from labelfactory.models.positions import Place
 from labelfactory.models.store import revision
 
 PATCH = 14
@@ -46,6 +47,7 @@ class Backbone:
             self._network = TokenNetwork(folder).eval()
             self._network.model.to(device.dtype)
             pack_linear_layers(device.take(self._network), device)
+        self._positions = (self._compiled or self._network).positions
         self._name = self._compiled.name if self._compiled else f"{revision(str(folder))} {device}"
 
     @property
@@ -57,13 +59,13 @@ class Backbone:
         """The seconds that a CPU has taken for a token that was not in the cache. 0 if there has been none."""
         return self._fresh_s / max(self._fresh_tokens, 1)
 
-    def tokens(self, pictures: Array, are_many: bool = False) -> torch.Tensor:
+    def tokens(self, pictures: Array, places: Sequence[Place] = ()) -> torch.Tensor:
         """Turn uint8 (n, height, width, 3), in whole patches, into (n, rows, columns, channels).
 
-        Where hundreds of one size are to come, `are_many` compiles the model for it, which saves a third of the time.
+        Windows come with their `places`. Hundreds of them have one size, so the model is compiled for it.
         """
         rows, columns = pictures.shape[1] // PATCH, pictures.shape[2] // PATCH
-        return self.all_tokens(pictures, are_many)[:, -rows * columns :].view(len(pictures), rows, columns, -1)
+        return self.all_tokens(pictures, places)[:, -rows * columns :].view(len(pictures), rows, columns, -1)
 
     def embed(self, crops: Sequence[Image.Image], side: int) -> Array:
         """As an `Embedder` does. `side` is in whole patches."""
@@ -71,29 +73,36 @@ class Backbone:
         *middle, last = self.all_tokens(squares).chunk(3, dim=2)
         return np.array(summarise(last, middle[-1:], (side // PATCH) ** 2))
 
-    def all_tokens(self, pictures: Array, are_many: bool = False) -> torch.Tensor:
+    def all_tokens(self, pictures: Array, places: Sequence[Place] = ()) -> torch.Tensor:
         """(n, tokens, channels), from the class token to the last patch."""
+        placed: list[tuple[Array, Place | None]] = list(zip_longest(pictures, places))
         if self.device.is_cpu:
             # A CPU gains nothing from batches, and alone a picture's last digits do not depend on the others.
-            tokens = torch.from_numpy(np.stack([self._recalled(picture, are_many) for picture in pictures]))
+            tokens = torch.from_numpy(np.stack([self._recalled(*own) for own in placed]))
             return tokens.bfloat16() if self.device.dtype == torch.bfloat16 else tokens
         size = max(1, _GPU_TOKENS * PATCH**2 // (pictures.shape[1] * pictures.shape[2]))
         batcher = self._batchers.setdefault(pictures.shape[1:], Batcher(size))
-        return torch.stack(batcher.map(lambda own: self._one_pass(np.stack(own)).unbind(), list(pictures)))
+        return torch.stack(batcher.map(lambda own: self._one_pass(own).unbind(), placed))
+
+    def _inputs(self, placed: Sequence[tuple[Array, Place | None]]) -> tuple[Array, Array]:
+        rows, columns = (length // PATCH for length in placed[0][0].shape[:2])
+        positions = [self._positions.of(rows, columns, place).numpy() for _, place in placed]
+        return np.stack([picture for picture, _ in placed]), np.stack(positions)
 
     @torch.no_grad()
-    def _one_pass(self, pictures: Array) -> torch.Tensor:
-        tokens: torch.Tensor = self._network(torch.tensor(pictures, device=self.device.name))
+    def _one_pass(self, placed: Sequence[tuple[Array, Place | None]]) -> torch.Tensor:
+        inputs = (torch.tensor(own, device=self.device.name) for own in self._inputs(placed))
+        tokens: torch.Tensor = self._network(*inputs)
         return tokens
 
-    def _recalled(self, picture: Array, are_many: bool) -> Array:
+    def _recalled(self, picture: Array, place: Place | None) -> Array:
         """Fresh tokens are rounded as stored ones are, so that the cache changes no result."""
-        picture = np.ascontiguousarray(picture)[None]
-        key = [self._name, are_many, picture.shape, hashlib.sha256(picture.data).hexdigest()]
+        picture = np.ascontiguousarray(picture)
+        key, placed = [self._name, place, picture.shape, hashlib.sha256(picture.data).hexdigest()], [(picture, place)]
         if (tokens := self._cache.get(key) if self._cache.limit_gb else None) is None:
-            run = self._compiled and (self._compiled.for_one_size if are_many else self._compiled.for_any_size)
+            run = self._compiled and (self._compiled.for_one_size if place else self._compiled.for_any_size)
             started = time.perf_counter()
-            fresh = torch.from_numpy(run(picture)[0]) if run else self._one_pass(picture)
+            fresh = torch.from_numpy(run(*self._inputs(placed))[0]) if run else self._one_pass(placed)
             self._fresh_s += time.perf_counter() - started
             self._fresh_tokens += fresh.shape[1]
             is_exact = not self._compiled and self.device.dtype == torch.float32

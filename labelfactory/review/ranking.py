@@ -24,6 +24,8 @@ from labelfactory.run.verdicts.suspects import LIKELY
 
 # Above any doubt: boxes that were sent back come first, and then those that a detector or a check contests.
 _REOPENED_RANK, _CONTESTED_RANK = 10.0, 5.0
+# An unusual place may be a kind of defect that nobody has seen, which matters more than an even doubt.
+_UNUSUAL_RANK = 0.5
 # A wrong label harms more than a missing one.
 _WRONG_LABEL_WEIGHT = 0.3
 _RIVAL_IOU = 0.25
@@ -120,7 +122,8 @@ def uncertainty(boxes: Boxes) -> Array:
     contested = boxes.columns.get("contested", 0)
     # A vendor's label has a verdict, and is asked about again only if it is a likely error.
     settled = settled & ((boxes.get("problem") == 0) | (contested < LIKELY))
-    rank = np.where(contested > 0, _CONTESTED_RANK + contested, np.maximum(risk, part - right).clip(1e-6))
+    doubt = np.where(boxes["reason"] == Reason.UNUSUAL, _UNUSUAL_RANK + part, np.maximum(risk, part - right))
+    rank = np.where(contested > 0, _CONTESTED_RANK + contested, doubt.clip(1e-6))
     return np.where(reopened(boxes), _REOPENED_RANK, rank * ~settled)
 
 

@@ -10,7 +10,8 @@ from labelfactory.run.verdicts.resolve import FrameKey
 
 FIT_NAME = "head.safetensors"
 # Format 1 has no held-out boxes, and formats 1 and 2 have nothing that a refit could go on from.
-_FORMAT = 3
+# Before format 4, the head's boxes were taken as they came.
+_FORMAT = 4
 _COLUMNS = ("class_id", "score", "accepted")
 
 

@@ -32,6 +32,7 @@ class Reason(IntEnum):
     SOURCES_DISAGREE = 105
     BAD_BOX = 106
     LEFT_OUT_OF_TRACK = 107
+    UNUSUAL = 108
     UNLIKE_TEMPLATES = 200
     OVERLAPS_BETTER = 201
     LOOK_ALIKE = 202
@@ -58,6 +59,7 @@ _TEXTS = {
     Reason.LIKE_TEMPLATES: "similar to the templates",
     Reason.SURE_TRACK: "the rest of its track scores well",
     Reason.BETWEEN_CUTS: "its score is between the thresholds",
+    Reason.UNUSUAL: "unlike good parts, so it may be a defect, even of a new kind",
     Reason.CLASS_UNCLEAR: "its class is unclear",
     Reason.UNLIKE_TEMPLATES: "not similar to the templates",
     Reason.OVERLAPS_BETTER: "on, inside or around a better box",

@@ -26,6 +26,7 @@ def test_shipped_recipes_name_the_models_that_the_manual_promises():
         "grounding-dino": ("grounding-dino", True, "fused"),
         "hand-over": ("owlvit", False, "fused"),
         "paper": ("glip", True, "cosine"),
+        "thorough": ("owlvit", False, "fused"),
     }
 
 

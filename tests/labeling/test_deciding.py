@@ -11,7 +11,9 @@ from labelfactory.core.geometry import Overlaps, intersection_over_area, iou, su
 from labelfactory.labeling.decider import SourceDecider
 from labelfactory.labeling.deciding.batch import CandidateBatch
 from labelfactory.labeling.deciding.classifier import PartClassifier
+from labelfactory.labeling.deciding.scorer import Scorer
 from labelfactory.labeling.sources.proposer.scoring import FusedScorer, find_thresholds
+from labelfactory.review.ranking import uncertainty
 from labelfactory.run.frames import Frame
 from labelfactory.run.outcomes import Reason
 from labelfactory.run.plan import Plan, ProposalCalibration, TemplateEmbeddings
@@ -66,6 +68,20 @@ def decide(rows_by_frame, fps=10):
 
 
 SURE, WEAK, FIRST, SECOND, EITHER = 1.0, 0.5, (1, 0), (0, 1), (0.5, 0.5)
+
+
+def test_an_unusual_place_is_doubtful_and_is_asked_about_before_an_even_doubt():
+    boxes = Boxes(
+        [(left, 0, left + 40, 40) for left in (0, 100, 200)],
+        proposal_score=[0.745, 0.7, 0.6],
+        unusual=[False, True, True],
+        class_id=[0] * 3,
+        embedding=[COMMON] * 3,
+    )
+    decider = SourceDecider(Scorer(np.arange(1), CandidateBatch([])), 0, uses_tracks=False)
+    (frame,) = decider.decide(iter([Frame("photo", 0, None, (640, 480), NOTHING, boxes)]))
+    assert frame.boxes["reason"].tolist() == [Reason.BETWEEN_CUTS, Reason.UNUSUAL, Reason.UNLIKE_TEMPLATES]
+    assert uncertainty(frame.boxes).argmax() == 1
 
 
 def test_a_track_settles_a_wrong_or_unclear_class():

@@ -16,7 +16,7 @@ from labelfactory.labeling.sources.dense.fitting import fit_head
 from labelfactory.labeling.sources.dense.scales import choose_scale, kept_scale
 from labelfactory.labeling.sources.dense.separability import bearable, choose_augmentations
 from labelfactory.labeling.sources.dense.targets import make_targets
-from labelfactory.labeling.sources.dense.windows import Augmentations, Windows, _place, _pose, _relit, _warped, project
+from labelfactory.labeling.sources.dense.windows import Augmentations, Windows, _place, _pose, _relit, project, warped
 from labelfactory.labeling.templates.locating import locate_crops
 from labelfactory.models.device import Device
 from labelfactory.models.model_set import ModelSet
@@ -37,7 +37,7 @@ def test_a_box_follows_its_pixels_into_a_window(seed):
     transform = _place(
         _pose(random, Augmentations(True, True, True)) * random.uniform(0.4, 2), box, picture, 196, random
     )
-    rows, columns = np.nonzero(_warped(picture, transform, 196)[..., 0] > 200)
+    rows, columns = np.nonzero(warped(picture, transform, 196)[..., 0] > 200)
     moved = project(box[None], transform)[0]
     assert (columns.mean() + 0.5, rows.mean() + 0.5) == pytest.approx((moved[:2] + moved[2:]) / 2, abs=1)
     assert (np.ptp(columns), np.ptp(rows)) == pytest.approx(moved[2:] - moved[:2], rel=0.25)
@@ -120,6 +120,26 @@ def test_parts_that_always_stand_upright_are_seldom_turned(backbone, degrees, is
         ImageDraw.Draw(picture).polygon(points.ravel().tolist(), STEEL)
         examples.append(example_of(np.asarray(picture), [((*points.min(axis=0), *points.max(axis=0)), 0)]))
     assert (choose_augmentations(backbone, examples, turn=True).turn == 1) == is_turned
+
+
+def test_digits_are_neither_turned_nor_mirrored(backbone):
+    examples = []
+    for frame in range(8):
+        draw = ImageDraw.Draw(picture := Image.new("RGB", (200, 80), (200 - 9 * frame,) * 3))
+        written = [((15 + 60 * at + frame, 10), digit) for at, digit in enumerate("247")]
+        for own in written:
+            draw.text(*own, "black", font_size=40 + frame)
+        parts = [(draw.textbbox(*own, font_size=40 + frame), at % 2) for at, own in enumerate(written)]
+        examples.append(example_of(np.asarray(picture), parts))
+    assert choose_augmentations(backbone, examples, turn=True)[:2] == (0, False)
+
+
+def test_frames_are_also_seen_small_only_where_sizes_vary_widely():
+    sides = ([50, 55, 60, 52], [20, 45, 60, 110])
+    scales = [
+        choose_scale([example_of(np.zeros((600, 600, 3), np.uint8), [((0, 0, n, n), 0) for n in own])]) for own in sides
+    ]
+    assert [len(scale.sides) - scale.levels for scale in scales] == [0, 1]
 
 
 @pytest.mark.parametrize(("side", "levels"), [(60, 1), (400, 2), (12, None)])

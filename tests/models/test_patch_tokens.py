@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tiny_models
 import torch
+import transformers
 from footage import belt_with
 
 from labelfactory.core.arrays import save_arrays
@@ -12,6 +13,7 @@ from labelfactory.core.recipe import load_recipe
 from labelfactory.models import compiling
 from labelfactory.models.device import choose_device
 from labelfactory.models.patch_tokens import LIMIT_VARIABLE, Backbone
+from labelfactory.models.positions import Place
 from labelfactory.models.store import locate
 
 PICTURES = np.stack([belt_with(("gear", 20, 30), size=(224, 168), seed=seed)[0] for seed in range(2)])
@@ -92,10 +94,25 @@ def test_a_compiled_backbone_that_has_lost_a_file_is_made_again(tmp_path, monkey
 @pytest.mark.slow
 def test_the_compiled_backbone_agrees_with_torch_at_any_size():
     folder = locate(load_recipe().dense.model)
-    expected, quick = Backbone(folder, EXACT).tokens(PICTURES), Backbone(folder, choose_device("cpu"))
+    exact, quick = Backbone(folder, EXACT), Backbone(folder, choose_device("cpu"))
     assert quick.is_int8 == any(map(torch.cpu.get_capabilities().get, compiling._INT8_CAPABILITIES))
-    for are_many in (False, True):
-        assert torch.cosine_similarity(quick.tokens(PICTURES, are_many).float(), expected, dim=3).mean() > 0.95
+    for places in ([], [Place(24, 2, 5)] * len(PICTURES)):
+        found, expected = (own.tokens(PICTURES, places).float() for own in (quick, exact))
+        assert torch.cosine_similarity(found, expected, dim=3).mean() > 0.95
+
+
+@pytest.mark.parametrize("kind", ["Dinov2", "Dinov2WithRegisters"])
+def test_a_whole_picture_gets_the_tokens_that_transformers_gives_and_a_piece_gets_others(tmp_path, kind):
+    config = getattr(transformers, f"{kind}Config")(
+        hidden_size=32, num_attention_heads=2, num_hidden_layers=3, patch_size=14
+    )
+    (model := getattr(transformers, f"{kind}Model")(config).eval()).save_pretrained(tmp_path)
+    transformers.BitImageProcessor().save_pretrained(tmp_path)
+    backbone, picture = Backbone(tmp_path, EXACT), PICTURES[:1, :42, :56]
+    pixels = (torch.tensor(picture) - backbone._network.mean) / backbone._network.std
+    expected = model(pixels.permute(0, 3, 1, 2)).last_hidden_state
+    assert torch.allclose(backbone.all_tokens(picture)[..., -32:], expected, atol=0.02)
+    assert not torch.allclose(backbone.all_tokens(picture, [Place(9, 5, 0)])[..., -32:], expected, atol=0.02)
 
 
 @on_x86
@@ -105,7 +122,7 @@ def test_int8_that_gives_wrong_sums_on_this_machine_is_not_used(monkeypatch):
 
     def overflowing(path, *settings, **more):
         precision, run = compile_with_openvino(path, *settings, **more)
-        return precision, (lambda pixels: [run(pixels)[0].clip(-1, 1)]) if path.stem == "int8" else run
+        return precision, (lambda *inputs: [run(*inputs)[0].clip(-1, 1)]) if path.stem == "int8" else run
 
     monkeypatch.setattr(compiling, "compile_with_openvino", overflowing)
     monkeypatch.setattr(compiling, "_INT8_CAPABILITIES", ["architecture"])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 from PIL import Image
 
 from labelfactory.core.arrays import Array
@@ -15,9 +14,8 @@ from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.progress import SILENT
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.known import KnownFrame, covering
-from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
+from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features, read_cells
 from labelfactory.labeling.sources.dense.examples import Example
-from labelfactory.labeling.sources.dense.head import CELL
 from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.labeling.sources.dense.training import quick_fit
 from labelfactory.labeling.templates.embedding import embed_templates
@@ -64,19 +62,11 @@ class NamedModel:
     def _named(self, boxes: Boxes) -> Boxes:
         return boxes.with_columns(name=np.take(self.names, boxes["label"]))
 
-    @torch.no_grad()
     def _cells(self, backbone: Backbone, features: Features) -> Boxes:
-        head, levels = self.model.head, []
+        levels = []
         for tokens in features.levels:
-            with backbone.device.autocast():
-                outputs = head(tokens[None].to(backbone.device.dtype))[0]
-            scores, labels = outputs[:, : head.classes].sigmoid().max(dim=1)
-            distances, size = head.distances(outputs, labels).cpu().numpy(), np.array(tokens.shape[1::-1]) * PATCH
-            points = (np.indices(size[::-1] // CELL)[::-1].reshape(2, -1).T + 0.5) * CELL
-            xyxy = np.hstack([points - distances[:, :2], points + distances[:, 2:]])
-            levels.append(
-                Boxes(xyxy, score=scores.cpu().numpy(), label=labels.cpu().numpy()).moved(features.size / size)
-            )
+            (cells,) = read_cells(self.model.head, tokens[None], backbone.device)
+            levels.append(cells.moved(features.size / (np.array(tokens.shape[1::-1]) * PATCH)))
         return Boxes.join(levels).clipped(*features.size)
 
 

@@ -30,12 +30,31 @@ class Features:
 
 def extract_features(backbone: Backbone, pictures: Sequence[Array], scale: Scale) -> Iterator[Features]:
     maps = backbone.token_maps(level for picture in pictures for level in pyramid(picture, scale))
-    return (Features((own.shape[1], own.shape[0]), list(islice(maps, scale.levels))) for own in pictures)
+    return (Features((own.shape[1], own.shape[0]), list(islice(maps, len(scale.sides)))) for own in pictures)
+
+
+def shallow(tokens: torch.Tensor) -> torch.Tensor:
+    """Without the last depth, which says what a thing is, and hardly changes with a small mark or flaw."""
+    return tokens[..., : 2 * tokens.shape[-1] // 3]
+
+
+@torch.no_grad()
+def read_cells(head: Head | Ensemble, tokens: torch.Tensor, device: Device, from_score: float = 1) -> Iterator[Boxes]:
+    """For each map of tokens, a box from each cell for its likeliest class, and for any other with such a score."""
+    with device.autocast():
+        batch = head(tokens.to(device.dtype))
+    points = (np.indices((2 * tokens.shape[1], 2 * tokens.shape[2]))[::-1].reshape(2, -1).T + 0.5) * CELL
+    for outputs in batch.cpu():
+        heat = outputs[:, : head.classes].sigmoid()
+        cells, labels = (heat >= heat.amax(dim=1, keepdim=True).clamp(max=from_score)).nonzero().T
+        distances, own = head.distances(outputs[cells], labels).numpy(), points[cells.numpy()]
+        xyxy = np.hstack([own - distances[:, :2], own + distances[:, 2:]])
+        yield Boxes(xyxy, label=labels.numpy(), score=heat[cells, labels].numpy())
 
 
 @torch.no_grad()
 def decode(head: Head | Ensemble, features: Features, device: Device) -> Boxes:
-    """Candidates with `label` and `score`, best first."""
+    """Candidates with `label`, `score`, and the `heat` of every class in their place, best first."""
     found = []
     for tokens in features.levels:
         with device.autocast():
@@ -49,21 +68,26 @@ def decode(head: Head | Ensemble, features: Features, device: Device) -> Boxes:
         xyxy = torch.hstack([points - distances[:, :2], points + distances[:, 2:]]).cpu().numpy()
         is_peak = (heat == functional.max_pool2d(heat, 3, 1, 1))[peaks].cpu().numpy()
         boxes = Boxes(xyxy, label=labels.cpu().numpy(), score=heat[peaks].cpu().numpy(), peak=is_peak)
+        boxes = boxes.with_columns(heat=heat[:, rows, columns].T.cpu().numpy())
         found.append(boxes.moved((features.size[0] / width, features.size[1] / height)))
     return _nms(Boxes.join(found).clipped(*features.size))
 
 
-def _nms(cells: Boxes) -> Boxes:
-    """Keep the best of overlapping peaks, each moved to the mean of the cells that agree with it."""
-    peaks = cells.take(cells["peak"]).only("label", "score")
-    peaks = peaks.take(np.argsort(-peaks["score"], kind="stable"))
-    pairs = Overlaps(peaks.xyxy)
-    alike = peaks["label"][pairs.own] == peaks["label"][pairs.other]
+def without_repeats(boxes: Boxes) -> Boxes:
+    """The best of the boxes on each part, best first."""
+    boxes = boxes.take(np.argsort(-boxes["score"], kind="stable"))
+    pairs = Overlaps(boxes.xyxy)
+    alike = boxes["label"][pairs.own] == boxes["label"][pairs.other]
     # Only a part of the same class is a piece: one of another class may nest.
     clashes = np.where(
         alike, (pairs.iou > _MAX_IOU) | (pairs.inside > _MAX_INSIDE), pairs.iou > _MAX_IOU_ACROSS_CLASSES
     )
-    kept = peaks.take(~suppress(pairs, clashes, peaks["score"]))
+    return boxes.take(~suppress(pairs, clashes, boxes["score"]))
+
+
+def _nms(cells: Boxes) -> Boxes:
+    """Keep the best of overlapping peaks, each moved to the mean of the cells that agree with it."""
+    kept = without_repeats(cells.take(cells["peak"]).only("label", "score", "heat"))
     pairs = Overlaps(kept.xyxy, cells.xyxy)
     agrees = (pairs.iou > _VOTING_IOU) & (kept["label"][pairs.own] == cells["label"][pairs.other])
     return kept.with_xyxy(vote(pairs, agrees, cells.xyxy, cells["score"]))

@@ -1,5 +1,6 @@
 """A frame, and what is known about it."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,6 +43,11 @@ class Example:
     @property
     def parts(self) -> Boxes:
         return Boxes.join([self.boxes.only("label"), self.guessed.only("label")])
+
+    @property
+    def seed(self) -> int:
+        """For all that is drawn at random from this frame."""
+        return zlib.crc32(self.picture[::8, ::8].tobytes())
 
     def is_ignored(self, boxes: Boxes) -> Array:
         return inside(boxes.centres, self.ignored.xyxy, IGNORED_SHARE)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from labelfactory.core.arrays import Array
 from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import PATCH
+from labelfactory.models.weights import weights_of, with_weights
 
 CELL = PATCH // 2
 _WIDTH, _FINE_WIDTH = 96, 32
@@ -49,13 +50,12 @@ class Head(nn.Module):
         return outputs.float()
 
     def to_arrays(self, prefix: str) -> dict[str, Array]:
-        return {f"{prefix}.{name}": value.cpu().numpy() for name, value in self.state_dict().items()}
+        return weights_of(self, prefix)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], prefix: str, device: Device) -> Self:
         head = cls(len(arrays[f"{prefix}.mean"]), (len(arrays[f"{prefix}.output.bias"]) - 4) // 5)
-        head.load_state_dict({name: torch.tensor(arrays[f"{prefix}.{name}"]) for name in head.state_dict()})
-        return head.to(device.name).eval()
+        return with_weights(head, arrays, prefix).to(device.name)
 
     def distances(self, outputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Pixels from each of some cells to the left, top, right and bottom of a box of the given class."""

@@ -1,7 +1,7 @@
 """A fitted source of candidates, and its stored form."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Self
 
 import cv2
@@ -9,8 +9,10 @@ import numpy as np
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
+from labelfactory.labeling.sources.dense.anomalies import Normality
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.head import Ensemble
+from labelfactory.labeling.sources.dense.refining import Refinement
 from labelfactory.labeling.sources.dense.scales import Scale
 from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import PATCH, Backbone, mean_tokens
@@ -19,6 +21,8 @@ from labelfactory.models.patch_tokens import PATCH, Backbone, mean_tokens
 _MIN_SIMILARITY = 0.8
 # The strength that is left to a box under that similarity. It is rejected, but can be reviewed.
 _DISSIMILAR = 0.6
+# How far under a strength of 1 a place lies that only just stands out.
+_UNUSUAL_DOUBT = 0.25
 _MARGIN = 2 * PATCH
 
 
@@ -28,11 +32,27 @@ class DenseModel:
     head: Ensemble
     prototypes: Array
     thresholds: Array
+    refinement: Refinement = field(default_factory=Refinement)
+    normality: Normality | None = None
 
     def propose(self, backbone: Backbone, pictures: Sequence[Array]) -> Iterator[Boxes]:
-        """Each picture's candidates, with `label`, `score`, `embedding` and `strength`, best first."""
-        for features in extract_features(backbone, pictures, self.scale):
-            yield self.with_strength(decode(self.head, features, backbone.device), features)
+        """Each picture's candidates, with `label`, `score`, `embedding` and `strength`. Defects also have `unusual`."""
+        for picture, features in zip(pictures, extract_features(backbone, pictures, self.scale), strict=True):
+            yield self.label(backbone, picture, features)
+
+    def label(self, backbone: Backbone, picture: Array, features: Features) -> Boxes:
+        boxes = decode(self.head, features, backbone.device)
+        boxes = self.with_strength(self.refinement.apply(self.head, backbone, self.scale, picture, boxes), features)
+        return self._with_unusual(boxes, self.normality, features, backbone.device) if self.normality else boxes
+
+    def _with_unusual(self, boxes: Boxes, normality: Normality, features: Features, device: Device) -> Boxes:
+        """An unusual place is doubtful, and the more so the further it departs. A new box gets the likest class."""
+        boxes = normality.marked(boxes, boxes.take(boxes["strength"] >= 1), features, device)
+        new, unusual = boxes["score"] == 0, boxes["unusual"] > 0
+        boxes["embedding"][new] = embed_boxes(features, boxes.take(new))
+        boxes["label"][new] = (boxes["embedding"][new, 0] @ unit(self.prototypes).T).argmax(axis=1)
+        boxes["strength"][unusual] = 1 - _UNUSUAL_DOUBT / boxes["unusual"][unusual]
+        return boxes
 
     def with_strength(self, boxes: Boxes, features: Features) -> Boxes:
         """A box's strength is its score over its class's threshold, so it is accepted from 1 up.
@@ -56,13 +76,14 @@ class DenseModel:
 
     def to_arrays(self) -> dict[str, Array]:
         own = {"scale": np.array(astuple(self.scale)), "prototypes": self.prototypes, "thresholds": self.thresholds}
-        return own | self.head.to_arrays("head")
+        own |= self.normality.to_arrays() if self.normality else {}
+        return own | self.head.to_arrays("head") | self.refinement.to_arrays()
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array], device: Device) -> Self:
-        side, window, levels, *zoom = arrays["scale"].tolist()
-        scale, head = Scale(side, int(window), int(levels), *zoom), Ensemble.from_arrays(arrays, "head", device)
-        return cls(scale, head, arrays["prototypes"], arrays["thresholds"])
+        scale, head = Scale.from_array(arrays["scale"]), Ensemble.from_arrays(arrays, "head", device)
+        refinement, normality = Refinement.from_arrays(arrays, device), Normality.from_arrays(arrays, device)
+        return cls(scale, head, arrays["prototypes"], arrays["thresholds"], refinement, normality)
 
 
 def _alone(crop: Array, patches: float) -> Array:

@@ -17,19 +17,26 @@ _SAME_PART_IOU = 0.3
 _CROWD = 2
 # Shares of a known part's median score. A crowd was mostly taught as background, which holds its scores down.
 _CROWD_GUESS, _CROWD_IGNORE = 0.6, 0.36
-_ACCEPT, _CROWD_ACCEPT, _MIN_THRESHOLD = 0.8, 0.45, 0.25
 
 
 def crowded_classes(held: Validation) -> Array:
     unknown = held.found.take(~held.found["checked"])
     sure = unknown["label"][unknown["score"] >= median_scores(held)[unknown["label"]]]
-    return np.bincount(sure, minlength=len(held.wanted)) >= _CROWD * np.maximum(held.wanted, 5)
+    return _are_found(held) & (np.bincount(sure, minlength=len(held.wanted)) >= _CROWD * np.maximum(held.wanted, 5))
+
+
+def _are_found(held: Validation) -> Array:
+    """Where a class's known parts are missed, its other boxes are mistakes, and learning them would start a flood."""
+    return np.asarray(np.bincount(held.found["label"][held.found["hit"]], minlength=len(held.wanted)) > held.wanted / 2)
 
 
 def with_guesses(
     examples: Sequence[Example], found: Sequence[Boxes], held: Validation, crowded: Array
 ) -> list[Example]:
-    """Half of the unlabelled parts score over the known ones' median. So as many again are ignored, and no more."""
+    """Half of the unlabelled parts score over the known ones' median. So as many again are ignored, and no more.
+
+    Unless some class is a crowd, the rest of each frame is then background.
+    """
     unknown = [_unknown(boxes, example) for boxes, example in zip(found, examples, strict=True)]
     pooled, guess = Boxes.join(unknown), median_scores(held)
     ignore = guess.copy()
@@ -37,7 +44,7 @@ def with_guesses(
         scores = np.sort(pooled["score"][pooled["label"] == label])[::-1]
         ignore[label] = scores[: 2 * (scores >= median).sum()].min(initial=median)
     guess, ignore = np.where(crowded, [_CROWD_GUESS * guess, _CROWD_IGNORE * guess], [guess, ignore])
-    filled = []
+    guess, filled = np.where(_are_found(held), guess, np.inf), []
     for example, boxes in zip(examples, unknown, strict=True):
         sure, possible = (boxes["score"] >= floor[boxes["label"]] for floor in (guess, ignore))
         ignored = Boxes.join([example.ignored, boxes.take(possible & ~sure)])
@@ -46,14 +53,10 @@ def with_guesses(
                 example,
                 guessed=Boxes.join([example.guessed.only("label"), boxes.take(sure).only("label")]),
                 ignored=ignored,
+                complete=example.complete or not crowded.any(),
             )
         )
     return filled
-
-
-def thresholds_by_recall(held: Validation, crowded: Array) -> Array:
-    """For partly labelled frames, where a box that matches nothing may still be right."""
-    return (np.where(crowded, _CROWD_ACCEPT, _ACCEPT) * median_scores(held)).clip(_MIN_THRESHOLD)
 
 
 def _unknown(boxes: Boxes, example: Example) -> Boxes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import cv2
 import numpy as np
@@ -17,6 +18,8 @@ _CHEAP_SIDE, _MIN_SIDE, _MAX_SIDE = 34, 16, 150
 _MAX_ENLARGEMENT = 1.75
 _MIN_WINDOW, _MAX_WINDOW = 14, 28
 _MIN_ZOOM, _MAX_ZOOM = 1.3, 2.2
+# From this zoom up, sizes vary so much that the footage probably has parts beyond it.
+_WIDE_ZOOM, _WIDE_STEP = 1.8, 2.5
 # A little over one step of the side.
 _NEAR = 1.3
 
@@ -27,6 +30,18 @@ class Scale:
     window: int  # In patches.
     levels: int  # Each further level halves the frame, for parts too large for a window.
     zoom: float = _MIN_ZOOM  # Windows are enlarged or shrunk by up to this factor.
+    # A last, coarse copy of each frame finds parts that are far larger than any known one.
+    looks_wide: bool = False
+
+    @classmethod
+    def from_array(cls, values: Array) -> Self:
+        """Fits of earlier formats lack the last ones."""
+        return cls(*(kind(value) for kind, value in zip((float, int, int, float, bool), values.tolist(), strict=False)))
+
+    @property
+    def sides(self) -> list[float]:
+        sides = [self.side / 2**level for level in range(self.levels)]
+        return sides + [sides[-1] / _WIDE_STEP] * self.looks_wide
 
 
 def choose_scale(examples: Sequence[Example]) -> Scale:
@@ -45,7 +60,8 @@ def choose_scale(examples: Sequence[Example]) -> Scale:
     levels = _levels(lengths.max(), _MAX_WINDOW)
     # Parts whose size varies among the examples will vary more in the footage.
     spread = np.mean([np.log(sizes[labels == label]).std() for label in np.unique(labels)])
-    return Scale(float(side), window, levels, round(float(np.clip(np.exp(1.8 * spread), _MIN_ZOOM, _MAX_ZOOM)), 1))
+    zoom = round(float(np.clip(np.exp(1.8 * spread), _MIN_ZOOM, _MAX_ZOOM)), 1)
+    return Scale(float(side), window, levels, zoom, zoom >= _WIDE_ZOOM)
 
 
 def kept_scale(earlier: Scale, examples: Sequence[Example]) -> Scale | None:
@@ -75,5 +91,5 @@ def resized(picture: Array, width: int, height: int) -> Array:
 def pyramid(picture: Array, scale: Scale) -> list[Array]:
     """The picture at each level, in whole patches."""
     aspect = np.sqrt(picture.shape[1] / picture.shape[0])
-    sides = [scale.side / 2**level for level in range(scale.levels)]
-    return [resized(picture, *(PATCH * max(2, round(n)) for n in (side * aspect, side / aspect))) for side in sides]
+    shapes = [(side * aspect, side / aspect) for side in scale.sides]
+    return [resized(picture, *(PATCH * max(2, round(length)) for length in shape)) for shape in shapes]

@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from labelfactory.core.arrays import Array, spread, unit
-from labelfactory.core.embeddings import overall
 from labelfactory.labeling.deciding.classifier import MAX_LOSS
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.windows import Augmentations
@@ -17,27 +16,38 @@ from labelfactory.models.patch_tokens import PATCH, Backbone
 _CROPS_A_CLASS, _MIN_CROPS, _TURNS = 10, 30, 24
 # How much parts are turned, by the share of them that are told from their turned copies. Chance gives a quarter.
 _UPRIGHT_SHARES, _TURNINGS = (0.6, 0.8), (1, 0.4, 0.15)
-# A crop of this many times the side shows which way up a small part is.
-_SURROUNDINGS = 2
+# Upright parts are not mirrored if this share of them is told from their mirror images. Chance gives half.
+_HANDED_SHARE = 0.85
+# A crop of this many times the side shows all of a part's outline.
+_SURROUNDINGS = 1.2
 
 
 def choose_augmentations(backbone: Backbone, examples: Sequence[Example], turn: bool) -> Augmentations:
     """Leave out `turn` where pose is what separates the classes."""
-    return Augmentations(_turning(backbone, examples) if turn else 0, *bearable(backbone, examples, turn))
-
-
-def _turning(backbone: Backbone, examples: Sequence[Example]) -> float:
-    """Parts that always stand upright, as bottles do, gain little from being shown on their sides.
-
-    They are told by how a part differs from its turned copies, which is then as the class's parts on other frames do.
-    """
+    may_mirror, may_recolour = bearable(backbone, examples, turn)
+    if not turn:
+        return Augmentations(0, False, may_recolour)
     crops, labels, frames = _some_crops(examples, _SURROUNDINGS)
-    turned = [[Image.fromarray(np.rot90(crop, turns)) for crop in crops] for turns in range(4)]
-    vectors = np.stack([overall(backbone.embed(own, crops.shape[1])) for own in turned])
-    poses, compared = vectors - vectors.mean(axis=0), (labels[:, None] == labels) & (frames[:, None] != frames)
+    turned = [np.rot90(crops, turns, (1, 2)) for turns in range(4)]
+    poses = (np.ascontiguousarray(own) for own in (*turned, crops[:, :, ::-1]))
+    vectors = np.stack([backbone.tokens(own).float().flatten(1).cpu().numpy() for own in poses])
+    compared = (labels[:, None] == labels) & (frames[:, None] != frames)
+    upright, handed = _share_told(vectors[:4], compared), _share_told(vectors[::4], compared)
+    turning = float(_TURNINGS[np.searchsorted(_UPRIGHT_SHARES, upright)])
+    if turning < 1 and handed >= _HANDED_SHARE:
+        return Augmentations(0 if turning == _TURNINGS[-1] else turning, False, may_recolour)
+    return Augmentations(turning, may_mirror, may_recolour)
+
+
+def _share_told(vectors: Array, compared: Array) -> float:
+    """The share of parts whose true pose, the first, is told from the others by their class's parts on other frames.
+
+    Bottles always stand upright, and digits always read one way. Such parts gain little from being shown otherwise.
+    """
+    poses = vectors - vectors.mean(axis=0)
     likeliest = (poses * (compared @ poses[0])).sum(axis=2).argmax(axis=0)[compared.any(axis=1)]
-    upright = ((likeliest == 0).sum() + 1) / (len(likeliest) + 4)  # With few parts, this leans on chance.
-    return float(_TURNINGS[np.searchsorted(_UPRIGHT_SHARES, upright)])
+    # With few parts, this leans on chance.
+    return float(((likeliest == 0).sum() + 4 / len(poses)) / (len(likeliest) + 4))
 
 
 def _some_crops(examples: Sequence[Example], enlargement: float = 1) -> tuple[Array, Array, Array]:

@@ -147,6 +147,8 @@ class DenseSource(CandidateSource):
         boxes = found.only().with_columns(
             proposal_score=proposal_scores(found["strength"]), embedding=found["embedding"].astype(np.float16)
         )
+        if "unusual" in found.columns:
+            boxes = boxes.with_columns(unusual=found["unusual"] > 0)
         boxes = self.adopt(boxes, np.array(self._fit.class_ids, np.int32)[found["label"]])
         kept = in_region(boxes.take(boxes["proposal_score"] >= CANDIDATE_FLOOR), frame.source, frame.picture.size)
         return Candidates(kept, len(found) - len(kept), Shortcut.NONE)

@@ -11,17 +11,23 @@ import numpy as np
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.progress import Progress
+from labelfactory.labeling.sources.dense.anomalies import fit_normality
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.fitting import fit_head
+from labelfactory.labeling.sources.dense.folds import Folds
 from labelfactory.labeling.sources.dense.head import Ensemble, Head
 from labelfactory.labeling.sources.dense.model import DenseModel, fit_prototypes
-from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, thresholds_by_recall, with_guesses
-from labelfactory.labeling.sources.dense.scales import choose_scale, kept_scale
+from labelfactory.labeling.sources.dense.pseudo_labels import crowded_classes, with_guesses
+from labelfactory.labeling.sources.dense.refining import choose_refinement
+from labelfactory.labeling.sources.dense.scales import Scale, choose_scale, kept_scale
+from labelfactory.labeling.sources.dense.self_training import Unlabelled, guess
 from labelfactory.labeling.sources.dense.separability import choose_augmentations
 from labelfactory.labeling.sources.dense.targets import Target, make_targets
-from labelfactory.labeling.sources.dense.validation import best_f1, compare, thresholds_by_f1
-from labelfactory.labeling.sources.dense.windows import Augmentations, Windows, make_windows
+from labelfactory.labeling.sources.dense.thresholds import thresholds_by_f1, thresholds_by_recall, without_floods
+from labelfactory.labeling.sources.dense.tightening import fit_tightener
+from labelfactory.labeling.sources.dense.validation import best_f1, compare
+from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
 from labelfactory.labeling.trial import FOLDS
 from labelfactory.models.device import Device
 from labelfactory.models.patch_tokens import Backbone
@@ -30,6 +36,8 @@ from labelfactory.run.choice import NEAR_PERFECT_F1
 # The final heads have had more examples and steps than the folds' heads, and score about this much higher.
 _SURER = 0.025
 _FINAL_HEADS = 2
+# From here up there is one more of them, one more view in a close look, and learning from unlabelled frames.
+_THOROUGH_EFFORT = 2
 # The share of their steps that they take where the folds' heads are nearly perfect.
 _EASY_SHARE = 0.5
 
@@ -46,6 +54,11 @@ class _Effort:
 _COMPLETE, _PARTIAL = _Effort(90_000, 1, 150, 400), _Effort(70_000, 2, 180, 250)
 # Past so many complete frames, the effort grows with the square root of their number, up to a limit.
 _USUAL_FRAMES, _MAX_GROWTH = 12, 2.5
+_TIGHTENER_STEPS = 160
+# The tokens in the windows of unlabelled frames, and the share of a fold's steps in which their guesses are tried.
+_GUESSED_TOKENS, _TRIAL_SHARE = 40_000, 0.4
+# On an unlabelled frame, a box with such a score is not taken to be normal.
+_LIKELY_PART = 0.3
 _QUICK_TOKENS, _QUICK_STEPS = 30_000, 160
 # A quick fit has no folds to choose a threshold on.
 _QUICK_THRESHOLD = 0.4
@@ -94,82 +107,106 @@ def quick_fit(
 def fit_heads(
     backbone: Backbone,
     examples: Sequence[Example],
-    folds: Array,
+    fold_numbers: Array,
     classes: int,
     turn: bool,
     effort: float,
     progress: Progress,
     start: FittedHeads | None = None,
     is_new: Array | None = None,
+    unlabelled: Sequence[Unlabelled] = (),
 ) -> tuple[FittedHeads, list[Boxes], float]:
-    """Also return each example's candidates from a head that has not seen it, and the backbone's seconds a frame."""
-    device, scale = backbone.device, choose_scale(examples)
-    on_complete = sum(len(example.boxes) for example in examples if example.complete)
+    """Also return each example's candidates from networks that have not seen it, and the seconds that a frame takes."""
+    device, on_complete = backbone.device, sum(len(example.boxes) for example in examples if example.complete)
     mostly_complete = 2 * on_complete >= sum(len(example.boxes) for example in examples)
-    budget = _COMPLETE if mostly_complete else _PARTIAL
+    budget, is_thorough = _COMPLETE if mostly_complete else _PARTIAL, effort >= _THOROUGH_EFFORT
     effort *= float(np.clip(np.sqrt(sum(example.complete for example in examples) / _USUAL_FRAMES), 1, _MAX_GROWTH))
-    with progress.stage(
-        "Fitting the dense source", 2 + _FINAL_HEADS + budget.rounds * (folds.max() + 1), "steps"
-    ) as advance:
-        allowed = choose_augmentations(backbone, examples, turn)
-        if start and start.allowed.serves_for(allowed) and (kept := kept_scale(start.model.scale, examples)):
-            scale, allowed = kept, Augmentations(max(start.allowed.turn, allowed.turn), *allowed[1:])
-        else:
-            start = None
+    head_count = min(_FINAL_HEADS + is_thorough, fold_numbers.max() + 1)
+    with progress.stage("Fitting the dense source", 3 + head_count + budget.rounds, "steps") as advance:
+        scale, allowed, start = _settings(backbone, examples, turn, start)
         windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
-        share = min(1, _REFIT_SHARE + is_new[windows.sources].mean()) if start and is_new is not None else 1
-        fold_steps, final_steps = (math.ceil(effort * share * own) for own in (budget.fold_steps, budget.final_steps))
-        advance(1)
-        started = time.perf_counter()
-        features = list(extract_features(backbone, [example.picture for example in examples], scale))
-        device.wait()
-        frame_s = (time.perf_counter() - started) / len(examples)
-        if device.is_cpu:  # These frames may have been in the cache, where most of a long job's are not.
-            frame_s = backbone.token_s * sum(own.shape[0] * own.shape[1] for own in features[0].levels)
+        pace = effort * (min(1, _REFIT_SHARE + is_new[windows.sources].mean()) if start and is_new is not None else 1)
+        features, frame_s = _timed_features(backbone, examples, scale)
+        folds = Folds(backbone, examples, fold_numbers, classes, scale, allowed, windows, features)
         advance(1)
 
-        taught, crowded = examples, np.zeros(classes, bool)
+        taught, crowded, fold_steps = examples, np.zeros(classes, bool), math.ceil(pace * budget.fold_steps)
         for _ in range(budget.rounds):
-            targets, heads = make_targets(windows, taught, classes), []
-            for fold in range(folds.max() + 1):
-                rows, first = np.flatnonzero(folds[windows.sources] != fold), start.of_folds[fold] if start else None
-                heads.append(fit_head(windows, targets, rows, fold_steps, device, first, seed=fold))
-                advance(1)
-            found = [decode(heads[fold], frame, device) for fold, frame in zip(folds, features, strict=True)]
-            held = compare(found, examples, classes)
+            targets, firsts = make_targets(windows, taught, classes), start.of_folds if start else [None] * len(folds)
+            heads = [
+                fit_head(windows, targets, folds.rows_without(fold), fold_steps, device, first, seed=fold)
+                for fold, first in enumerate(firsts)
+            ]
+            held = folds.compare(found := folds.left_out(heads))
             crowded |= crowded_classes(held)
             taught = with_guesses(examples, found, held, crowded)
-
+            advance(1)
         is_easy = mostly_complete and best_f1(held) >= NEAR_PERFECT_F1
         has_curve = mostly_complete and not is_easy and not start and len(heads) == FOLDS
-        half_f1 = (
-            _f1_from_one_fold(windows, targets, examples, features, folds, fold_steps, device) if has_curve else None
-        )
-        final_steps = math.ceil(final_steps * (_EASY_SHARE if is_easy else 1))
+        half_f1 = _f1_from_one_fold(folds, targets, fold_steps) if has_curve else None
         if not all(example.complete for example in examples):
             targets = make_targets(windows, taught, classes)
-        rows, members = np.arange(len(targets)), []
-        for at, first in enumerate(start.model.head.members if start else heads[:_FINAL_HEADS]):
-            members.append(fit_head(windows, targets, rows, final_steps, device, first, seed=FOLDS + at))
+
+        earlier = start.model.refinement.tighteners if start else ()
+        steps = math.ceil((pace if earlier else effort) * _TIGHTENER_STEPS)
+        tighteners = [
+            fit_tightener(folds.examples_without(fold), allowed, steps, device, first)
+            for fold, first in enumerate(earlier or [None] * len(folds))
+        ]
+        refinement, found = choose_refinement(folds, heads, found, tighteners, 0 if is_easy else 1 + is_thorough)
+        frame_s *= 1 + refinement.cost(scale, sum(len(example.boxes) for example in examples) / len(examples))
+        held = folds.compare(found)
+        thresholds = thresholds_by_f1(held) if mostly_complete else thresholds_by_recall(held, crowded)
+        prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
+        model = DenseModel(scale, Ensemble(heads), prototypes, thresholds, refinement)
+        held_out = list(map(model.with_strength, found, features))
+        advance(1)
+
+        others = list(extract_features(backbone, [frame.example.picture for frame in unlabelled], scale))
+        on_others = [decode(model.head, own, device) for own in others]
+        likely = [boxes.take(boxes["score"] >= _LIKELY_PART) for boxes in on_others]
+        model = replace(model, normality=fit_normality(folds, zip(others, likely, strict=True)))
+        taught_sets = [(windows, targets)] * head_count
+        if is_thorough and not (is_easy or start):
+            teacher = replace(model, thresholds=without_floods(thresholds, held, len(examples), on_others))
+            tokens, steps = round(effort * _GUESSED_TOKENS), math.ceil(_TRIAL_SHARE * fold_steps)
+            if guesses := guess(teacher, folds, heads, targets, unlabelled, others, tokens, steps):
+                # One head keeps to what is known, so the guesses' errors are not those of all.
+                taught_sets[1:] = [guesses] * (head_count - 1)
+        advance(1)
+
+        steps, members = math.ceil(pace * budget.final_steps * (_EASY_SHARE if is_easy else 1)), []
+        starts = start.model.head.members if start else heads
+        for at, (first, (shown, wanted)) in enumerate(zip(starts, taught_sets, strict=False)):
+            members.append(fit_head(shown, wanted, np.arange(len(wanted)), steps, device, first, seed=FOLDS + at))
             advance(1)
-    prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
-    thresholds = thresholds_by_f1(held) if mostly_complete else thresholds_by_recall(held, crowded)
-    model = DenseModel(scale, Ensemble(members), prototypes, thresholds)
-    held_out = list(map(model.with_strength, found, features))
-    model = replace(model, thresholds=thresholds + _SURER * mostly_complete)
-    return FittedHeads(model, heads, allowed, half_f1), held_out, frame_s
+    model = replace(model, head=Ensemble(members))
+    on_others = [decode(model.head, own, device) for own in others]
+    thresholds = without_floods(thresholds + _SURER * mostly_complete, held, len(examples), on_others)
+    return FittedHeads(replace(model, thresholds=thresholds), heads, allowed, half_f1), held_out, frame_s
 
 
-def _f1_from_one_fold(
-    windows: Windows,
-    targets: Sequence[Target],
-    examples: Sequence[Example],
-    features: Sequence[Features],
-    folds: Array,
-    steps: int,
-    device: Device,
-) -> float:
-    head = fit_head(windows, targets, np.flatnonzero(folds[windows.sources] == 0), steps, device)
-    rest = np.flatnonzero(folds != 0).tolist()
-    found = [decode(head, features[at], device) for at in rest]
-    return best_f1(compare(found, [examples[at] for at in rest], head.classes))
+def _settings(
+    backbone: Backbone, examples: Sequence[Example], turn: bool, start: FittedHeads | None
+) -> tuple[Scale, Augmentations, FittedHeads | None]:
+    """The earlier fit is returned only if it suits the examples, and its settings then stay."""
+    allowed = choose_augmentations(backbone, examples, turn)
+    if start and start.allowed.serves_for(allowed) and (kept := kept_scale(start.model.scale, examples)):
+        return kept, Augmentations(max(start.allowed.turn, allowed.turn), *allowed[1:]), start
+    return choose_scale(examples), allowed, None
+
+
+def _timed_features(backbone: Backbone, examples: Sequence[Example], scale: Scale) -> tuple[list[Features], float]:
+    started = time.perf_counter()
+    features = list(extract_features(backbone, [example.picture for example in examples], scale))
+    backbone.device.wait()
+    if backbone.device.is_cpu:  # These frames may have been in the cache, where most of a long job's are not.
+        return features, backbone.token_s * sum(own.shape[0] * own.shape[1] for own in features[0].levels)
+    return features, (time.perf_counter() - started) / len(examples)
+
+
+def _f1_from_one_fold(folds: Folds, targets: Sequence[Target], steps: int) -> float:
+    device, rest = folds.backbone.device, np.flatnonzero(folds.numbers != 0).tolist()
+    head = fit_head(folds.windows, targets, np.flatnonzero(folds.numbers[folds.windows.sources] == 0), steps, device)
+    found = [decode(head, folds.features[at], device) for at in rest]
+    return best_f1(compare(found, [folds.examples[at] for at in rest], folds.classes))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from labelfactory.labeling.extraction.candidates import in_region
 from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.scales import choose_scale
+from labelfactory.labeling.sources.dense.self_training import Unlabelled
 from labelfactory.labeling.sources.dense.training import FittedHeads, fit_heads, quick_fit
 from labelfactory.labeling.trial import FOLDS, HeldOut, TrialFrames
 from labelfactory.models.patch_tokens import Backbone
@@ -26,6 +28,8 @@ from labelfactory.run.verdicts.resolve import FrameKey
 
 # The frames that are fitted on are held in memory, with their tokens.
 _MAX_PIXELS, _MAX_TOKENS, _MIN_FRAMES = 100_000_000, 120_000, 6
+# A part moves little in so many frames of a video, and yet looks different enough to be found again.
+_NEIGHBOUR_FRAMES, _FRAMES_WITH_NEIGHBOURS = 2, 6
 
 
 def label_quickly(frames: TrialFrames, footage: Footage, backbone: Backbone, turn: bool) -> HeldOut:
@@ -55,15 +59,25 @@ def fit_and_try(
     class_ids, examples = reader.examples_of(known)
     start = FittedHeads.from_arrays(earlier.arrays, backbone.device) if earlier and kept_folds else None
     is_new = np.array([frame.key not in kept_folds for frame in known])
+    others = [frames.others[at] for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3))]
     heads, found, frame_s = fit_heads(
-        backbone, examples, np.array(folds), len(class_ids), turn, effort, progress, start, is_new
+        backbone,
+        examples,
+        np.array(folds),
+        len(class_ids),
+        turn,
+        effort,
+        progress,
+        start,
+        is_new,
+        reader.unlabelled([frame for frame in others if not frame.is_held_out], class_ids),
     )
     frame_s = frame_s or (earlier.frame_s if earlier else 0)
     model, fit_s, held_out = heads.model, time.perf_counter() - started, HeldOut()
     for frame, boxes in zip(known, found, strict=True):
         reader.hold(held_out, frame, boxes, class_ids)
-    for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3)):
-        for frame in reader.readable([frames.others[at]]):
+    for other in others:
+        for frame in reader.readable([other]):
             reader.hold(held_out, frame, next(model.propose(backbone, [reader.pictures[frame.key]])), class_ids)
             del reader.pictures[frame.key]
     sides = np.concatenate([np.sqrt(example.boxes.sizes.prod(axis=1)) for example in examples])
@@ -117,6 +131,22 @@ class _Reader:
         if not (class_ids := sorted({class_id for frame in wanted for _, class_id in frame.parts})):
             raise InputError("None of the frames with known parts can be read.")
         return class_ids, [Example.of(frame, self.pictures[frame.key], class_ids) for frame in wanted]
+
+    def unlabelled(self, wanted: Sequence[KnownFrame], class_ids: list[int]) -> list[Unlabelled]:
+        """As many as fit in memory, from all over the footage. Some of a video's come with their neighbours."""
+        frames = self.readable(sorted(wanted, key=lambda own: fingerprint(own.key)), self._pixels + _MAX_PIXELS / 2)
+        examples = [Example.of(frame, self.pictures[frame.key], class_ids) for frame in frames]
+        return [
+            Unlabelled(example, partial(self._neighbours, frame) if at < _FRAMES_WITH_NEIGHBOURS else tuple)
+            for at, (frame, example) in enumerate(zip(frames, examples, strict=True))
+        ]
+
+    def _neighbours(self, frame: KnownFrame) -> list[Array]:
+        indices = [frame.index - _NEIGHBOUR_FRAMES, frame.index + _NEIGHBOUR_FRAMES]
+        with suppress(InputError, OSError):
+            if frame.source.is_video and indices[0] >= 0 and indices[1] < len(self._footage.timeline(frame.source)):
+                return [np.asarray(self._footage.picture(frame.source, index)) for index in indices]
+        return []
 
     def hold(self, held_out: HeldOut, frame: KnownFrame, boxes: Boxes, class_ids: Sequence[int]) -> None:
         boxes = boxes.with_columns(class_id=np.array(class_ids)[boxes["label"]], accepted=boxes["strength"] >= 1)

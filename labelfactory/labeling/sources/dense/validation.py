@@ -1,20 +1,24 @@
-"""Thresholds, from what heads say of examples that they were not fitted on."""
+"""How heads did on examples that they were not fitted on, and whether a change made that better."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import Overlaps
 from labelfactory.labeling.sources.dense.examples import Example
-from labelfactory.labeling.trial import PRIOR_BOXES
 from labelfactory.quality.matching import MATCH_IOU, right_boxes
 
-_GRID = np.linspace(0.15, 0.85, 71)
+THRESHOLDS = np.linspace(0.15, 0.85, 71)
 # A score is blurred by this much, so that a threshold falls in the middle of a gap and not on one box.
 _BLUR = 0.05
+# In standard errors: a gain or a loss that is hardly chance.
+CLEAR_GAIN = 1.5
+# In boxes, so that frames which all change alike by a trifle prove nothing.
+_LEAST_ERROR = 0.25
 
 
 @dataclass(frozen=True)
@@ -36,15 +40,36 @@ def compare(found: Sequence[Boxes], examples: Sequence[Example], classes: int) -
     return Validation(Boxes.join(parts), np.bincount(labels, minlength=classes))
 
 
-def thresholds_by_f1(held: Validation) -> Array:
-    """For complete frames."""
-    above = 1 / (1 + np.exp((_GRID - held.found["score"][:, None]) / _BLUR))
-    members = held.found["label"] == np.arange(len(held.wanted))[:, None]
-    right, accepted = (members * held.found["hit"]) @ above, (members * held.found["checked"]) @ above
-    pooled = 2 * right.sum(axis=0) / (accepted.sum(axis=0) + held.wanted.sum())
-    own = 2 * right / (accepted + held.wanted[:, None] + 1e-9)
-    thresholds: Array = _GRID[(held.wanted[:, None] * own + PRIOR_BOXES * pooled).argmax(axis=1)]
-    return thresholds
+def can_judge(examples: Sequence[Example]) -> bool:
+    """Only complete frames count wrong boxes, and fewer than three give no spread."""
+    return sum(example.complete for example in examples) >= 3
+
+
+def gain_of(before: Sequence[Boxes], after: Sequence[Boxes], examples: Sequence[Example]) -> float:
+    """How much higher the F1 is after a change, in standard errors. Each side has its own best threshold."""
+    if not can_judge(examples):
+        return 0
+    rows = [at for at, example in enumerate(examples) if example.complete]
+    sides = []
+    for found in (before, after):
+        counts = np.array([_counts(compare([found[at]], [examples[at]], 1)) for at in rows])
+        right, total = counts.sum(axis=0)
+        sides.append(counts[..., (right / total.clip(1e-9)).argmax()])
+    right, total = np.sum(sides, axis=(0, 1))
+    gains = (sides[1] - sides[0]) @ [1, -right / max(total, 1e-9)]
+    return float(gains.sum() / (np.sqrt(len(gains)) * gains.std(ddof=1) + _LEAST_ERROR))
+
+
+def counts_at_thresholds(held: Validation, rows: Array | slice = slice(None)) -> tuple[Array, Array, Array]:
+    """At each of `THRESHOLDS`, among some of the boxes: the right ones, the checked ones, and all."""
+    found = held.found.take(rows)
+    above = expit((found["score"][:, None] - THRESHOLDS) / _BLUR)
+    return found["hit"] @ above, found["checked"] @ above, above.sum(axis=0)
+
+
+def _counts(held: Validation) -> Array:
+    right, checked, _ = counts_at_thresholds(held)
+    return np.array([right, checked + held.wanted.sum()])
 
 
 def best_f1(held: Validation) -> float:

@@ -1,6 +1,5 @@
 """Zoomed, turned and relit windows of the examples. They go through the backbone once, and serve every fit."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
@@ -14,9 +13,12 @@ from labelfactory.core.arrays import Array
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.scales import Scale, resized
 from labelfactory.models.patch_tokens import PATCH, Backbone
+from labelfactory.models.positions import Place
 
 _BATCH_TOKENS = 20_000
 _MIN_WINDOWS = 16
+# A window is placed in an imagined tile of up to so many patches, so that a head suits tiles of any size.
+_MAX_TILE = 28
 _ON_A_PART = 0.75
 # A part's odds of being shown are its class's size to this power.
 _RARITY = -0.7
@@ -65,19 +67,23 @@ def make_windows(
         for source, example in enumerate(examples)
         for window in islice(_windows_of(example, odds, scale, allowed), counts[source])
     ]
-    sources, pixels, transforms = (np.array(column) for column in zip(*drawn, strict=True))
-    first = backbone.tokens(pixels[:1], are_many=True)
+    sources, pixels, transforms, places = zip(*drawn, strict=True)
+    first = backbone.tokens(pixels[0][None], places[:1])
     tokens, step = first.new_empty((len(pixels), *first.shape[1:])), _BATCH_TOKENS // scale.window**2
     for at in range(0, len(pixels), step):
-        tokens[at : at + step] = backbone.tokens(pixels[at : at + step], are_many=True)
-    return Windows(tokens, sources, transforms)
+        tokens[at : at + step] = backbone.tokens(np.stack(pixels[at : at + step]), places[at : at + step])
+    return Windows(tokens, np.array(sources), np.array(transforms))
 
 
-def _windows_of(example: Example, odds: Array, scale: Scale, allowed: Augmentations) -> Iterator[tuple[Array, Array]]:
-    """Each window's pixels and transform. `odds` are those of a part of each class."""
-    side, seed, boxes = scale.window * PATCH, zlib.crc32(example.picture[::8, ::8].tobytes()), example.boxes
+def _windows_of(
+    example: Example, odds: Array, scale: Scale, allowed: Augmentations
+) -> Iterator[tuple[Array, Array, Place]]:
+    """Each window's pixels, transform and place. `odds` are those of a part of each class."""
+    side, seed, boxes = scale.window * PATCH, example.seed, example.boxes
     for number in count():
-        random, lottery = np.random.default_rng([seed, number]).spawn(2)
+        random, lottery, tiling = np.random.default_rng([seed, number]).spawn(3)
+        tile = int(tiling.integers(scale.window, _MAX_TILE + 1))
+        place = Place(tile, *tiling.integers(tile - scale.window + 1, size=2).tolist())
         if lottery.random() < _ON_A_PART and len(boxes):
             # Unlike a draw from summed odds, this seldom picks another part when the odds change a little.
             box = boxes.xyxy[np.argmax(np.log(odds[boxes["label"]]) + lottery.gumbel(size=len(boxes)))]
@@ -91,7 +97,12 @@ def _windows_of(example: Example, odds: Array, scale: Scale, allowed: Augmentati
         factor /= 2 ** (lottery.integers(fitting, scale.levels) if lottery.random() < 0.3 else fitting)
         factor = min(factor, side / max(*(box[2:] - box[:2]), 1))
         transform = _place(_pose(random, allowed) * factor, box, example.picture, side, random)
-        yield _relit(_warped(example.picture, transform, side), random, allowed), transform
+        yield _relit(warped(example.picture, transform, side), random, allowed), transform, place
+
+
+def centred(box: Array, factors: Array, side: int) -> Array:
+    """The transform that enlarges by these factors, across and down, and puts the box in the middle of a window."""
+    return np.asarray(np.c_[np.diag(factors), side / 2 - factors * (box[:2] + box[2:]) / 2])
 
 
 def project(xyxy: Array, transform: Array) -> Array:
@@ -107,7 +118,7 @@ def _pose(random: np.random.Generator, allowed: Augmentations) -> Array:
     if random.random() < _TURNED * allowed.turn:
         degrees += 90 * int(random.integers(1, 4))
     stretch = _STRETCH ** random.uniform(-0.5, 0.5)
-    mirror = random.choice([-1 if allowed.mirror else 1, 1]) if allowed.turn else 1
+    mirror = random.choice([-1 if allowed.mirror else 1, 1])
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     pose: Array = np.array([[cos, -sin], [sin, cos]]) @ np.diag([stretch * mirror, 1 / stretch])
     return pose
@@ -122,7 +133,8 @@ def _place(linear: Array, box: Array, picture: Array, side: int, random: np.rand
     return transform
 
 
-def _warped(picture: Array, transform: Array, side: int) -> Array:
+def warped(picture: Array, transform: Array, side: int) -> Array:
+    """A square window on the picture."""
     # Only what the window shows is shrunk, and by area, since a warp alone would alias a 4K frame.
     shown = np.array([[0, 0], [0, side], [side, 0], [side, side]]) - transform[:, 2]
     shown = shown @ np.linalg.inv(transform[:, :2]).T
