@@ -44,8 +44,6 @@ class KnownFrame:
     crops: dict[str, Region] = field(default_factory=dict)
     # From left to right, the stretch of it that counts.
     span: tuple[float, float] = (0, inf)
-    # It is a test frame or lies beside one, so not even its pixels may be learnt from.
-    is_held_out: bool = False
 
     @property
     def key(self) -> FrameKey:
@@ -168,7 +166,8 @@ def fitted_on(job: Job, verdicts: ResolvedVerdicts) -> Callable[[str, float | No
     then = ResolvedVerdicts({name: own for name, own in verdicts.batches.items() if name in job.choice.batches}, job)
     cut_from = job.choice.crop_frames or [(own.digest, own.time_s) for own in job.origins]
     places = (Place(digest=key, index=0, time_s=time) for key, time in cut_from if not then.is_held_out(key, time))
-    return nearness_to([*taught_places(then), *places])
+    guessed_on = (Place(digest=key, index=0, time_s=time) for fit in job.fits.values() for key, time in fit.guessed_on)
+    return nearness_to([*taught_places(then), *places, *guessed_on])
 
 
 def add_decided_boxes(frames: Sequence[KnownFrame], decisions: Decisions) -> None:

@@ -121,11 +121,7 @@ def trial_frames(run: Run, job: Job, verdicts: ResolvedVerdicts, footage: Footag
     if any(not own.last.is_placed for own in verdicts) and (decisions := run.sound_decisions()):
         add_decided_boxes(known, decisions)
     keys = {frame.key for frame in known}
-    others = [frame for frame in _spread_over(run, job, _OTHER_FRAMES) if frame.key not in keys]
-    for frame in others if verdicts.test else ():
-        time_s = float(footage.timeline(frame.source).time(frame.index)) if frame.source.is_video else None
-        frame.is_held_out = verdicts.is_held_out(frame.source.digest, time_s)
-    return TrialFrames(known, others)
+    return TrialFrames(known, [frame for frame in _spread_over(run, job, _OTHER_FRAMES) if frame.key not in keys])
 
 
 def with_hard_classes(run: Run, job: Job) -> Job:

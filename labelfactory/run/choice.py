@@ -92,6 +92,8 @@ class Fitted(BaseModel):
     frame_s: float = 0.0
     # For the learning curve: the F1 on left-out frames of a fit on half as many. Format 5 has none.
     half_f1: float | None = None
+    # The digest and time of each unlabelled frame whose guessed boxes it may have learnt.
+    guessed_on: list[tuple[str, float | None]] = []
     # For a source that the user brought, the score from which its boxes are accepted.
     threshold: float | None = None
 

@@ -32,6 +32,8 @@ class Fit:
     # For each frame that it was fitted on: its digest, its index, its fold and a fingerprint of its known boxes.
     taught: list[tuple[str, int, int, str]] = field(default_factory=list)
     half_f1: float | None = None
+    # As in `Fitted`.
+    guessed_on: list[tuple[str, float | None]] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         header = {name: value for name, value in vars(self).items() if name not in ("arrays", "held_out")}

@@ -177,6 +177,8 @@ def test_a_kind_of_defect_that_nobody_has_labelled_is_marked_where_the_known_kin
         marked = normality.marked(accepted, accepted, tokens_of(9, (5, 5, 8), (15, 10, 12)), CPU)
         assert marked["unusual"][0] == 0
         assert marked.xyxy[marked["unusual"].argmax()].tolist() == [140, 210, 154, 224]
+        elsewhere = normality.marked(accepted, accepted, tokens_of(9, (15, 10, 12)), CPU, (0, 0, 100, 280))
+        assert elsewhere.xyxy[:, 2].max() < 140
 
 
 def test_a_part_that_is_sure_before_and_after_a_frame_is_taught_on_it():

@@ -34,6 +34,7 @@ def prepare(patch):
     # The rendered parts are easy, and need a fraction of the default fit.
     patch.setattr(training, "_COMPLETE", training._Effort(12_000, 1, 70, 70))
     patch.setattr(training, "_PARTIAL", training._Effort(8_000, 2, 50, 70))
+    patch.setattr(training, "_TIGHTENER_STEPS", 5)
 
 
 def started_afresh(words, program=(sys.executable, "-m", "labelfactory"), **options):

@@ -50,6 +50,7 @@ def average(by_source: Sequence[Boxes], accepts: Array, weights: Array) -> Boxes
     in_doubt = ((weight >= 0.5) & (state != State.REJECTED)) | ((weight < 1) & (margin >= _DOUBTFUL_MARGIN))
     rules: list[tuple[Array, Array | Reason]] = [
         (ruled_out | ((weight == 0) & (state == State.REJECTED)), reason),
+        ((reason == Reason.UNUSUAL) & ((margin < 0) | (weight == 0)), reason),
         (weight == 0, Reason.OTHER_SOURCE),
         ((margin >= 0) & ~unclear, np.where(accepted, reason, Reason.FOUND_BY_BOTH)),
         (in_doubt, np.where(state == State.DOUBTFUL, reason, Reason.SOURCES_DISAGREE)),

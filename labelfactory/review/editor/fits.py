@@ -14,7 +14,7 @@ from labelfactory.core.geometry import pixel_bounds
 from labelfactory.core.progress import SILENT
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.known import KnownFrame, covering
-from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features, read_cells
+from labelfactory.labeling.sources.dense.decoding import Features, extract_features, read_cells
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.model import DenseModel
 from labelfactory.labeling.sources.dense.training import quick_fit
@@ -56,7 +56,7 @@ class NamedModel:
     def look_at(self, backbone: Backbone, picture: Image.Image) -> tuple[Boxes, Boxes]:
         """Its candidates, with `name` and `strength`, and each cell's box, with `name` and `score`."""
         (features,) = extract_features(backbone, [np.asarray(picture)], self.model.scale)
-        found = self.model.with_strength(decode(self.model.head, features, backbone.device), features)
+        found = self.model.label(backbone, np.asarray(picture), features)
         return self._named(found.only("label", "strength")), self._named(self._cells(backbone, features))
 
     def _named(self, boxes: Boxes) -> Boxes:

@@ -150,6 +150,7 @@ def _drop_rivals(boxes: Boxes, apart: list[int]) -> None:
     # A box of another class may be a part of its own, as a cap on a bottle is.
     alike = boxes["class_id"][pairs.own] == theirs["class_id"][pairs.other]
     piece = pairs.any(alike & (pairs.inside > NESTED_SHARE)) & (boxes["reason"] == Reason.BETWEEN_CUTS)
+    piece |= pairs.any(pairs.inside > NESTED_SHARE) & (boxes["reason"] == Reason.UNUSUAL)  # Its class is a guess.
     open_rows = (
         ~reviewed(boxes)
         & (states(boxes) != State.REJECTED)

@@ -17,6 +17,7 @@ from scipy import ndimage
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
 from labelfactory.core.geometry import Overlaps, areas, inside
+from labelfactory.core.recipe import Region
 from labelfactory.labeling.sources.dense.decoding import Features, shallow
 from labelfactory.labeling.sources.dense.folds import Folds
 from labelfactory.models.device import Device
@@ -55,13 +56,15 @@ class Normality:
         distances = np.log(whitened.float().norm(dim=2).cpu().numpy() + 1e-6)
         return np.asarray(distances - max(0, np.median(distances)))
 
-    def marked(self, boxes: Boxes, accepted: Boxes, features: Features, device: Device) -> Boxes:
+    def marked(
+        self, boxes: Boxes, accepted: Boxes, features: Features, device: Device, region: Region | None = None
+    ) -> Boxes:
         """Add `unusual`, which is over 1 for a box on each place that stands out and has no accepted box.
 
         The head's best box there serves, since it frames things as the user does. Otherwise a new one is added.
         """
         departures = self.departures(features, device)
-        peaks = _peaks(departures, features)
+        peaks = _peaks(departures, features).within(region or (0, 0, *features.size))
         pairs = Overlaps(peaks.xyxy, accepted.xyxy)
         peaks = peaks.take((peaks["height"] > self.level) & ~pairs.any(pairs.inside > 0)).take(slice(_MAX_A_FRAME))
         boxes, added = boxes.with_columns(unusual=np.zeros(len(boxes), np.float32)), []
@@ -71,11 +74,10 @@ class Normality:
             if row >= 0:
                 boxes["unusual"][row] = max(boxes["unusual"][row], height)
             else:
-                region = self._region(departures, peaks["cell"][at], features)
-                added.append(boxes.blanks_at([region], unusual=height))
+                added.append(boxes.blanks_at([self._extent(departures, peaks["cell"][at], features)], unusual=height))
         return Boxes.join([boxes, *added]).clipped(*features.size)
 
-    def _region(self, departures: Array, cell: Array, features: Features) -> Array:
+    def _extent(self, departures: Array, cell: Array, features: Features) -> Array:
         regions = ndimage.label(departures >= _REGION_SHARE * departures[*cell], np.ones((3, 3)))[0]
         cells = np.argwhere(regions == regions[*cell])[:, ::-1]
         low, high = (own * _patch_size(departures, features) for own in (cells.min(axis=0), cells.max(axis=0) + 1))

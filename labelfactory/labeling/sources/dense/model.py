@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field
+from itertools import zip_longest
 from typing import Self
 
 import cv2
@@ -9,6 +10,7 @@ import numpy as np
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
+from labelfactory.core.recipe import Region
 from labelfactory.labeling.sources.dense.anomalies import Normality
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.head import Ensemble
@@ -35,19 +37,21 @@ class DenseModel:
     refinement: Refinement = field(default_factory=Refinement)
     normality: Normality | None = None
 
-    def propose(self, backbone: Backbone, pictures: Sequence[Array]) -> Iterator[Boxes]:
-        """Each picture's candidates, with `label`, `score`, `embedding` and `strength`. Defects also have `unusual`."""
-        for picture, features in zip(pictures, extract_features(backbone, pictures, self.scale), strict=True):
-            yield self.label(backbone, picture, features)
+    def propose(self, backbone: Backbone, pictures: Sequence[Array], regions: Sequence[Region] = ()) -> Iterator[Boxes]:
+        """Each picture's candidates, with `label`, `score`, `embedding` and `strength`.
 
-    def label(self, backbone: Backbone, picture: Array, features: Features) -> Boxes:
+        In a job on defects they also have `unusual`, which is looked for only within each picture's region.
+        """
+        features = extract_features(backbone, pictures, self.scale)
+        return (self.label(backbone, *own) for own in zip_longest(pictures, features, regions))
+
+    def label(self, backbone: Backbone, picture: Array, features: Features, region: Region | None = None) -> Boxes:
         boxes = decode(self.head, features, backbone.device)
         boxes = self.with_strength(self.refinement.apply(self.head, backbone, self.scale, picture, boxes), features)
-        return self._with_unusual(boxes, self.normality, features, backbone.device) if self.normality else boxes
-
-    def _with_unusual(self, boxes: Boxes, normality: Normality, features: Features, device: Device) -> Boxes:
-        """An unusual place is doubtful, and the more so the further it departs. A new box gets the likest class."""
-        boxes = normality.marked(boxes, boxes.take(boxes["strength"] >= 1), features, device)
+        if not self.normality:
+            return boxes
+        boxes = self.normality.marked(boxes, boxes.take(boxes["strength"] >= 1), features, backbone.device, region)
+        # An unusual place is doubtful, and nearer to being accepted the further it departs.
         new, unusual = boxes["score"] == 0, boxes["unusual"] > 0
         boxes["embedding"][new] = embed_boxes(features, boxes.take(new))
         boxes["label"][new] = (boxes["embedding"][new, 0] @ unit(self.prototypes).T).argmax(axis=1)

@@ -33,6 +33,8 @@ _FINAL_SHARE, _HALF_TRUST_PARTS = 0.75, 10
 _SAME_PART_IOU = 0.3
 # Touching boxes are pieces of one thing if the weaker has this share of the stronger's score.
 _PIECE_SHARE = 0.7
+# In standard errors, about what mending one box gains.
+_JOINING_GAIN = 0.5
 # Marks are costly, so they are tried only if so many of the left-out parts that are found get the wrong class.
 _MIN_CONFUSED, _CONFUSED_SHARE = 5, 0.2
 _MARKS_TURNED_FROM = 0.4
@@ -109,7 +111,7 @@ def choose_refinement(
     refinement = Refinement(look, tighteners, share, shift)
 
     are_apart = not any(len(Overlaps(example.boxes.xyxy).own) for example in examples)
-    if are_apart and gain_of(found, whole := list(map(joined, found)), examples) > 0:
+    if are_apart and gain_of(found, whole := list(map(joined, found)), examples) > _JOINING_GAIN:
         refinement, found = replace(refinement, joins_pieces=True), whole
     is_right = _are_classed_rightly(found, examples)
     if (is_right < 0).sum() >= max(_MIN_CONFUSED, _CONFUSED_SHARE * np.count_nonzero(is_right)):

@@ -25,6 +25,7 @@ from labelfactory.labeling.sources.base import CandidateSource
 from labelfactory.labeling.templates.embedding import embed_templates, listed_crops
 from labelfactory.labeling.templates.folder import Templates
 from labelfactory.labeling.trial import HeldOut, TrialFrames
+from labelfactory.media.cameras import region_in_pixels
 from labelfactory.models.store import require_revisions, revision
 from labelfactory.quality.template_frames import unpadded
 from labelfactory.run.choice import Fitted
@@ -60,8 +61,15 @@ class DenseSource(CandidateSource):
         models = {settings.model: revision(settings.model)}
         turn, last, earlier = self._turn, self._fitted, None
         key = fingerprint([taught, models, settings.effort, turn])
+        verdicts = self.run.verdicts(self.job)
+
+        def has_seen_test_frames(fit: Fit) -> bool:
+            return any(verdicts.is_held_out(*own) for own in fit.guessed_on)
+
         if last and last.models == models and self.is_stored and not Fit.is_stored(self._path_of(key)):
-            key, earlier = fingerprint([key, "refit"]), self._fit
+            key, earlier = fingerprint([key, "refit"]), None if has_seen_test_frames(self._fit) else self._fit
+        while Fit.is_stored(self._path_of(key)) and has_seen_test_frames(Fit.load(self._path_of(key))):
+            key = fingerprint([key, "without test frames"])
         if not Fit.is_stored(path := self._path_of(key)):
             from labelfactory.labeling.sources.dense.trying import fit_and_try  # It imports torch.
 
@@ -72,11 +80,12 @@ class DenseSource(CandidateSource):
                 f"({complete} complete)."
             )
             footage, backbone = self.resources.footage, self.resources.models.backbone
-            fit_and_try(frames, footage, backbone, turn, settings.effort, progress, earlier).save(path)
+            fit_and_try(frames, footage, backbone, turn, settings.effort, progress, earlier, verdicts.is_held_out).save(
+                path
+            )
         fit = Fit.load(path)
-        return HeldOut(
-            fit.held_out, Fitted(key=key, models=models, fit_s=fit.fit_s, frame_s=fit.frame_s, half_f1=fit.half_f1)
-        )
+        figures = {name: getattr(fit, name) for name in ("fit_s", "frame_s", "half_f1", "guessed_on")}
+        return HeldOut(fit.held_out, Fitted(key=key, models=models, **figures))
 
     def glance(self, frames: TrialFrames) -> HeldOut:
         from labelfactory.labeling.sources.dense.trying import label_quickly  # It imports torch.
@@ -141,7 +150,9 @@ class DenseSource(CandidateSource):
 
     def find(self, inputs: Sequence[FrameInput]) -> list[Candidates]:
         model, backbone = self._networks
-        return list(map(self._candidates, inputs, model.propose(backbone, [np.asarray(own.picture) for own in inputs])))
+        pictures = [np.asarray(own.picture) for own in inputs]
+        regions = [region_in_pixels(own.source.roi, own.picture.size) for own in inputs]
+        return list(map(self._candidates, inputs, model.propose(backbone, pictures, regions)))
 
     def _candidates(self, frame: FrameInput, found: Boxes) -> Candidates:
         boxes = found.only().with_columns(

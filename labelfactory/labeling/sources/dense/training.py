@@ -10,7 +10,7 @@ import numpy as np
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.progress import Progress
+from labelfactory.core.progress import Advance, Progress
 from labelfactory.labeling.sources.dense.anomalies import fit_normality
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
@@ -26,7 +26,7 @@ from labelfactory.labeling.sources.dense.separability import choose_augmentation
 from labelfactory.labeling.sources.dense.targets import Target, make_targets
 from labelfactory.labeling.sources.dense.thresholds import thresholds_by_f1, thresholds_by_recall, without_floods
 from labelfactory.labeling.sources.dense.tightening import fit_tightener
-from labelfactory.labeling.sources.dense.validation import best_f1, compare
+from labelfactory.labeling.sources.dense.validation import Validation, best_f1, compare
 from labelfactory.labeling.sources.dense.windows import Augmentations, make_windows
 from labelfactory.labeling.trial import FOLDS
 from labelfactory.models.device import Device
@@ -88,6 +88,10 @@ class FittedHeads:
         return cls(DenseModel.from_arrays(arrays, device), folds, Augmentations(*arrays["allowed"].tolist()))
 
 
+def is_thorough(effort: float) -> bool:
+    return effort >= _THOROUGH_EFFORT
+
+
 def quick_fit(
     backbone: Backbone, examples: Sequence[Example], classes: int, start: DenseModel | None = None, turn: bool = False
 ) -> DenseModel:
@@ -119,9 +123,9 @@ def fit_heads(
     """Also return each example's candidates from networks that have not seen it, and the seconds that a frame takes."""
     device, on_complete = backbone.device, sum(len(example.boxes) for example in examples if example.complete)
     mostly_complete = 2 * on_complete >= sum(len(example.boxes) for example in examples)
-    budget, is_thorough = _COMPLETE if mostly_complete else _PARTIAL, effort >= _THOROUGH_EFFORT
+    budget, thorough = _COMPLETE if mostly_complete else _PARTIAL, is_thorough(effort)
     effort *= float(np.clip(np.sqrt(sum(example.complete for example in examples) / _USUAL_FRAMES), 1, _MAX_GROWTH))
-    head_count = min(_FINAL_HEADS + is_thorough, fold_numbers.max() + 1)
+    head_count = min(_FINAL_HEADS + thorough, fold_numbers.max() + 1)
     with progress.stage("Fitting the dense source", 3 + head_count + budget.rounds, "steps") as advance:
         scale, allowed, start = _settings(backbone, examples, turn, start)
         windows = make_windows(backbone, examples, scale, round(effort * budget.tokens), allowed)
@@ -130,22 +134,12 @@ def fit_heads(
         folds = Folds(backbone, examples, fold_numbers, classes, scale, allowed, windows, features)
         advance(1)
 
-        taught, crowded, fold_steps = examples, np.zeros(classes, bool), math.ceil(pace * budget.fold_steps)
-        for _ in range(budget.rounds):
-            targets, firsts = make_targets(windows, taught, classes), start.of_folds if start else [None] * len(folds)
-            heads = [
-                fit_head(windows, targets, folds.rows_without(fold), fold_steps, device, first, seed=fold)
-                for fold, first in enumerate(firsts)
-            ]
-            held = folds.compare(found := folds.left_out(heads))
-            crowded |= crowded_classes(held)
-            taught = with_guesses(examples, found, held, crowded)
-            advance(1)
+        fold_steps = math.ceil(pace * budget.fold_steps)
+        heads, found, targets, crowded = _fit_folds(folds, budget.rounds, fold_steps, start, advance)
+        held = folds.compare(found)
         is_easy = mostly_complete and best_f1(held) >= NEAR_PERFECT_F1
         has_curve = mostly_complete and not is_easy and not start and len(heads) == FOLDS
         half_f1 = _f1_from_one_fold(folds, targets, fold_steps) if has_curve else None
-        if not all(example.complete for example in examples):
-            targets = make_targets(windows, taught, classes)
 
         earlier = start.model.refinement.tighteners if start else ()
         steps = math.ceil((pace if earlier else effort) * _TIGHTENER_STEPS)
@@ -153,24 +147,24 @@ def fit_heads(
             fit_tightener(folds.examples_without(fold), allowed, steps, device, first)
             for fold, first in enumerate(earlier or [None] * len(folds))
         ]
-        refinement, found = choose_refinement(folds, heads, found, tighteners, 0 if is_easy else 1 + is_thorough)
+        refinement, found = choose_refinement(folds, heads, found, tighteners, 0 if is_easy else 1 + thorough)
         frame_s *= 1 + refinement.cost(scale, sum(len(example.boxes) for example in examples) / len(examples))
         held = folds.compare(found)
         thresholds = thresholds_by_f1(held) if mostly_complete else thresholds_by_recall(held, crowded)
         prototypes = fit_prototypes(features, [example.boxes for example in examples], classes)
         model = DenseModel(scale, Ensemble(heads), prototypes, thresholds, refinement)
-        held_out = list(map(model.with_strength, found, features))
         advance(1)
 
-        others = list(extract_features(backbone, [frame.example.picture for frame in unlabelled], scale))
-        on_others = [decode(model.head, own, device) for own in others]
-        likely = [boxes.take(boxes["score"] >= _LIKELY_PART) for boxes in on_others]
-        model = replace(model, normality=fit_normality(folds, zip(others, likely, strict=True)))
+        pictures = [frame.example.picture for frame in unlabelled]
+        seen = list(extract_features(backbone, pictures, scale))
+        others, on_others = list(zip(pictures, seen, strict=True)), (decode(model.head, own, device) for own in seen)
+        likely = (boxes.take(boxes["score"] >= _LIKELY_PART) for boxes in on_others)
+        model = replace(model, normality=fit_normality(folds, zip(seen, likely, strict=True)))
         taught_sets = [(windows, targets)] * head_count
-        if is_thorough and not (is_easy or start):
-            teacher = replace(model, thresholds=without_floods(thresholds, held, len(examples), on_others))
+        if thorough and not (is_easy or start):
+            teacher = replace(model, thresholds=_unflooded(model, folds, held, others))
             tokens, steps = round(effort * _GUESSED_TOKENS), math.ceil(_TRIAL_SHARE * fold_steps)
-            if guesses := guess(teacher, folds, heads, targets, unlabelled, others, tokens, steps):
+            if guesses := guess(teacher, folds, heads, targets, unlabelled, seen, tokens, steps):
                 # One head keeps to what is known, so the guesses' errors are not those of all.
                 taught_sets[1:] = [guesses] * (head_count - 1)
         advance(1)
@@ -180,10 +174,36 @@ def fit_heads(
         for at, (first, (shown, wanted)) in enumerate(zip(starts, taught_sets, strict=False)):
             members.append(fit_head(shown, wanted, np.arange(len(wanted)), steps, device, first, seed=FOLDS + at))
             advance(1)
-    model = replace(model, head=Ensemble(members))
-    on_others = [decode(model.head, own, device) for own in others]
-    thresholds = without_floods(thresholds + _SURER * mostly_complete, held, len(examples), on_others)
-    return FittedHeads(replace(model, thresholds=thresholds), heads, allowed, half_f1), held_out, frame_s
+    surer = _SURER * mostly_complete
+    model = replace(model, head=Ensemble(members), thresholds=thresholds + surer)
+    model = replace(model, thresholds=_unflooded(model, folds, held, others))
+    held_out = list(map(replace(model, thresholds=model.thresholds - surer).with_strength, found, features))
+    return FittedHeads(model, heads, allowed, half_f1), held_out, frame_s
+
+
+def _fit_folds(
+    folds: Folds, rounds: int, steps: int, start: FittedHeads | None, advance: Advance
+) -> tuple[list[Head], list[Boxes], list[Target], Array]:
+    """Also return their boxes on left-out frames, the targets with their guesses, and the crowded classes."""
+    windows, crowded = folds.windows, np.zeros(folds.classes, bool)
+    targets = make_targets(windows, folds.examples, folds.classes)
+    for _ in range(rounds):
+        heads = [
+            fit_head(windows, targets, folds.rows_without(fold), steps, folds.backbone.device, first, seed=fold)
+            for fold, first in enumerate(start.of_folds if start else [None] * len(folds))
+        ]
+        held = folds.compare(found := folds.left_out(heads))
+        crowded |= crowded_classes(held)
+        if not all(example.complete for example in folds.examples):
+            targets = make_targets(windows, with_guesses(folds.examples, found, held, crowded), folds.classes)
+        advance(1)
+    return heads, found, targets, crowded
+
+
+def _unflooded(model: DenseModel, folds: Folds, held: Validation, others: Sequence[tuple[Array, Features]]) -> Array:
+    """The model's thresholds, raised for any class that floods the other frames."""
+    found = [replace(model, normality=None).label(folds.backbone, *own).only("label", "score") for own in others]
+    return without_floods(model.thresholds, held, len(folds.examples), found)
 
 
 def _settings(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from labelfactory.labeling.known import KnownFrame
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.scales import choose_scale
 from labelfactory.labeling.sources.dense.self_training import Unlabelled
-from labelfactory.labeling.sources.dense.training import FittedHeads, fit_heads, quick_fit
+from labelfactory.labeling.sources.dense.training import FittedHeads, fit_heads, is_thorough, quick_fit
 from labelfactory.labeling.trial import FOLDS, HeldOut, TrialFrames
 from labelfactory.models.patch_tokens import Backbone
 from labelfactory.run.fit import Fit
@@ -50,6 +50,7 @@ def fit_and_try(
     effort: float,
     progress: Progress,
     earlier: Fit | None = None,
+    is_held_out: Callable[[str, float | None], bool] = lambda *_: False,
 ) -> Fit:
     """Leave out `turn` where pose is what separates the classes. It goes on from the `earlier` fit, if it can."""
     started, reader = time.perf_counter(), _Reader(footage)
@@ -60,17 +61,11 @@ def fit_and_try(
     start = FittedHeads.from_arrays(earlier.arrays, backbone.device) if earlier and kept_folds else None
     is_new = np.array([frame.key not in kept_folds for frame in known])
     others = [frames.others[at] for at in spread(len(frames.others), max(_MIN_FRAMES, count // 3))]
+    untested = [frame for frame in reader.readable_sample(others) if not is_held_out(*reader.place_of(frame))]
+    guessed_on = [reader.place_of(frame) for frame in untested if is_thorough(effort)]
+    unlabelled = reader.unlabelled(untested, class_ids)
     heads, found, frame_s = fit_heads(
-        backbone,
-        examples,
-        np.array(folds),
-        len(class_ids),
-        turn,
-        effort,
-        progress,
-        start,
-        is_new,
-        reader.unlabelled([frame for frame in others if not frame.is_held_out], class_ids),
+        backbone, examples, np.array(folds), len(class_ids), turn, effort, progress, start, is_new, unlabelled
     )
     frame_s = frame_s or (earlier.frame_s if earlier else 0)
     model, fit_s, held_out = heads.model, time.perf_counter() - started, HeldOut()
@@ -87,9 +82,9 @@ def fit_and_try(
         (frame.source.digest, frame.index, fold, _fingerprint_of(frame, effort))
         for frame, fold in zip(known, folds, strict=True)
     ]
-    return Fit(
-        class_ids, part_side, part_patches, heads.to_arrays(), held_out.boxes, fit_s, frame_s, taught, heads.half_f1
-    )
+    arrays, guessed_on = heads.to_arrays(), guessed_on + (earlier.guessed_on if earlier and start else [])
+    figures = fit_s, frame_s, taught, heads.half_f1, [*dict.fromkeys((digest, time_s) for digest, time_s in guessed_on)]
+    return Fit(class_ids, part_side, part_patches, arrays, held_out.boxes, *figures)
 
 
 def _fingerprint_of(frame: KnownFrame, effort: float) -> str:
@@ -132,9 +127,15 @@ class _Reader:
             raise InputError("None of the frames with known parts can be read.")
         return class_ids, [Example.of(frame, self.pictures[frame.key], class_ids) for frame in wanted]
 
-    def unlabelled(self, wanted: Sequence[KnownFrame], class_ids: list[int]) -> list[Unlabelled]:
-        """As many as fit in memory, from all over the footage. Some of a video's come with their neighbours."""
-        frames = self.readable(sorted(wanted, key=lambda own: fingerprint(own.key)), self._pixels + _MAX_PIXELS / 2)
+    def readable_sample(self, wanted: Sequence[KnownFrame]) -> list[KnownFrame]:
+        """As many further frames as fit in memory, from all over the footage."""
+        return self.readable(sorted(wanted, key=lambda own: fingerprint(own.key)), self._pixels + _MAX_PIXELS / 2)
+
+    def place_of(self, frame: KnownFrame) -> tuple[str, float | None]:
+        source = frame.source
+        return source.digest, float(self._footage.timeline(source).time(frame.index)) if source.is_video else None
+
+    def unlabelled(self, frames: Sequence[KnownFrame], class_ids: list[int]) -> list[Unlabelled]:
         examples = [Example.of(frame, self.pictures[frame.key], class_ids) for frame in frames]
         return [
             Unlabelled(example, partial(self._neighbours, frame) if at < _FRAMES_WITH_NEIGHBOURS else tuple)
