@@ -101,7 +101,7 @@ class DenseSettings(RecipeSection):
     enabled: bool = True
     model: str = "facebook/dinov2-with-registers-small"
     # Multiplies the number of windows and steps that the head is fitted with.
-    effort: float = Field(default=1, gt=0, le=8)
+    effort: float = Field(default=1.0, gt=0, le=8)
 
 
 class ShapeSettings(RecipeSection):

@@ -3,6 +3,7 @@ from fractions import Fraction
 import pytest
 
 from labelfactory.core.errors import InputError
+from labelfactory.core.files import fingerprint
 from labelfactory.core.recipe import load_recipe, shipped_recipes
 from labelfactory.core.times import parse_rate, parse_time
 
@@ -14,6 +15,13 @@ def load(tmp_path):
         return load_recipe(tmp_path / "recipe.yaml")
 
     return write_and_load
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_dense_settings_have_the_same_fingerprint_once_they_are_stored(name):
+    given = load_recipe(name).dense
+    stored = given.model_validate_json(given.model_dump_json())
+    assert fingerprint(given.model_dump()) == fingerprint(stored.model_dump())
 
 
 def test_shipped_recipes_name_the_models_that_the_manual_promises():

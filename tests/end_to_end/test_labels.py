@@ -316,6 +316,35 @@ def test_frozen_frames_that_a_fit_has_seen_never_score_it(work, monkeypatch):
     assert "1 frame that it has learnt from" in run.report.read_text()
 
 
+def test_a_thorough_fit_learns_from_a_videos_unlabelled_frames_until_one_is_frozen(
+    finished_conveyor, tmp_path, monkeypatch
+):
+    def guess(*given):
+        neighbours.append(sum(len(frame.neighbours()) for frame in given[4]))
+        guesses.append(real_guess(*given))
+        return guesses[-1]
+
+    real_guess, guesses, neighbours = training.guess, [], []
+    for name, value in {"guess": guess, "NEAR_PERFECT_F1": 2, "_THOROUGH_EFFORT": 1, "_GUESSED_TOKENS": 4000}.items():
+        monkeypatch.setattr(training, name, value)
+    monkeypatch.setattr("labelfactory.pipeline.choosing._OTHER_FRAMES", 3)
+    labels, numbers = json.loads((finished_conveyor / "truth.json").read_text()), (3, 22, 41, 58)
+    labels["images"] = [labels["images"][number] for number in numbers]
+    labels["annotations"] = [box for box in labels["annotations"] if box["image_id"] in numbers]
+    (tmp_path / "start.json").write_text(json.dumps(labels))
+    run = Run.open(expand(finished_conveyor / "media", labels=tmp_path / "start.json", out=tmp_path / "run").run)
+    assert guesses[0] is not None
+    assert neighbours[0] >= 2
+    assert score_against(run.decisions(), finished_conveyor / "truth.json").overall.f1 >= 0.9
+
+    digest, time_s = run.job().fits["dense"].guessed_on[0]
+    mark = FrameMark(digest=digest, index=round(10 * time_s), time_s=time_s, state="test")
+    record(run, run.decisions().index, "first", marks=[mark])
+    learn(run)
+    assert len(guesses) == 2
+    assert (digest, time_s) not in run.job().fits["dense"].guessed_on
+
+
 def test_freezing_every_frame_that_a_fit_has_seen_drops_the_fit_once_the_proposer_can_take_over(work):
     freeze(run := Run.open(work / "run"), range(LABELED))
     learn(run)

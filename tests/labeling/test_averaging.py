@@ -54,6 +54,13 @@ def test_no_two_boxes_of_different_sources_stand_on_one_part(seed):
     assert len(set(places)) == len(places) > 0
 
 
+@pytest.mark.parametrize("weight", [0, 0.3, 1])
+def test_an_unusual_place_stays_doubtful_whichever_source_leads(weight):
+    unusual = decided((0, 0, 0.55)).with_columns(reason=[Reason.UNUSUAL])
+    boxes = average([decided(), unusual], np.full(2, 0.6), np.array([[1 - weight, weight]]))
+    assert boxes["reason"].tolist() == [Reason.UNUSUAL]
+
+
 def test_two_of_three_sources_outvote_the_third():
     by_source = [decided((0, 0, 0.8), (100, 0, 0.8)), decided((2, 0, 0.8)), decided((200, 0, 0.8))]
     boxes = average(by_source, np.full(3, 0.6), np.full((1, 3), 1 / 3))

@@ -101,6 +101,13 @@ def test_the_source_with_fewer_boxes_for_what_it_finds_leads():
     assert weights_of(from_crops((9, 30), (9, 90), 0.4)) == [0]
 
 
+def test_a_class_with_three_crops_goes_to_the_source_that_finds_the_other_classes():
+    rare = choice_of(
+        TrialCounts(examples=3, found=1, accepted=8), TrialCounts(examples=3, found=1, accepted=10), 0.4, 0
+    )
+    assert weights_of(rare)[0] < 0.5 < weights_of(rare, from_crops((1, 30), (9, 30), 0.4))[0]
+
+
 def test_a_class_that_either_source_labels_goes_to_one_that_has_to_run():
     agreed, defect = from_crops((10, 30), (10, 30), 0.95), from_crops((0, 50), (8, 30), 0)
     assert weights_of(agreed, defect) == [1, 1]

@@ -240,3 +240,9 @@ def test_accepting_a_box_settles_only_the_doubtful_boxes_of_its_class_inside_it(
     decided(tmp_path, [(LEFT, 0, ACCEPTED), *inside])
     answer(run, {ids_on(run)[0]: CLASSES[given]})
     assert reasons_on(run) == [Reason.REVIEWER_ACCEPTED, *reasons]
+
+
+def test_accepting_a_box_settles_an_unusual_place_inside_it_whatever_its_class(run, tmp_path):
+    decided(tmp_path, [(LEFT, 0, ACCEPTED), ((20, 10, 30, 16), 1, Reason.UNUSUAL)])
+    answer(run, {ids_on(run)[0]: CLASSES[0]})
+    assert reasons_on(run) == [Reason.REVIEWER_ACCEPTED, Reason.OVERLAPS_REVIEWED]

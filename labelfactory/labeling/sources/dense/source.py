@@ -61,10 +61,10 @@ class DenseSource(CandidateSource):
         models = {settings.model: revision(settings.model)}
         turn, last, earlier = self._turn, self._fitted, None
         key = fingerprint([taught, models, settings.effort, turn])
-        verdicts = self.run.verdicts(self.job)
+        is_held_out = self.run.verdicts(self.job).is_held_out
 
         def has_seen_test_frames(fit: Fit) -> bool:
-            return any(verdicts.is_held_out(*own) for own in fit.guessed_on)
+            return any(is_held_out(*own) for own in fit.guessed_on)
 
         if last and last.models == models and self.is_stored and not Fit.is_stored(self._path_of(key)):
             key, earlier = fingerprint([key, "refit"]), None if has_seen_test_frames(self._fit) else self._fit
@@ -80,9 +80,8 @@ class DenseSource(CandidateSource):
                 f"({complete} complete)."
             )
             footage, backbone = self.resources.footage, self.resources.models.backbone
-            fit_and_try(frames, footage, backbone, turn, settings.effort, progress, earlier, verdicts.is_held_out).save(
-                path
-            )
+            fit = fit_and_try(frames, footage, backbone, turn, settings.effort, progress, earlier, is_held_out)
+            fit.save(path)
         fit = Fit.load(path)
         figures = {name: getattr(fit, name) for name in ("fit_s", "frame_s", "half_f1", "guessed_on")}
         return HeldOut(fit.held_out, Fitted(key=key, models=models, **figures))
