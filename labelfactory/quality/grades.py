@@ -19,6 +19,8 @@ _GOOD_F1, GOOD_RECALL, _FAILED_SCORE = 0.75, 0.8, 0.25
 _MIN_EXAMPLES, _SEEING_RECALL, SURE_RECALL = 5, 0.4, 0.9
 # Doubtful boxes for each accepted one.
 _CLEAR_CUT, _MUDDLED = 0.1, 0.5
+# In known parts, and in boxes on all of the trial's frames for each of them.
+_RARE_BELOW, _FLOOD = 7, 5
 _MOSTLY_WRONG, _FEW_EXAMPLES = 0.5, 3
 # Under the first mean IoU, boxes only just count as right. Three or four parts vouch for a class only over the second.
 _LOOSE_IOU, _TIGHT_IOU = 0.65, 0.8
@@ -70,7 +72,10 @@ def _graded(own: ClassChoice, last_is_sure: bool) -> Grade:
     best = max(trial.f1 if own.is_complete else trial.recall for trial in trials)
     # A few parts may nearly all be missed by chance, but not by a source that also puts many boxes elsewhere.
     is_astray = _FEW_EXAMPLES <= leading.examples < max(trial.accepted for trial in trials) and best <= _FAILED_SCORE
-    if (is_astray or (leading.examples >= _MIN_EXAMPLES and best < _FAILED_SCORE)) and own.agreement < _UNRELATED:
+    is_missed = is_astray or (leading.examples >= _MIN_EXAMPLES and best < _FAILED_SCORE)
+    # A fold's fit has few of a rare class's parts. The final fit may do far better, if it has about the right number.
+    is_plausible = leading.examples < _RARE_BELOW and leading.examples < leading.accepted <= _FLOOD * leading.examples
+    if is_missed and not is_plausible and own.agreement < _UNRELATED:
         return Grade.FAILED
     tested = Tested.total(own.by_frame.values())
     is_flawless = own.is_complete and leading.f1 == 1 and tested.overlap >= _TIGHT_IOU * tested.found

@@ -57,6 +57,7 @@ def test_a_class_with_three_examples_borrows_its_threshold_and_one_with_a_hundre
 def test_from_crops_the_threshold_lies_between_the_known_parts_and_a_mass_of_weaker_boxes():
     held = held_out([10], (0, np.linspace(0.7, 0.9, 10), True), (0, [0.35] * 100, None))
     assert 0.4 < thresholds_by_recall(held, np.array([False]))[0] < 0.7
+    assert thresholds_by_recall(held_out([10], (0, [0.9] * 10, True)), np.array([False]))[0] > 0.5
 
 
 def test_a_class_cannot_flood_the_footage_but_a_real_crowd_is_let_through():

@@ -148,6 +148,10 @@ def test_no_second_source_is_fitted_if_the_first_finds_the_crops_and_is_sure(fou
         (from_crops((10, 160), (9, 40), 0.2, weight=0.7), Grade.WEAK),
         (from_crops((2, 40), (1, 40), 0.5), Grade.WEAK),
         (from_crops((0, 40), (1, 40), 0.05), Grade.FAILED),
+        *(
+            (ClassChoice(weights={"first": 1}, counts={"first": TrialCounts(examples=6, accepted=boxes)}), grade)
+            for boxes, grade in ((2, Grade.FAILED), (12, Grade.WEAK), (60, Grade.FAILED))
+        ),
         (ClassChoice(weights={"first": 1}, counts={"first": TrialCounts(accepted=100, doubtful=150)}), Grade.FAILED),
         (ClassChoice(weights={"first": 1}, counts={"first": TrialCounts()}), Grade.WEAK),
     ],

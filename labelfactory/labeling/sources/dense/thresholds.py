@@ -13,6 +13,8 @@ from labelfactory.labeling.trial import PRIOR_BOXES
 _UNTESTED = 0.5
 # People crop their clearest parts, so the best threshold for those is too high for the rest.
 _CROPS_SHARE = 0.9
+# Of the known parts' median score. Frames with no weaker box would otherwise make any low threshold seem safe.
+_LEAST_SHARE = 0.65
 # A crowd was mostly taught as background, and is accepted from this share of its known parts' median score.
 _CROWD_SHARE, _MIN_THRESHOLD = 0.45, 0.25
 # A class may have so many times the boxes that are expected, or so many for each that scores over its median.
@@ -41,7 +43,7 @@ def thresholds_by_recall(held: Validation, crowded: Array) -> Array:
     thresholds = np.full(len(crowded), _UNTESTED)
     if right.any():
         usual = float(np.median(held.found["score"][rows & held.found["hit"]]))
-        best = _CROPS_SHARE * THRESHOLDS[(right**2 / (boxes + 1)).argmax()]
+        best = max(_CROPS_SHARE * THRESHOLDS[(right**2 / (boxes + 1)).argmax()], _LEAST_SHARE * usual)
         thresholds = best * _borrowing(medians, usual, held) / usual
     return np.where(crowded, _CROWD_SHARE * medians, thresholds).clip(_MIN_THRESHOLD)
 
