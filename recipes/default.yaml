@@ -11,9 +11,10 @@ proposer:
 embedder:
   model: facebook/dinov2-small
 
-# Its model and its effort are left open, since a new run on a GPU takes those of the recipe `thorough`.
 dense:
   enabled: true
+  model: facebook/dinov2-with-registers-small
+  effort: 1
 
 shapes:
   model: facebook/sam2.1-hiera-tiny

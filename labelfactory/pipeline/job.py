@@ -8,7 +8,7 @@ from pathlib import Path
 from labelfactory.core.errors import InputError, suggest
 from labelfactory.core.files import fingerprint
 from labelfactory.core.progress import SILENT, Advance, Progress
-from labelfactory.core.recipe import Recipe, load_recipe
+from labelfactory.core.recipe import Recipe
 from labelfactory.engine.base import LOCAL, Engine
 from labelfactory.labeling.templates.folder import Templates, part_sides_of
 from labelfactory.media.sources import MediaFile
@@ -40,7 +40,7 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         )
     if earlier and not (run.has_decisions or run.stored_templates(earlier) or run.log.read()):
         earlier = None  # It stopped before doing any work, so it binds nothing.
-    recipe = _for_this_machine(request.recipe, earlier, progress)
+    recipe = request.recipe
     for name in recipe.prompts:
         if name not in request.templates.classes:
             raise InputError(
@@ -79,7 +79,6 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
     require_all_kept(run, job, request.kept_job, request.files, progress)
     if recipe.hand_over.enabled == "auto" or job.users_sources:
         # A run that has begun to hand over goes on, or the student's shards would be done again.
-        # On CUDA the teacher is quick, and the student would run on the CPU unless ONNX Runtime has CUDA.
         pays = _is_long(job, selection) and (bool(earlier and earlier.recipe.hands_over) or not _is_on_cuda(recipe))
         settings = recipe.hand_over.model_copy(update={"enabled": pays and not job.users_sources})
         job = job.updated(recipe=recipe.model_copy(update={"hand_over": settings}))
@@ -90,22 +89,6 @@ def describe_job(run: Run, request: Request, engine: Engine, progress: Progress)
         job = _continuing(run, with_revisions(job, engine), earlier, request.templates)
     _mention_unused_cameras(job, progress)
     return job
-
-
-def _for_this_machine(recipe: Recipe, earlier: Job | None, progress: Progress) -> Recipe:
-    """A GPU can afford the thorough fit, unless the recipe names its own. A run keeps the one that it began with."""
-    if not recipe.fits_dense or {"model", "effort"} & recipe.dense.model_fields_set:
-        return recipe
-    thorough = load_recipe("thorough").dense
-    if not (earlier.recipe.dense == thorough if earlier else _is_on_cuda(recipe)):
-        return recipe
-    try:
-        if not earlier:
-            revision(thorough.model)
-    except InputError as error:
-        progress.say(f"The run goes on without the thorough fit. {error}")
-        return recipe
-    return recipe.model_copy(update={"dense": thorough})
 
 
 def with_revisions(job: Job, engine: Engine) -> Job:
@@ -144,6 +127,7 @@ def _is_long(job: Job, selection: Selection) -> bool:
 
 
 def _is_on_cuda(recipe: Recipe) -> bool:
+    """There the teacher is quick, and the student would run on the CPU unless ONNX Runtime has CUDA."""
     from labelfactory.models.device import device_name  # It imports torch.
 
     return device_name(recipe.device).startswith("cuda")

@@ -164,7 +164,6 @@ def test_the_detector_goes_to_the_chosen_gpu(tmp_path, monkeypatch, device, used
 
 def test_a_long_job_on_cuda_keeps_its_teacher_unless_it_has_begun_to_hand_over(tmp_path, monkeypatch):
     monkeypatch.setattr("labelfactory.pipeline.job.revisions_of", lambda recipe: dict.fromkeys(recipe.models, ""))
-    monkeypatch.setattr("labelfactory.pipeline.job.revision", str)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     write_video(video := tmp_path / "long.mp4", [numbered(0)] * 200, rate=2)
     run, recipe = Run(tmp_path / "run"), tmp_path / "recipe.yaml"
@@ -180,30 +179,6 @@ def test_a_long_job_on_cuda_keeps_its_teacher_unless_it_has_begun_to_hand_over(t
     run.save_job(begun)
     monkeypatch.setattr(Run, "has_decisions", True)
     assert job_on("cuda").recipe.hands_over
-
-
-def test_a_new_run_on_cuda_is_thorough_unless_its_recipe_or_a_missing_model_says_otherwise(tmp_path, monkeypatch):
-    def missing(model):
-        raise InputError(f"{model} is not here.")
-
-    def job_with(settings):
-        recipe.write_text(settings)
-        request = read_request(video, shipped("templates"), None, run.folder, recipe, Sampling(), True, SILENT)
-        return describe_job(run, request, LOCAL, SILENT)
-
-    monkeypatch.setattr("labelfactory.pipeline.job.revisions_of", lambda recipe: dict.fromkeys(recipe.models, ""))
-    monkeypatch.setattr("labelfactory.pipeline.job.revision", str)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    write_video(video := tmp_path / "short.mp4", [numbered(0)] * 4, rate=2)
-    run, recipe, thorough = Run(tmp_path / "run"), tmp_path / "recipe.yaml", load_recipe("thorough").dense
-    on_cpu, on_cuda, named = map(job_with, ("device: cpu", "device: cuda", "device: cuda\ndense: {effort: 1}"))
-    assert [job.recipe.dense == thorough for job in (on_cpu, on_cuda, named)] == [False, True, False]
-    monkeypatch.setattr("labelfactory.pipeline.job.revision", missing)
-    assert job_with("device: cuda").recipe.dense == on_cpu.recipe.dense
-    monkeypatch.setattr(Run, "has_decisions", True)
-    for begun, elsewhere in ((on_cpu, "device: cuda"), (on_cuda, "device: cpu")):
-        run.save_job(begun)
-        assert job_with(elsewhere).recipe.dense == begun.recipe.dense
 
 
 def test_a_command_that_runs_out_of_memory_ends_with_a_message(monkeypatch, capfd):
