@@ -182,6 +182,15 @@ def test_a_kind_of_defect_that_nobody_has_labelled_is_marked_where_the_known_kin
         assert elsewhere.xyxy[:, 2].max() < 140
 
 
+@pytest.mark.parametrize("good_frames", [0, 3])
+def test_crops_of_defects_need_some_complete_frames_of_good_parts_to_say_what_is_normal(good_frames):
+    examples = [example_of([[70, 70, 84, 84]], complete=False)] * 3 + [example_of([])] * good_frames
+    features = [tokens_of(seed, *[(5, 5, 8)] * (seed < 3)) for seed in range(len(examples))]
+    folds = SimpleNamespace(examples=examples, features=features, numbers=np.arange(len(examples)) % 3)
+    folds.backbone = SimpleNamespace(device=CPU)
+    assert (fit_normality(folds, []) is not None) == bool(good_frames)
+
+
 def test_a_part_that_is_sure_before_and_after_a_frame_is_taught_on_it():
     def sure(*lefts):
         return found_at([[left, 0, left + 20, 20] for left in lefts]).with_columns(strength=np.ones(len(lefts)))

@@ -6,7 +6,7 @@ distance finds several times as many defects, and needs no bank.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import NamedTuple, Self
 
@@ -22,7 +22,7 @@ from labelfactory.labeling.sources.dense.decoding import Features, shallow
 from labelfactory.labeling.sources.dense.folds import Folds
 from labelfactory.models.device import Device
 
-# Defects are rare: they cover at most this share of the complete frames, and at least this share of them stand out.
+# Defects are rare: they cover at most this share of the known frames, and at least this share of them stand out.
 _MAX_COVER, _MIN_FOUND = 0.05, 0.3
 # How many normal places on a left-out frame may stand out, and how many places on any frame are put forward.
 _FALSE_A_FRAME, _MAX_A_FRAME = 0.5, 4
@@ -108,8 +108,8 @@ def fit_normality(folds: Folds, others: Iterable[tuple[Features, Boxes]]) -> Nor
     """
     examples, features, device = folds.examples, folds.features, folds.backbone.device
     rows = [at for at, example in enumerate(examples) if example.complete]
-    sides = [np.sqrt(areas(examples[at].boxes.xyxy)) / examples[at].side for at in rows]
-    if not any(map(len, sides)) or (np.concatenate(sides) ** 2).sum() > _MAX_COVER * len(rows):
+    sides = np.concatenate([np.sqrt(areas(example.boxes.xyxy)) / example.side for example in examples])
+    if not rows or (sides**2).sum() > _MAX_COVER * len(examples):
         return None
     by_fold: dict[int, _Moments] = {}
     frames = ((folds.numbers[at], features[at], examples[at].boxes) for at in rows)
@@ -118,22 +118,18 @@ def fit_normality(folds: Folds, others: Iterable[tuple[Features, Boxes]]) -> Nor
     if len(by_fold) < 2:
         return None
     normal, of_parts = [], []
-    for fold in sorted(by_fold.keys() - {-1}):
+    for fold in np.unique(folds.numbers):
         rest = _gaussian([own for other, own in by_fold.items() if other != fold], device)
-        for at in (at for at in rows if folds.numbers[at] == fold):
+        for at in np.flatnonzero(folds.numbers == fold):
             peaks = _peaks(Normality(*rest).departures(features[at], device), features[at])
             pairs = Overlaps(examples[at].boxes.xyxy, peaks.xyxy)
             of_parts += pairs.greatest(peaks["height"][pairs.other]).tolist()
             is_normal = ~np.isin(np.arange(len(peaks)), pairs.other) & ~examples[at].is_ignored(peaks)
-            normal += peaks["height"][is_normal].tolist()
+            normal += peaks["height"][is_normal & examples[at].complete].tolist()
     level = max(np.sort(normal)[::-1][int(_FALSE_A_FRAME * len(rows)) :].max(initial=0), 1e-3)
     if np.mean(np.array(of_parts) > level) < _MIN_FOUND:
         return None
-    return Normality(
-        *_gaussian(by_fold.values(), device),
-        float(level),
-        float(np.quantile(np.concatenate(sides), 0.25)),
-    )
+    return Normality(*_gaussian(by_fold.values(), device), float(level), float(np.quantile(sides, 0.25)))
 
 
 def _patch_size(grid: Array | torch.Tensor, features: Features) -> Array:
@@ -156,9 +152,8 @@ def _gaussian(each: Iterable[_Moments], device: Device) -> tuple[torch.Tensor, t
     ridge = (_RIDGE * covariance.trace() / len(mean) + 1e-6) * np.eye(len(mean))
     whitening = np.linalg.inv(np.linalg.cholesky(covariance + ridge)).T.copy()
     whitening /= np.sqrt(((covariance @ whitening) * whitening).sum() + 1e-6)  # A normal patch lies 1 away.
-    return torch.tensor(mean, dtype=torch.float32, device=device.name), torch.tensor(
-        whitening, dtype=torch.float32, device=device.name
-    )
+    as_tensor = partial(torch.tensor, dtype=torch.float32, device=device.name)
+    return as_tensor(mean), as_tensor(whitening)
 
 
 def _peaks(departures: Array, features: Features) -> Boxes:
