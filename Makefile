@@ -6,9 +6,9 @@ has = $(wildcard .venv/lib/*/site-packages/$(1)*.dist-info)
 REPLACED := $(if $(call has,faiss_gpu),faiss-cpu) $(if $(call has,onnxruntime_gpu),onnxruntime)
 SYNC := $(UV) sync --locked --inexact $(addprefix --extra ,review actions steps $(EXTRAS)) \
 	$(addprefix --no-install-package ,$(REPLACED))
-# Processes of one thread each use two cores better than one process does, and a third works while a browser waits.
+# Two processes of one thread each use two cores better than one process does.
 # Without bytecode, each command that a test starts would compile the package again.
-PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install dev demo test test-fast lint benchmark
 

@@ -328,11 +328,14 @@ def test_a_thorough_fit_learns_from_a_videos_unlabelled_frames_until_one_is_froz
     for name, value in {"guess": guess, "NEAR_PERFECT_F1": 2, "_THOROUGH_EFFORT": 1, "_GUESSED_TOKENS": 4000}.items():
         monkeypatch.setattr(training, name, value)
     monkeypatch.setattr("labelfactory.pipeline.choosing._OTHER_FRAMES", 3)
+    monkeypatch.setattr(trying, "_FRAMES_WITH_NEIGHBOURS", 2)
+    monkeypatch.setattr("labelfactory.pipeline.choosing.show_first_labels", lambda *_: None)
     labels, numbers = json.loads((finished_conveyor / "truth.json").read_text()), (3, 22, 41, 58)
     labels["images"] = [labels["images"][number] for number in numbers]
     labels["annotations"] = [box for box in labels["annotations"] if box["image_id"] in numbers]
     (tmp_path / "start.json").write_text(json.dumps(labels))
-    run = Run.open(expand(finished_conveyor / "media", labels=tmp_path / "start.json", out=tmp_path / "run").run)
+    run = Run(tmp_path / "run")
+    expand(finished_conveyor / "media", labels=tmp_path / "start.json", out=run.folder, sampling=Sampling(fps=1))
     assert guesses[0] is not None
     assert neighbours[0] >= 2
     assert score_against(run.decisions(), finished_conveyor / "truth.json").overall.f1 >= 0.9

@@ -110,8 +110,9 @@ def test_a_whole_picture_gets_the_tokens_that_transformers_gives_and_a_piece_get
     transformers.BitImageProcessor().save_pretrained(tmp_path)
     backbone, picture = Backbone(tmp_path, EXACT), PICTURES[:1, :42, :56]
     pixels = (torch.tensor(picture) - backbone._network.mean) / backbone._network.std
-    expected = model(pixels.permute(0, 3, 1, 2)).last_hidden_state
-    assert torch.allclose(backbone.all_tokens(picture)[..., -32:], expected, atol=0.02)
+    last = model(pixels.permute(0, 3, 1, 2), output_hidden_states=True).hidden_states[-1]
+    expected = torch.nn.functional.layer_norm(last, [32])
+    assert torch.allclose(backbone.all_tokens(picture)[..., -32:], expected, atol=1e-4)
     assert not torch.allclose(backbone.all_tokens(picture, [Place(9, 5, 0)])[..., -32:], expected, atol=0.02)
 
 
