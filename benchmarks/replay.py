@@ -25,7 +25,7 @@ from labelfactory.run.choice import Choice
 from labelfactory.run.decisions import Decisions
 
 BASELINE = Path(__file__).with_name("baseline.json")
-# No constant of the dense source's close look, tightening, marks, thresholds or defects was chosen on these.
+# The fewest constants were chosen with these in view. docs/figures.md names the exceptions.
 LEFT_OUT = ["board-parts", "bottles-caps", "log-ends", "tools-glare"]
 GOOD_F1, TOLERANCE = 0.75, 0.01
 
