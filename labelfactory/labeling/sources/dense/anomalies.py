@@ -120,7 +120,7 @@ def fit_normality(folds: Folds, others: Iterable[tuple[Features, Boxes]]) -> Nor
     normal, of_parts = [], []
     for fold in np.unique(folds.numbers):
         rest = _gaussian([own for other, own in by_fold.items() if other != fold], device)
-        for at in np.flatnonzero(folds.numbers == fold):
+        for at in np.flatnonzero(folds.numbers == fold).tolist():
             peaks = _peaks(Normality(*rest).departures(features[at], device), features[at])
             pairs = Overlaps(examples[at].boxes.xyxy, peaks.xyxy)
             of_parts += pairs.greatest(peaks["height"][pairs.other]).tolist()
