@@ -53,6 +53,11 @@ def intersection_over_area(first: Array, second: Array) -> Array:
     return result
 
 
+def cell_centres(rows: int, columns: int) -> Array:
+    """The x and y of each cell of a grid, row by row, in cells."""
+    return np.asarray(np.indices((rows, columns))[::-1].reshape(2, -1).T + 0.5)
+
+
 def inside(points: Array, xyxy: Array, share: float = 1) -> Array:
     """Which points lie in the middle `share` of any box."""
     offsets = np.abs(2 * points[:, None] - xyxy[:, :2] - xyxy[:, 2:])
@@ -244,3 +249,9 @@ def pixel_bounds(box: Array) -> tuple[int, int, int, int]:
     """Round a box to whole pixels, keeping at least one each way."""
     left, top, right, bottom = (round(float(edge)) for edge in box)
     return left, top, max(right, left + 1), max(bottom, top + 1)
+
+
+def cut_out(picture: Array, box: Array) -> Array:
+    """At least one pixel, even of a box that lies on the picture's edge."""
+    left, top, right, bottom = pixel_bounds(box.clip(0, np.tile(picture.shape[1::-1], 2) - [1, 1, 0, 0]))
+    return picture[top:bottom, left:right]

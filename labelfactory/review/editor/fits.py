@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import pixel_bounds
+from labelfactory.core.geometry import cut_out
 from labelfactory.core.progress import SILENT
 from labelfactory.labeling.deciding.classifier import PartClassifier
 from labelfactory.labeling.known import KnownFrame, covering
@@ -81,11 +80,6 @@ def _may_turn(backbone: Backbone, examples: Sequence[Example]) -> bool:
         for box, label in zip(example.boxes.xyxy, example.boxes["label"].tolist(), strict=True):
             counts[label] += 1
             if counts[label] <= _POSE_CROPS:
-                crops.append((label, Crop.of("", "", Image.fromarray(_cut(example.picture, box)))))
+                crops.append((label, Crop.of("", "", Image.fromarray(cut_out(example.picture, box)))))
     crops.sort(key=lambda own: own[0])  # The classifier deals them into folds in turn.
     return len(counts) == 1 or PartClassifier(embed_templates(crops, backbone, _POSE_SIDE, SILENT)).turns > 1
-
-
-def _cut(picture: Array, box: Array) -> Array:
-    left, top, right, bottom = pixel_bounds(box.clip(0, np.tile(picture.shape[1::-1], 2) - [1, 1, 0, 0]))
-    return picture[top:bottom, left:right]

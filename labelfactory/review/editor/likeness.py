@@ -6,7 +6,7 @@ import numpy as np
 
 from labelfactory.core.arrays import Array, unit
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import NESTED_SHARE, Overlaps, inside, overlapping, paired_iou, suppress
+from labelfactory.core.geometry import NESTED_SHARE, Overlaps, cell_centres, inside, overlapping, paired_iou, suppress
 from labelfactory.core.recipe import Region
 from labelfactory.labeling.sources.dense.decoding import Features, decode, extract_features
 from labelfactory.labeling.sources.dense.examples import Example
@@ -77,7 +77,7 @@ def _patches(features: Features, examples: Boxes) -> tuple[Array, Array]:
     tokens, known = features.levels[0].float().cpu().numpy(), embed_boxes(features, examples)[:, :2]
     rows, columns = tokens.shape[:2]
     own = unit(tokens.reshape(rows * columns, 3, -1)[:, :0:-1])
-    points = (np.indices((rows, columns))[::-1].reshape(2, -1).T + 0.5) * features.size / (columns, rows)
+    points = cell_centres(rows, columns) * features.size / (columns, rows)
     return points, (own.reshape(len(own), -1) @ known.reshape(len(known), -1).T).max(axis=1)
 
 

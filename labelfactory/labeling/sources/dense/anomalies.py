@@ -16,7 +16,7 @@ from scipy import ndimage
 
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps, areas, inside
+from labelfactory.core.geometry import Overlaps, areas, cell_centres, inside
 from labelfactory.core.recipe import Region
 from labelfactory.labeling.sources.dense.decoding import Features, shallow
 from labelfactory.labeling.sources.dense.folds import Folds
@@ -139,7 +139,7 @@ def _patch_size(grid: Array | torch.Tensor, features: Features) -> Array:
 def _moments(features: Features, parts: Boxes) -> _Moments:
     tokens = shallow(features.levels[0])
     size = _patch_size(tokens, features)
-    points = (np.indices(tokens.shape[:2])[::-1].reshape(2, -1).T + 0.5) * size
+    points = cell_centres(*tokens.shape[:2]) * size
     rows = np.flatnonzero(~inside(points, parts.xyxy + np.concatenate([-size, size]) / 2))
     normal = tokens.flatten(0, 1)[rows[spread(len(rows), _PATCHES_A_FRAME)]].float()
     return _Moments(len(normal), normal.sum(dim=0).cpu().double().numpy(), (normal.T @ normal).cpu().double().numpy())

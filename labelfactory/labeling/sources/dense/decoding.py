@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from labelfactory.core.arrays import Array
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import Overlaps, suppress, vote
+from labelfactory.core.geometry import Overlaps, cell_centres, suppress, vote
 from labelfactory.labeling.sources.dense.head import CELL, Ensemble, Head
 from labelfactory.labeling.sources.dense.scales import Scale, pyramid
 from labelfactory.models.device import Device
@@ -43,7 +43,7 @@ def read_cells(head: Head | Ensemble, tokens: torch.Tensor, device: Device, from
     """For each map of tokens, a box from each cell for its likeliest class, and for any other with such a score."""
     with device.autocast():
         batch = head(tokens.to(device.dtype))
-    points = (np.indices((2 * tokens.shape[1], 2 * tokens.shape[2]))[::-1].reshape(2, -1).T + 0.5) * CELL
+    points = cell_centres(2 * tokens.shape[1], 2 * tokens.shape[2]) * CELL
     for outputs in batch.cpu():
         heat = outputs[:, : head.classes].sigmoid()
         cells, labels = (heat >= heat.amax(dim=1, keepdim=True).clamp(max=from_score)).nonzero().T

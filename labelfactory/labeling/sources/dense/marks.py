@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from labelfactory.core.arrays import Array, spread
 from labelfactory.core.boxes import Boxes
-from labelfactory.core.geometry import pixel_bounds
+from labelfactory.core.geometry import cut_out
 from labelfactory.labeling.sources.dense.decoding import shallow, without_repeats
 from labelfactory.labeling.sources.dense.examples import Example
 from labelfactory.labeling.sources.dense.windows import centred, warped
@@ -104,8 +104,7 @@ class Marks:
 
 def _crop(picture: Array, box: Array, side: int, angle: float = 0) -> Array:
     """Only the box is shown, so that a neighbour's mark is not read."""
-    left, top, right, bottom = pixel_bounds(box.clip(0, np.tile(picture.shape[1::-1], 2) - [1, 1, 0, 0]))
-    part, size = picture[top:bottom, left:right], side * PATCH
+    part, size = cut_out(picture, box), side * PATCH
     transform = centred(np.array([0, 0, *part.shape[1::-1]]), np.full(2, size / max(part.shape[:2])), size)
     turning = cv2.getRotationMatrix2D((size / 2, size / 2), np.degrees(angle), 1)
     return warped(part, turning @ np.vstack([transform, [0, 0, 1]]), size)
